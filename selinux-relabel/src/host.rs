@@ -1,0 +1,200 @@
+//! What this host's SELinux says. The only user of the `selinux` crate.
+
+use std::fs;
+
+use crate::{Error, ErrorKind, Label, Level, Result};
+
+/// Where container-selinux puts its defaults. Runtimes prefer it to the policy's `lxc_contexts`.
+const CONTAINER_CONTEXTS: &str = "/usr/share/containers/selinux/contexts";
+const DEFAULT_FILE: &str = "system_u:object_r:container_file_t:s0";
+const DEFAULT_PROCESS: &str = "system_u:system_r:container_t:s0";
+
+/// Whether the kernel acts on labels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// No policy is loaded. Labels can be stored, but nothing reads them.
+    Disabled,
+    /// Denials are logged only.
+    Permissive,
+    /// Denials are enforced.
+    Enforcing,
+}
+
+impl Mode {
+    /// Asks the kernel.
+    pub fn current() -> Self {
+        // libselinux takes a read-only selinuxfs for none, the very mistake that breaks kubelet.
+        policy::mode().unwrap_or_else(|| match fs::read("/sys/fs/selinux/enforce").as_deref() {
+            Ok(b"0") => Self::Permissive,
+            Ok(_) => Self::Enforcing,
+            Err(_) => Self::Disabled,
+        })
+    }
+}
+
+/// The host's container labels, and questions to its policy.
+///
+/// ```
+/// use selinux_relabel::{Host, Level};
+///
+/// let host = Host::detect();
+/// let level: Level = "s0:c1,c2".parse()?;
+/// assert_eq!(host.file_label(&level).level(), host.process_label(&level).level());
+/// # Ok::<(), selinux_relabel::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Host {
+    file: Label,
+    process: Label,
+}
+
+impl Host {
+    /// Reads the host's defaults: `container_file_t` and `container_t` where it has none.
+    pub fn detect() -> Self {
+        let contexts = fs::read_to_string(CONTAINER_CONTEXTS)
+            .ok()
+            .or_else(|| fs::read_to_string(policy::lxc_contexts()?).ok());
+        Self::from_contexts(&contexts.unwrap_or_default())
+    }
+
+    fn from_contexts(text: &str) -> Self {
+        let label = |key, default: &str| {
+            last_value(text, key)
+                .and_then(|value| value.parse().ok())
+                .unwrap_or_else(|| default.parse().expect("the defaults are well formed"))
+        };
+        Self { file: label("file", DEFAULT_FILE), process: label("process", DEFAULT_PROCESS) }
+    }
+
+    /// The label for the volumes of a container at `level`.
+    pub fn file_label(&self, level: &Level) -> Label {
+        self.file.with_level(level.clone())
+    }
+
+    /// The label for the processes of a container at `level`.
+    pub fn process_label(&self, level: &Level) -> Label {
+        self.process.with_level(level.clone())
+    }
+
+    /// The label as the loaded policy spells it, with type aliases resolved.
+    ///
+    /// `None` when the policy cannot be asked: there is none, it denies the question, or the
+    /// `selinux` feature is off.
+    ///
+    /// # Errors
+    /// [`ErrorKind::RejectedByPolicy`] if the policy does not know the label.
+    pub fn canonicalize(label: &Label) -> Result<Option<Label>> {
+        match policy::canonicalize(label) {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Err(Error::new(
+                ErrorKind::RejectedByPolicy,
+                format!(
+                    "the loaded policy rejects {label}: it has no such user, type or level; \
+                     expected a form like {DEFAULT_FILE}:c1,c2"
+                ),
+            )),
+            answer => Ok(answer.ok()),
+        }
+    }
+
+    /// Whether a new file takes its directory's level, so that a rotated token keeps its pod's
+    /// categories. `None` when the policy cannot be asked.
+    pub fn new_files_inherit_level(&self) -> Option<bool> {
+        let directory = self.file_label(&Level::with_categories([1, 2]));
+        let created = policy::new_file(&self.process_label(&Level::shared()), &directory)?;
+        Some(created.level() == directory.level())
+    }
+}
+
+/// The last `key = "value"` line. A comment never matches, since its key starts with `#` or `;`.
+fn last_value<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    let (_, value) =
+        text.lines().filter_map(|line| line.split_once('=')).rfind(|(k, _)| k.trim() == key)?;
+    Some(value.trim().trim_matches('"'))
+}
+
+#[cfg(feature = "selinux")]
+mod policy {
+    use std::ffi::CString;
+    use std::io;
+    use std::path::PathBuf;
+
+    use selinux::{SELinuxMode, SecurityClass, SecurityContext};
+
+    use super::{Label, Mode};
+
+    /// Labels as the kernel has them, not as mcstrans translates them.
+    const RAW: bool = true;
+
+    pub fn mode() -> Option<Mode> {
+        match selinux::current_mode() {
+            SELinuxMode::Enforcing => Some(Mode::Enforcing),
+            SELinuxMode::Permissive => Some(Mode::Permissive),
+            _ => None,
+        }
+    }
+
+    pub fn lxc_contexts() -> Option<PathBuf> {
+        selinux::path::lxc_contexts().ok().map(PathBuf::from)
+    }
+
+    pub fn canonicalize(label: &Label) -> io::Result<Label> {
+        let text = CString::new(label.to_string())?;
+        match SecurityContext::from_c_str(&text, RAW).canonicalize() {
+            Ok(canonical) => Label::from_bytes(canonical.as_bytes()).map_err(io::Error::other),
+            Err(selinux::errors::Error::IO { source, .. }) => Err(source),
+            Err(other) => Err(io::Error::other(other)),
+        }
+    }
+
+    pub fn new_file(creator: &Label, directory: &Label) -> Option<Label> {
+        let creator = CString::new(creator.to_string()).ok()?;
+        let directory = CString::new(directory.to_string()).ok()?;
+        let directory = SecurityContext::from_c_str(&directory, RAW);
+        let created = SecurityContext::from_c_str(&creator, RAW)
+            .of_labeling_decision(&directory, SecurityClass::from_name("file").ok()?, "token")
+            .ok()?;
+        Label::from_bytes(created.as_bytes()).ok()
+    }
+}
+
+#[cfg(not(feature = "selinux"))]
+mod policy {
+    use std::path::PathBuf;
+    use std::{fs, io};
+
+    use super::{Label, Mode, last_value};
+
+    pub fn mode() -> Option<Mode> {
+        None
+    }
+
+    pub fn lxc_contexts() -> Option<PathBuf> {
+        let config = fs::read_to_string("/etc/selinux/config").ok()?;
+        let policy = last_value(&config, "SELINUXTYPE")?;
+        Some(format!("/etc/selinux/{policy}/contexts/lxc_contexts").into())
+    }
+
+    pub fn canonicalize(_: &Label) -> io::Result<Label> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn new_file(_: &Label, _: &Label) -> Option<Label> {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_setting_wins_and_a_missing_one_has_a_default() {
+        let host = Host::from_contexts(
+            "file = \"u:object_r:old_t:s0\"\nro_file = \"u:object_r:ro_t:s0\"\n\
+             file=\"u:object_r:data_t:s0\" \n# file = \"u:object_r:comment_t:s0\"\n",
+        );
+        let level = "s0:c1,c2".parse().unwrap();
+        assert_eq!(host.file_label(&level).to_string(), "u:object_r:data_t:s0:c1,c2");
+        assert_eq!(host.process_label(&level).to_string(), format!("{DEFAULT_PROCESS}:c1,c2"));
+    }
+}

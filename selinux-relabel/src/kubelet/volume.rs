@@ -1,0 +1,183 @@
+//! One thing in a pod's directory that a container can mount.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use crate::{Error, ErrorKind, Location, Result};
+
+/// In-tree plugins for block storage. Most are gone from current releases.
+const BLOCK_PLUGINS: [&str; 9] = [
+    "aws-ebs",
+    "azure-disk",
+    "cinder",
+    "fc",
+    "gce-pd",
+    "iscsi",
+    "rbd",
+    "scaleio",
+    "vsphere-volume",
+];
+
+/// A volume, a subPath of one, or one of the files that kubelet mounts into containers.
+///
+/// Pass it to [`Relabel::apply`](crate::Relabel::apply), which refuses what must be left alone.
+#[derive(Clone, Debug)]
+pub struct Volume {
+    pub(super) name: OsString,
+    pub(super) kind: VolumeKind,
+    pub(super) path: PathBuf,
+    pub(super) location: Option<Location>,
+    pub(super) is_sub_path: bool,
+    pub(super) can_be_shared: bool,
+    pub(super) is_hidden: bool,
+}
+
+/// What backs a [`Volume`]. A subPath has the kind of its volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum VolumeKind {
+    /// A configMap, on the node's disk.
+    ConfigMap,
+    /// A secret, on a tmpfs.
+    Secret,
+    /// A projected volume such as the service account's token, on a tmpfs.
+    Projected,
+    /// A downwardAPI volume, on a tmpfs.
+    DownwardApi,
+    /// An emptyDir or a gitRepo.
+    EmptyDir,
+    /// The `mount` directory of a CSI volume.
+    Csi,
+    /// A local persistent volume.
+    Local,
+    /// The filesystem of an in-tree block plugin or of a FlexVolume driver.
+    Block,
+    /// The pod's `etc-hosts`.
+    HostsFile,
+    /// The termination log of one attempt of one container.
+    TerminationLog,
+    /// In-tree NFS, or another plugin for which kubelet asks for no relabel.
+    Unmanaged,
+    /// A subPath that lies in none of the pod's volumes, so in a hostPath.
+    HostPath,
+}
+
+impl Volume {
+    /// The name of the volume's directory: for a persistent volume that of the PV.
+    pub fn name(&self) -> &OsStr {
+        &self.name
+    }
+
+    /// What backs it.
+    pub fn kind(&self) -> VolumeKind {
+        self.kind
+    }
+
+    /// The source that a container mounts.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Where its files are. Pods whose volumes' locations overlap share those files.
+    pub fn location(&self) -> Option<&Location> {
+        self.location.as_ref()
+    }
+
+    /// Whether it is a bind mount of a part of a volume.
+    pub fn is_sub_path(&self) -> bool {
+        self.is_sub_path
+    }
+
+    /// Whether its files come from outside the pod's directory, where other pods may have them too.
+    pub fn can_be_shared(&self) -> bool {
+        self.can_be_shared
+    }
+
+    pub(crate) fn path_to_label(&self) -> Result<&Path> {
+        let path = &self.path;
+        if self.is_hidden {
+            return Err(Error::new(
+                ErrorKind::NotMounted,
+                format!(
+                    "kubelet's mount at {path:?} is not visible here; run in kubelet's mount \
+                     namespace, with kubensenter or nsenter --mount --target \"$(pidof kubelet)\""
+                ),
+            ));
+        }
+        if !self.kind.is_managed() {
+            let message = format!("{path:?} is {}, which kubelet never relabels", self.kind);
+            return Err(Error::new(ErrorKind::Protected, message));
+        }
+        Ok(path)
+    }
+}
+
+impl VolumeKind {
+    pub(super) fn of_plugin(directory: &OsStr) -> Self {
+        match directory.to_string_lossy().strip_prefix("kubernetes.io~") {
+            Some("configmap") => Self::ConfigMap,
+            Some("secret") => Self::Secret,
+            Some("projected") => Self::Projected,
+            Some("downward-api") => Self::DownwardApi,
+            Some("empty-dir" | "git-repo") => Self::EmptyDir,
+            Some("csi") => Self::Csi,
+            Some("local-volume") => Self::Local,
+            Some(other) if !BLOCK_PLUGINS.contains(&other) => Self::Unmanaged,
+            Some(_) | None => Self::Block,
+        }
+    }
+
+    /// Whether a healthy kubelet has it relabelled.
+    pub fn is_managed(self) -> bool {
+        !matches!(self, Self::Unmanaged | Self::HostPath)
+    }
+
+    /// Whether kubelet writes the contents. They are then small, and change while the pod runs.
+    pub fn is_written_by_kubelet(self) -> bool {
+        matches!(
+            self,
+            Self::ConfigMap | Self::Secret | Self::Projected | Self::DownwardApi | Self::HostsFile
+        )
+    }
+
+    /// Whether it is a single file beside the pod's volumes.
+    pub fn is_pod_file(self) -> bool {
+        matches!(self, Self::HostsFile | Self::TerminationLog)
+    }
+
+    pub(super) fn is_persistent(self) -> bool {
+        matches!(self, Self::Csi | Self::Local | Self::Block | Self::Unmanaged | Self::HostPath)
+    }
+
+    pub(super) fn is_always_a_mount(self) -> bool {
+        matches!(
+            self,
+            Self::Secret
+                | Self::Projected
+                | Self::DownwardApi
+                | Self::Csi
+                | Self::Local
+                | Self::Block
+        )
+    }
+}
+
+impl fmt::Display for VolumeKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::ConfigMap => "configMap",
+            Self::Secret => "secret",
+            Self::Projected => "projected",
+            Self::DownwardApi => "downwardAPI",
+            Self::EmptyDir => "emptyDir",
+            Self::Csi => "csi",
+            Self::Local => "local",
+            Self::Block => "block",
+            Self::HostsFile => "hostsFile",
+            Self::TerminationLog => "terminationLog",
+            Self::Unmanaged => "unmanaged",
+            Self::HostPath => "hostPath",
+        })
+    }
+}

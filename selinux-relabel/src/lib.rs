@@ -1,0 +1,80 @@
+//! Gives a container's volumes their SELinux label: in parallel, and safely on files that the
+//! container controls.
+//!
+//! ```
+//! use selinux_relabel::{Host, McsAllocator, Outcome, Relabel};
+//!
+//! # let (scratch, locks) = (tempfile::tempdir()?, tempfile::tempdir()?);
+//! # let volume = scratch.path();
+//! # std::fs::write(volume.join("Corefile"), "")?;
+//! let level = McsAllocator::new().allocate()?;
+//! let relabel = Relabel::new(&Host::detect().file_label(&level))?;
+//! # let relabel = relabel.lock_directory(locks.path().join("locks"));
+//! assert_eq!(relabel.check(volume)?.outcome(), Outcome::Wrong);
+//!
+//! let report = relabel.apply(volume)?;
+//! println!("{}: {} changed", report.outcome(), report.counts().changed);
+//! for group in report.failures() {
+//!     eprintln!("{group}");
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Parse and compare labels | [`Label`], [`Level`] |
+//! | Give a pod its categories | [`McsAllocator`], [`Host`] |
+//! | Label or check a tree | [`Relabel`], [`Report`] |
+//! | Find a pod's volumes | [`kubelet::Pod`], [`MountTable`] |
+//!
+//! # Promises
+//!
+//! 1. **Contained.** Only inodes reached from the top, without following a link or crossing a
+//!    mount, are written, whatever is renamed meanwhile. Hard links share one label.
+//! 2. **The top tells the truth.** It gets the new label last, and only if nothing beneath failed.
+//!    Until then, a top with other categories is parked at `s0:c0.c1023`.
+//! 3. **No needless write.** A second run writes nothing.
+//! 4. **No hidden failure.** The walk finishes what it can, and reports the rest.
+//! 5. **A pod's author selects no path.** [`kubelet`] goes by kubelet's layout and the mount table.
+//! 6. **Bounded.** Memory and descriptors do not grow with the number of entries.
+//!
+//! The crate never prints or exits, and leaves the caller's working directory, limits and signals
+//! alone. It needs Linux, with `/proc` mounted.
+//!
+//! # Features
+//!
+//! `selinux` (default) asks the loaded policy about labels, through libselinux. Without it no C
+//! library is needed, and labels are checked for their form only.
+
+mod error;
+mod exclude;
+mod host;
+pub mod kubelet;
+mod label;
+mod level;
+mod lock;
+mod mcs;
+mod mount;
+mod protected;
+mod relabel;
+mod report;
+mod sys;
+mod walk;
+mod xattr;
+
+pub use crate::error::{Error, ErrorKind, Result};
+pub use crate::host::{Host, Mode};
+pub use crate::label::Label;
+pub use crate::level::Level;
+pub use crate::mcs::McsAllocator;
+pub use crate::mount::{Location, MountTable};
+pub use crate::relabel::{Relabel, Top};
+pub use crate::report::{
+    Cause, Counts, Example, Failure, Group, Mismatch, Operation, Outcome, Report,
+};
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

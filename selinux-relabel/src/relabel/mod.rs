@@ -1,0 +1,213 @@
+//! The entry point.
+
+mod job;
+mod passes;
+mod run;
+mod top;
+mod visitor;
+
+use std::fmt;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use self::run::Intent;
+pub use self::top::Top;
+use crate::exclude::Excludes;
+use crate::{Counts, Host, Label, MountTable, Report, Result, kubelet};
+
+/// Labels or checks trees. Set it up once for a label, and use it for each volume.
+///
+/// ```
+/// use std::time::{Duration, Instant};
+/// use selinux_relabel::Relabel;
+///
+/// # let volume = tempfile::tempdir()?;
+/// # std::fs::create_dir(volume.path().join(".snapshot"))?;
+/// let report = Relabel::new(&"system_u:object_r:container_file_t:s0:c1,c2".parse()?)?
+///     .deadline(Instant::now() + Duration::from_secs(90))
+///     .exclude(".snapshot")?
+///     .on_progress(|counts| eprintln!("{} so far", counts.total()))
+///     .check(volume.path())?;
+/// assert_eq!((report.counts().wrong, report.counts().excluded), (1, 1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "nothing happens until `apply` or `check` is called"]
+pub struct Relabel {
+    label: Label,
+    threads: Option<NonZeroUsize>,
+    max_rate: Option<NonZeroU64>,
+    deadline: Option<Instant>,
+    cancel: Option<Arc<AtomicBool>>,
+    progress: Option<Arc<dyn Fn(Counts) + Send + Sync>>,
+    excludes: Excludes,
+    trusts_top: bool,
+    allows_protected: bool,
+    kubelet_root: PathBuf,
+    lock_directory: Option<PathBuf>,
+    mounts: Option<Arc<MountTable>>,
+}
+
+impl Relabel {
+    /// Prepares to give trees `label`, which the loaded policy is asked about once, here.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a process label, and
+    /// [`RejectedByPolicy`](crate::ErrorKind::RejectedByPolicy) for one that the policy lacks.
+    pub fn new(label: &Label) -> Result<Self> {
+        label.require_file_label()?;
+        Ok(Self {
+            label: Host::canonicalize(label)?.unwrap_or_else(|| label.clone()),
+            threads: None,
+            max_rate: None,
+            deadline: None,
+            cancel: None,
+            progress: None,
+            excludes: Excludes::default(),
+            trusts_top: false,
+            allows_protected: false,
+            kubelet_root: kubelet::DEFAULT_ROOT.into(),
+            lock_directory: None,
+            mounts: None,
+        })
+    }
+
+    /// The label in canonical form, as it is written.
+    pub fn label(&self) -> &Label {
+        &self.label
+    }
+
+    /// Fixes the concurrency, as far as the descriptor limit allows.
+    ///
+    /// By default threads start once there is a backlog, and their number follows the storage.
+    pub fn threads(mut self, threads: NonZeroUsize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
+    /// Starts no thread, for a caller that is about to fork or enter a namespace.
+    ///
+    /// The same as one thread. Before Linux 6.13 it goes through `/proc`, which is slower.
+    pub fn without_threads(self) -> Self {
+        self.threads(NonZeroUsize::MIN)
+    }
+
+    /// Visits at most this many entries a second. There is no limit by default.
+    pub fn max_rate(mut self, entries_per_second: NonZeroU64) -> Self {
+        self.max_rate = Some(entries_per_second);
+        self
+    }
+
+    /// Stops at `deadline` with [`TimedOut`](crate::Outcome::TimedOut). There is none by default.
+    ///
+    /// A worker that is stuck in the kernel is left behind. The top and the first entries are
+    /// handled on the calling thread, though, where a dead server blocks like any other call.
+    pub fn deadline(mut self, deadline: Instant) -> Self {
+        self.deadline = Some(deadline);
+        self
+    }
+
+    /// Stops with [`Cancelled`](crate::Outcome::Cancelled) once `flag` is set.
+    pub fn cancel_on(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.cancel = Some(flag);
+        self
+    }
+
+    /// Reports the counts about ten times a second during a walk, on the calling thread.
+    pub fn on_progress(mut self, callback: impl Fn(Counts) + Send + Sync + 'static) -> Self {
+        self.progress = Some(Arc::new(callback));
+        self
+    }
+
+    /// Leaves out the entries that match a glob, with everything beneath them.
+    ///
+    /// A pattern with a `/` matches the path from the top, and any other a name at any depth.
+    /// The top is still labelled, so it no longer vouches for what was left out.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the pattern is malformed.
+    pub fn exclude(mut self, pattern: &str) -> Result<Self> {
+        self.excludes.add(pattern)?;
+        Ok(self)
+    }
+
+    /// Skips a directory whose top is right, as [`NotChecked`](crate::Outcome::NotChecked).
+    ///
+    /// Off by default: a file that was moved into the tree keeps its old label, and is missed.
+    pub fn trust_top(mut self) -> Self {
+        self.trusts_top = true;
+        self
+    }
+
+    /// Accepts system directories, homes and trees that hold kubelet's pods.
+    ///
+    /// They are refused by default. A container label there can lock users out of the host.
+    pub fn allow_protected_paths(mut self) -> Self {
+        self.allows_protected = true;
+        self
+    }
+
+    /// Names the kubelet root to protect. The default is `/var/lib/kubelet`.
+    pub fn kubelet_root(mut self, root: impl Into<PathBuf>) -> Self {
+        self.kubelet_root = root.into();
+        self
+    }
+
+    /// Sets where runs lock each other out. Only those that use one directory take turns.
+    ///
+    /// The default is `/run/selinux-relabel`, or for other users than root a directory in
+    /// `$XDG_RUNTIME_DIR` or `$TMPDIR`. It is created, and only its owner may write to it.
+    pub fn lock_directory(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.lock_directory = Some(directory.into());
+        self
+    }
+
+    /// Uses a table that was just read instead of reading one for each tree.
+    ///
+    /// It is passed over once it is a second old, or if it lacks the top's mount.
+    pub fn mount_table(mut self, mounts: Arc<MountTable>) -> Self {
+        self.mounts = Some(mounts);
+        self
+    }
+
+    /// Labels a directory with everything on its mount beneath it, or a single file.
+    ///
+    /// # Errors
+    /// Only if nothing was written: the top cannot be opened, is protected, or is a volume that
+    /// must be left alone. Everything else is in the report.
+    pub fn apply<'a>(&self, top: impl Into<Top<'a>>) -> Result<Report> {
+        self.apply_if(top, || true)
+    }
+
+    /// Like [`apply`](Self::apply), but asks `condition` once it is this run's turn.
+    ///
+    /// No other run can change the tree between the answer and the walk. This is the place to look
+    /// whether another pod is using it. The condition is not asked if there will be no walk.
+    ///
+    /// # Errors
+    /// As for [`apply`](Self::apply).
+    pub fn apply_if<'a>(
+        &self,
+        top: impl Into<Top<'a>>,
+        mut condition: impl FnMut() -> bool,
+    ) -> Result<Report> {
+        run::run(self, top.into(), Intent::Apply(&mut condition))
+    }
+
+    /// Compares every entry's type and level with the label's, and changes nothing.
+    ///
+    /// # Errors
+    /// As for [`apply`](Self::apply).
+    pub fn check<'a>(&self, top: impl Into<Top<'a>>) -> Result<Report> {
+        run::run(self, top.into(), Intent::Check)
+    }
+}
+
+impl fmt::Debug for Relabel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Relabel").field("label", &self.label).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,169 @@
+//! The start of a run: the guards, the mount's verdict and the wait for a turn.
+
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::sys::stat::{major, minor};
+
+use super::job::Job;
+use super::top::OpenTop;
+use super::{Relabel, Top, passes};
+use crate::lock::Turn;
+use crate::mount::Mount;
+use crate::protected::ProtectedPaths;
+use crate::walk::{Control, Place, lock};
+use crate::{Cause, Counts, MountTable, Operation, Outcome, Report, Result, xattr};
+
+pub(super) enum Intent<'a> {
+    Check,
+    Apply(&'a mut dyn FnMut() -> bool),
+}
+
+pub(super) fn run(options: &Relabel, top: Top<'_>, intent: Intent<'_>) -> Result<Report> {
+    let started = Instant::now();
+    let mounts = match options.mounts.as_ref().filter(|mounts| mounts.is_fresh()) {
+        Some(mounts) => Arc::clone(mounts),
+        None => Arc::new(MountTable::read()?),
+    };
+    let mut report = Report {
+        top: top.resolved_path()?.map(Path::to_owned).unwrap_or_default(),
+        label: options.label.clone(),
+        outcome: Outcome::Failed,
+        counts: Counts::default(),
+        nested_mounts: Vec::new(),
+        failures: Vec::new(),
+        mismatches: Vec::new(),
+        mount_context: None,
+        lock_failure: None,
+        elapsed: Duration::ZERO,
+    };
+    report.outcome = decide(options, top, intent, mounts, &mut report)?;
+    report.elapsed = started.elapsed();
+    tracing::debug!(top = ?report.top, outcome = %report.outcome, counts = ?report.counts, "ended");
+    Ok(report)
+}
+
+/// Everything that can end a run before its walk, cheapest first.
+fn decide(
+    options: &Relabel,
+    top: Top<'_>,
+    intent: Intent<'_>,
+    mounts: Arc<MountTable>,
+    report: &mut Report,
+) -> Result<Outcome> {
+    let unopened = top.resolved_path()?.and_then(|path| mounts.serving(path));
+    if let Some(outcome) = unopened.and_then(|mount| settled_by(mount, &mounts, report)) {
+        return Ok(outcome);
+    }
+    let is_guarded = !options.allows_protected && !top.is_kubelets_own();
+    let top = top.open(mounts)?;
+    let _span = tracing::debug_span!("relabel", top = ?top.shown).entered();
+    report.top.clone_from(&top.shown);
+
+    let read_top = || xattr::read_label(xattr::pinned(top.fd.as_fd(), &mut Vec::new()));
+    if options.trusts_top && read_top().is_ok_and(|found| found.as_ref() == Some(&options.label)) {
+        report.counts.already_right = 1;
+        return Ok(if top.is_directory()? { Outcome::NotChecked } else { Outcome::AlreadyRight });
+    }
+    if is_guarded {
+        let protected = ProtectedPaths::of_host(&options.kubelet_root, &top.mounts);
+        protected.refuse(&top.resolved, top.location().as_ref(), &top.mounts)?;
+    }
+    if let Some(outcome) = top.mount().and_then(|mount| settled_by(mount, &top.mounts, report)) {
+        return Ok(outcome);
+    }
+
+    let control = Control::new(options.cancel.clone(), options.deadline, options.max_rate);
+    let applies = matches!(intent, Intent::Apply(_));
+    let writes = applies && !top.mount().is_some_and(|mount| mount.read_only);
+    let turn = if writes { take_turn(options, &top, &control, report)? } else { None };
+    if control.must_stop() {
+        return Ok(stop_reason(&control));
+    }
+    let found = match read_top() {
+        Err(Errno::EOPNOTSUPP) => return Ok(Outcome::Unsupported),
+        found => found,
+    };
+    if let Intent::Apply(condition) = intent
+        && writes
+        && !condition()
+    {
+        return Ok(Outcome::Declined);
+    }
+
+    let job = Job::new(options, top, found.clone().ok().flatten(), writes, control, turn);
+    let is_complete = match found {
+        Ok(_) if writes => passes::apply(options, &job)?,
+        Ok(_) => passes::check(options, &job, applies)?,
+        // Without the old label there is no telling whether the top must be parked.
+        Err(errno) => {
+            job.failed(Operation::Read, errno, Place::TOP);
+            true
+        }
+    };
+    Ok(conclude(&job, applies, is_complete, report))
+}
+
+fn conclude(job: &Job, applies: bool, is_complete: bool, report: &mut Report) -> Outcome {
+    let ledger = lock(&job.ledger).clone();
+    let Counts { changed, already_right, wrong, failed, .. } = ledger.counts;
+    report.counts = ledger.counts;
+    report.failures = ledger.failures;
+    report.mismatches = ledger.mismatches;
+    report.nested_mounts = ledger.nested_mounts;
+    report.nested_mounts.sort();
+
+    let only_refusals =
+        report.failures.iter().all(|group| group.kind().cause() == Cause::Unsupported);
+    if failed > 0 && only_refusals && changed + already_right == 0 {
+        Outcome::Unsupported
+    } else if !is_complete && (failed == 0 || job.control.is_interrupted()) {
+        stop_reason(&job.control)
+    } else if failed > 0 {
+        Outcome::Failed
+    } else if wrong > 0 {
+        if applies { Outcome::ReadOnly } else { Outcome::Wrong }
+    } else if changed > 0 {
+        Outcome::Labelled
+    } else {
+        Outcome::AlreadyRight
+    }
+}
+
+/// The outcome on a mount whose labels cannot be set one by one.
+fn settled_by(mount: &Mount, mounts: &MountTable, report: &mut Report) -> Option<Outcome> {
+    report.mount_context.clone_from(&mount.context);
+    match &mount.context {
+        Some(context) if context.is_equivalent(&report.label) => Some(Outcome::FixedByMount),
+        Some(_) => Some(Outcome::WrongMountContext),
+        None => (!mounts.holds_labels(mount)).then_some(Outcome::Unsupported),
+    }
+}
+
+fn take_turn(
+    options: &Relabel,
+    top: &OpenTop,
+    control: &Control,
+    report: &mut Report,
+) -> Result<Option<Turn>> {
+    let (device, path) = if let Some(location) = top.location() {
+        (location.device, location.path)
+    } else {
+        let stat = top.stat()?;
+        let part = |number| u32::try_from(number).unwrap_or_default();
+        ((part(major(stat.st_dev)), part(minor(stat.st_dev))), format!("/{}", stat.st_ino).into())
+    };
+    // A full /run must not keep pods from starting, so the run goes on and says so.
+    let turn = Turn::take(options.lock_directory.as_deref(), device, &path, control);
+    Ok(turn.unwrap_or_else(|error| {
+        report.lock_failure = Some(error.to_string());
+        None
+    }))
+}
+
+fn stop_reason(control: &Control) -> Outcome {
+    if control.is_cancelled() { Outcome::Cancelled } else { Outcome::TimedOut }
+}

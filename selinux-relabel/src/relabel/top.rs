@@ -1,0 +1,148 @@
+//! Opening the top of a tree, and finding out which mount it is on.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, open, openat, openat2, readlink};
+use nix::sys::stat::{FileStat, Mode, fstat};
+
+use crate::error::Context;
+use crate::kubelet::Volume;
+use crate::mount::{Location, Mount};
+use crate::walk::mount_id;
+use crate::{MountTable, Result};
+
+const PIN: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
+
+/// The directory or file that a run starts from.
+///
+/// It converts from a path, whose symlinks are followed; from a descriptor, which may be `O_PATH`;
+/// and from a [`Volume`].
+#[derive(Clone, Copy, Debug)]
+pub struct Top<'a>(Source<'a>);
+
+#[derive(Clone, Copy, Debug)]
+enum Source<'a> {
+    Path(&'a Path),
+    Resolved(&'a Path),
+    Volume(&'a Volume),
+    Descriptor(BorrowedFd<'a>),
+}
+
+impl<'a> Top<'a> {
+    /// An absolute path that is refused if any part of it is a symlink.
+    ///
+    /// Use it where a pod may control a directory on the way. If the mount table says that the
+    /// path can hold no labels, it is not even opened.
+    pub fn without_symlinks(path: &'a Path) -> Self {
+        Self(Source::Resolved(path))
+    }
+
+    /// The path, if the mount table can be asked about it before it is opened.
+    pub(super) fn resolved_path(self) -> Result<Option<&'a Path>> {
+        Ok(match self.0 {
+            Source::Resolved(path) => Some(path),
+            Source::Volume(volume) => Some(volume.path_to_label()?),
+            Source::Path(_) | Source::Descriptor(_) => None,
+        })
+    }
+
+    /// Whether kubelet made the files itself, so that they cannot be the system's.
+    pub(super) fn is_kubelets_own(self) -> bool {
+        matches!(self.0, Source::Volume(volume) if !volume.can_be_shared())
+    }
+
+    pub(super) fn open(self, mounts: Arc<MountTable>) -> Result<OpenTop> {
+        let (given, fd) = match self.0 {
+            Source::Path(path) => {
+                (Some(path), open(path, PIN, Mode::empty()).context("open", path)?)
+            }
+            Source::Resolved(path) => (Some(path), open_without_symlinks(path)?),
+            Source::Volume(volume) => (Some(volume.path()), open_without_symlinks(volume.path())?),
+            Source::Descriptor(fd) => {
+                (None, fd.try_clone_to_owned().context("copy", "descriptor")?)
+            }
+        };
+        let link = format!("/proc/thread-self/fd/{}", fd.as_raw_fd());
+        let resolved = PathBuf::from(readlink(link.as_str()).context("resolve", &link)?);
+        let shown = given.unwrap_or(&resolved).to_owned();
+        let mount_id = mount_id(fd.as_fd()).context("find the mount of", &shown)?;
+        let mounts =
+            if mounts.by_id(mount_id).is_some() { mounts } else { Arc::new(MountTable::read()?) };
+        Ok(OpenTop { fd, shown, resolved, mount_id, mounts })
+    }
+}
+
+impl<'a, P: AsRef<Path> + ?Sized> From<&'a P> for Top<'a> {
+    fn from(path: &'a P) -> Self {
+        Self(Source::Path(path.as_ref()))
+    }
+}
+
+impl<'a> From<BorrowedFd<'a>> for Top<'a> {
+    fn from(fd: BorrowedFd<'a>) -> Self {
+        Self(Source::Descriptor(fd))
+    }
+}
+
+impl<'a> From<&'a Volume> for Top<'a> {
+    fn from(volume: &'a Volume) -> Self {
+        Self(Source::Volume(volume))
+    }
+}
+
+/// A top that is pinned: from here on no rename can change which inode is meant.
+pub(super) struct OpenTop {
+    pub fd: OwnedFd,
+    /// As the caller spelled it, for messages.
+    pub shown: PathBuf,
+    pub resolved: PathBuf,
+    pub mount_id: u64,
+    pub mounts: Arc<MountTable>,
+}
+
+impl OpenTop {
+    /// `None` for a mount of another namespace, or one outside a chroot.
+    pub fn mount(&self) -> Option<&Mount> {
+        self.mounts.by_id(self.mount_id)
+    }
+
+    pub fn location(&self) -> Option<Location> {
+        self.mount()?.locate(&self.resolved)
+    }
+
+    pub fn nested_mounts(&self) -> Option<Vec<PathBuf>> {
+        // A path that is not on its own mount, such as that of a moved directory, proves nothing.
+        self.location().and(self.mounts.nested(self.mount()?, &self.resolved))
+    }
+
+    pub fn stat(&self) -> Result<FileStat> {
+        fstat(&self.fd).context("examine", &self.shown)
+    }
+
+    pub fn is_directory(&self) -> Result<bool> {
+        Ok(self.stat()?.st_mode & libc::S_IFMT == libc::S_IFDIR)
+    }
+}
+
+fn open_without_symlinks(path: &Path) -> Result<OwnedFd> {
+    if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+        return Err(crate::Error::invalid(format!("{path:?} is not an absolute path without ..")));
+    }
+    let how = OpenHow::new().flags(PIN).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    let opened = match openat2(AT_FDCWD, path, how) {
+        // Before Linux 5.6, or under a seccomp filter.
+        Err(Errno::ENOSYS | Errno::EPERM) => open_name_by_name(path),
+        opened => opened,
+    };
+    opened.context("open, without following a symlink,", path)
+}
+
+fn open_name_by_name(path: &Path) -> nix::Result<OwnedFd> {
+    path.iter().skip(1).try_fold(open("/", PIN, Mode::empty())?, |parent, name| {
+        let fd = openat(&parent, name, PIN | OFlag::O_NOFOLLOW, Mode::empty())?;
+        if fstat(&fd)?.st_mode & libc::S_IFMT == libc::S_IFLNK { Err(Errno::ELOOP) } else { Ok(fd) }
+    })
+}

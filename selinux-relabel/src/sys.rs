@@ -1,0 +1,143 @@
+//! The system calls that `nix` lacks. All of the project's unsafe code is here.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_int, c_long};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::ptr;
+
+use nix::errno::Errno;
+
+const ATTRIBUTE: &CStr = c"security.selinux";
+
+// Linux 6.13. `libc` lacks the numbers, which are the same on every architecture below.
+const SYS_SETXATTRAT: c_long = 463;
+const SYS_GETXATTRAT: c_long = 464;
+const NUMBERS_APPLY: bool = cfg!(any(
+    all(target_arch = "x86_64", target_pointer_width = "64"),
+    target_arch = "aarch64",
+    target_arch = "powerpc64",
+    target_arch = "riscv64",
+    target_arch = "s390x",
+));
+
+/// The kernel's `struct xattr_args`.
+#[repr(C, align(8))]
+struct XattrArgs {
+    value: u64,
+    size: u32,
+    flags: u32,
+}
+
+/// How a system call names an inode.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Address<'a> {
+    /// A descriptor that is really open, not `O_PATH`.
+    Open(BorrowedFd<'a>),
+    /// A name in a directory, not followed. Needs [`has_xattrat`].
+    At(BorrowedFd<'a>, &'a CStr),
+    /// A path whose last component is not followed.
+    Link(&'a CStr),
+    /// A path that is followed to its end. Only for a descriptor's link in `/proc`.
+    Followed(&'a CStr),
+}
+
+/// Whether `setxattrat` and `getxattrat` work here.
+///
+/// Seccomp filters and FUSE servers make the error of a real call unreliable. A structure of size
+/// zero is refused with `EINVAL` before anything is looked up, so any other answer means no.
+pub(crate) fn has_xattrat() -> bool {
+    let refuses_empty_arguments = |number| {
+        let null = ptr::null::<u8>();
+        // SAFETY: the kernel checks user pointers, and null ones give it no memory of ours.
+        let result = unsafe { libc::syscall(number, -1_isize, null, 0_usize, null, null, 0_usize) };
+        Errno::result(result) == Err(Errno::EINVAL)
+    };
+    NUMBERS_APPLY && [SYS_SETXATTRAT, SYS_GETXATTRAT].into_iter().all(refuses_empty_arguments)
+}
+
+/// Reads a label into `buffer`, which must not be empty, and returns its length.
+pub(crate) fn get_label(address: Address<'_>, buffer: &mut [u8]) -> nix::Result<usize> {
+    let (name, size, value) = (ATTRIBUTE.as_ptr(), buffer.len(), buffer.as_mut_ptr().cast());
+    // SAFETY: each string ends in NUL, each descriptor is borrowed for the call, and the kernel
+    // writes at most `size` bytes to `value`, which is borrowed exclusively.
+    let length = uninterrupted(|| unsafe {
+        match address {
+            Address::Open(fd) => libc::fgetxattr(fd.as_raw_fd(), name, value, size),
+            Address::At(dir, entry) => xattrat(SYS_GETXATTRAT, dir, entry, value.cast(), size),
+            Address::Link(path) => libc::lgetxattr(path.as_ptr(), name, value, size),
+            Address::Followed(path) => libc::getxattr(path.as_ptr(), name, value, size),
+        }
+    })?;
+    Ok(length.unsigned_abs())
+}
+
+pub(crate) fn set_label(address: Address<'_>, label: &[u8]) -> nix::Result<()> {
+    let (name, size, value) = (ATTRIBUTE.as_ptr(), label.len(), label.as_ptr().cast());
+    // SAFETY: each string ends in NUL, each descriptor is borrowed for the call, and the kernel
+    // only reads the `size` bytes at `value`.
+    uninterrupted(|| unsafe {
+        match address {
+            Address::Open(fd) => libc::fsetxattr(fd.as_raw_fd(), name, value, size, 0) as isize,
+            Address::At(dir, entry) => xattrat(SYS_SETXATTRAT, dir, entry, value.cast(), size),
+            Address::Link(path) => libc::lsetxattr(path.as_ptr(), name, value, size, 0) as isize,
+            Address::Followed(path) => libc::setxattr(path.as_ptr(), name, value, size, 0) as isize,
+        }
+    })
+    .map(drop)
+}
+
+/// # Safety
+/// `value` must be valid for `size` bytes: for writing if `number` is `getxattrat`.
+#[expect(clippy::cast_possible_truncation, reason = "c_long is as wide as isize on Linux")]
+unsafe fn xattrat(
+    number: c_long,
+    dir: BorrowedFd<'_>,
+    entry: &CStr,
+    value: *const u8,
+    size: usize,
+) -> isize {
+    let size = u32::try_from(size).unwrap_or(u32::MAX);
+    let arguments = XattrArgs { value: value.expose_provenance() as u64, size, flags: 0 };
+    // SAFETY: `arguments` has the kernel's layout and outlives the call; the caller vouches for
+    // the buffer that it points to.
+    unsafe {
+        libc::syscall(
+            number,
+            c_long::from(dir.as_raw_fd()),
+            entry.as_ptr(),
+            c_long::from(libc::AT_SYMLINK_NOFOLLOW),
+            ATTRIBUTE.as_ptr(),
+            &raw const arguments,
+            size_of::<XattrArgs>(),
+        ) as isize
+    }
+}
+
+/// Whether the inode is immutable or append-only. It is asked without being opened.
+pub(crate) fn is_immutable(address: Address<'_>) -> bool {
+    const IMMUTABLE_OR_APPEND: u64 = 0x10 | 0x20;
+    let (dir, path, flags): (c_int, _, _) = match address {
+        Address::Open(fd) => (fd.as_raw_fd(), c"", libc::AT_EMPTY_PATH),
+        Address::At(dir, entry) => (dir.as_raw_fd(), entry, libc::AT_SYMLINK_NOFOLLOW),
+        Address::Link(path) => (libc::AT_FDCWD, path, libc::AT_SYMLINK_NOFOLLOW),
+        Address::Followed(path) => (libc::AT_FDCWD, path, 0),
+    };
+    // `struct statx`, which `libc` lacks on musl. The second word is `stx_attributes`.
+    let mut statx = [0_u64; 32];
+    let (dir, flags) = (c_long::from(dir), c_long::from(flags));
+    // SAFETY: `path` ends in NUL, and `statx` has the 256 bytes that the kernel fills.
+    let result = unsafe {
+        libc::syscall(libc::SYS_statx, dir, path.as_ptr(), flags, 0_usize, statx.as_mut_ptr())
+    };
+    result == 0 && statx[1] & IMMUTABLE_OR_APPEND != 0
+}
+
+/// Network and FUSE filesystems give up on a call when a signal arrives.
+fn uninterrupted(mut call: impl FnMut() -> isize) -> nix::Result<isize> {
+    loop {
+        match Errno::result(call()) {
+            Err(Errno::EINTR) => {}
+            result => return result,
+        }
+    }
+}

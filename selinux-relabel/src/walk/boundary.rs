@@ -1,0 +1,102 @@
+//! Opening one name without leaving the top's mount.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat, openat2};
+use nix::sys::stat::{Mode, fstat};
+
+use super::Place;
+
+const PIN: OFlag = OFlag::O_PATH.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
+const LIST: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
+
+/// The edge of one mount. Each method answers `EXDEV` for a name that another mount covers.
+#[derive(Debug)]
+pub(crate) struct Boundary {
+    mount_id: u64,
+    device: libc::dev_t,
+    has_openat2: bool,
+    /// The mount points beneath the top, relative to it. `None` if they are not known.
+    nested: Option<Vec<PathBuf>>,
+}
+
+impl Boundary {
+    pub fn new(
+        top: BorrowedFd<'_>,
+        mount_id: u64,
+        nested: Option<Vec<PathBuf>>,
+    ) -> nix::Result<Self> {
+        let has_openat2 = open_on_same_mount(top, c".", PIN).is_ok();
+        Ok(Self { mount_id, device: fstat(top)?.st_dev, has_openat2, nested })
+    }
+
+    /// Whether a name might lead to another mount.
+    ///
+    /// Then every entry must be pinned, not only those that the table names: from its own mount
+    /// namespace a pod can rename what is a mount point in ours.
+    pub(super) fn may_hold_mounts(&self) -> bool {
+        self.nested.as_ref().is_none_or(|nested| !nested.is_empty())
+    }
+
+    /// Whether the table has a mount here. It is then not even looked up: its server may be dead.
+    pub(super) fn is_listed_mount(&self, place: Place<'_>) -> bool {
+        let mut nested = self.nested.iter().flatten();
+        nested.any(|point| point.file_name() == Some(place.name()) && *point == place.path())
+    }
+
+    pub(super) fn open_directory(
+        &self,
+        parent: BorrowedFd<'_>,
+        name: &CStr,
+    ) -> nix::Result<OwnedFd> {
+        if self.has_openat2 {
+            return open_on_same_mount(parent, name, LIST);
+        }
+        if self.may_hold_mounts() {
+            return open_directory_itself(self.pin(parent, name)?.as_fd());
+        }
+        // Another device is an automount, or only a btrfs subvolume.
+        let directory = openat(parent, name, LIST, Mode::empty())?;
+        if fstat(&directory)?.st_dev == self.device {
+            Ok(directory)
+        } else {
+            self.confine(directory)
+        }
+    }
+
+    pub(super) fn pin(&self, parent: BorrowedFd<'_>, name: &CStr) -> nix::Result<OwnedFd> {
+        if self.has_openat2 {
+            return open_on_same_mount(parent, name, PIN);
+        }
+        self.confine(openat(parent, name, PIN, Mode::empty())?)
+    }
+
+    fn confine(&self, fd: OwnedFd) -> nix::Result<OwnedFd> {
+        if mount_id(fd.as_fd())? == self.mount_id { Ok(fd) } else { Err(Errno::EXDEV) }
+    }
+}
+
+fn open_on_same_mount(parent: BorrowedFd<'_>, name: &CStr, flags: OFlag) -> nix::Result<OwnedFd> {
+    openat2(parent, name, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_XDEV))
+}
+
+/// Opens a pinned directory for listing, from its beginning.
+pub(crate) fn open_directory_itself(pinned: BorrowedFd<'_>) -> nix::Result<OwnedFd> {
+    openat(pinned, c".", LIST, Mode::empty())
+}
+
+/// The id of a descriptor's mount. Unlike `statx`, this works on every kernel and asks no server.
+pub(crate) fn mount_id(fd: BorrowedFd<'_>) -> nix::Result<u64> {
+    let path = format!("/proc/thread-self/fdinfo/{}", fd.as_raw_fd());
+    let file = File::from(open(path.as_str(), OFlag::O_CLOEXEC, Mode::empty())?);
+    let mut text = [0; 256];
+    let length = nix::unistd::read(&file, &mut text)?;
+    String::from_utf8_lossy(&text[..length])
+        .lines()
+        .find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok())
+        .ok_or(Errno::EBADMSG)
+}

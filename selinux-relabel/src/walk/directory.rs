@@ -1,0 +1,171 @@
+//! The directories that a walk is inside of, and the few descriptors kept for them.
+
+use std::ffi::{CStr, CString, OsStr};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+use std::{iter, thread};
+
+use nix::errno::Errno;
+
+use super::{Boundary, lock};
+
+/// Out of descriptors, a thread waits this many milliseconds for another to close one.
+const PATIENCE: usize = 200;
+
+pub(super) struct Directory {
+    parent: Option<Arc<Directory>>,
+    name: CString,
+    depth: usize,
+    /// Always there for the top; for the others, while [`Handles`] keeps it.
+    handle: Mutex<Option<Arc<OwnedFd>>>,
+}
+
+impl Directory {
+    pub fn top(fd: OwnedFd) -> Arc<Self> {
+        let handle = Mutex::new(Some(Arc::new(fd)));
+        Arc::new(Self { parent: None, name: CString::default(), depth: 0, handle })
+    }
+
+    pub fn child(self: &Arc<Self>, name: CString) -> Arc<Self> {
+        let parent = Some(Arc::clone(self));
+        Arc::new(Self { parent, name, depth: self.depth + 1, handle: Mutex::new(None) })
+    }
+
+    pub fn place(&self) -> Place<'_> {
+        Place { parent: self.parent.as_deref(), name: &self.name }
+    }
+
+    pub fn place_of<'a>(&'a self, name: &'a CStr) -> Place<'a> {
+        Place { parent: Some(self), name }
+    }
+}
+
+impl Drop for Directory {
+    /// A loop, since dropping a long chain of parents by recursion would overflow the stack.
+    fn drop(&mut self) {
+        let mut next = self.parent.take();
+        while let Some(mut directory) = next.and_then(Arc::into_inner) {
+            next = directory.parent.take();
+        }
+    }
+}
+
+/// Where an entry was found. For messages and patterns; never opened.
+#[derive(Clone, Copy)]
+pub(crate) struct Place<'a> {
+    parent: Option<&'a Directory>,
+    name: &'a CStr,
+}
+
+impl<'a> Place<'a> {
+    pub const TOP: Self = Self { parent: None, name: c"" };
+
+    pub fn name(self) -> &'a OsStr {
+        OsStr::from_bytes(self.name.to_bytes())
+    }
+
+    pub fn is_in_top(self) -> bool {
+        self.parent.is_some_and(|parent| parent.depth == 0)
+    }
+
+    /// The path from the top, which is empty for the top itself.
+    pub fn path(self) -> PathBuf {
+        let upwards = iter::successors(Some(self), |place| place.parent.map(Directory::place));
+        upwards.map(Place::name).collect::<Vec<_>>().into_iter().rev().collect()
+    }
+}
+
+/// Keeps a bounded number of parents open.
+pub(super) struct Handles {
+    capacity: usize,
+    kept: Mutex<Vec<Weak<Directory>>>,
+    /// Set once waiting for a descriptor has not helped, so that later entries fail at once.
+    is_starved: AtomicBool,
+}
+
+impl Handles {
+    pub fn new(capacity: usize) -> Self {
+        Self { capacity, kept: Mutex::default(), is_starved: AtomicBool::new(false) }
+    }
+
+    /// Keeps `directory` open, and closes the one that is cheapest to do without.
+    pub fn keep(&self, directory: &Arc<Directory>, fd: &Arc<OwnedFd>) {
+        if lock(&directory.handle).replace(Arc::clone(fd)).is_some() {
+            return;
+        }
+        let mut kept = lock(&self.kept);
+        if kept.len() >= self.capacity {
+            kept.retain(|other| other.strong_count() > 0);
+        }
+        if kept.len() >= self.capacity {
+            // Like the marks on a ruler: the further up, the rounder a depth must be to stay open.
+            // Climbing back out of a chain then takes n log n opens instead of n squared.
+            let worth = |other: &Weak<Directory>| {
+                other.upgrade().map_or(0, |other| {
+                    let roundness = 1_u64 << (other.depth.trailing_zeros().min(31) + 32);
+                    roundness / (other.depth.abs_diff(directory.depth) as u64 + 1)
+                })
+            };
+            if let Some(index) = (0..kept.len()).min_by_key(|&index| worth(&kept[index])) {
+                close(&kept.swap_remove(index));
+            }
+        }
+        kept.push(Arc::downgrade(directory));
+    }
+
+    /// The descriptor of `directory`, reopened from its nearest open ancestor if need be.
+    ///
+    /// Each step is one confined open. If a pod has swapped a name on the way, this ends in another
+    /// directory of the same volume, or in an error.
+    pub fn open(
+        &self,
+        directory: &Arc<Directory>,
+        boundary: &Boundary,
+    ) -> nix::Result<Arc<OwnedFd>> {
+        let mut closed = Vec::new();
+        let mut nearest = directory;
+        let mut fd = loop {
+            if let Some(fd) = lock(&nearest.handle).clone() {
+                break fd;
+            }
+            closed.push(nearest);
+            nearest = nearest.parent.as_ref().expect("the top is never closed");
+        };
+        for next in closed.into_iter().rev() {
+            fd = Arc::new(self.making_room(|| boundary.open_directory(fd.as_fd(), &next.name))?);
+            self.keep(next, &fd);
+        }
+        Ok(fd)
+    }
+
+    /// Retries `open` with fewer directories kept, if the process is out of descriptors.
+    pub fn making_room(&self, open: impl Fn() -> nix::Result<OwnedFd>) -> nix::Result<OwnedFd> {
+        let mut attempts = 0;
+        loop {
+            let errno = match open() {
+                Err(Errno::EINTR) => continue,
+                Err(errno @ (Errno::EMFILE | Errno::ENFILE)) => errno,
+                result => return result,
+            };
+            if attempts == PATIENCE || (attempts > 0 && self.is_starved.load(Relaxed)) {
+                self.is_starved.store(true, Relaxed);
+                return Err(errno);
+            }
+            if attempts > 0 {
+                thread::sleep(Duration::from_millis(1));
+            }
+            lock(&self.kept).drain(..).for_each(|directory| close(&directory));
+            attempts += 1;
+        }
+    }
+}
+
+fn close(directory: &Weak<Directory>) {
+    if let Some(directory) = directory.upgrade() {
+        *lock(&directory.handle) = None;
+    }
+}

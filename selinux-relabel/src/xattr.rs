@@ -1,0 +1,128 @@
+//! The ways to reach one entry's label.
+//!
+//! | Way | Calls | When |
+//! |---|---|---|
+//! | `setxattrat` on a directory and a name | 1 | Linux 6.13 and later |
+//! | `lsetxattr` on a name, in a working directory private to the thread | 1 | older, on our threads |
+//! | `lsetxattr` on `/proc/thread-self/fd/DIR/name` | 1 | older, on the caller's thread or without `unshare` |
+//! | `setxattr` on `/proc/thread-self/fd/ENTRY` | 3 | the walk has pinned the entry |
+//!
+//! The first three look up exactly one name in an open directory and do not follow it. So whatever
+//! a pod puts under that name meanwhile, it is an entry of that directory.
+
+use std::ffi::CStr;
+use std::io::Write;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Weak};
+
+use nix::errno::Errno;
+use nix::sched::{CloneFlags, unshare};
+use nix::unistd::fchdir;
+
+use crate::Label;
+use crate::sys::{self, Address};
+use crate::walk::{Inode, Thread};
+
+/// Fits any usual label. The kernel clears a buffer of this size on every read.
+const USUAL_LENGTH: usize = 256;
+/// The kernel's `XATTR_SIZE_MAX`.
+const MAX_LENGTH: usize = 64 << 10;
+
+/// One thread's means of turning an inode into an address.
+#[derive(Debug)]
+pub(crate) struct Addresser {
+    way: Way,
+    path: Vec<u8>,
+}
+
+#[derive(Debug)]
+enum Way {
+    At,
+    /// Holds the directory that the thread is in. Being weak, it keeps no descriptor open, yet its
+    /// address cannot pass to another directory.
+    OwnWorkingDirectory(Weak<OwnedFd>),
+    Proc,
+}
+
+impl Addresser {
+    pub fn new(thread: Thread) -> Self {
+        let way = if sys::has_xattrat() {
+            Way::At
+        } else if thread == Thread::Worker && unshare(CloneFlags::CLONE_FS).is_ok() {
+            Way::OwnWorkingDirectory(Weak::new())
+        } else {
+            Way::Proc
+        };
+        tracing::trace!(?way, ?thread, "chose how to reach labels");
+        Self { way, path: Vec::new() }
+    }
+
+    pub fn address<'a>(&'a mut self, inode: Inode<'a>) -> Address<'a> {
+        let (dir, name) = match inode {
+            Inode::Open(fd) => return Address::Open(fd),
+            Inode::Pinned(fd) => return pinned(fd, &mut self.path),
+            Inode::Named(dir, name) => (dir, name),
+        };
+        match &mut self.way {
+            Way::At => return Address::At(dir.as_fd(), name),
+            Way::OwnWorkingDirectory(current) => {
+                if current.as_ptr() == Arc::as_ptr(dir) {
+                    return Address::Link(name);
+                }
+                if fchdir(dir).is_ok() {
+                    *current = Arc::downgrade(dir);
+                    return Address::Link(name);
+                }
+            }
+            Way::Proc => {}
+        }
+        Address::Link(proc_path(dir.as_fd(), Some(name), &mut self.path))
+    }
+}
+
+/// The address of an `O_PATH` descriptor, which no xattr call takes directly.
+///
+/// Following the link in `/proc` lands on the inode itself, even if that is a symlink.
+pub(crate) fn pinned<'a>(fd: BorrowedFd<'a>, path: &'a mut Vec<u8>) -> Address<'a> {
+    Address::Followed(proc_path(fd, None, path))
+}
+
+fn proc_path<'a>(fd: BorrowedFd<'_>, name: Option<&CStr>, path: &'a mut Vec<u8>) -> &'a CStr {
+    path.clear();
+    write!(path, "/proc/thread-self/fd/{}", fd.as_raw_fd()).expect("a vector takes any write");
+    if let Some(name) = name {
+        path.push(b'/');
+        path.extend_from_slice(name.to_bytes());
+    }
+    path.push(0);
+    CStr::from_bytes_until_nul(path).expect("the NUL was just added")
+}
+
+/// The stored value without its NUL; empty if there is none.
+pub(crate) fn read<'a>(address: Address<'_>, buffer: &'a mut Vec<u8>) -> nix::Result<&'a [u8]> {
+    buffer.resize(USUAL_LENGTH, 0);
+    let mut length = sys::get_label(address, buffer);
+    if length == Err(Errno::ERANGE) {
+        buffer.resize(MAX_LENGTH, 0);
+        length = sys::get_label(address, buffer);
+    }
+    match length {
+        Ok(length) => Ok(without_nul(&buffer[..length])),
+        Err(Errno::ENODATA) => Ok(&[]),
+        Err(errno) => Err(errno),
+    }
+}
+
+/// The label, if there is a well-formed one.
+pub(crate) fn read_label(address: Address<'_>) -> nix::Result<Option<Label>> {
+    Ok(Label::from_bytes(read(address, &mut Vec::new())?).ok())
+}
+
+/// The bytes to store: with a NUL, as libselinux writes them.
+pub(crate) fn encode(label: &Label) -> Vec<u8> {
+    format!("{label}\0").into_bytes()
+}
+
+pub(crate) fn without_nul(value: &[u8]) -> &[u8] {
+    value.strip_suffix(b"\0").unwrap_or(value)
+}

@@ -28,9 +28,9 @@ const NEVER_LABELLED: [&str; 7] = ["nfs", "nfs4", "cifs", "smb3", "vfat", "exfat
 /// use selinux_relabel::MountTable;
 ///
 /// let mounts = MountTable::read()?;
-/// let (outer, inner) = (mounts.locate("/proc"), mounts.locate("/proc/sys"));
-/// assert_eq!(outer.map(|place| place.is_on_tmpfs()), Some(false));
-/// assert!(inner.is_some());
+/// assert!(mounts.is_mount_point("/proc"));
+/// let (outer, inner) = (mounts.locate("/proc").unwrap(), mounts.locate("/proc/1").unwrap());
+/// assert!(outer.contains(&inner));
 /// # Ok::<(), selinux_relabel::Error>(())
 /// ```
 #[derive(Debug)]
@@ -129,9 +129,23 @@ impl MountTable {
         self.serving(path.as_ref()).is_none_or(|mount| self.holds_labels(mount))
     }
 
-    /// Every mount point, with the place that is mounted there.
-    pub fn mount_points(&self) -> impl Iterator<Item = (&Path, Location)> {
-        self.mounts.iter().filter_map(|mount| Some((&*mount.point, mount.locate(&mount.point)?)))
+    /// Whether something is mounted at an absolute path without symlinks.
+    pub fn is_mount_point(&self, path: impl AsRef<Path>) -> bool {
+        self.serving(path.as_ref()).is_some_and(|mount| mount.point == path.as_ref())
+    }
+
+    /// The mount points that show `location`, a part of it, or a directory above it.
+    pub fn overlapping<'a>(&'a self, location: &Location) -> impl Iterator<Item = &'a Path> {
+        let overlaps = |mount: &&Mount| {
+            mount.device == location.device
+                && (beneath(&mount.root, &location.path).or(beneath(&location.path, &mount.root)))
+                    .is_some()
+        };
+        self.mounts.iter().filter(overlaps).map(|mount| &*mount.point)
+    }
+
+    pub(crate) fn mount_points(&self) -> impl Iterator<Item = &Path> {
+        self.mounts.iter().map(|mount| &*mount.point)
     }
 
     pub(crate) fn holds_labels(&self, mount: &Mount) -> bool {
@@ -163,10 +177,6 @@ impl MountTable {
         std::iter::successors(outermost, |current| first(&|mount| is_child(mount, current)))
             .take(on_the_way.len())
             .last()
-    }
-
-    pub(crate) fn is_mount_point(&self, path: &Path) -> bool {
-        self.serving(path).is_some_and(|mount| mount.point == path)
     }
 
     /// What is mounted beneath `path` on `mount`, relative to `path`. `None` if there may be more.

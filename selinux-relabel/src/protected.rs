@@ -122,9 +122,10 @@ fn holds_pods(path: &Path, mounts: &MountTable) -> Option<&'static str> {
     if kubelet::enclosing_pod(path).is_some() || kubelet::is_volume_of_a_pod(path, mounts) {
         return None;
     }
-    let has_pod_mounts = mounts.mount_points().any(|(point, _)| {
-        kubelet::enclosing_pod(point).is_some_and(|pod| pod != path && pod.starts_with(path))
-    });
+    let has_pod_mounts =
+        mounts.mount_points().filter(|point| point.starts_with(path)).any(|point| {
+            kubelet::enclosing_pod(point).is_some_and(|pod| pod != path && pod.starts_with(path))
+        });
     let has_pod_directories = [path.to_owned(), path.join("pods"), path.join("kubelet/pods")]
         .iter()
         .filter(|pods| pods.ends_with("pods") && mounts.can_hold_labels(pods))

@@ -53,7 +53,7 @@ impl Addresser {
         } else {
             Way::Proc
         };
-        tracing::trace!(?way, ?thread, "chose how to reach labels");
+        tracing::debug!(?way, ?thread, "chose how to reach labels");
         Self { way, path: Vec::new() }
     }
 

@@ -70,11 +70,10 @@ pub(crate) fn has_plugin_directories(pod: &Path) -> bool {
 
 /// Whether some pod has this directory, or one above it, mounted as a volume.
 pub(crate) fn is_volume_of_a_pod(path: &Path, mounts: &MountTable) -> bool {
-    mounts.locate(path).is_some_and(|location| {
-        mounts.mount_points().any(|(point, mounted)| {
-            // A hostPath's subPath can be anything, kubelet's root included.
-            mounted.contains(&location)
-                && enclosing_pod(point).is_some_and(|pod| point.starts_with(pod.join(VOLUMES)))
-        })
+    let Some(location) = mounts.locate(path) else { return false };
+    mounts.overlapping(&location).any(|point| {
+        // A hostPath's subPath can be anything, kubelet's root included.
+        enclosing_pod(point).is_some_and(|pod| point.starts_with(pod.join(VOLUMES)))
+            && mounts.locate(point).is_some_and(|mounted| mounted.contains(&location))
     })
 }

@@ -94,6 +94,12 @@ impl Volume {
         self.can_be_shared
     }
 
+    /// False for the empty directory where kubelet's mount should be. OpenShift can keep those
+    /// mounts in a namespace of their own.
+    pub fn is_visible(&self) -> bool {
+        !self.is_hidden
+    }
+
     pub(crate) fn path_to_label(&self) -> Result<&Path> {
         let path = &self.path;
         if self.is_hidden {

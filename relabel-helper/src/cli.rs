@@ -1,0 +1,274 @@
+//! The command line. Doc comments here are the help text and the man pages.
+
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+use selinux_relabel::kubelet::DEFAULT_ROOT;
+
+/// Far more than anyone means, and far from where clock arithmetic overflows.
+const LONGEST_TIMEOUT: f64 = 1e8;
+
+/// Gives Kubernetes pods' volumes their SELinux label
+#[derive(Clone, Debug, Parser)]
+#[command(
+    version,
+    after_help = "\
+Examples:
+  relabel-helper explain                            why was a pod denied?
+  relabel-helper apply --pod kube-system/coredns    repair it now
+  relabel-helper install                            repair every pod as it starts
+
+Exit codes (where several apply, the highest):
+  0  done, or all correct        3  refused: a protected path, or a conflict
+  1  something is wrong          4  something could not be labelled
+  2  bad input; nothing written  5  stopped; running again continues"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// Log what the walk decides, on stderr
+    #[arg(short, long, global = true, display_order = 100)]
+    pub verbose: bool,
+}
+
+#[derive(Clone, Debug, Subcommand)]
+pub enum Command {
+    /// Label the volumes of pods, or paths
+    #[command(after_help = "\
+Examples:
+  relabel-helper apply --pod kube-system/coredns
+  relabel-helper apply --all-pods
+  relabel-helper apply --level s0:c26,c5 --max-rate 5000 --exclude .snapshot /mnt/builds")]
+    Apply {
+        #[command(flatten)]
+        targets: Targets,
+
+        /// Take a volume from another pod, or label a protected path
+        #[arg(long)]
+        force: bool,
+    },
+
+    /// List what is labelled wrongly, and change nothing
+    #[command(after_help = "\
+Examples:
+  relabel-helper check --all-pods
+  relabel-helper check --level s0:c26,c5 --json /mnt/builds")]
+    Check(Targets),
+
+    /// Turn SELinux denials into the pod, the volume, the cause and the fix
+    #[command(after_help = "\
+Examples:
+  relabel-helper explain
+  ausearch -m AVC -ts recent | relabel-helper explain
+  relabel-helper explain ticket.txt")]
+    Explain(ExplainArgs),
+
+    /// Run as an OCI prestart or createRuntime hook, with the container's state on stdin
+    #[command(after_help = "\
+Examples:
+  relabel-helper hook < state.json
+  journalctl -t relabel-helper       what the hook decided")]
+    Hook(HookArgs),
+
+    /// Have CRI-O or Podman run the hook for every container
+    #[command(after_help = "\
+Examples:
+  relabel-helper install
+  relabel-helper install --whole-pod --allow-host-path /srv/shared
+  relabel-helper install --containerd")]
+    Install(InstallArgs),
+
+    /// Remove the hook's entry; labels stay as they are
+    #[command(after_help = "\
+Examples:
+  relabel-helper uninstall
+  relabel-helper uninstall --hooks-dir /etc/containers/oci/hooks.d")]
+    Uninstall {
+        #[command(flatten)]
+        entry: EntryArgs,
+
+        /// Remove only an entry that runs this binary, as a package does when it is removed
+        #[arg(long, value_name = "PATH")]
+        binary: Option<PathBuf>,
+    },
+
+    /// Show whether SELinux, the hook and the policy modules are in order
+    #[command(after_help = "\
+Examples:
+  relabel-helper status
+  relabel-helper status --json")]
+    Status(EntryArgs),
+
+    /// Write the man pages and shell completions, for packaging
+    #[command(hide = true)]
+    Generate { directory: PathBuf },
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(group = ArgGroup::new("label").required(true))]
+#[command(group = ArgGroup::new("by_pod").conflicts_with_all(["paths", "type_name"]))]
+pub struct Targets {
+    /// Directories or files; a pod's directory means that pod's volumes
+    #[arg(value_name = "PATH", required_unless_present = "by_pod")]
+    pub paths: Vec<PathBuf>,
+
+    /// The container file type at this level, such as s0:c1,c2
+    #[arg(long, group = "label")]
+    pub level: Option<String>,
+
+    /// A whole context, such as system_u:object_r:container_file_t:s0:c1,c2
+    #[arg(long, group = "label")]
+    pub context: Option<String>,
+
+    /// The level s0, which every container may use, like :z
+    #[arg(long, group = "label")]
+    pub shared: bool,
+
+    /// Another type than the host's container file type
+    #[arg(long = "type", value_name = "TYPE", conflicts_with = "context")]
+    pub type_name: Option<String>,
+
+    /// This pod's volumes, with the label that its runtime gave it; may be repeated
+    #[arg(long, value_name = "NAMESPACE/NAME|UID", groups = ["label", "by_pod"])]
+    pub pod: Vec<String>,
+
+    /// Every pod on the node, each with its own label
+    #[arg(long, groups = ["label", "by_pod"])]
+    pub all_pods: bool,
+
+    /// Leave out entries by name, or with a / by their path from the top; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    pub exclude: Vec<String>,
+
+    #[command(flatten)]
+    pub walk: WalkArgs,
+
+    #[command(flatten)]
+    pub node: NodeArgs,
+
+    /// Print one JSON document
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct WalkArgs {
+    /// Use this many threads instead of following the storage
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
+
+    /// Visit at most this many entries a second
+    #[arg(long, value_name = "N")]
+    pub max_rate: Option<NonZeroU64>,
+
+    /// Stop after this long; by default 90 in the hook, and otherwise never
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct NodeArgs {
+    /// Kubelet's --root-dir; may be a symlink
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_ROOT)]
+    pub kubelet_root: PathBuf,
+
+    /// Also look here for bundles: CRI-O's runroot, or containerd's state directory
+    #[arg(long, value_name = "DIR")]
+    pub engine_root: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct HookArgs {
+    /// Also label the pod's volumes that this container does not mount; not for volumes that pods
+    /// share by subPath
+    #[arg(long)]
+    pub whole_pod: bool,
+
+    /// Walk a volume even if its top is right
+    #[arg(long)]
+    pub verify: bool,
+
+    /// Fail the container if a volume cannot be labelled
+    #[arg(long)]
+    pub strict: bool,
+
+    /// Label hostPath volumes in this directory; may be repeated
+    #[arg(long, value_name = "DIR")]
+    pub allow_host_path: Vec<PathBuf>,
+
+    #[command(flatten)]
+    pub walk: WalkArgs,
+
+    #[command(flatten)]
+    pub node: NodeArgs,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct EntryArgs {
+    /// The hooks.d directory; by default, those that CRI-O's configuration names
+    #[arg(long, value_name = "DIR")]
+    pub hooks_dir: Option<PathBuf>,
+
+    /// Print one JSON document
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct InstallArgs {
+    #[command(flatten)]
+    pub entry: EntryArgs,
+
+    /// Write nothing, and print the hooks for containerd's base_runtime_spec
+    #[arg(long, conflicts_with = "hooks_dir")]
+    pub containerd: bool,
+
+    #[command(flatten, next_help_heading = "Passed on to the hook")]
+    pub hook: HookArgs,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct ExplainArgs {
+    /// A log or any text with denials in it; by default a pipe on stdin, or else the audit log
+    pub file: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub node: NodeArgs,
+
+    /// Print one JSON document
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Cli {
+    pub fn wants_json(&self) -> bool {
+        match &self.command {
+            Command::Apply { targets, .. } | Command::Check(targets) => targets.json,
+            Command::Install(InstallArgs { entry, .. })
+            | Command::Uninstall { entry, .. }
+            | Command::Status(entry) => entry.json,
+            Command::Explain(args) => args.json,
+            Command::Hook(_) | Command::Generate { .. } => false,
+        }
+    }
+}
+
+impl HookArgs {
+    /// Under kubelet's two minutes, so that the hook stops itself and can say why.
+    pub fn timeout(&self) -> Duration {
+        self.walk.timeout.unwrap_or(Duration::from_secs(90))
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.trim().parse().ok().filter(|s| (0.0..=LONGEST_TIMEOUT).contains(s));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds, such as 90 or 0.5")
+}
+
+#[test]
+fn the_definitions_are_consistent() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}

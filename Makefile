@@ -1,0 +1,87 @@
+PREFIX ?= /usr/local
+CARGO ?= cargo
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+BINARY := $(TARGET)/release/relabel-helper
+GENERATED := $(TARGET)/generated
+ROOT = $(DESTDIR)$(PREFIX)
+SOURCES := Cargo.toml Cargo.lock $(shell find selinux-relabel relabel-helper -name '*.rs' -o -name Cargo.toml)
+export CARGO TARGET
+
+.PHONY: build demo test lint test-enforcing test-cluster bench bench-guest install uninstall dist \
+	policy install-policy install-policy-inherit uninstall-policy
+
+build: $(GENERATED)/relabel-helper.1 policy
+
+# A file target, so that `sudo make install` after `make` needs no cargo.
+$(BINARY): $(SOURCES)
+	@.ci/packages build
+	$(CARGO) build --release --locked -p relabel-helper
+	@touch $@
+
+$(GENERATED)/relabel-helper.1: $(BINARY)
+	$(BINARY) generate $(GENERATED)
+
+demo:
+	@.ci/packages build
+	$(CARGO) build --locked -p relabel-helper
+	@tests/demo $(TARGET)/debug/relabel-helper
+
+test:
+	@.ci/packages build test
+	$(CARGO) test --locked
+
+lint:
+	@.ci/packages build lint
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --locked --no-default-features --all-targets -- -D warnings
+	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --workspace --no-deps --document-private-items
+	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --no-deps -p selinux-relabel
+	git grep -lE '^#!/(usr/)?bin/(env ba)?sh' -- ':!*.md' | xargs shellcheck
+
+test-enforcing: dist
+	tests/guest/run enforcing
+
+test-cluster: dist
+	tests/guest/run cluster
+
+bench: $(BINARY) $(TARGET)/go-chcon
+	@.ci/packages bench
+	$(CARGO) bench --locked -p benches --bench compare -- $(BINARY) $(TARGET)/go-chcon $(CASES)
+
+bench-guest: dist $(TARGET)/go-chcon
+	tests/guest/run bench
+
+# Built in a throwaway Debian 13, whose opencontainers/selinux is recent enough.
+$(TARGET)/go-chcon: benches/go-chcon.go
+	@.ci/packages bench
+	mmdebstrap --variant=apt --format=null --include=golang-go,golang-github-opencontainers-selinux-dev \
+		--customize-hook='upload $< /main.go' \
+		--customize-hook='chroot "$$1" env HOME=/tmp GO111MODULE=off GOPATH=/usr/share/gocode CGO_ENABLED=0 go build -o /go-chcon /main.go' \
+		--customize-hook='chroot "$$1" dpkg-query -W golang-go golang-github-opencontainers-selinux-dev' \
+		--customize-hook='download /go-chcon $@' trixie -
+	chmod +x $@
+
+policy install-policy install-policy-inherit uninstall-policy:
+	@.ci/packages policy
+	@$(MAKE) --no-print-directory -C policy $@ OUT=$(TARGET)/policy
+
+install: build
+	install -D -m 755 $(BINARY) "$(ROOT)/bin/relabel-helper"
+	install -D -m 644 -t "$(ROOT)/share/selinux/packages" $(TARGET)/policy/*.pp $(TARGET)/policy/*.cil
+	install -D -m 644 -t "$(ROOT)/share/man/man1" $(GENERATED)/*.1
+	install -D -m 644 $(GENERATED)/relabel-helper.bash "$(ROOT)/share/bash-completion/completions/relabel-helper"
+	install -D -m 644 -t "$(ROOT)/share/zsh/site-functions" $(GENERATED)/_relabel-helper
+	install -D -m 644 -t "$(ROOT)/share/fish/vendor_completions.d" $(GENERATED)/relabel-helper.fish
+
+uninstall:
+	$(if $(DESTDIR),,-"$(ROOT)/bin/relabel-helper" uninstall --binary "$(ROOT)/bin/relabel-helper")
+	cd "$(ROOT)" && rm -f bin/relabel-helper share/selinux/packages/relabel_helper* share/man/man1/relabel-helper*.1 \
+		share/bash-completion/completions/relabel-helper share/zsh/site-functions/_relabel-helper \
+		share/fish/vendor_completions.d/relabel-helper.fish
+
+dist: build
+	@.ci/packages dist
+	rm -rf $(TARGET)/dist
+	$(MAKE) --no-print-directory install PREFIX=/usr DESTDIR=$(TARGET)/dist/root
+	relabel-helper/packaging/dist $(TARGET)/dist

@@ -1,0 +1,200 @@
+//! Real containers: denied, then served by the hook.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Once;
+
+use serde_json::json;
+
+use super::{Policy, denials_during, installed};
+use crate::support::node::{CRIO_BUNDLES, PODS, set_level, state, write_bundle};
+use crate::support::*;
+
+tests! {
+    Guest: [
+        crio_alone_may_not_relabel,
+        crio_enters_the_hooks_domain,
+        podman_with_crun,
+        podman_with_runc,
+        a_confined_podman_enters_the_hooks_domain,
+    ],
+}
+
+const LEVEL: &str = "s0:c10,c20";
+const OTHER_LEVEL: &str = "s0:c30,c40";
+
+/// A pod whose kubelet asked for no relabel.
+struct BrokenPod {
+    config: String,
+    token: String,
+}
+
+impl BrokenPod {
+    fn new(uid: &str) -> Self {
+        let volume = |name| format!("{PODS}/{uid}/volumes/kubernetes.io~{name}");
+        let pod = Self { config: volume("configmap/config"), token: volume("projected/token") };
+        write_atomically(&pod.config, 1);
+        set_labels(Path::new(PODS).join(uid), "unconfined_u:object_r:var_lib_t:s0");
+        mounts::tmpfs(&pod.token);
+        write_atomically(&pod.token, 1);
+        pod
+    }
+
+    #[track_caller]
+    fn assert_labelled(&self) {
+        assert_all(&self.config, A);
+        assert_all(&self.token, A);
+    }
+
+    /// The arguments that run `command` in a container with both volumes.
+    fn podman_run(&self, runtime: &str, level: &str, options: &str, command: &str) -> String {
+        static IMPORTED: Once = Once::new();
+        IMPORTED.call_once(|| {
+            sh("mkdir -p /srv/image/bin; cp /bin/busybox /srv/image/bin
+                tar -cC /srv/image . | podman import - localhost/busybox
+                restorecon -R /var/lib/containers /run/containers")
+            .exits(0);
+        });
+        let Self { config, token } = self;
+        format!(
+            "--runtime {runtime} --cgroup-manager cgroupfs --events-backend none run --rm --network none \
+             --cgroups disabled --log-driver k8s-file --security-opt label=level:{level} \
+             -v {config}:/config:ro -v {token}:/token:ro {options} localhost/busybox /bin/busybox {command}"
+        )
+        .replace("--cgroups disabled ", if runtime == "crun" { "--cgroups disabled " } else { "" })
+    }
+}
+
+/// Has systemd start `program` from a copy with this type, so that it runs in an engine's domain.
+fn as_engine(executable_type: &str, program: &str, arguments: &str) -> Ran {
+    let copy = format!("/usr/local/bin/{}", Path::new(program).file_name().unwrap().display());
+    fs::copy(program, &copy).unwrap();
+    set_label(&copy, &format!("system_u:object_r:{executable_type}:s0"));
+    let unit = format!(
+        "[Service]\nType=oneshot\nKillMode=process\nDelegate=yes\nExecStart={copy} {arguments}\n"
+    );
+    fs::write("/etc/systemd/system/engine.service", unit).unwrap();
+    let ran = sh(&format!(
+        "systemctl daemon-reload; systemctl start engine 2> /dev/null || :; rm {copy}; journalctl --sync
+         journalctl -o cat _SYSTEMD_INVOCATION_ID=$(journalctl -o cat -n 1 -u engine --output-fields INVOCATION_ID _PID=1)
+         exit $(systemctl show --value -p ExecMainStatus engine)"
+    ));
+    sh("systemctl reset-failed").exits(0);
+    ran
+}
+
+/// Runs a shell command in `crio_t`. Its input and output are pipes, as a runtime's hooks have.
+pub fn as_crio(command: &str) -> Ran {
+    as_engine(
+        "crio_exec_t",
+        "/bin/bash",
+        &format!("-c 'out=$$(: | {command} 2>&1); code=$$?; echo \"$$out\"; exit $$code'"),
+    )
+}
+
+/// CRI-O is not packaged, so this lays out its bundle and calls the hook as crun would.
+fn crio_hook(uid: &str, pod: &BrokenPod, more: &[&str]) -> Ran {
+    let bundle = format!("{CRIO_BUNDLES}/{uid}/userdata");
+    let sources = [&*pod.config, &*pod.token].into_iter().chain(more.iter().copied());
+    let mounts: Vec<_> = sources.map(|source| json!({ "source": source })).collect();
+    let mut spec = json!({ "annotations": { "io.kubernetes.pod.uid": uid }, "mounts": mounts });
+    set_level(&mut spec, LEVEL);
+    write_bundle(&bundle, &spec);
+    fs::write(format!("{bundle}/state"), state(&bundle)).unwrap();
+    sh("restorecon -R /run/containers").exits(0);
+    as_crio(&format!("echo \"$$(< {bundle}/state)\" | /usr/bin/relabel-helper hook --strict"))
+}
+
+#[track_caller]
+fn assert_hook_ran_confined_and_undenied(action: impl FnOnce()) {
+    sh("rm -rf /run/selinux-relabel").exits(0);
+    let mut denials = denials_during(action);
+    denials.retain(|denial| denial.contains("relabel_helper") || denial.contains("relabel-helper"));
+    assert!(denials.is_empty(), "{}", denials.join("\n"));
+    let journal = sh("journalctl --sync; journalctl -t relabel-helper -n 1 -o verbose");
+    journal.says(":relabel_helper_t:").says(" changed at s0:c10,c20");
+    assert!(label("/run/selinux-relabel/last-hook.json").contains(":relabel_helper_runtime_t:"));
+}
+
+fn crio_alone_may_not_relabel() {
+    Policy::WithoutModules.load();
+    let pod = BrokenPod::new("alone");
+    without_writing(&[&pod.config, &pod.token], || crio_hook("alone", &pod, &[])).exits(4);
+    installed("status")
+        .exits(1)
+        .says("is needed")
+        .says("semodule -i /usr/share/selinux/packages/relabel_helper.pp");
+}
+
+fn crio_enters_the_hooks_domain() {
+    Policy::WithModule.load();
+    let pod = BrokenPod::new("crio");
+    // A persistent volume that is large enough for threads, with every kind of file.
+    let volume = format!("{PODS}/crio/volumes/kubernetes.io~local-volume/pv");
+    tree("/mnt/pv", 2, 400, WRONG);
+    sh("cd /mnt/pv; mkfifo fifo; mknod char c 1 3; mknod block b 7 0; chmod 0 d0; chown -R 1000 .")
+        .exits(0);
+    std::os::unix::net::UnixListener::bind("/mnt/pv/socket").unwrap();
+    set_labels("/mnt/pv", "system_u:object_r:mnt_t:s0");
+    set_labels("/mnt/pv/d1", B);
+    mounts::bind("/mnt/pv", &volume);
+
+    assert_hook_ran_confined_and_undenied(|| _ = crio_hook("crio", &pod, &[&volume]).exits(0));
+    pod.assert_labelled();
+    assert_all("/mnt/pv", A);
+    installed("install").exits(0);
+    installed("status").exits(0).says("module is loaded");
+    installed("uninstall").exits(0);
+}
+
+fn podman_with(runtime: &str) {
+    let pod = BrokenPod::new(runtime);
+    let podman = |level, options, command| {
+        sh(&format!("podman {}", pod.podman_run(runtime, level, options, command)))
+    };
+    let is_denied_both = |level| {
+        let ran = podman(level, "", "cat /config/key /token/key");
+        ran.exits(1)
+            .says("'/config/key': Permission denied")
+            .says("'/token/key': Permission denied");
+    };
+    installed("uninstall").exits(0);
+    let denials = denials_during(|| is_denied_both(LEVEL)).join("\n");
+    fs::write("/srv/denials", denials).unwrap();
+    installed("explain /srv/denials").says("wrong type").says("apply --level s0:c10,c20");
+
+    installed("install").exits(0);
+    let ran = podman(LEVEL, "", "cat /proc/self/attr/current /config/key /token/key");
+    ran.exits(0).says("container_t:s0:c10,c20").says("contents\ncontents\n");
+    pod.assert_labelled();
+
+    // While that pod runs, the hook does not hand its volumes to another level.
+    podman(LEVEL, "--detach --name holder", "sleep 1000").exits(0);
+    is_denied_both(OTHER_LEVEL);
+    pod.assert_labelled();
+    sh(&format!("podman --runtime {runtime} --cgroup-manager cgroupfs rm --force --time 0 holder"))
+        .exits(0);
+    installed("uninstall").exits(0);
+}
+
+fn podman_with_crun() {
+    podman_with("crun");
+}
+
+fn podman_with_runc() {
+    podman_with("runc");
+}
+
+fn a_confined_podman_enters_the_hooks_domain() {
+    Policy::WithModule.load();
+    installed("install --strict").exits(0);
+    for runtime in ["crun", "runc"] {
+        let pod = BrokenPod::new(&format!("confined-{runtime}"));
+        let arguments = pod.podman_run(runtime, LEVEL, "", "cat /config/key /token/key");
+        assert_hook_ran_confined_and_undenied(|| {
+            _ = as_engine("podman_exec_t", "/usr/bin/podman", &arguments).exits(0)
+        });
+        pod.assert_labelled();
+    }
+    installed("uninstall").exits(0);
+}

@@ -1,0 +1,165 @@
+//! `explain`, on and off the node.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::command::with_input;
+use crate::support::node::*;
+use crate::support::*;
+
+tests! {
+    Mounts: [
+        each_log_of_the_node_leads_to_coredns,
+        input_is_the_file_or_a_pipe_or_the_audit_log,
+        off_the_node_the_command_has_the_level,
+        each_verdict_is_reached,
+        a_level_that_fits_several_pods_lists_them,
+        the_journals_two_copies_count_once,
+        endless_variety_is_counted_in_bounded_memory,
+    ],
+}
+
+const LOGS: [&str; 3] = [
+    include_str!("../fixtures/audit/audit.log"),
+    include_str!("../fixtures/audit/ausearch.txt"),
+    include_str!("../fixtures/audit/ausearch-i.txt"),
+];
+const COREDNS: &str = "s0:c200,c549";
+
+fn denial(level: &str, subject: &str, target: &str, class: &str) -> String {
+    format!(
+        "avc:  denied  {{ read }} for  pid=1 comm=\"app\" {subject} \
+         scontext=system_u:system_r:container_t:{level} tcontext=system_u:object_r:{target} tclass={class} permissive=0\n"
+    )
+}
+
+fn finding(text: &str) -> Value {
+    with_input("explain --json", text).exits(0).json()["findings"][0].take()
+}
+
+fn each_log_of_the_node_leads_to_coredns() {
+    Node::replay();
+    let answer = without_writing(&EVERYTHING, || with_input("explain", LOGS[0]));
+    let expected = "\
+kube-system/coredns (s0:c200,c549): 6 denials
+  volume  config-volume (configMap)
+  denied  read lnk_file on Corefile by coredns
+  cause   wrong type: it is var_lib_t:s0, and the pod needs container_file_t:s0:c200,c549
+  fix     relabel-helper apply --pod kube-system/coredns
+";
+    assert!(answer.stdout.starts_with(expected), "{}", answer.stdout);
+    answer.says("kubelet asked for no relabel").says("permissive: nothing was blocked");
+    let quoted = LOGS[2].replace(' ', "\r\n> ");
+    for log in [LOGS[1], LOGS[2], &quoted] {
+        assert_eq!(with_input("explain", log).exits(0).stdout, answer.stdout);
+    }
+    helper("apply --pod kube-system/coredns").exits(0);
+    with_input("explain", LOGS[0]).says("already fixed").never_says("--pod kube-system/coredns");
+}
+
+fn input_is_the_file_or_a_pipe_or_the_audit_log() {
+    mounts::tmpfs("/var/log");
+    sh("$HELPER explain < /dev/null").exits(2).says("/var/log/audit/audit.log").says("journalctl");
+    fs::create_dir("/var/log/audit").unwrap();
+    fs::write("/var/log/audit/audit.log", LOGS[0]).unwrap();
+    sh("$HELPER explain < /dev/null").exits(0).says("Corefile");
+    helper("explain /var/log/audit/audit.log").exits(0).says("Corefile");
+    with_input("explain", "<no matches>\n").exits(0).says("No SELinux denial in stdin");
+    with_input("explain", "avc: denied { read } for ...")
+        .exits(0)
+        .says("cut short")
+        .never_says("No SELinux");
+    sh("gzip < /var/log/audit/audit.log | $HELPER explain").exits(2).says("zcat");
+    helper("explain /mnt/missing").exits(2);
+}
+
+fn off_the_node_the_command_has_the_level() {
+    let found = finding(&denial("s0:c26,c5", "name=1B5B324A", "tmpfs_t:s0", "file"));
+    assert_eq!((&found["verdict"], &found["names"]), (&json!("wrong_type"), &json!(["\x1b[2J"])));
+    assert_eq!(
+        found["commands"],
+        json!(["relabel-helper apply --level s0:c5,c26 /var/lib/kubelet/pods/POD_UID"])
+    );
+    with_input("explain", denial("s0:c1,c2", "name=1B5B324A", "tmpfs_t:s0", "file"))
+        .never_says("\x1b");
+    for (target, class, verdict) in [
+        ("container_file_t:s0:c3,c4", "file", "other_categories"),
+        ("container_file_t:s0", "file", "not_a_file_label"),
+        ("cifs_t:s0", "dir", "needs_context_mount"),
+        ("shadow_t:s0", "file", "host_file"),
+        ("http_port_t:s0", "tcp_socket", "not_a_file_label"),
+    ] {
+        assert_eq!(
+            finding(&denial("s0:c1,c2", "name=\"x\"", target, class))["verdict"],
+            verdict,
+            "{target}"
+        );
+    }
+}
+
+fn each_verdict_is_reached() {
+    let node = Node::replay();
+    let token = node.volume("coredns", "projected/kube-api-access-sdrbc");
+    set_labels(&token, &at("s0:c5,c26"));
+    let in_token = "path=\"/run/secrets/kubernetes.io/serviceaccount/..2026/token\" dev=\"tmpfs\"";
+    for (subject, target, verdict, volume) in [
+        (
+            "name=\"/\" dev=\"tmpfs\"",
+            "container_file_t:s0:c5,c26",
+            "other_categories",
+            Some("kube-api-access-sdrbc"),
+        ),
+        (in_token, "tmpfs_t:s0", "other_categories", Some("kube-api-access-sdrbc")),
+        (
+            "name=\"..2020_rotated\" dev=\"vda\"",
+            "var_lib_t:s0",
+            "wrong_type",
+            Some("config-volume"),
+        ),
+        ("path=\"/etc/hosts\" dev=\"vda\"", "var_lib_t:s0", "wrong_type", Some("etc-hosts")),
+        ("path=\"/bin/Corefile\" dev=\"vda\"", "var_lib_t:s0", "host_file", None),
+        ("name=\"elsewhere\" dev=\"vda\"", "var_lib_t:s0", "host_file", None),
+        ("name=\"Corefile\" dev=\"overlay\"", "etc_t:s0", "host_file", None),
+        ("name=\"share\" dev=\"0:50\"", "nfs_t:s0", "needs_context_mount", None),
+    ] {
+        let found = finding(&denial(COREDNS, subject, target, "file"));
+        assert_eq!(
+            (&found["verdict"], found["volumes"][0]["volume"].as_str()),
+            (&json!(verdict), volume),
+            "{subject}"
+        );
+        assert_eq!(found["commands"].as_array().unwrap().len(), usize::from(volume.is_some()));
+    }
+    with_input("explain", denial(COREDNS, in_token, "tmpfs_t:s0", "file"))
+        .says("the level of default/descending-level");
+}
+
+fn a_level_that_fits_several_pods_lists_them() {
+    let node = Node::replay();
+    node.edit("shares-pv.app", |spec| {
+        set_level(spec, "s0:c5,c26");
+        spec["annotations"]["io.kubernetes.cri-o.Volumes"] = r#"[{"selinux_relabel":true}]"#.into();
+    });
+    with_input("explain", denial("s0:c5,c26", "name=\"app.conf\"", "var_lib_t:s0", "lnk_file"))
+        .says("one of default/descending-level, default/shares-pv")
+        .says("apply --pod default/descending-level")
+        .says("apply --pod default/shares-pv")
+        .never_says("Root cause");
+}
+
+fn the_journals_two_copies_count_once() {
+    let avc = denial(COREDNS, "name=\"x\"", "tmpfs_t:s0", "file");
+    let event = format!(
+        "Jan 02 n1 audit[1]: AVC {avc}Jan 02 n1 kernel: audit: type=1400 audit(1.2:3): {avc}"
+    );
+    assert_eq!(finding(&event.repeat(3))["count"], 3);
+}
+
+fn endless_variety_is_counted_in_bounded_memory() {
+    let log: String = (0..5000)
+        .map(|n| denial(COREDNS, &format!("name=\"f{n}\""), "tmpfs_t:s0", "file"))
+        .collect();
+    let found = finding(&log);
+    assert_eq!((&found["count"], found["names"].as_array().unwrap().len()), (&json!(5000), 5));
+}

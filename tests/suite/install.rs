@@ -1,0 +1,143 @@
+//! `install`, `uninstall` and `status`.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::support::command::{BINARY, with_input};
+use crate::support::node::{Node, state};
+use crate::support::*;
+
+tests! {
+    Mounts: [
+        the_entry_runs_this_binary_with_the_given_flags,
+        the_default_directory_is_one_that_crio_reads,
+        a_failed_install_leaves_no_file,
+        containerd_gets_a_snippet_and_no_file,
+        status_finds_what_keeps_the_hook_from_running,
+        status_tells_of_the_last_run,
+        a_package_removes_only_its_own_entry,
+    ],
+}
+
+const DEFAULT: &str = "/usr/share/containers/oci/hooks.d/relabel-helper.json";
+
+/// Puts CRI-O's configuration and the usual directories on this test's own tmpfs.
+fn fresh_host() {
+    mounts::tmpfs("/etc");
+    mounts::tmpfs("/usr/share");
+}
+
+fn configure(file_name: &str, hooks_dir: &str) {
+    fs::create_dir_all("/etc/crio/crio.conf.d").unwrap();
+    fs::write(
+        Path::new("/etc/crio").join(file_name),
+        format!("[crio.runtime]\nhooks_dir = {hooks_dir}\n"),
+    )
+    .unwrap();
+}
+
+fn read(path: &str) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+fn status_of(name: &str) -> Value {
+    let checks = helper("status --json").json()["checks"].take();
+    checks.as_array().unwrap().iter().find(|check| check["name"] == name).unwrap().clone()
+}
+
+fn the_entry_runs_this_binary_with_the_given_flags() {
+    let node = Node::replay();
+    helper("install --hooks-dir hooks --strict --timeout 30 --allow-host-path data").exits(0);
+    let args =
+        ["relabel-helper", "hook", "--strict", "--timeout", "30", "--allow-host-path", "/mnt/data"];
+    let hook = json!({ "path": BINARY, "args": args, "timeout": 45 });
+    let entry = json!({ "version": "1.0.0", "hook": hook, "when": { "always": true }, "stages": ["prestart"] });
+    assert_eq!(read("/mnt/hooks/relabel-helper.json"), entry);
+    assert_eq!(entries("/mnt/hooks").len(), 2);
+    with_input(&args[1..].join(" "), state(node.bundle("coredns.coredns")))
+        .exits(0)
+        .says("5 changed");
+
+    helper("uninstall --hooks-dir hooks").exits(0).says("removed");
+    helper("uninstall --hooks-dir hooks").exits(0).says("was not installed");
+}
+
+fn the_default_directory_is_one_that_crio_reads() {
+    fresh_host();
+    helper("install").exits(0).says(DEFAULT);
+    configure("crio.conf", r#"["/mnt/overridden"]"#);
+    configure("crio.conf.d/10-hooks.conf", "[\n  '/etc/hooks', # kept\n  '/run/hooks',\n]");
+    assert_eq!(status_of("hook")["state"], "not_read");
+    helper("install").exits(0).says("/etc/hooks/relabel-helper.json");
+    assert_eq!(status_of("hook")["state"], "installed");
+    assert_eq!(
+        helper("uninstall --json").json()["removed"],
+        json!(["/etc/hooks/relabel-helper.json", DEFAULT])
+    );
+
+    configure("crio.conf", "[");
+    helper("install").exits(2).says("/etc/crio/crio.conf");
+}
+
+fn a_failed_install_leaves_no_file() {
+    mounts::filesystem("tmpfs", "/mnt/hooks", "size=4k");
+    file("/mnt/hooks/filler");
+    helper("install --hooks-dir /mnt/hooks").exits(4).says("No space left");
+    assert_eq!(entries("/mnt/hooks").len(), 2);
+}
+
+fn containerd_gets_a_snippet_and_no_file() {
+    fresh_host();
+    let ran = helper("install --containerd --verify");
+    let hook = &ran.exits(0).says("base_runtime_spec").json()["hooks"]["createRuntime"][0];
+    assert_eq!(hook["args"], json!(["relabel-helper", "hook", "--verify"]));
+    assert!(!Path::new(DEFAULT).exists());
+}
+
+fn status_finds_what_keeps_the_hook_from_running() {
+    fresh_host();
+    helper("status").exits(1).says("not installed").says("next: run `relabel-helper install`");
+    for (pointer, value, cause) in [
+        ("/hook/path", json!("/missing"), "is missing"),
+        ("/hook/args", json!(["hook"]), "program's name"),
+        ("/stages", json!(["createContainer"]), "exactly one stage"),
+        ("/stages", json!(["precreate"]), "unknown stage"),
+        ("/when/always", json!("true"), "expected a boolean"),
+        ("/when", json!({}), "matches no container"),
+    ] {
+        helper("install").exits(0);
+        let mut entry = read(DEFAULT);
+        *entry.pointer_mut(pointer).unwrap() = value;
+        fs::write(DEFAULT, entry.to_string()).unwrap();
+        helper("status").exits(1).says(cause);
+    }
+    helper("install").exits(0);
+    fs::write(DEFAULT.replace("relabel-helper", "other"), "{").unwrap();
+    assert_eq!(
+        (status_of("hook")["ok"].take(), status_of("other_hook")["ok"].take()),
+        (json!(true), json!(false))
+    );
+}
+
+fn status_tells_of_the_last_run() {
+    let node = Node::replay();
+    assert_eq!(status_of("last_run")["state"], "never");
+    node.hook("two-levels.a", "").exits(0);
+    assert_eq!(status_of("last_run")["state"], "ok");
+    node.hook("two-levels.b", "").exits(0);
+    helper("status").exits(1).says("for default/two-levels, exit 0; cfg: conflict");
+
+    // Version 1 of the record, which every later release must still read.
+    let record = r#"{"version":1,"time":"2026-01-02T03:04:05Z","pod":"a/b","summary":"s","had_problem":false,"exit_code":0}"#;
+    fs::write("/run/selinux-relabel/last-hook.json", record).unwrap();
+    assert_eq!(status_of("last_run")["detail"], "2026-01-02T03:04:05Z for a/b, exit 0; s");
+}
+
+fn a_package_removes_only_its_own_entry() {
+    fresh_host();
+    helper("install").exits(0);
+    helper("uninstall --binary /usr/bin/relabel-helper").exits(0).says("was not installed");
+    helper(&format!("uninstall --binary {BINARY}")).exits(0).says(DEFAULT);
+}

@@ -1,0 +1,45 @@
+//! Tests of the library and the binary together, with real xattrs and mounts.
+//!
+//! Each test gets a mount namespace of its own, in which `/mnt`, `/run`, `/srv` and `/var/lib` are
+//! empty. See [`support::harness`] for what happens without the privilege to make one.
+
+/// Lists a module's tests by what they need. One that is left out is reported as dead code.
+macro_rules! tests {
+    ($($need:ident: [$($test:ident),* $(,)?]),* $(,)?) => {
+        pub const TESTS: &[crate::support::harness::Test] = &[$($(crate::support::harness::Test {
+            name: concat!(module_path!(), "::", stringify!($test)),
+            need: crate::support::harness::Need::$need,
+            run: $test,
+        }),*),*];
+    };
+}
+
+mod commands;
+mod enforcing;
+mod explain;
+mod failures;
+mod hook;
+mod install;
+mod kubelet;
+mod neighbours;
+mod pods;
+mod races;
+mod support;
+mod walk;
+
+fn main() -> std::process::ExitCode {
+    support::harness::run(&[
+        walk::TESTS,
+        races::TESTS,
+        failures::TESTS,
+        commands::TESTS,
+        kubelet::TESTS,
+        hook::TESTS,
+        pods::TESTS,
+        neighbours::TESTS,
+        install::TESTS,
+        explain::TESTS,
+        enforcing::kernel::TESTS,
+        enforcing::engines::TESTS,
+    ])
+}

@@ -1,0 +1,175 @@
+//! Two users of one tree. On the node, `every-volume` and `shares-pv` mount the same PV.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::node::*;
+use crate::support::*;
+
+tests! {
+    Mounts: [
+        a_volume_in_use_is_taken_only_by_force,
+        a_part_in_use_protects_the_whole,
+        a_shared_level_is_access_too,
+        equal_levels_are_no_conflict,
+        a_neighbour_that_is_gone_or_unconfined_holds_nothing,
+        a_neighbour_that_cannot_be_read_may_have_access,
+        a_host_path_holds_a_pv_but_not_another_pods_own_volume,
+        force_gives_a_pods_volume_to_its_newest_container,
+        of_two_hooks_at_once_one_gets_the_whole_volume,
+        a_podman_container_holds_its_volumes_while_it_runs,
+    ],
+}
+
+const FIRST: &str = "s0:c398,c705";
+const SECOND: &str = "s0:c153,c955";
+
+fn second_pod_is_refused() -> Ran {
+    let ran = without_writing(&[PV], || helper("apply --pod default/shares-pv"));
+    ran.exits(3);
+    ran
+}
+
+fn second_pod_gets_it() {
+    helper("apply --pod default/shares-pv").exits(0);
+    assert_all(PV, &at(SECOND));
+}
+
+fn a_volume_in_use_is_taken_only_by_force() {
+    let node = Node::replay();
+    helper("apply --pod default/every-volume").exits(0);
+    second_pod_is_refused()
+        .says(FIRST)
+        .says(SECOND)
+        .says(&format!("seLinuxOptions.level: \"{FIRST}\""));
+    without_writing(&[PV], || {
+        for path in [PV.into(), node.directory("shares-pv")] {
+            helper(&format!("apply --level {SECOND} {}", path.display()))
+                .exits(3)
+                .says("default/every-volume");
+        }
+        let volumes = helper("apply --all-pods --json").exits(3).json()["volumes"].take();
+        let on_pv = volumes
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|v| v["volume"] == "pv-data" && v["sub_path"] == false);
+        let outcomes: Vec<_> =
+            on_pv.map(|v| json!([v["outcome"], v["conflict"]["has_access"]])).collect();
+        assert_eq!(outcomes, [json!(["already_right", null]), json!(["conflict", true])]);
+    });
+    helper("apply --pod default/shares-pv --force").exits(0);
+    assert_all(PV, &at(SECOND));
+}
+
+fn a_part_in_use_protects_the_whole() {
+    let node = Node::replay();
+    node.edit("every-volume.app", |spec| {
+        spec["mounts"].as_array_mut().unwrap().retain(|m| m["destination"] != "/data")
+    });
+    node.hook("every-volume.app", "").exits(0);
+    assert_eq!(count_with(PV, &at(FIRST)), 1);
+    second_pod_is_refused().says("default/every-volume");
+    without_writing(&[PV], || node.hook("shares-pv.app", "")).exits(0);
+}
+
+fn a_shared_level_is_access_too() {
+    Node::replay();
+    helper(&format!("apply --pod default/every-volume")).exits(0);
+    helper(&format!("apply --shared {PV}")).exits(0);
+    second_pod_is_refused().says("would lock out default/every-volume");
+}
+
+fn equal_levels_are_no_conflict() {
+    let node = Node::replay();
+    node.edit("every-volume.app", |spec| set_level(spec, "s0:c955,c153"));
+    set_labels(PV, SHARED);
+    second_pod_gets_it();
+    helper("apply --all-pods").never_says("conflict: pv-data");
+}
+
+fn a_neighbour_that_is_gone_or_unconfined_holds_nothing() {
+    let node = Node::replay();
+    set_labels(PV, &at(FIRST));
+    node.edit("every-volume.app", |spec| spec["process"] = json!({}));
+    second_pod_gets_it();
+    without_writing(&[PV], || helper("apply --pod default/every-volume"))
+        .exits(0)
+        .says("not confined");
+
+    set_labels(PV, &at(FIRST));
+    node.edit("every-volume.app", |_| {});
+    node.sources("every-volume.app", "/data /data-sub").iter().for_each(mounts::unmount);
+    second_pod_gets_it();
+}
+
+fn a_neighbour_that_cannot_be_read_may_have_access() {
+    let node = Node::replay();
+    set_labels(PV, &at(FIRST));
+    fs::remove_dir_all(node.bundle("every-volume.app")).unwrap();
+    second_pod_is_refused().says(&format!("default/every-volume ({FIRST})"));
+    fs::write(node.bundle("every-volume.sandbox").join("config.json"), "{").unwrap();
+    second_pod_is_refused().says("level unknown");
+    fs::remove_dir_all(node.bundle("every-volume.sandbox")).unwrap();
+    second_pod_gets_it();
+}
+
+fn a_host_path_holds_a_pv_but_not_another_pods_own_volume() {
+    let node = Node::replay();
+    node.edit("descending-level.app", |spec| add_mount(spec, format!("{PV}/tenant-a")));
+    set_labels(format!("{PV}/tenant-a"), &at("s0:c5,c26"));
+    second_pod_is_refused().says("default/descending-level");
+
+    // `names-other-pod` has a hostPath on this volume.
+    let config = node.volume("coredns", "configmap/config-volume");
+    set_labels(&config, SHARED);
+    node.hook("coredns.coredns", "--strict").exits(0);
+    assert_all(config, &at("s0:c200,c549"));
+}
+
+fn force_gives_a_pods_volume_to_its_newest_container() {
+    let node = Node::replay();
+    let config = node.volume("two-levels", "configmap/cfg");
+    without_writing(&[&config], || helper("apply --pod default/two-levels")).exits(3);
+    helper("apply --pod default/two-levels --force")
+        .exits(0)
+        .says("given to default/two-levels (b");
+    assert_all(config, &at("s0:c3,c4"));
+    without_writing(&EVERYTHING, || helper("apply --pod default/two-levels --force")).exits(0);
+}
+
+fn of_two_hooks_at_once_one_gets_the_whole_volume() {
+    let node = Node::replay();
+    node.edit("every-volume.app", |spec| {
+        spec["mounts"].as_array_mut().unwrap().retain(|m| m["destination"] == "/data")
+    });
+    tree(PV, 2, 200, WRONG);
+    let node = &node;
+    let mut codes = std::thread::scope(|scope| {
+        let hooks = ["every-volume.app", "shares-pv.app"]
+            .map(|name| scope.spawn(move || node.hook(name, "--strict --max-rate 1000")));
+        hooks.map(|hook| hook.join().unwrap().code)
+    });
+    assert_all(PV, &at(if codes[0] == Some(0) { FIRST } else { SECOND }));
+    codes.sort_unstable();
+    assert_eq!(codes, [Some(0), Some(3)]);
+}
+
+fn a_podman_container_holds_its_volumes_while_it_runs() {
+    let volume = "/var/lib/kubelet/pods/1/volumes/kubernetes.io~configmap/c";
+    write_atomically(volume, 1);
+    let start = |id: &str, level: &str| {
+        let bundle = format!("/var/lib/containers/storage/overlay-containers/{id}/userdata");
+        let mut spec = json!({ "mounts": [{ "source": volume }] });
+        set_level(&mut spec, level);
+        write_bundle(&bundle, &spec);
+        mounts::tmpfs(format!("{bundle}/shm"));
+        (hook(&bundle, "--strict"), bundle)
+    };
+    let (_, first) = start("first", FIRST);
+    start("second", SECOND).0.exits(3);
+    mounts::unmount(format!("{first}/shm"));
+    start("second", SECOND).0.exits(0);
+    assert_all(volume, &at(SECOND));
+}

@@ -1,0 +1,82 @@
+//! Runs each test in its own mount namespace, and says so when it cannot.
+//!
+//! Another user than root gets the namespaces through a user namespace. A test that lacks its
+//! privilege is counted as ignored, with the reason; with `CI` set it fails.
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::{env, fs, thread};
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use nix::sched::{CloneFlags, unshare};
+use nix::unistd::geteuid;
+
+use super::{command, mounts};
+
+const IN_USER_NAMESPACE: &str = "RELABEL_TEST_USER_NAMESPACE";
+
+pub struct Test {
+    pub name: &'static str,
+    pub need: Need,
+    pub run: fn(),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Mounts,
+    /// Loop devices, FUSE, device nodes or the immutable flag.
+    Root,
+    /// Changes the policy and runs containers, so only the throwaway guest lists it.
+    Guest,
+}
+
+pub fn run(modules: &[&'static [Test]]) -> ExitCode {
+    let arguments = Arguments::from_args();
+    if !geteuid().is_root()
+        && Command::new("unshare").args(["-Urm", "true"]).status().is_ok_and(|s| s.success())
+    {
+        let mut again = Command::new("unshare");
+        again.arg("-Urm").arg(env::current_exe().unwrap()).args(env::args_os().skip(1));
+        panic!("cannot run unshare: {}", again.env(IN_USER_NAMESPACE, "1").exec());
+    }
+    let in_guest =
+        fs::read_to_string("/proc/cmdline").is_ok_and(|line| line.contains("relabel.guest"));
+    let tests =
+        modules.iter().copied().flatten().filter(|test| in_guest || test.need != Need::Guest);
+    let trials = tests
+        .map(|test| Trial::ignorable_test(test.name.trim_start_matches("suite::"), || trial(test)));
+    libtest_mimic::run(&arguments, trials.collect()).exit_code()
+}
+
+fn trial(test: &'static Test) -> Result<Completion, Failed> {
+    let on_its_own_thread = thread::Builder::new().name(test.name.into()).spawn(|| {
+        if test.need == Need::Root && env::var_os(IN_USER_NAMESPACE).is_some() {
+            return Err("needs real root");
+        }
+        if test.need != Need::Guest {
+            unshare(CloneFlags::CLONE_NEWNS).map_err(|_| "needs root or a user namespace")?;
+            isolate();
+        }
+        (test.run)();
+        Ok(())
+    });
+    match on_its_own_thread?.join() {
+        Ok(Ok(())) => Ok(Completion::Completed),
+        Ok(Err(lack)) if env::var_os("CI").is_none() => Ok(Completion::ignored_with(lack)),
+        Ok(Err(lack)) => Err(lack.into()),
+        Err(panic) => Err(panic.downcast_ref::<String>().map_or("panicked", String::as_str).into()),
+    }
+}
+
+fn isolate() {
+    mounts::make_private();
+    // The checkout may be in a directory that is about to be covered.
+    let binary = fs::File::open(command::built_binary()).unwrap();
+    mounts::tmpfs("/run");
+    fs::write(command::BINARY, "").unwrap();
+    mounts::bind_descriptor(&binary, command::BINARY);
+    for directory in ["/mnt", "/srv", "/var/lib"] {
+        mounts::tmpfs(directory);
+    }
+    env::set_current_dir("/mnt").unwrap();
+}

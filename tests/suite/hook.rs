@@ -287,7 +287,8 @@ fn a_dead_server_does_not_hang_it() {
     let (nfs, csi) = (node.volume("coredns", "nfs/share"), node.volume("coredns", "csi/pv/mount"));
     let _servers = [&nfs, &csi, Path::new("/srv/dead")].map(mounts::dead_server);
     node.edit("coredns.coredns", |spec| {
-        [&*nfs, "/srv/dead/x".as_ref()].iter().for_each(|s| add_mount(spec, s))
+        add_mount(spec, &nfs);
+        add_mount(spec, "/srv/dead/x");
     });
     node.hook("coredns.coredns", "--strict").exits(0).says("kubelet never relabels");
 

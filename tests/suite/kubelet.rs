@@ -44,8 +44,12 @@ fn only_what_kubelet_would_relabel_is_labelled() {
         "volumes/kubernetes.io~iscsi/i",
         "volumes/acme~flex/f",
     ];
-    kept.iter().for_each(|path| file(format!("{pod}/{path}")));
-    labelled.iter().for_each(|path| file(format!("{pod}/{path}/x")));
+    for path in kept {
+        file(format!("{pod}/{path}"));
+    }
+    for path in labelled {
+        file(format!("{pod}/{path}/x"));
+    }
     set_labels("/mnt/data", WRONG);
     let apply = |path: &str| helper(&format!("apply --shared {pod}/{path}"));
     labels_only(&labelled.map(|path| format!("{pod}/{path}").into()), "s0", || {

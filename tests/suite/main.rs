@@ -3,6 +3,8 @@
 //! Each test gets a mount namespace of its own, in which `/mnt`, `/run`, `/srv` and `/var/lib` are
 //! empty. See [`support::harness`] for what happens without the privilege to make one.
 
+#![expect(clippy::wildcard_imports, reason = "`support` is the tests' vocabulary")]
+
 /// Lists a module's tests by what they need. One that is left out is reported as dead code.
 macro_rules! tests {
     ($($need:ident: [$($test:ident),* $(,)?]),* $(,)?) => {

@@ -66,7 +66,7 @@ fn a_volume_in_use_is_taken_only_by_force() {
 fn a_part_in_use_protects_the_whole() {
     let node = Node::replay();
     node.edit("every-volume.app", |spec| {
-        spec["mounts"].as_array_mut().unwrap().retain(|m| m["destination"] != "/data")
+        spec["mounts"].as_array_mut().unwrap().retain(|m| m["destination"] != "/data");
     });
     node.hook("every-volume.app", "").exits(0);
     assert_eq!(count_with(PV, &at(FIRST)), 1);
@@ -76,7 +76,7 @@ fn a_part_in_use_protects_the_whole() {
 
 fn a_shared_level_is_access_too() {
     Node::replay();
-    helper(&format!("apply --pod default/every-volume")).exits(0);
+    helper("apply --pod default/every-volume").exits(0);
     helper(&format!("apply --shared {PV}")).exits(0);
     second_pod_is_refused().says("would lock out default/every-volume");
 }
@@ -142,7 +142,7 @@ fn force_gives_a_pods_volume_to_its_newest_container() {
 fn of_two_hooks_at_once_one_gets_the_whole_volume() {
     let node = Node::replay();
     node.edit("every-volume.app", |spec| {
-        spec["mounts"].as_array_mut().unwrap().retain(|m| m["destination"] == "/data")
+        spec["mounts"].as_array_mut().unwrap().retain(|m| m["destination"] == "/data");
     });
     tree(PV, 2, 200, WRONG);
     let node = &node;

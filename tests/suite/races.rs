@@ -49,7 +49,7 @@ fn swapping_directories_for_links_never_leads_outside() {
     let whole = entries("/mnt/v").len() as u64;
     let (is_over, swaps) = (AtomicBool::new(false), AtomicUsize::new(0));
     let swap = |a: String, b: String| {
-        _ = renameat2(AT_FDCWD, &*a, AT_FDCWD, &*b, RenameFlags::RENAME_EXCHANGE)
+        _ = renameat2(AT_FDCWD, &*a, AT_FDCWD, &*b, RenameFlags::RENAME_EXCHANGE);
     };
     let inside = File::open("/mnt/v/d0").unwrap();
 

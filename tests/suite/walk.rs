@@ -146,7 +146,9 @@ fn depth_is_not_limited_by_paths_stack_or_descriptors() {
     // In whichever order they are listed, a sibling waits at each level for the way back up.
     let names = ["before", "deeper", "after"];
     (0..DEPTH).fold(top(), |parent, _| {
-        names.iter().for_each(|name| mkdirat(&parent, *name, Mode::S_IRWXU).unwrap());
+        for name in names {
+            mkdirat(&parent, name, Mode::S_IRWXU).unwrap();
+        }
         open_directory(&parent, "deeper")
     });
 

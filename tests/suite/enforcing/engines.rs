@@ -192,7 +192,7 @@ fn a_confined_podman_enters_the_hooks_domain() {
         let pod = BrokenPod::new(&format!("confined-{runtime}"));
         let arguments = pod.podman_run(runtime, LEVEL, "", "cat /config/key /token/key");
         assert_hook_ran_confined_and_undenied(|| {
-            _ = as_engine("podman_exec_t", "/usr/bin/podman", &arguments).exits(0)
+            _ = as_engine("podman_exec_t", "/usr/bin/podman", &arguments).exits(0);
         });
         pod.assert_labelled();
     }

@@ -29,7 +29,9 @@ impl Node {
     pub fn replay() -> Self {
         let mounts: Vec<_> = rows(include_str!("../../fixtures/mounts.tsv")).collect();
         let (own, bound): (Vec<_>, Vec<_>) = mounts.iter().partition(|mount| mount[0] == "tmpfs");
-        own.iter().for_each(|mount| mounts::tmpfs(mount[1]));
+        for mount in own {
+            mounts::tmpfs(mount[1]);
+        }
         for row in rows(include_str!("../../fixtures/tree.tsv")) {
             match row[0] {
                 "d" => fs::create_dir_all(row[2]).unwrap(),
@@ -38,7 +40,9 @@ impl Node {
             }
             set_label(row[2], row[1]);
         }
-        bound.iter().for_each(|mount| mounts::bind(mount[0], mount[1]));
+        for mount in bound {
+            mounts::bind(mount[0], mount[1]);
+        }
 
         let node = Self {
             specs: serde_json::from_str(include_str!("../../fixtures/bundles.json")).unwrap(),
@@ -126,7 +130,9 @@ pub fn set_level(spec: &mut Value, level: &str) {
 pub fn labels_only<T>(tops: &[PathBuf], level: &str, action: impl FnOnce() -> T) -> T {
     let before: Snapshot = snapshot(&EVERYTHING);
     let result = action();
-    tops.iter().for_each(|top| assert_all(top, &at(level)));
+    for top in tops {
+        assert_all(top, &at(level));
+    }
     let inode = |path: &PathBuf| path.symlink_metadata().map(|m| (m.dev(), m.ino())).unwrap();
     let meant: BTreeSet<_> = tops.iter().flat_map(entries).map(|path| inode(&path)).collect();
     let mut strays = written(&before, &snapshot(&EVERYTHING));

@@ -1,0 +1,184 @@
+//! Whole processes side by side: `make bench`, or `make bench CASES="ext4 slow"`.
+//!
+//! The tools take turns within each round, so that drift in the machine hits all alike, and every
+//! label is verified after every timed run. It needs root, and works in a private mount namespace.
+
+mod chart;
+mod hook;
+#[path = "../../tests/suite/support/kernel.rs"]
+#[expect(dead_code, reason = "the tests use more kernels than the benchmark")]
+mod kernel;
+#[path = "../shapes.rs"]
+mod shapes;
+mod slow;
+mod storage;
+mod tools;
+
+use std::path::Path;
+use std::time::Duration;
+
+use self::chart::Chart;
+use self::storage::Volume;
+use self::tools::{Programs, Tool};
+
+const FILES: usize = 200_000;
+const EVERY_TOOL: [Tool; 7] = [
+    Tool::Ours,
+    Tool::WithoutXattrat,
+    Tool::WithoutOpenat2,
+    Tool::Floor,
+    Tool::Go,
+    Tool::Chcon,
+    Tool::Setfiles,
+];
+const PROCESSES: [Tool; 4] = [Tool::Ours, Tool::Go, Tool::Chcon, Tool::Setfiles];
+
+/// What a tree is like before each timed run.
+#[derive(Clone, Copy, PartialEq)]
+enum Start {
+    NewLabel,
+    AlreadyRight,
+    Cold,
+}
+
+struct Bench {
+    programs: Programs,
+    chart: Chart,
+}
+
+fn main() {
+    let arguments: Vec<_> =
+        std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let [helper, go, cases @ ..] = &arguments[..] else {
+        return eprintln!("the comparison needs its peers built; run `make bench`");
+    };
+    let wants = |case: &str| {
+        cases.iter().any(|name| name == case) || (cases.is_empty() && case != "emulated")
+    };
+    let programs = Programs::in_private_namespace(helper.as_ref(), go.as_ref());
+    let mut bench = Bench { programs, chart: Chart::default() };
+
+    for filesystem in ["ext4", "xfs", "tmpfs"].into_iter().filter(|name| wants(name)) {
+        let volume = Volume::on(filesystem, shapes::wide, FILES);
+        bench.race(&format!("{filesystem}, new label"), &volume, Start::NewLabel, &EVERY_TOOL, 9);
+        bench.race(
+            &format!("{filesystem}, already right"),
+            &volume,
+            Start::AlreadyRight,
+            &PROCESSES,
+            9,
+        );
+        if filesystem != "tmpfs" {
+            bench.race(&format!("{filesystem}, cold cache"), &volume, Start::Cold, &PROCESSES, 5);
+        }
+    }
+    if wants("flat") {
+        let volume = Volume::on("ext4", shapes::flat, 1_000_000);
+        bench.race(
+            "ext4, one directory",
+            &volume,
+            Start::NewLabel,
+            &[Tool::Ours, Tool::Floor, Tool::Go, Tool::Chcon],
+            5,
+        );
+    }
+    if wants("slow") {
+        let volume = Volume::slow(shapes::wide, 10_000);
+        bench.race(
+            "2 ms a call",
+            &volume,
+            Start::NewLabel,
+            &[Tool::Ours, Tool::WithoutXattrat, Tool::Go],
+            5,
+        );
+        bench.race(
+            "2 ms a call, others",
+            &volume,
+            Start::NewLabel,
+            &[Tool::Ours, Tool::Chcon, Tool::Setfiles],
+            1,
+        );
+    }
+    if wants("memory") {
+        bench.memory();
+    }
+    if wants("hook") {
+        hook::measure(&bench.programs);
+    }
+    if wants("emulated") {
+        let volume = Volume::on("ext4", shapes::wide, 20_000);
+        let tools = [Tool::Ours, Tool::Floor, Tool::Go, Tool::Chcon, Tool::Setfiles];
+        bench.race("ext4, new label", &volume, Start::NewLabel, &tools, 5);
+        bench.race("ext4, already right", &volume, Start::AlreadyRight, &PROCESSES, 5);
+    }
+    if cases.is_empty() {
+        let path = Path::new(go).with_file_name("performance.svg");
+        std::fs::write(&path, bench.chart.to_svg()).unwrap();
+        println!("\nThe chart is in {}", path.display());
+    }
+}
+
+impl Bench {
+    /// The first tool is the one that the others are compared with.
+    fn race(&mut self, title: &str, volume: &Volume, start: Start, tools: &[Tool], rounds: usize) {
+        let mut times = vec![Vec::new(); tools.len()];
+        self.programs.run(Tool::Ours, volume, volume.next_label());
+        for round in 0..rounds {
+            for turn in (0..tools.len()).map(|turn| (turn + round) % tools.len()) {
+                let label =
+                    if start == Start::AlreadyRight { volume.label() } else { volume.next_label() };
+                let must_not_write = start == Start::AlreadyRight && tools[turn] == Tool::Ours;
+                let newest_change = must_not_write.then(|| volume.newest_change());
+                Volume::settle(start == Start::Cold);
+                times[turn].push(self.programs.run(tools[turn], volume, label));
+                volume.verify(label);
+                assert!(
+                    newest_change.is_none_or(|before| before == volume.newest_change()),
+                    "it wrote"
+                );
+            }
+        }
+
+        println!("\n{title}: {} files, median of {rounds}", volume.files);
+        let ours = median(&mut times[0]);
+        for (tool, times) in tools.iter().zip(&mut times) {
+            let (middle, name) = (median(times), tool.name());
+            let (least, most) = (times[0].as_secs_f64(), times[rounds - 1].as_secs_f64());
+            let ratio = middle.div_duration_f64(ours);
+            println!(
+                "  {name:32} {:8.3} s  {ratio:6.2}x  ({least:.3} to {most:.3})",
+                middle.as_secs_f64()
+            );
+            if *tool == Tool::Go {
+                self.chart.add(title, ratio);
+            }
+        }
+    }
+
+    fn memory(&self) {
+        println!("\npeak memory, tmpfs, new label");
+        let shapes: [(_, shapes::Shape); 2] = [("flat", shapes::flat), ("nested", shapes::wide)];
+        for (name, build) in shapes {
+            for files in [FILES, 10 * FILES] {
+                let volume = Volume::on("tmpfs", build, files);
+                let mut runs: Vec<_> = (0..3)
+                    .map(|_| self.programs.peak_memory(&volume, volume.next_label()))
+                    .collect();
+                volume.verify(volume.label());
+                let peak =
+                    runs.iter().map(|(_, kibibytes)| *kibibytes).max().unwrap() as f64 / 1024.0;
+                runs.sort();
+                println!(
+                    "  {name:6} {files:9} files {:8.3} s  {peak:5.1} MiB",
+                    runs[1].0.as_secs_f64()
+                );
+            }
+        }
+    }
+}
+
+/// Leaves `times` sorted.
+fn median(times: &mut [Duration]) -> Duration {
+    times.sort();
+    times[times.len() / 2]
+}

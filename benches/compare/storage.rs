@@ -1,0 +1,134 @@
+//! Volumes on each kind of storage, mounted where kubelet would put them.
+
+use std::cell::Cell;
+use std::ffi::CStr;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::statfs::{EXT4_SUPER_MAGIC, statfs};
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use crate::shapes::{LABELS, Shape};
+use crate::slow;
+
+pub const ATTRIBUTE: &CStr = c"security.selinux";
+pub const POD: &str = "/var/lib/kubelet/pods/44d24068-8a44-493e-a299-a4bb5dce3949";
+const VOLUME: &str = "volumes/kubernetes.io~csi/pvc-7c1e9a52-0b6f-4d38-a1f4-93e2c5d8b607/mount";
+/// On a disk, unlike `/tmp` on many systems.
+const SCRATCH: &str = "/var/tmp";
+
+pub fn sh(script: &str) {
+    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
+}
+
+pub fn enter_private_namespace() {
+    unshare(CloneFlags::CLONE_NEWNS).expect("the benchmark needs root");
+    sh(
+        "mount -n --make-rprivate /; for d in /run /var/lib; do mount -n -t tmpfs -o mode=755 tmpfs $d; done",
+    );
+    // The floor keeps every directory open.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+}
+
+pub struct Volume {
+    pub top: PathBuf,
+    pub files: usize,
+    /// Where labels are verified: the top, or what lies behind slow storage.
+    stored: PathBuf,
+    turn: Cell<usize>,
+    server: Option<fuser::BackgroundSession>,
+    scratch: TempDir,
+}
+
+impl Volume {
+    /// On the machine's own disk if that is ext4 and ext4 is asked for; XFS is always a loop mount.
+    pub fn on(filesystem: &str, build: Shape, files: usize) -> Self {
+        let volume = Self::unmounted(files);
+        let (top, scratch) = (volume.top.display(), volume.scratch.path().display());
+        let loop_mount = |mkfs| {
+            format!(
+                "truncate -s 8G {scratch}/image; {mkfs} {scratch}/image; mount -n -o loop {scratch}/image {top}"
+            )
+        };
+        sh(&match filesystem {
+            "tmpfs" => format!("mount -n -t tmpfs -o nr_inodes=0 tmpfs {top}"),
+            "xfs" => loop_mount("mkfs.xfs -q"),
+            _ if statfs(SCRATCH).unwrap().filesystem_type() == EXT4_SUPER_MAGIC => {
+                format!("mount -n --bind {scratch} {top}")
+            }
+            _ => loop_mount("mkfs.ext4 -q -N 1200000"),
+        });
+        build(&volume.top, files);
+        volume
+    }
+
+    pub fn slow(build: Shape, files: usize) -> Self {
+        let mut volume = Self::unmounted(files);
+        volume.stored = volume.scratch.path().into();
+        build(&volume.stored, files);
+        volume.server = Some(slow::mount(&volume.stored, &volume.top));
+        volume
+    }
+
+    fn unmounted(files: usize) -> Self {
+        let top = Path::new(POD).join(VOLUME);
+        fs::create_dir_all(&top).unwrap();
+        let scratch = tempfile::tempdir_in(SCRATCH).unwrap();
+        Self { stored: top.clone(), top, files, turn: Cell::new(0), server: None, scratch }
+    }
+
+    pub fn label(&self) -> &'static str {
+        LABELS[self.turn.get() % 2]
+    }
+
+    pub fn next_label(&self) -> &'static str {
+        self.turn.set(self.turn.get() + 1);
+        self.label()
+    }
+
+    /// Writes back what the last run changed, so that the next does not pay for it.
+    pub fn settle(drop_caches: bool) {
+        // Twice, for a loop mount's image.
+        sh("sync; sync");
+        if drop_caches {
+            fs::write("/proc/sys/vm/drop_caches", "3").unwrap();
+        }
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = PathBuf> {
+        WalkDir::new(&self.stored).into_iter().map(|entry| entry.unwrap().into_path())
+    }
+
+    pub fn verify(&self, label: &str) {
+        let (mut value, mut seen) = ([0; 128], 0);
+        for path in self.entries() {
+            let length = rustix::fs::lgetxattr(&path, ATTRIBUTE, &mut value).unwrap();
+            assert_eq!(
+                str::from_utf8(&value[..length]).unwrap().trim_end_matches('\0'),
+                label,
+                "{path:?}"
+            );
+            seen += 1;
+        }
+        assert!(seen > self.files);
+    }
+
+    pub fn newest_change(&self) -> Option<(i64, i64)> {
+        let changes = self.entries().map(|path| path.symlink_metadata().unwrap());
+        changes.map(|metadata| (metadata.ctime(), metadata.ctime_nsec())).max()
+    }
+}
+
+impl Drop for Volume {
+    fn drop(&mut self) {
+        if self.server.take().is_none() {
+            sh(&format!("umount -n {}", self.top.display()));
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The relabellers, each timed for one run.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::sched::{CloneFlags, unshare};
+use rustix::fs::XattrFlags;
+
+use crate::kernel::Kernel;
+use crate::storage::{self, ATTRIBUTE, Volume};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tool {
+    Ours,
+    WithoutXattrat,
+    WithoutOpenat2,
+    Floor,
+    Go,
+    Chcon,
+    Setfiles,
+}
+
+impl Tool {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ours => "relabel-helper",
+            Self::WithoutXattrat => "relabel-helper, as before 6.13",
+            Self::WithoutOpenat2 => "relabel-helper, as before 5.6",
+            Self::Floor => "floor",
+            Self::Go => "opencontainers/selinux",
+            Self::Chcon => "chcon -R",
+            Self::Setfiles => "setfiles -T 0",
+        }
+    }
+}
+
+/// The two binaries, copied to a tmpfs so that dropping the cache does not slow their start.
+pub struct Programs {
+    pub helper: &'static str,
+    go: &'static str,
+}
+
+impl Programs {
+    pub fn in_private_namespace(helper: &Path, go: &Path) -> Self {
+        let programs = Self { helper: "/run/relabel-helper", go: "/run/go-chcon" };
+        let binaries = [helper, go].map(|path| fs::read(path).unwrap());
+        storage::enter_private_namespace();
+        for (path, binary) in [programs.helper, programs.go].into_iter().zip(binaries) {
+            fs::write(path, binary).unwrap();
+            storage::sh(&format!("chmod +x {path}"));
+        }
+        programs
+    }
+
+    pub fn run(&self, tool: Tool, volume: &Volume, label: &str) -> Duration {
+        let top = volume.top.to_str().unwrap();
+        let ours = [self.helper, "apply", "--context", label, top];
+        match tool {
+            Tool::Ours => time(&ours),
+            Tool::WithoutXattrat => Kernel::WithoutXattrat.run(|| time(&ours)),
+            Tool::WithoutOpenat2 => Kernel::WithoutOpenat2.run(|| time(&ours)),
+            Tool::Floor => floor(volume, label),
+            Tool::Go => time(&[self.go, label, top]),
+            Tool::Chcon => time(&["chcon", "-R", label, top]),
+            Tool::Setfiles => {
+                fs::write("/run/contexts", format!("/.* {label}\n")).unwrap();
+                time(&["setfiles", "-F", "-m", "-T", "0", "/run/contexts", top])
+            }
+        }
+    }
+
+    /// The time of one run of ours, and its largest resident size in KiB.
+    pub fn peak_memory(&self, volume: &Volume, label: &str) -> (Duration, u64) {
+        let top = volume.top.to_str().unwrap();
+        let elapsed = time(&[
+            "time",
+            "-f",
+            "%M",
+            "-o",
+            "/run/peak",
+            self.helper,
+            "apply",
+            "--context",
+            label,
+            top,
+        ]);
+        (elapsed, fs::read_to_string("/run/peak").unwrap().trim().parse().unwrap())
+    }
+}
+
+fn time(words: &[&str]) -> Duration {
+    time_with_input(words, Stdio::null())
+}
+
+pub fn time_with_input(words: &[&str], input: impl Into<Stdio>) -> Duration {
+    let mut command = Command::new(words[0]);
+    command.args(&words[1..]).stdin(input).stdout(Stdio::null()).stderr(Stdio::null());
+    let started = Instant::now();
+    let status = command.status().unwrap();
+    let elapsed = started.elapsed();
+    assert!(status.success(), "{words:?}: {status}");
+    elapsed
+}
+
+/// One write for each name and nothing else, on every core. Listing and opening are not timed.
+fn floor(volume: &Volume, label: &str) -> Duration {
+    let mut listed: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for path in volume.entries() {
+        let name = CString::new(path.file_name().unwrap().as_bytes()).unwrap();
+        listed.entry(path.parent().unwrap().to_owned()).or_default().push(name);
+    }
+    // The top is a mount point, which its parent's name leads to.
+    let opened: Vec<_> =
+        listed.iter().map(|(directory, names)| (File::open(directory).unwrap(), names)).collect();
+    let batches: Vec<_> = opened
+        .iter()
+        .flat_map(|(fd, names)| names.chunks(1024).map(move |batch| (fd, batch)))
+        .collect();
+    let (next, value) = (AtomicUsize::new(0), format!("{label}\0"));
+
+    let started = Instant::now();
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| {
+                unshare(CloneFlags::CLONE_FS).unwrap();
+                while let Some((directory, names)) = batches.get(next.fetch_add(1, Relaxed)) {
+                    nix::unistd::fchdir(directory).unwrap();
+                    for name in *names {
+                        rustix::fs::lsetxattr(
+                            name,
+                            ATTRIBUTE,
+                            value.as_bytes(),
+                            XattrFlags::empty(),
+                        )
+                        .unwrap();
+                    }
+                }
+            });
+        }
+    });
+    started.elapsed()
+}

@@ -1,0 +1,9 @@
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+cgroupDriver: cgroupfs
+address: 127.0.0.1
+makeIPTablesUtilChains: false
+# How soon an updated configMap reaches its volume.
+syncFrequency: 10s
+evictionHard: {nodefs.available: "1%", imagefs.available: "1%"}

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use nix::NixPath;
 
 use crate::error::Context;
-use crate::level::trim_pasted;
+use crate::level::{CATEGORIES, trim_pasted};
 use crate::sys::Address;
 use crate::{Error, Level, Result, xattr};
 
@@ -100,6 +100,12 @@ impl Label {
     /// Whether both have the same type and level, which is all that decides a container's access.
     pub fn is_equivalent(&self, other: &Self) -> bool {
         self.type_name == other.type_name && self.level == other.level
+    }
+
+    /// Whether this is what a top carries while its relabel is unfinished: `s0:c0.c1023`, or
+    /// `s0:c1.c1023` if that very level is the one being applied.
+    pub fn is_parked(&self) -> bool {
+        (0..2).any(|first| *self.level == Level::with_categories(first..CATEGORIES))
     }
 
     /// The `context=` mount option, quoted because a level can hold commas.

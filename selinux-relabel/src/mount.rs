@@ -201,12 +201,18 @@ impl Mount {
         let (id, parent) = (number(fields.next()?)?, number(fields.next()?)?);
         let (major, minor) = str::from_utf8(fields.next()?).ok()?.split_once(':')?;
         let root = fields.next()?;
-        let root = unescape(root.strip_suffix(b"//deleted").unwrap_or(root));
         let point = unescape(fields.next()?);
         let own_options = fields.next()?;
         let mut fields = fields.skip_while(|&field| field != b"-").skip(1);
         let filesystem = String::from_utf8_lossy(fields.next()?).into_owned();
-        let shared_options = fields.nth(1)?;
+        let (source, shared_options) = (fields.next()?, fields.next()?);
+        // NFS gives every mount the root `/`, and the real one in its source: `server:/export/dir`.
+        let exported = source
+            .windows(2)
+            .position(|pair| pair == b":/")
+            .filter(|_| filesystem.starts_with("nfs"));
+        let root = exported.map_or(root, |colon| &source[colon + 1..]);
+        let root = unescape(root.strip_suffix(b"//deleted").unwrap_or(root));
         let has = |list, wanted: &[u8]| options(list).any(|option| option == wanted);
         let context = options(shared_options)
             .find_map(|option| option.strip_prefix(b"context="))
@@ -292,6 +298,7 @@ mod tests {
 32 28 8:16 / /fixed rw - xfs /dev/sdb rw,context=\"u:object_r:t:s0:c1,c2\",attr2
 33 28 0:50 / /nfs rw - nfs4 server:/x rw,rootcontext=u:object_r:t:s0
 34 28 0:51 / /over/hidden rw - tmpfs  rw,seclabel
+36 28 0:50 / /nfs-y rw - nfs4 [::1]:/y rw
 35 28 0:52 / /over rw - tmpfs tmpfs ro,seclabel
 ";
 
@@ -312,6 +319,7 @@ mod tests {
         let volume = table.locate("/pods/a/pv").unwrap();
         assert!(volume.contains(&table.locate("/pods/b/sub").unwrap()));
         assert!(!volume.overlaps(&table.locate("/mnt/pv2").unwrap()));
+        assert!(!table.locate("/nfs").unwrap().overlaps(&table.locate("/nfs-y").unwrap()));
         let aliases: Vec<_> = table.aliases(&volume).collect();
         assert_eq!(aliases, [Path::new("/mnt/pv"), Path::new("/pods/a/pv")]);
     }

@@ -64,6 +64,12 @@ impl ProtectedPaths {
         location: Option<&Location>,
         mounts: &MountTable,
     ) -> Result<()> {
+        let pods = mounts.locate(self.kubelet_root.join("pods"));
+        if location.zip(pods).is_some_and(|(location, pods)| location.contains(&pods))
+            && self.reason(path).is_none()
+        {
+            return Err(Error::new(ErrorKind::Protected, format!("{path:?} {HOLDS_PODS}")));
+        }
         let aliases = location.into_iter().flat_map(|location| mounts.aliases(location));
         for name in std::iter::once(path.to_owned()).chain(aliases) {
             if let Some(reason) = self.reason(&name).or_else(|| holds_pods(&name, mounts)) {

@@ -19,7 +19,7 @@ tests! {
         containerd_is_told_by_its_bundles_place,
         without_a_trusted_uid_the_sources_must_be_one_pods,
         a_host_path_is_labelled_only_where_it_is_allowed,
-        the_kubelet_root_may_be_a_symlink,
+        no_other_name_makes_kubelets_files_a_host_path, a_sub_paths_top_is_not_trusted_under_an_unfinished_volume, the_kubelet_root_may_be_a_symlink,
         small_volumes_are_always_checked_and_others_trusted,
         only_strict_fails_a_container,
         stdin_that_is_no_state_is_bad_input,
@@ -158,6 +158,36 @@ fn a_host_path_is_labelled_only_where_it_is_allowed() {
     .exits(0);
     labels_only(&["/srv/host-data".into()], "s0:c398,c705", || allowing("/srv"))
         .says("/srv: refused");
+}
+
+fn no_other_name_makes_kubelets_files_a_host_path() {
+    let node = Node::replay();
+    node.hook("privileged.app", "").exits(0);
+    mounts::bind("/var/lib/kubelet", "/srv/disk/alias");
+    mounts::bind(node.volume("coredns", "projected/kube-api-access-sdrbc"), "/srv/token");
+    node.edit("privileged.app", |spec| {
+        add_mount(
+            spec,
+            format!(
+                "/srv/disk/alias/pods/{}/volumes/kubernetes.io~configmap/config-volume",
+                node.uid("coredns")
+            ),
+        );
+        add_mount(spec, "/srv/token");
+    });
+    without_writing(&EVERYTHING, || node.hook("privileged.app", "--allow-host-path /srv")).exits(0);
+}
+
+fn a_sub_paths_top_is_not_trusted_under_an_unfinished_volume() {
+    let node = Node::replay();
+    node.edit("every-volume.app", |spec| {
+        spec["mounts"].as_array_mut().unwrap().retain(|m| m["destination"] == "/data-sub");
+    });
+    let part = Path::new(PV).join("tenant-a");
+    tree(&part, 1, 1, B);
+    set_label(&part, &at("s0:c398,c705"));
+    set_label(PV, PARKED);
+    labels_only(&[part], "s0:c398,c705", || node.hook("every-volume.app", "")).exits(0);
 }
 
 fn the_kubelet_root_may_be_a_symlink() {

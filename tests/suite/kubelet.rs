@@ -126,4 +126,12 @@ fn hidden_mounts_are_not_taken_for_empty_volumes() {
             .says("nsenter");
         helper(&format!("check --shared {}", token.display())).exits(4).says("nsenter");
     });
+
+    // A pod without a token: only its neighbour shows that mounts are out of sight.
+    for volume in
+        ["1/volumes/kubernetes.io~empty-dir/memory", "2/volumes/kubernetes.io~projected/token"]
+    {
+        fs::create_dir_all(format!("/srv/pods/{volume}")).unwrap();
+    }
+    helper("apply --shared /srv/pods/1").exits(4).says("nsenter");
 }

@@ -1,6 +1,7 @@
 //! Two users of one tree. On the node, `every-volume` and `shares-pv` mount the same PV.
 
 use std::fs;
+use std::io::Write;
 
 use serde_json::json;
 
@@ -18,6 +19,8 @@ tests! {
         a_host_path_holds_a_pv_but_not_another_pods_own_volume,
         force_gives_a_pods_volume_to_its_newest_container,
         of_two_hooks_at_once_one_gets_the_whole_volume,
+a_pod_that_starts_during_the_run_is_a_neighbour_too, two_hooks_that_time_out_do_not_undo_each_other,
+a_finished_init_container_or_pod_holds_nothing, the_pods_directory_may_be_a_symlink,
         a_podman_container_holds_its_volumes_while_it_runs,
     ],
 }
@@ -172,4 +175,64 @@ fn a_podman_container_holds_its_volumes_while_it_runs() {
     mounts::unmount(format!("{first}/shm"));
     start("second", SECOND).0.exits(0);
     assert_all(volume, &at(SECOND));
+}
+
+fn a_pod_that_starts_during_the_run_is_a_neighbour_too() {
+    let node = Node::replay();
+    let (late, scratch) = (
+        node.volume("shares-pv", "local-volume/pv-data"),
+        node.volume("every-volume", "empty-dir/scratch"),
+    );
+    mounts::unmount(&late);
+    tree(&scratch, 1, 200, WRONG);
+    let mut first = command::start("hook --max-rate 200");
+    first
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(state(node.bundle("every-volume.app")).as_bytes())
+        .unwrap();
+    wait_until("the first hook is busy", || label(scratch.join("d0")) != WRONG);
+    sh(&format!("kill -STOP {}", first.id())).exits(0);
+
+    mounts::bind(PV, late);
+    node.hook("shares-pv.app", "--strict").exits(0);
+    sh(&format!("kill -CONT {}", first.id())).exits(0);
+    command::finish(first).exits(0).says("would lock out default/shares-pv");
+    assert_all(PV, &at(SECOND));
+}
+
+fn two_hooks_that_time_out_do_not_undo_each_other() {
+    let node = Node::replay();
+    tree(PV, 1, 2000, WRONG);
+    node.hook("shares-pv.app", "--timeout 1.5 --max-rate 200").exits(5);
+    without_writing(&[format!("{PV}/d0")], || node.hook("every-volume.app", ""))
+        .exits(0)
+        .says("both need it");
+}
+
+fn a_finished_init_container_or_pod_holds_nothing() {
+    let node = Node::replay();
+    node.hook("two-levels.a", "").exits(0);
+    let ended = sh("echo $$").stdout;
+    fs::write(node.bundle("two-levels.a").join("pidfile"), ended).unwrap();
+    for (restarts, code) in [("3", 3), ("0", 0)] {
+        node.edit("two-levels.a", |spec| {
+            spec["annotations"]["io.kubernetes.container.restartCount"] = restarts.into();
+        });
+        node.hook("two-levels.b", "--strict").exits(code);
+    }
+
+    node.edit("static-node1.app", |spec| add_mount(spec, PV));
+    set_labels(PV, &at("s0:c410,c450"));
+    second_pod_is_refused().says("default/static-node1");
+    fs::remove_dir(node.volume("static-node1", "empty-dir/scratch")).unwrap();
+    second_pod_gets_it();
+}
+
+fn the_pods_directory_may_be_a_symlink() {
+    Node::replay();
+    sh(&format!("mv {PODS} /var/lib/moved; ln -s /var/lib/moved {PODS}")).exits(0);
+    helper("apply --pod default/every-volume").exits(0);
+    second_pod_is_refused().says("default/every-volume");
 }

@@ -20,7 +20,7 @@ tests! {
     Mounts: [
         swapping_directories_for_links_never_leads_outside,
         a_mount_point_that_is_moved_is_still_not_crossed,
-        entries_that_vanish_are_normal,
+        entries_that_vanish_are_normal, a_directory_renamed_ahead_of_the_walk_is_found_again,
         a_token_rotated_during_the_run_ends_up_right,
         what_appears_in_a_large_top_during_the_run_is_labelled,
         a_killed_run_leaves_a_top_that_no_pod_takes_for_its_own,
@@ -72,7 +72,7 @@ fn swapping_directories_for_links_never_leads_outside() {
                         let report =
                             kernel.run(|| relabel([A, B][runs % 2]).apply("/mnt/v").unwrap());
                         assert!(report.outcome().is_success(), "{report:?}");
-                        hits += usize::from(report.counts().total() < whole);
+                        hits += usize::from(report.counts().total() != whole);
                         hits >= 5
                     });
                 }
@@ -105,6 +105,20 @@ fn entries_that_vanish_are_normal() {
     let report = interrupted_by(100, remove_all).0.apply("/mnt/v").unwrap();
     assert_eq!((report.outcome(), label("/mnt/v")), (Outcome::Labelled, A.into()));
     assert!(report.counts().vanished > 0);
+}
+
+fn a_directory_renamed_ahead_of_the_walk_is_found_again() {
+    for (top, files, rate) in [("/mnt/small", 20, 1000), ("/mnt/large", 250, 20_000)] {
+        tree(format!("{top}/inner"), 30, files, WRONG);
+        let rename_all = move || {
+            for d in 0..30 {
+                fs::rename(format!("{top}/inner/d{d}"), format!("{top}/inner/new{d}")).unwrap();
+            }
+        };
+        let report = interrupted_by(rate, rename_all).0.apply(top).unwrap();
+        assert!(report.counts().vanished > 0);
+        assert_all(top, A);
+    }
 }
 
 fn a_token_rotated_during_the_run_ends_up_right() {

@@ -18,7 +18,7 @@ use crate::last_run::LastRun;
 use crate::node::{self, Container, PodsDir};
 use crate::output::text;
 use crate::plan::neighbours::TieWinner;
-use crate::plan::{self, Step, Subject, Survey};
+use crate::plan::{self, Survey};
 use crate::runner::{self, Action, Row, Runner};
 use crate::{escape, log};
 
@@ -147,9 +147,8 @@ fn command_for(row: &Row, pods_dir: &PodsDir) -> String {
     let item = &row.item;
     let name = item.pod.as_ref().and_then(|pod| pod.name.as_ref());
     // `--pod` leaves out hostPaths, and volumes that no container mounts yet.
-    if let (Some(name), Subject::Volume(volume), Step::Label { by: Some(by), .. }) =
-        (name, &item.subject, &item.step)
-        && by.mounts(volume.path())
+    if let (Some(name), Some(volume)) = (name, item.subject.volume())
+        && item.step.container().is_some_and(|container| container.mounts(volume.path()))
     {
         return pods_dir.apply_command(name);
     }

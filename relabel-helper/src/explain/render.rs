@@ -140,7 +140,7 @@ impl Finding {
             Verdict::WrongType => {
                 format!("wrong type: it is {label}, and the pod needs {}", short(&self.wanted()))
             }
-            Verdict::OtherCategories if target.level().categories().count() > 1000 => {
+            Verdict::OtherCategories if target.is_parked() => {
                 format!(
                     "another pod's categories: it is parked at {label} by a relabel that did not finish"
                 )

@@ -1,12 +1,15 @@
 //! One bundle's `config.json`, reduced to what a pod's author cannot forge.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::OpenOptions;
+use std::fs::{self, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use selinux_relabel::Label;
 use serde::Deserialize;
 
@@ -31,6 +34,7 @@ pub struct Container {
     pub mount_label: Option<String>,
     pub process_label: Option<Label>,
     pub binds: Vec<Bind>,
+    is_first_attempt: bool,
     crio_volumes: Option<String>,
 }
 
@@ -156,6 +160,7 @@ impl Container {
             mount_label: spec.linux.and_then(|linux| linux.mount_label).filter(|l| !l.is_empty()),
             process_label: spec.process.and_then(|process| process.selinux_label?.parse().ok()),
             binds,
+            is_first_attempt: crio_note("io.kubernetes.container.restartCount") == Some("0"),
             crio_volumes: crio_note("io.kubernetes.cri-o.Volumes").map(String::from),
         }
     }
@@ -167,6 +172,13 @@ impl Container {
     /// The process label, if SELinux holds the container to its categories.
     pub fn confinement(&self) -> Option<&Label> {
         self.process_label.as_ref().filter(|label| label.type_name() != "spc_t")
+    }
+
+    /// Whether it ran once and is over, as an init container is. CRI-O keeps such a bundle.
+    pub fn has_finished(&self) -> bool {
+        let pid = || fs::read_to_string(self.bundle.join("pidfile")).ok()?.trim().parse().ok();
+        self.is_first_attempt
+            && pid().is_some_and(|pid| kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH))
     }
 
     /// Why its volumes are left as they are, if they are.

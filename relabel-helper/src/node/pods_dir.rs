@@ -9,6 +9,7 @@ use crate::escape;
 #[derive(Clone, Debug)]
 pub struct PodsDir {
     root: PathBuf,
+    resolved_root: PathBuf,
     as_given: PathBuf,
     resolved: PathBuf,
 }
@@ -17,19 +18,20 @@ impl PodsDir {
     pub fn in_root(root: &Path) -> Self {
         let root = std::path::absolute(root).unwrap_or_else(|_| root.into());
         let as_given = root.join("pods");
-        Self {
-            resolved: as_given.canonicalize().unwrap_or_else(|_| as_given.clone()),
-            as_given,
-            root,
-        }
+        let resolve = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
+        Self { resolved: resolve(&as_given), resolved_root: resolve(&root), as_given, root }
     }
 
     pub fn root(&self) -> &Path {
         &self.root
     }
 
+    pub fn resolved(&self) -> &Path {
+        &self.resolved
+    }
+
     pub fn resolved_root(&self) -> &Path {
-        self.resolved.parent().unwrap_or(&self.resolved)
+        &self.resolved_root
     }
 
     pub fn directory(&self, uid: &str) -> PathBuf {

@@ -55,7 +55,7 @@ pub fn plan(container: &Container, args: &HookArgs, survey: &Survey) -> Vec<Item
     for source in sources {
         let step = if volumes.iter().any(|volume| volume.path() == source) {
             continue;
-        } else if source.starts_with(survey.pods_dir.resolved_root()) {
+        } else if is_kubelets(source, survey) {
             Step::Skip("not one of this pod's volumes".into())
         } else if allowed.contains(source) {
             step.clone()
@@ -96,20 +96,46 @@ impl<'a> Allowed<'a> {
 
     /// Whether this is a hostPath's subPath that is bound from an allowed directory.
     fn holds_sub_path(&self, volume: &Volume) -> bool {
-        let holds_it = |path: &Path| {
-            let locations = self.survey.mounts.locate(path).zip(volume.location());
+        let holds_it = |directory: &PathBuf| {
+            let locations = self.survey.mounts.locate(directory).zip(volume.location());
             locations.is_some_and(|(directory, part)| directory.contains(part))
         };
         volume.kind() == VolumeKind::HostPath
             && volume.is_visible()
-            && self.directories.iter().any(|directory| holds_it(directory))
-            && !holds_it(self.survey.pods_dir.resolved_root())
+            && self.directories.iter().any(holds_it)
+            && !has_kubelets_files(volume.path(), self.survey)
     }
 }
 
+/// By its spelling, which covers pods' own mounts, or under any name that a bind mount gives it.
+fn is_kubelets(source: &Path, survey: &Survey) -> bool {
+    source.starts_with(survey.pods_dir.resolved_root())
+        || source.starts_with(survey.pods_dir.resolved())
+        || has_kubelets_files(source, survey)
+}
+
+fn has_kubelets_files(path: &Path, survey: &Survey) -> bool {
+    let (mounts, pods_dir) = (&survey.mounts, &survey.pods_dir);
+    let Some(location) = mounts.locate(path) else { return false };
+    // A pod's volumes may be on another disk than the root, or on a tmpfs of their own.
+    let is_in =
+        |directory: &Path| mounts.locate(directory).is_some_and(|place| place.contains(&location));
+    is_in(pods_dir.resolved_root())
+        || is_in(pods_dir.resolved())
+        || (location.is_on_tmpfs()
+            && mounts.overlapping(&location).any(|point| {
+                pods_dir.uid_of(point).is_some()
+                    && !is_sub_path(point)
+                    && is_in(point)
+                    && mounts.locate(point).is_some_and(|top| top.path() == Path::new("/"))
+            }))
+}
+
+fn is_sub_path(point: &Path) -> bool {
+    point.ancestors().nth(3).is_some_and(|above| above.ends_with("volume-subpaths"))
+}
+
 fn has_sub_path_mounts(volume: &Volume, survey: &Survey) -> bool {
-    let is_sub_path =
-        |point: &Path| point.ancestors().nth(3).is_some_and(|up| up.ends_with("volume-subpaths"));
     volume.location().is_some_and(|location| survey.mounts.overlapping(location).any(is_sub_path))
 }
 

@@ -5,51 +5,22 @@
 
 pub mod conflict;
 pub mod container;
+mod holders;
 pub mod neighbours;
 pub mod paths;
 pub mod pods;
+mod survey;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use selinux_relabel::kubelet::{Pod, Volume, VolumeKind};
+use selinux_relabel::kubelet::{Volume, VolumeKind};
 use selinux_relabel::{Label, Location, MountTable, Top};
 
-use crate::cli::NodeArgs;
+pub use self::survey::Survey;
 use crate::escape;
 use crate::exit::{Exit, Fatal};
-use crate::node::{Container, Node, PodId, PodsDir};
-
-/// What planning needs to know of this node. The bundles are read only if they are asked for.
-pub struct Survey {
-    pub mounts: Arc<MountTable>,
-    pub pods_dir: PodsDir,
-    engine_roots: Vec<PathBuf>,
-    starting: Option<Container>,
-    node: OnceLock<Node>,
-}
-
-impl Survey {
-    pub fn new(args: &NodeArgs, starting: Option<&Container>) -> Result<Self, Fatal> {
-        Ok(Self {
-            mounts: Arc::new(MountTable::read()?),
-            pods_dir: PodsDir::in_root(&args.kubelet_root),
-            engine_roots: args.engine_root.clone(),
-            starting: starting.cloned(),
-            node: OnceLock::new(),
-        })
-    }
-
-    pub fn node(&self) -> &Node {
-        self.node.get_or_init(|| {
-            Node::scan(&self.pods_dir, &self.engine_roots, self.starting.as_ref(), &self.mounts)
-        })
-    }
-
-    pub fn volumes(&self, pod: &PodId) -> Result<Vec<Volume>, Fatal> {
-        Ok(Pod::open(self.pods_dir.directory(&pod.uid))?.volumes(&self.mounts)?)
-    }
-}
+use crate::node::{Container, PodId};
 
 /// One line of a plan, and later of the output.
 #[derive(Clone, Debug)]
@@ -104,13 +75,16 @@ impl Item {
     }
 
     /// Small volumes go first, so that a large one cannot use up their time.
-    pub fn size_class(&self) -> u8 {
-        match self.subject.kind() {
+    ///
+    /// A subPath goes before its volume, whose walk would label the subPath's top too early.
+    pub fn order(&self) -> (u8, bool) {
+        let size = match self.subject.kind() {
             Some(kind) if kind.is_written_by_kubelet() => 0,
             Some(VolumeKind::TerminationLog) => 1,
             Some(VolumeKind::EmptyDir) => 2,
             _ => 3,
-        }
+        };
+        (size, !self.subject.volume().is_some_and(Volume::is_sub_path))
     }
 }
 
@@ -124,6 +98,10 @@ impl Step {
             Ok(label) => Self::Label { label, by: Some(Arc::new(container.clone())) },
             Err(error) => Self::Fail(Fatal::new(Exit::Failed, format!("bad mount label: {error}"))),
         }
+    }
+
+    pub fn container(&self) -> Option<&Container> {
+        if let Self::Label { by, .. } = self { by.as_deref() } else { None }
     }
 
     pub fn label(&self) -> Option<&Label> {
@@ -154,6 +132,22 @@ impl Subject {
             Self::Path { resolved: path, .. } | Self::HostPath(path) => Some(path),
             Self::Everything => None,
         }
+    }
+
+    /// Whether a right top says that all beneath it is right.
+    pub fn has_truthful_top(&self, mounts: &MountTable) -> bool {
+        let whole =
+            self.volume().and_then(Volume::part_of).filter(|whole| mounts.can_hold_labels(whole));
+        // Kubelet changes its own volumes, and an unfinished walk may have passed a subPath's top.
+        !self.kind().is_some_and(VolumeKind::is_written_by_kubelet)
+            && !whole.is_some_and(
+                |whole| matches!(Label::of_path(whole), Ok(Some(top)) if top.is_parked()),
+            )
+    }
+
+    /// Whether pods other than its own can have the same files.
+    pub fn can_be_shared(&self) -> bool {
+        self.volume().is_none_or(Volume::can_be_shared)
     }
 
     pub fn location(&self, mounts: &MountTable) -> Option<Location> {

@@ -4,14 +4,15 @@
 //! that pod's other containers: a hostPath into it must not let a stranger veto its label.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use selinux_relabel::kubelet::{Pod, Volume};
-use selinux_relabel::{Host, Label, Location};
+use selinux_relabel::kubelet::Pod;
+use selinux_relabel::{Label, Location};
 
 use super::conflict::{Conflict, Party};
-use super::{Item, Survey, pods};
-use crate::node::{Container, NodePod, PodId};
+use super::holders::{self, Holder, can_use, label_of};
+use super::{Item, Survey};
+use crate::node::{Container, PodId};
 
 /// Who gets a tree that nobody can use yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,16 +22,6 @@ pub enum TieWinner {
     /// The pod that the operator named, but neither of its containers.
     OurPod,
     Nobody,
-}
-
-/// A container that mounts the tree, a part of it, or a directory above it.
-struct Holder<'a> {
-    pod: &'a PodId,
-    container: &'a Container,
-    source: PathBuf,
-    location: Location,
-    /// False for a hostPath, for which nobody is owed a label.
-    is_owed_a_label: bool,
 }
 
 /// One item's wish for a label.
@@ -56,7 +47,9 @@ impl Claim<'_> {
             let has_access = can_use(holder.container, label_of(&holder.source).as_ref())
                 && (location.contains(&holder.location)
                     || can_use(holder.container, current.as_ref()));
-            let is_tied = !we_have_access && self.competes_with(&holder);
+            let is_hook = self.tie == TieWinner::Us && self.by.is_some();
+            let is_tied = !we_have_access
+                && (self.competes_with(&holder) || (is_hook && !has_access && holder.is_midway()));
             (has_access || is_tied).then(|| self.against(holder.party(), has_access))
         });
         let known = conflicts.max_by_key(|conflict| conflict.rival_has_access);
@@ -76,7 +69,7 @@ impl Claim<'_> {
     }
 
     fn is_shared(&self) -> bool {
-        self.item.subject.volume().is_none_or(Volume::can_be_shared)
+        self.item.subject.can_be_shared()
     }
 
     fn is_our_pod(&self, uid: &str) -> bool {
@@ -94,12 +87,17 @@ impl Claim<'_> {
 
     /// Pods' mounts that overlap the tree, with the pod's uid.
     fn sharers(&self, location: &Location) -> Vec<(String, &Path)> {
-        let mounts = &self.survey.mounts;
-        let in_a_pod = |point: &Path| point.iter().any(|name| name == "pods");
-        (mounts.overlapping(location).filter(|point| in_a_pod(point)))
-            .filter_map(|point| {
-                Some((Pod::containing(point, mounts)?.uid().to_str()?.to_owned(), point))
-            })
+        let Survey { mounts, pods_dir, .. } = self.survey;
+        // A path may be under a kubelet root that nobody named.
+        let elsewhere = |point: &Path| {
+            let pod = point
+                .iter()
+                .any(|name| name == "pods")
+                .then(|| Pod::containing(point, mounts))??;
+            pod.uid().to_str().map(String::from)
+        };
+        let uid = |point| pods_dir.uid_of(point).map(String::from).or_else(|| elsewhere(point));
+        (mounts.overlapping(location).filter_map(|point| Some((uid(point)?, point))))
             .filter(|(uid, _)| self.is_shared() || self.is_our_pod(uid))
             .collect()
     }
@@ -118,20 +116,20 @@ impl Claim<'_> {
         let mut holders = Vec::new();
         for pod in &self.survey.node().pods {
             if sharing.contains(pod.id.uid.as_str()) || self.is_our_pod(&pod.id.uid) {
-                holders.extend(volume_holders(pod, self.survey));
+                holders.extend(holders::of_volumes(pod, location, self.survey));
             }
             if self.is_shared() {
-                holders.extend(host_path_holders(pod, self.survey));
+                holders.extend(holders::of_host_paths(pod, location, self.survey));
             }
         }
         holders.retain(|holder| {
             // A label that the operator gives for a pod's path is meant for all its containers.
             let is_us = self.is_our_pod(&holder.pod.uid)
                 && self.by.is_none_or(|us| {
-                    us.name == holder.container.name || holder.container.is_sandbox
+                    us.sandbox_id == holder.container.sandbox_id
+                        && (us.name == holder.container.name || holder.container.is_sandbox)
                 });
             !is_us
-                && holder.location.overlaps(location)
                 && holder.container.confinement().is_some()
                 && !can_use(holder.container, Some(self.label))
         });
@@ -164,62 +162,4 @@ impl Claim<'_> {
         };
         Conflict { us, rival, rival_has_access }
     }
-}
-
-fn volume_holders<'a>(pod: &'a NodePod, survey: &Survey) -> Vec<Holder<'a>> {
-    let volumes = survey.volumes(&pod.id).unwrap_or_default();
-    let mut holders = Vec::new();
-    for volume in &volumes {
-        let Some(location) = volume.location() else { continue };
-        holders.extend(pods::users(pod, volume, &volumes).into_iter().map(|container| Holder {
-            pod: &pod.id,
-            container,
-            source: volume.path().into(),
-            location: location.clone(),
-            is_owed_a_label: volume.kind().is_managed(),
-        }));
-    }
-    holders
-}
-
-fn host_path_holders<'a>(pod: &'a NodePod, survey: &'a Survey) -> impl Iterator<Item = Holder<'a>> {
-    let binds =
-        pod.containers.iter().flat_map(|c| c.binds.iter().map(move |bind| (c, &bind.source)));
-    binds.filter(|(_, source)| survey.pods_dir.uid_of(source) != Some(&pod.id.uid)).filter_map(
-        |(container, source)| {
-            let location = survey.mounts.locate(source)?;
-            Some(Holder {
-                pod: &pod.id,
-                container,
-                source: source.clone(),
-                location,
-                is_owed_a_label: false,
-            })
-        },
-    )
-}
-
-impl Holder<'_> {
-    fn party(&self) -> Party {
-        let Self { pod, container, .. } = *self;
-        Party {
-            pod: Some(pod.clone()),
-            container: (!container.is_sandbox).then(|| container.name.clone()),
-            level: container.confinement().map(|process| process.level().clone()),
-        }
-    }
-}
-
-fn label_of(path: &Path) -> Option<Label> {
-    Label::of_path(path).ok().flatten()
-}
-
-fn can_use(container: &Container, file: Option<&Label>) -> bool {
-    let own = container.mount_label.as_ref().and_then(|label| label.parse::<Label>().ok());
-    // The bundle may spell the type by an alias.
-    let own = own.map(|own| Host::canonicalize(&own).ok().flatten().unwrap_or(own));
-    own.zip(file).is_some_and(|(own, file)| {
-        let level = container.confinement().unwrap_or(&own).level();
-        own.type_name() == file.type_name() && level.dominates(file.level())
-    })
 }

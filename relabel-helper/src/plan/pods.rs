@@ -25,8 +25,7 @@ pub fn plan(pod: &NodePod, survey: &Survey) -> Vec<Item> {
         let mut steps: Vec<_> = users.iter().map(|user| Step::for_container(user)).collect();
         // One line for each label, on behalf of its newest user, a confined one if there is any.
         steps.sort_by_key(|step| {
-            let is_confined =
-                matches!(step, Step::Label { by: Some(by), .. } if by.confinement().is_some());
+            let is_confined = step.container().and_then(Container::confinement).is_some();
             (step.label().cloned(), is_confined)
         });
         steps.reverse();
@@ -52,7 +51,11 @@ pub fn plan(pod: &NodePod, survey: &Survey) -> Vec<Item> {
 
 /// The containers that mount `volume`, or the sandbox in place of one whose bundle is gone.
 pub fn users<'a>(pod: &'a NodePod, volume: &Volume, volumes: &[Volume]) -> Vec<&'a Container> {
-    let mounting: Vec<_> = pod.containers.iter().filter(|c| c.mounts(volume.path())).collect();
+    let mut mounting: Vec<_> = pod.containers.iter().filter(|c| c.mounts(volume.path())).collect();
+    let has_one_label = mounting.windows(2).all(|pair| pair[0].mount_label == pair[1].mount_label);
+    if !has_one_label && !mounting.iter().all(|container| container.has_finished()) {
+        mounting.retain(|container| !container.has_finished());
+    }
     let Some(sandbox) = &pod.sandbox else { return mounting };
     // containerd deletes a bundle when its container exits, but the termination log stays.
     let has_no_bundle = |log: &Volume| {
@@ -71,10 +74,5 @@ pub fn users<'a>(pod: &'a NodePod, volume: &Volume, volumes: &[Volume]) -> Vec<&
 }
 
 fn sub_paths<'a>(volume: &'a Volume, volumes: &'a [Volume]) -> impl Iterator<Item = &'a Volume> {
-    volumes.iter().filter(move |other| {
-        let locations = volume.location().zip(other.location());
-        !volume.is_sub_path()
-            && other.is_sub_path()
-            && locations.is_some_and(|(whole, part)| whole.contains(part))
-    })
+    volumes.iter().filter(|other| other.part_of() == Some(volume.path()))
 }

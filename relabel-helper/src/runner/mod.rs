@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use selinux_relabel::kubelet::VolumeKind;
 use selinux_relabel::{Label, Outcome, Relabel};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
@@ -15,13 +14,15 @@ use signal_hook::flag;
 pub use self::row::{Action, Row, Verdict, exit, total};
 use crate::cli::WalkArgs;
 use crate::exit::{Exit, Fatal};
-use crate::node::Container;
 use crate::output::Progress;
 use crate::plan::neighbours::{Claim, TieWinner};
-use crate::plan::{Item, Step, Survey};
+use crate::plan::{Item, Survey};
 
 /// Time for a walk to stop by itself, before the thread that runs it is given up for stuck.
 const GRACE: Duration = Duration::from_millis(500);
+
+/// How long a look at the node will do for a volume that only one pod has.
+const SURVEY_LASTS: Duration = Duration::from_secs(1);
 
 pub struct Runner {
     pub action: Action,
@@ -65,7 +66,7 @@ impl Runner {
         plan: impl FnOnce() -> Result<(Vec<Item>, Survey), Fatal> + Send + 'static,
     ) -> Result<Vec<Row>, Fatal> {
         let (rows, deadline) = (Arc::clone(&self.rows), self.deadline);
-        let work = move || plan().map(|(items, survey)| self.carry_out(&items, &survey));
+        let work = move || plan().map(|(items, mut survey)| self.carry_out(&items, &mut survey));
         let ended = match deadline {
             Some(deadline) => {
                 within(deadline.saturating_duration_since(Instant::now()) + GRACE, work)
@@ -102,25 +103,22 @@ impl Runner {
         Ok(if self.action == Action::Force { relabel.allow_protected_paths() } else { relabel })
     }
 
-    fn carry_out(&self, items: &[Item], survey: &Survey) {
+    fn carry_out(&self, items: &[Item], survey: &mut Survey) {
         *lock(&self.rows) = items.iter().map(Row::before_the_run).collect();
         let mut order: Vec<_> = items.iter().enumerate().collect();
-        order.sort_by_key(|(_, item)| item.size_class());
+        order.sort_by_key(|(_, item)| item.order());
         let mut prepared: Option<(&Label, Result<Relabel, Fatal>)> = None;
         for (index, item) in order {
-            let Step::Label { label, by } = &item.step else { continue };
+            let Some(label) = item.step.label() else { continue };
             if self.cancel.load(Relaxed) || self.deadline.is_some_and(|end| Instant::now() >= end) {
                 break;
             }
             // The policy is asked once for a pod's label, not for each of its volumes.
             prepared.take_if(|(previous, _)| *previous != label);
             let verdict = match &prepared.get_or_insert_with(|| (label, self.relabel(label))).1 {
-                Ok(relabel) => self.label(
-                    &self.for_item(relabel, index, item, survey),
-                    item,
-                    by.as_deref(),
-                    survey,
-                ),
+                Ok(relabel) => {
+                    self.label(&self.for_item(relabel, index, item, survey), item, survey)
+                }
                 Err(error) => Verdict::Error(Fatal::new(Exit::Failed, error)),
             };
             lock(&self.rows)[index].verdict = verdict;
@@ -139,22 +137,19 @@ impl Runner {
                     line.show(counts);
                 }
             });
-        let is_small = item.subject.kind().is_some_and(VolumeKind::is_written_by_kubelet);
-        if self.trusts_tops && !is_small { relabel.trust_top() } else { relabel }
+        if self.trusts_tops && item.subject.has_truthful_top(&survey.mounts) {
+            relabel.trust_top()
+        } else {
+            relabel
+        }
     }
 
-    fn label(
-        &self,
-        relabel: &Relabel,
-        item: &Item,
-        by: Option<&Container>,
-        survey: &Survey,
-    ) -> Verdict {
+    fn label(&self, relabel: &Relabel, item: &Item, survey: &mut Survey) -> Verdict {
         let top = item.subject.top().expect("only something with a path is planned to be labelled");
-        let claim = Claim { item, label: relabel.label(), by, tie: self.tie, survey };
+
         let mut objection = None;
         let has_no_objection = || {
-            objection = self.objection(&claim);
+            objection = self.objection(item, relabel.label(), survey);
             objection.is_none()
         };
         let report = match self.action {
@@ -162,8 +157,10 @@ impl Runner {
             Action::Check => relabel.check(top),
         };
         // A label that the operator gave is only compared, whoever else uses the tree.
-        if by.is_some() && report.as_ref().is_ok_and(|report| report.outcome() == Outcome::Wrong) {
-            objection = self.objection(&claim);
+        if item.step.container().is_some()
+            && report.as_ref().is_ok_and(|report| report.outcome() == Outcome::Wrong)
+        {
+            objection = self.objection(item, relabel.label(), survey);
         }
         match (objection, report) {
             (Some(verdict), _) => verdict,
@@ -177,7 +174,15 @@ impl Runner {
         }
     }
 
-    fn objection(&self, claim: &Claim<'_>) -> Option<Verdict> {
+    fn objection(&self, item: &Item, label: &Label, survey: &mut Survey) -> Option<Verdict> {
+        // Another pod may have been given a shared volume a moment before our turn came.
+        let is_contested = self.action != Action::Check && item.subject.can_be_shared();
+        if (is_contested || survey.age() > SURVEY_LASTS)
+            && let Err(error) = survey.refresh()
+        {
+            return Some(Verdict::Error(error));
+        }
+        let claim = Claim { item, label, by: item.step.container(), tie: self.tie, survey };
         if self.action == Action::Force {
             return claim.newer_rival().map(|rival| Verdict::Skipped(format!("given to {rival}")));
         }

@@ -98,12 +98,28 @@ impl Pod {
         }
         // An emptyDir may be a tmpfs too. Only its neighbours tell that mounts are out of sight.
         let sees_no_mount = !volumes.iter().any(|volume| mounts.is_mount_point(&volume.path));
-        if sees_no_mount && volumes.iter().any(|volume| volume.is_hidden) {
+        if sees_no_mount
+            && (volumes.iter().any(|volume| volume.is_hidden) || self.has_hidden_neighbour(mounts))
+        {
             for volume in volumes.iter_mut().filter(|volume| volume.kind == VolumeKind::EmptyDir) {
                 volume.is_hidden = is_bare_mount_point(&volume.path, mounts);
             }
         }
         Ok(volumes)
+    }
+
+    /// Whether no pod has a mount here, though some pod has the mount point of a token.
+    fn has_hidden_neighbour(&self, mounts: &MountTable) -> bool {
+        let Some(pods) = self.directory.parent().filter(|pods| pods.ends_with("pods")) else {
+            return false;
+        };
+        let directories = |parent: &Path| {
+            list(parent, FileType::is_dir).into_iter().flatten().map(|(_, path)| path)
+        };
+        !mounts.mount_points().any(|point| point != pods && point.starts_with(pods))
+            && directories(pods)
+                .flat_map(|pod| directories(&pod.join(VOLUMES).join("kubernetes.io~projected")))
+                .any(|token| is_bare_mount_point(&token, mounts))
     }
 
     /// A pod's author chooses the names here, so only the mount table says what is behind them.
@@ -123,6 +139,7 @@ impl Pod {
                         volumes.iter().filter(holds_it).min_by_key(|v| v.kind.is_managed());
                     if let Some(origin) = origin {
                         sub_path.name.clone_from(&origin.name);
+                        sub_path.part_of = Some(origin.path.clone());
                         (sub_path.kind, sub_path.can_be_shared) =
                             (origin.kind, origin.can_be_shared);
                     }
@@ -145,6 +162,7 @@ fn volume(name: &OsStr, kind: VolumeKind, path: PathBuf, mounts: &MountTable) ->
         path,
         location,
         is_sub_path: false,
+        part_of: None,
         can_be_shared,
         is_hidden: false,
     }

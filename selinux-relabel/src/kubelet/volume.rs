@@ -29,6 +29,7 @@ pub struct Volume {
     pub(super) path: PathBuf,
     pub(super) location: Option<Location>,
     pub(super) is_sub_path: bool,
+    pub(super) part_of: Option<PathBuf>,
     pub(super) can_be_shared: bool,
     pub(super) is_hidden: bool,
 }
@@ -87,6 +88,11 @@ impl Volume {
     /// Whether it is a bind mount of a part of a volume.
     pub fn is_sub_path(&self) -> bool {
         self.is_sub_path
+    }
+
+    /// For a subPath, the path of the volume that it is a part of.
+    pub fn part_of(&self) -> Option<&Path> {
+        self.part_of.as_deref()
     }
 
     /// Whether its files come from outside the pod's directory, where other pods may have them too.

@@ -32,6 +32,8 @@ pub(super) struct Job {
     pub ledger: Mutex<Ledger>,
     /// Cleared for good by the first label that turns out to be right.
     pub may_write_unread: AtomicBool,
+    /// Set when an entry is gone, since it may only have been renamed.
+    pub has_lost_an_entry: AtomicBool,
     /// Whether the top is in a state that allows writing beneath it.
     pub is_parked: OnceLock<bool>,
     /// Held here so that a worker that was left behind still keeps other runs out.
@@ -77,6 +79,7 @@ impl Job {
             control: Arc::new(control),
             ledger: Mutex::default(),
             may_write_unread: AtomicBool::new(writes && is_untouched),
+            has_lost_an_entry: AtomicBool::new(false),
             is_parked: OnceLock::new(),
             _turn: turn,
         })

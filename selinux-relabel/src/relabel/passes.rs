@@ -2,8 +2,10 @@
 //!
 //! The top goes last, so what is created in it during the walk inherits its old label. Kubelet does
 //! just that when it updates a token or a configMap. So whenever the top's entries have changed,
-//! they get another look: before the top is written, and again after.
+//! they get another look: before the top is written, and again after. So does the whole tree when
+//! an entry was gone by the time of its visit, as it may be back under another name.
 
+use std::mem;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -69,6 +71,8 @@ struct Passes<'a> {
     /// When the top's entries had last changed, as of the start of the latest walk.
     listed_at: Option<(i128, i128)>,
     may_hide_a_change: bool,
+    /// A large tree is read in full a second time at most.
+    has_repeated: bool,
     progress_at: Instant,
     is_complete: bool,
 }
@@ -84,6 +88,7 @@ impl<'a> Passes<'a> {
             boundary: Arc::new(boundary),
             listed_at: None,
             may_hide_a_change: false,
+            has_repeated: false,
             progress_at: Instant::now(),
             is_complete: true,
         })
@@ -116,14 +121,20 @@ impl<'a> Passes<'a> {
     /// Labels what has appeared since the last walk. Returns whether nothing is left undone.
     fn catch_up(&mut self, top_was_right: bool) -> bool {
         self.job.may_write_unread.store(false, Relaxed);
+        let job = self.job;
+        let has_lost_an_entry = || job.has_lost_an_entry.swap(false, Relaxed);
         if self.job.counts().total() > SMALL_TREE {
+            if has_lost_an_entry() && !mem::replace(&mut self.has_repeated, true) {
+                return self.walk(Scope::Again);
+            }
             // Under a right top, new entries have inherited the right type.
             return top_was_right
                 || self.modified() == self.listed_at
                 || self.walk(Scope::NewEntries);
         }
         for _ in 0..MOST_REPEATS {
-            if self.modified() == self.listed_at && !self.may_hide_a_change {
+            if !has_lost_an_entry() && self.modified() == self.listed_at && !self.may_hide_a_change
+            {
                 break;
             }
             if !self.walk(Scope::Again) {

@@ -1,6 +1,5 @@
 //! The start of a run: the guards, the mount's verdict and the wait for a turn.
 
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,7 +14,7 @@ use crate::lock::Turn;
 use crate::mount::Mount;
 use crate::protected::ProtectedPaths;
 use crate::walk::{Control, Place, lock};
-use crate::{Cause, Counts, MountTable, Operation, Outcome, Report, Result, xattr};
+use crate::{Cause, Counts, MountTable, Operation, Outcome, Report, Result};
 
 pub(super) enum Intent<'a> {
     Check,
@@ -59,12 +58,11 @@ fn decide(
         return Ok(outcome);
     }
     let is_guarded = !options.allows_protected && !top.is_kubelets_own();
-    let top = top.open(mounts)?;
+    let mut top = top.open(mounts)?;
     let _span = tracing::debug_span!("relabel", top = ?top.shown).entered();
     report.top.clone_from(&top.shown);
 
-    let read_top = || xattr::read_label(xattr::pinned(top.fd.as_fd(), &mut Vec::new()));
-    if options.trusts_top && read_top().is_ok_and(|found| found.as_ref() == Some(&options.label)) {
+    if options.trusts_top && top.label().is_ok_and(|found| found.as_ref() == Some(&options.label)) {
         report.counts.already_right = 1;
         return Ok(if top.is_directory()? { Outcome::NotChecked } else { Outcome::AlreadyRight });
     }
@@ -83,7 +81,11 @@ fn decide(
     if control.must_stop() {
         return Ok(stop_reason(&control));
     }
-    let found = match read_top() {
+    // The wait for a turn may have been long.
+    if !top.mounts.is_fresh() {
+        top.mounts = Arc::new(MountTable::read()?);
+    }
+    let found = match top.label() {
         Err(Errno::EOPNOTSUPP) => return Ok(Outcome::Unsupported),
         found => found,
     };

@@ -12,7 +12,7 @@ use crate::error::Context;
 use crate::kubelet::Volume;
 use crate::mount::{Location, Mount};
 use crate::walk::mount_id;
-use crate::{MountTable, Result};
+use crate::{Label, MountTable, Result, xattr};
 
 const PIN: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 
@@ -116,6 +116,10 @@ impl OpenTop {
     pub fn nested_mounts(&self) -> Option<Vec<PathBuf>> {
         // A path that is not on its own mount, such as that of a moved directory, proves nothing.
         self.location().and(self.mounts.nested(self.mount()?, &self.resolved))
+    }
+
+    pub fn label(&self) -> nix::Result<Option<Label>> {
+        xattr::read_label(xattr::pinned(self.fd.as_fd(), &mut Vec::new()))
     }
 
     pub fn stat(&self) -> Result<FileStat> {

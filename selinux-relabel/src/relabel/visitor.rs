@@ -157,6 +157,9 @@ impl Visitor for Pass {
 
     fn flush(&self, local: &mut Local) {
         let mut counts = mem::take(&mut local.counts);
+        if counts.vanished > 0 {
+            self.job.has_lost_an_entry.store(true, Relaxed);
+        }
         if self.scope != Scope::First {
             counts = Counts { changed: counts.changed, ..Counts::default() };
         }

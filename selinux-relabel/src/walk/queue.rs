@@ -58,16 +58,23 @@ pub(super) struct Listing {
 }
 
 pub(super) enum Task {
-    ListTop(Arc<Directory>),
+    /// Lists a directory from a position that the kernel gave earlier, or from 0.
+    List {
+        directory: Arc<Directory>,
+        offset: libc::off_t,
+    },
     Continue(Box<Listing>),
-    Enter { parent: Arc<Directory>, name: CString },
+    Enter {
+        parent: Arc<Directory>,
+        name: CString,
+    },
 }
 
-/// Subdirectories to enter, and the listing that resumes once they are all taken.
+/// Subdirectories to enter, and the rest of their parent's listing, for when they are all taken.
 struct Branch {
     parent: Arc<Directory>,
     names: Names,
-    paused: Option<Box<Listing>>,
+    rest: Option<Task>,
 }
 
 pub(super) struct Queue {
@@ -110,21 +117,22 @@ impl State {
         let branch = self.branches.last_mut()?;
         if let Some(name) = branch.names.pop() {
             let parent = Arc::clone(&branch.parent);
-            if branch.names.len() == 0 && branch.paused.is_none() {
+            if branch.names.len() == 0 && branch.rest.is_none() {
                 self.branches.pop();
             }
             return Some(Task::Enter { parent, name });
         }
         // Only now, with everything beneath it taken, or its branches would pile up.
-        self.paused -= 1;
-        self.branches.pop()?.paused.map(Task::Continue)
+        let rest = self.branches.pop()?.rest;
+        self.paused -= usize::from(matches!(rest, Some(Task::Continue(_))));
+        rest
     }
 }
 
 impl Queue {
     pub fn new(top: Arc<Directory>, most_paused: usize) -> Self {
         let state = State {
-            started: vec![Task::ListTop(top)],
+            started: vec![Task::List { directory: top, offset: 0 }],
             branches: Vec::new(),
             paused: 0,
             busy: 0,
@@ -145,24 +153,25 @@ impl Queue {
 
     /// Sets a listing aside until the subdirectories that it has gathered are dealt with.
     ///
-    /// Paused listings hold descriptors. Past their limit a listing goes on and gathers more names.
-    pub fn pause(&self, mut listing: Box<Listing>) {
+    /// Paused listings hold descriptors, so past their limit it is handed back.
+    pub fn pause(&self, mut listing: Box<Listing>) -> Option<Box<Listing>> {
         let mut state = lock(&self.state);
-        if state.paused < self.most_paused {
-            state.paused += 1;
-            let parent = Arc::clone(&listing.directory);
-            let names = std::mem::take(&mut listing.subdirectories);
-            state.branches.push(Branch { parent, names, paused: Some(listing) });
-        } else {
-            state.started.push(Task::Continue(listing));
+        if state.paused == self.most_paused {
+            return Some(listing);
         }
+        state.paused += 1;
+        let (parent, names) =
+            (Arc::clone(&listing.directory), std::mem::take(&mut listing.subdirectories));
+        state.branches.push(Branch { parent, names, rest: Some(Task::Continue(listing)) });
         self.wake_one(state);
+        None
     }
 
-    /// Adds the last subdirectories of `parent`, of which there is at least one.
-    pub fn branch(&self, parent: Arc<Directory>, names: Names) {
+    /// Adds subdirectories of `parent`, at least one, and where its listing goes on, if it does.
+    pub fn branch(&self, parent: Arc<Directory>, names: Names, offset: Option<libc::off_t>) {
+        let rest = offset.map(|offset| Task::List { directory: Arc::clone(&parent), offset });
         let mut state = lock(&self.state);
-        state.branches.push(Branch { parent, names, paused: None });
+        state.branches.push(Branch { parent, names, rest });
         self.wake_one(state);
     }
 

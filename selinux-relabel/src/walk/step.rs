@@ -9,10 +9,11 @@ use std::time::Instant;
 use std::{io, mem};
 
 use nix::errno::Errno;
+use nix::unistd::{Whence, lseek};
 use walkdir::cursor::{Dir, ReadDirBuffer};
 
 use super::queue::{Listing, Names, Task};
-use super::{Directory, Inode, Obstacle, Place, Thread, Visitor, Walk};
+use super::{Directory, Inode, Obstacle, Place, Thread, Visitor, Walk, open_directory_itself};
 
 /// Small, since the storage may turn out to be slow.
 pub(super) const FIRST_BATCH: usize = 4;
@@ -43,10 +44,7 @@ impl<'a, V: Visitor> Stepper<'a, V> {
         let listing = match task {
             Task::Continue(listing) => Some(listing),
             Task::Enter { parent, name } => self.enter(&parent, name),
-            Task::ListTop(top) => {
-                let fd = walk.handles.open(&top, &walk.boundary).expect("the top is never closed");
-                self.start_listing(top, fd)
-            }
+            Task::List { directory, offset } => self.list_from(directory, offset),
         };
         if let Some(listing) = listing {
             self.advance(listing);
@@ -63,12 +61,7 @@ impl<'a, V: Visitor> Stepper<'a, V> {
         if !self.admit(place) {
             return None;
         }
-        let parent_fd = match handles.open(parent, boundary) {
-            Ok(fd) => fd,
-            // The parent was replaced while it was closed.
-            Err(Errno::ENOTDIR | Errno::ELOOP) => return self.not_opened(Errno::ENOENT, place),
-            Err(errno) => return self.not_opened(errno, place),
-        };
+        let parent_fd = self.reopen(parent, place)?;
         let fd = match handles.making_room(|| boundary.open_directory(parent_fd.as_fd(), &name)) {
             Ok(fd) => fd,
             // No longer a directory. Whatever has its name now is an entry like any other.
@@ -82,27 +75,46 @@ impl<'a, V: Visitor> Stepper<'a, V> {
         if !visitor.visit(&mut self.local, Inode::Open(fd.as_fd()), place) {
             return None;
         }
-        self.start_listing(parent.child(name), Arc::new(fd))
+        // The reader takes over the descriptor that it is given, and other threads need one too.
+        let copy = handles.making_room(|| fd.try_clone().map_err(|error| errno(&error)));
+        self.start_listing(parent.child(name), Arc::new(fd), copy)
+    }
+
+    fn list_from(
+        &mut self,
+        directory: Arc<Directory>,
+        offset: libc::off_t,
+    ) -> Option<Box<Listing>> {
+        let fd = self.reopen(&directory, directory.place())?;
+        let reader = self.walk.handles.making_room(|| open_directory_itself(fd.as_fd()));
+        let reader =
+            reader.and_then(|reader| lseek(&reader, offset, Whence::SeekSet).map(|_| reader));
+        self.start_listing(directory, fd, reader)
+    }
+
+    fn reopen(&mut self, directory: &Arc<Directory>, place: Place<'_>) -> Option<Arc<OwnedFd>> {
+        let opened = self.walk.handles.open(directory, &self.walk.boundary);
+        // Anything but a directory on the way was put there while this one was closed.
+        let is_replaced = |errno| matches!(errno, Errno::ENOTDIR | Errno::ELOOP);
+        opened
+            .map_err(|errno| {
+                self.not_opened(if is_replaced(errno) { Errno::ENOENT } else { errno }, place)
+            })
+            .ok()
     }
 
     fn start_listing(
         &mut self,
         directory: Arc<Directory>,
         fd: Arc<OwnedFd>,
+        reader: nix::Result<OwnedFd>,
     ) -> Option<Box<Listing>> {
-        // The reader takes over the descriptor that it is given, and other threads need one too.
-        let copy = self.walk.handles.making_room(|| fd.try_clone().map_err(|error| errno(&error)));
         let buffer = self.spare_buffer.take().unwrap_or_default();
-        match copy.and_then(|copy| Dir::from(copy).read_dir(buffer).map_err(|error| errno(&error)))
-        {
-            Ok(entries) => {
-                Some(Box::new(Listing { directory, fd, entries, subdirectories: Names::default() }))
-            }
-            Err(errno) => {
-                self.missed(Obstacle::List(errno), directory.place());
-                None
-            }
-        }
+        let entries =
+            reader.and_then(|fd| Dir::from(fd).read_dir(buffer).map_err(|error| errno(&error)));
+        let entries =
+            entries.map_err(|errno| self.missed(Obstacle::List(errno), directory.place())).ok()?;
+        Some(Box::new(Listing { directory, fd, entries, subdirectories: Names::default() }))
     }
 
     /// Reads one batch, hands the listing on, and visits the batch.
@@ -110,20 +122,23 @@ impl<'a, V: Visitor> Stepper<'a, V> {
         let Walk { queue, handles, batch_size, .. } = self.walk;
         let (directory, fd) = (Arc::clone(&listing.directory), Arc::clone(&listing.fd));
         let size = batch_size.load(Relaxed);
-        let has_ended = self.read_batch(&mut listing, size);
-        let gathered = listing.subdirectories.len();
-        if has_ended {
-            self.spare_buffer = listing.entries.take_buffer();
-            if gathered > 0 {
-                handles.keep(&directory, &fd);
-                queue.branch(Arc::clone(&directory), mem::take(&mut listing.subdirectories));
-            }
-            drop(listing);
-        } else if gathered >= MOST_SUBDIRECTORIES {
-            handles.keep(&directory, &fd);
-            queue.pause(listing);
-        } else {
+        let mut has_more = true;
+        while has_more
+            && self.batch.len() < size
+            && listing.subdirectories.len() < MOST_SUBDIRECTORIES
+        {
+            has_more = self.read_entry(&mut listing, |_| true);
+        }
+        if !has_more {
+            self.close(*listing, None);
+        } else if listing.subdirectories.len() < MOST_SUBDIRECTORIES {
             queue.resume(listing);
+        } else {
+            handles.keep(&directory, &fd);
+            if let Some(mut listing) = queue.pause(listing) {
+                let offset = self.drain_buffer(&mut listing);
+                self.close(*listing, offset);
+            }
         }
 
         let mut batch = mem::take(&mut self.batch);
@@ -142,23 +157,40 @@ impl<'a, V: Visitor> Stepper<'a, V> {
         self.batch = batch;
     }
 
-    /// Returns whether the listing has ended.
-    fn read_batch(&mut self, listing: &mut Listing, size: usize) -> bool {
-        let full = listing.subdirectories.len() + MOST_SUBDIRECTORIES;
-        while self.batch.len() < size && listing.subdirectories.len() < full {
-            match listing.entries.next() {
-                None => return true,
-                Some(Ok(entry)) if entry.file_type().is_dir() => {
-                    listing.subdirectories.push(entry.file_name().as_bytes());
-                }
-                Some(Ok(entry)) => self.batch.push(entry.file_name().as_bytes()),
-                // After a failed read the reader ends; after a failed look at one entry it goes on.
-                Some(Err(error)) => {
-                    self.missed(Obstacle::List(errno(&error)), listing.directory.place());
-                }
+    /// Takes one entry, if `is_wanted` agrees once it is read. False if it does not, or at the end.
+    fn read_entry(&mut self, listing: &mut Listing, is_wanted: impl FnOnce(&Dir) -> bool) -> bool {
+        match listing.entries.next() {
+            None => return false,
+            Some(Ok(entry)) if !is_wanted(entry.parent()) => return false,
+            Some(Ok(entry)) if entry.file_type().is_dir() => {
+                listing.subdirectories.push(entry.file_name().as_bytes());
+            }
+            Some(Ok(entry)) => self.batch.push(entry.file_name().as_bytes()),
+            // After a failed read the reader ends; after a failed look at one entry it goes on.
+            Some(Err(error)) => {
+                self.missed(Obstacle::List(errno(&error)), listing.directory.place());
             }
         }
-        false
+        true
+    }
+
+    /// Takes what the reader has buffered, and returns the position from which to list the rest.
+    ///
+    /// The reader does not tell when its buffer is used up, but the descriptor's position moves then.
+    fn drain_buffer(&mut self, listing: &mut Listing) -> Option<libc::off_t> {
+        let position = |directory: &Dir| lseek(directory, 0, Whence::SeekCur).ok();
+        let start = position(listing.entries.dir());
+        while self.read_entry(listing, |directory| position(directory) == start) {}
+        start
+    }
+
+    fn close(&mut self, listing: Listing, offset: Option<libc::off_t>) {
+        let Listing { directory, fd, mut entries, subdirectories } = listing;
+        self.spare_buffer = entries.take_buffer();
+        if subdirectories.len() > 0 {
+            self.walk.handles.keep(&directory, &fd);
+            self.walk.queue.branch(directory, subdirectories, offset);
+        }
     }
 
     fn admit(&mut self, place: Place<'_>) -> bool {

@@ -42,8 +42,7 @@ fn a_read_only_mount_fails_only_if_it_is_wrong() {
 }
 
 fn a_filesystem_without_labels_is_told_once() {
-    mounts::filesystem("ramfs", "/mnt/v", "");
-    file("/mnt/v/file");
+    mounts::without_labels("/mnt/v");
     let report = relabel(A).apply("/mnt/v").unwrap();
     assert_eq!((report.outcome(), report.counts().failed), (Outcome::Unsupported, 0));
     helper(&format!("apply --context {A} /mnt/v"))

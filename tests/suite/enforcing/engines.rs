@@ -16,7 +16,7 @@ tests! {
         crio_enters_the_hooks_domain,
         podman_with_crun,
         podman_with_runc,
-        a_confined_podman_enters_the_hooks_domain,
+        confined_engines_start_a_broken_pod_through_the_hook,
     ],
 }
 
@@ -56,12 +56,12 @@ impl BrokenPod {
             .exits(0);
         });
         let Self { config, token } = self;
+        // The policy lets a container write to a terminal, but not to an unconfined pipe.
         format!(
-            "--runtime {runtime} --cgroup-manager cgroupfs --events-backend none run --rm --network none \
-             --cgroups disabled --log-driver k8s-file --security-opt label=level:{level} \
+            "--runtime {runtime} --cgroup-manager cgroupfs --events-backend none run --rm --tty \
+             --network none --security-opt label=level:{level} \
              -v {config}:/config:ro -v {token}:/token:ro {options} localhost/busybox /bin/busybox {command}"
         )
-        .replace("--cgroups disabled ", if runtime == "crun" { "--cgroups disabled " } else { "" })
     }
 }
 
@@ -102,7 +102,10 @@ fn crio_hook(uid: &str, pod: &BrokenPod, more: &[&str]) -> Ran {
     write_bundle(&bundle, &spec);
     fs::write(format!("{bundle}/state"), state(&bundle)).unwrap();
     sh("restorecon -R /run/containers").exits(0);
-    as_crio(&format!("echo \"$$(< {bundle}/state)\" | /usr/bin/relabel-helper hook --strict"))
+    let ran =
+        as_crio(&format!("echo \"$$(< {bundle}/state)\" | /usr/bin/relabel-helper hook --strict"));
+    fs::remove_dir_all(bundle).unwrap();
+    ran
 }
 
 #[track_caller]
@@ -165,7 +168,7 @@ fn podman_with(runtime: &str) {
 
     installed("install").exits(0);
     let ran = podman(LEVEL, "", "cat /proc/self/attr/current /config/key /token/key");
-    ran.exits(0).says("container_t:s0:c10,c20").says("contents\ncontents\n");
+    ran.exits(0).says("container_t:s0:c10,c20").says("contents\r\ncontents\r\n");
     pod.assert_labelled();
 
     // While that pod runs, the hook does not hand its volumes to another level.
@@ -185,14 +188,21 @@ fn podman_with_runc() {
     podman_with("runc");
 }
 
-fn a_confined_podman_enters_the_hooks_domain() {
+fn confined_engines_start_a_broken_pod_through_the_hook() {
     Policy::WithModule.load();
     installed("install --strict").exits(0);
-    for runtime in ["crun", "runc"] {
-        let pod = BrokenPod::new(&format!("confined-{runtime}"));
+    // Under CRI-O's type, Podman, conmon and the runtime take the domains that they have there.
+    for (engine, runtime) in
+        [("podman_exec_t", "crun"), ("podman_exec_t", "runc"), ("crio_exec_t", "crun")]
+    {
+        let pod = BrokenPod::new(&format!("{engine}-{runtime}"));
         let arguments = pod.podman_run(runtime, LEVEL, "", "cat /config/key /token/key");
+        // What Podman left there in another domain is out of this one's reach.
+        sh("rm -rf /run/lock/netavark.lock /run/libpod /run/crun /run/runc /dev/shm/libpod_lock
+            restorecon -R /run/containers /var/lib/containers")
+        .exits(0);
         assert_hook_ran_confined_and_undenied(|| {
-            _ = as_engine("podman_exec_t", "/usr/bin/podman", &arguments).exits(0);
+            _ = as_engine(engine, "/usr/bin/podman", &arguments).exits(0);
         });
         pod.assert_labelled();
     }

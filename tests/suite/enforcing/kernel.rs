@@ -104,7 +104,7 @@ fn mounts_that_hold_no_labels_get_their_own_outcomes() {
         .exits(1)
         .says(&format!("context=\"{B}\""));
 
-    mounts::filesystem("ramfs", "/srv/plain", "");
+    mounts::without_labels("/srv/plain");
     let ran = installed(&format!("apply --context {A} /srv/plain"));
     ran.exits(4).says("filesystem without labels").says(&format!("mount it with context=\"{A}\""));
 }

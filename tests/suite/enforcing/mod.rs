@@ -34,9 +34,10 @@ impl Policy {
             return;
         }
         let path = self.path();
-        fs::write("/sys/fs/selinux/load", fs::read(&path).unwrap()).unwrap();
+
         sh(&format!(
-            "cd /etc/selinux/default/contexts/files; rm -f file_contexts.bin; cat {path}.contexts > file_contexts
+            "cd /etc/selinux/default; cp {path} policy/policy.*; load_policy
+             cd contexts/files; rm -f file_contexts.bin; cat {path}.contexts > file_contexts
              restorecon -Ri /usr/bin/relabel-helper /run/selinux-relabel"
         ))
         .exits(0);

@@ -5,6 +5,7 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use selinux_relabel::Mode;
 
 use super::sh;
 
@@ -21,6 +22,11 @@ pub fn tmpfs(point: impl AsRef<Path>) {
 pub fn filesystem(kind: &str, point: impl AsRef<Path>, options: &str) {
     fs::create_dir_all(&point).unwrap();
     mount(Some(kind), point.as_ref(), Some(kind), MsFlags::empty(), Some(options)).unwrap();
+}
+
+/// Under SELinux even a ramfs keeps labels, in memory.
+pub fn without_labels(point: &str) {
+    filesystem(if Mode::current() == Mode::Disabled { "ramfs" } else { "proc" }, point, "");
 }
 
 /// Creates the mount point if need be.
@@ -61,8 +67,8 @@ pub fn dead_server(point: impl AsRef<Path>) -> File {
     let device = OpenOptions::new().read(true).write(true).open("/dev/fuse").unwrap();
     let fd = device.as_raw_fd();
     // Without a context, SELinux would ask the server about labels while mounting.
-    let context = match selinux_relabel::Mode::current() {
-        selinux_relabel::Mode::Disabled => "",
+    let context = match Mode::current() {
+        Mode::Disabled => "",
         _ => ",context=system_u:object_r:nfs_t:s0",
     };
     filesystem("fuse", point, &format!("fd={fd},rootmode=40000,user_id=0,group_id=0{context}"));

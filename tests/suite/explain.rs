@@ -83,6 +83,9 @@ fn off_the_node_the_command_has_the_level() {
     );
     with_input("explain", denial("s0:c1,c2", "name=1B5B324A", "tmpfs_t:s0", "file"))
         .never_says("\x1b");
+    let pipe = denial("s0:c1,c2", "path=\"pipe:[1]\"", "init_t:s0", "fifo_file")
+        .replace("object_r", "system_r");
+    assert_eq!(finding(&pipe)["verdict"], "not_a_file_label");
     for (target, class, verdict) in [
         ("container_file_t:s0:c3,c4", "file", "other_categories"),
         ("container_file_t:s0", "file", "not_a_file_label"),

@@ -93,8 +93,9 @@ impl Denial {
         })
     }
 
+    /// A pipe, or an entry in `/proc`, has a file's class but a process's label.
     pub fn is_about_a_file(&self) -> bool {
-        FILE_CLASSES.contains(&self.class.as_str())
+        FILE_CLASSES.contains(&self.class.as_str()) && self.target.role() == "object_r"
     }
 }
 

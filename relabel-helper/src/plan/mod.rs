@@ -157,9 +157,10 @@ impl Subject {
     pub fn top(&self) -> Option<Top<'_>> {
         match self {
             Self::Volume(volume) => Some(volume.into()),
-            Self::Path { resolved, .. } => Some(resolved.into()),
-            Self::HostPath(path) => Some(Top::without_symlinks(path)),
-            Self::Everything => None,
+            // A link that appears in a resolved path was put there by a pod.
+            Self::Path { .. } | Self::HostPath(_) | Self::Everything => {
+                self.path().map(Top::without_symlinks)
+            }
         }
     }
 

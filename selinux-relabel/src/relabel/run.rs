@@ -14,7 +14,7 @@ use crate::lock::Turn;
 use crate::mount::Mount;
 use crate::protected::ProtectedPaths;
 use crate::walk::{Control, Place, lock};
-use crate::{Cause, Counts, MountTable, Operation, Outcome, Report, Result};
+use crate::{Cause, Counts, Location, MountTable, Operation, Outcome, Report, Result};
 
 pub(super) enum Intent<'a> {
     Check,
@@ -53,11 +53,17 @@ fn decide(
     mounts: Arc<MountTable>,
     report: &mut Report,
 ) -> Result<Outcome> {
-    let unopened = top.resolved_path()?.and_then(|path| mounts.serving(path));
-    if let Some(outcome) = unopened.and_then(|mount| settled_by(mount, &mounts, report)) {
-        return Ok(outcome);
-    }
     let is_guarded = !options.allows_protected && !top.is_kubelets_own();
+    let guard = |path: &Path, location: Option<Location>, mounts: &MountTable| {
+        let protected = is_guarded.then(|| ProtectedPaths::of_host(&options.kubelet_root, mounts));
+        protected.map_or(Ok(()), |protected| protected.refuse(path, location.as_ref(), mounts))
+    };
+    if let Some(path) = top.resolved_path()?
+        && let Some(outcome) =
+            mounts.serving(path).and_then(|mount| settled_by(mount, &mounts, report))
+    {
+        return guard(path, mounts.locate(path), &mounts).map(|()| outcome);
+    }
     let mut top = top.open(mounts)?;
     let _span = tracing::debug_span!("relabel", top = ?top.shown).entered();
     report.top.clone_from(&top.shown);
@@ -66,10 +72,7 @@ fn decide(
         report.counts.already_right = 1;
         return Ok(if top.is_directory()? { Outcome::NotChecked } else { Outcome::AlreadyRight });
     }
-    if is_guarded {
-        let protected = ProtectedPaths::of_host(&options.kubelet_root, &top.mounts);
-        protected.refuse(&top.resolved, top.location().as_ref(), &top.mounts)?;
-    }
+    guard(&top.resolved, top.location(), &top.mounts)?;
     if let Some(outcome) = top.mount().and_then(|mount| settled_by(mount, &top.mounts, report)) {
         return Ok(outcome);
     }

@@ -123,8 +123,13 @@ impl Bench {
     fn race(&mut self, title: &str, volume: &Volume, start: Start, tools: &[Tool], rounds: usize) {
         let mut times = vec![Vec::new(); tools.len()];
         self.programs.run(Tool::Ours, volume, volume.next_label());
+        volume.verify(volume.label());
         for round in 0..rounds {
             for turn in (0..tools.len()).map(|turn| (turn + round) % tools.len()) {
+                // These two are so far behind that fewer runs will do.
+                if matches!(tools[turn], Tool::Chcon | Tool::Setfiles) && round % 4 != 0 {
+                    continue;
+                }
                 let label =
                     if start == Start::AlreadyRight { volume.label() } else { volume.next_label() };
                 let must_not_write = start == Start::AlreadyRight && tools[turn] == Tool::Ours;
@@ -139,15 +144,16 @@ impl Bench {
             }
         }
 
-        println!("\n{title}: {} files, median of {rounds}", volume.files);
+        println!("\n{title}: {} files; median, ratio to the first, range", volume.files);
         let ours = median(&mut times[0]);
         for (tool, times) in tools.iter().zip(&mut times) {
             let (middle, name) = (median(times), tool.name());
-            let (least, most) = (times[0].as_secs_f64(), times[rounds - 1].as_secs_f64());
+            let (least, most) = (times[0].as_secs_f64(), times[times.len() - 1].as_secs_f64());
             let ratio = middle.div_duration_f64(ours);
             println!(
-                "  {name:32} {:8.3} s  {ratio:6.2}x  ({least:.3} to {most:.3})",
-                middle.as_secs_f64()
+                "  {name:32} {:8.3} s  {ratio:6.2}x  ({least:.3} to {most:.3} in {} runs)",
+                middle.as_secs_f64(),
+                times.len()
             );
             if *tool == Tool::Go {
                 self.chart.add(title, ratio);
@@ -180,5 +186,5 @@ impl Bench {
 /// Leaves `times` sorted.
 fn median(times: &mut [Duration]) -> Duration {
     times.sort();
-    times[times.len() / 2]
+    (times[times.len() / 2] + times[(times.len() - 1) / 2]) / 2
 }

@@ -1,11 +1,15 @@
 //! Volumes on each kind of storage, mounted where kubelet would put them.
 
-use std::cell::Cell;
-use std::ffi::CStr;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::cell::{Cell, OnceCell};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -36,11 +40,14 @@ pub fn enter_private_namespace() {
     setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
 }
 
+type Listing = BTreeMap<PathBuf, Vec<CString>>;
+
 pub struct Volume {
     pub top: PathBuf,
     pub files: usize,
     /// Where labels are verified: the top, or what lies behind slow storage.
     stored: PathBuf,
+    listed: OnceCell<Listing>,
     turn: Cell<usize>,
     server: Option<fuser::BackgroundSession>,
     scratch: TempDir,
@@ -80,7 +87,15 @@ impl Volume {
         let top = Path::new(POD).join(VOLUME);
         fs::create_dir_all(&top).unwrap();
         let scratch = tempfile::tempdir_in(SCRATCH).unwrap();
-        Self { stored: top.clone(), top, files, turn: Cell::new(0), server: None, scratch }
+        Self {
+            stored: top.clone(),
+            top,
+            files,
+            listed: OnceCell::new(),
+            turn: Cell::new(0),
+            server: None,
+            scratch,
+        }
     }
 
     pub fn label(&self) -> &'static str {
@@ -101,28 +116,67 @@ impl Volume {
         }
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = PathBuf> {
-        WalkDir::new(&self.stored).into_iter().map(|entry| entry.unwrap().into_path())
+    /// Calls `visit` on every core for each entry, with the thread in that entry's directory.
+    ///
+    /// The time that it returns leaves out listing the names and opening the directories.
+    pub fn for_each_name(&self, visit: impl Fn(&CStr) + Sync) -> Duration {
+        let listed = self.listed.get_or_init(|| list(&self.stored));
+        assert!(listed.values().map(Vec::len).sum::<usize>() > self.files);
+        let opened: Vec<_> =
+            listed.iter().map(|(path, names)| (File::open(path).unwrap(), names)).collect();
+        let batches: Vec<_> = opened
+            .iter()
+            .flat_map(|(fd, names)| names.chunks(1024).map(move |batch| (fd, batch)))
+            .collect();
+        let next = AtomicUsize::new(0);
+        let started = Instant::now();
+        thread::scope(|scope| {
+            for _ in 0..thread::available_parallelism().unwrap().get() {
+                scope.spawn(|| {
+                    unshare(CloneFlags::CLONE_FS).unwrap();
+                    while let Some((directory, names)) = batches.get(next.fetch_add(1, Relaxed)) {
+                        nix::unistd::fchdir(directory).unwrap();
+                        for name in *names {
+                            visit(name);
+                        }
+                    }
+                });
+            }
+        });
+        started.elapsed()
     }
 
     pub fn verify(&self, label: &str) {
-        let (mut value, mut seen) = ([0; 128], 0);
-        for path in self.entries() {
-            let length = rustix::fs::lgetxattr(&path, ATTRIBUTE, &mut value).unwrap();
+        self.for_each_name(|name| {
+            let mut value = [0; 128];
+            let length = rustix::fs::lgetxattr(name, ATTRIBUTE, &mut value).unwrap();
             assert_eq!(
                 str::from_utf8(&value[..length]).unwrap().trim_end_matches('\0'),
                 label,
-                "{path:?}"
+                "{name:?}"
             );
-            seen += 1;
-        }
-        assert!(seen > self.files);
+        });
     }
 
-    pub fn newest_change(&self) -> Option<(i64, i64)> {
-        let changes = self.entries().map(|path| path.symlink_metadata().unwrap());
-        changes.map(|metadata| (metadata.ctime(), metadata.ctime_nsec())).max()
+    /// In nanoseconds.
+    pub fn newest_change(&self) -> i64 {
+        let newest = AtomicI64::new(0);
+        self.for_each_name(|name| {
+            let stat = nix::sys::stat::lstat(name).unwrap();
+            newest.fetch_max(stat.st_ctime * 1_000_000_000 + stat.st_ctime_nsec, Relaxed);
+        });
+        newest.into_inner()
     }
+}
+
+/// Each directory's names, in the order that it gives them. The top is a name in its parent.
+fn list(top: &Path) -> Listing {
+    let mut listed = Listing::new();
+    for path in WalkDir::new(top).into_iter().map(|entry| entry.unwrap().into_path()) {
+        let name = CString::new(path.file_name().unwrap().as_bytes()).unwrap();
+        listed.entry(path.parent().unwrap().into()).or_default().push(name);
+    }
+    listed
 }
 
 impl Drop for Volume {

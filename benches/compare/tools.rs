@@ -1,17 +1,11 @@
 //! The relabellers, each timed for one run.
 
-use std::collections::BTreeMap;
-use std::ffi::CString;
-use std::fs::{self, File};
-use std::os::unix::ffi::OsStrExt;
+use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::sched::{CloneFlags, unshare};
-use rustix::fs::XattrFlags;
+use rustix::fs::{XattrFlags, lsetxattr};
 
 use crate::kernel::Kernel;
 use crate::storage::{self, ATTRIBUTE, Volume};
@@ -109,41 +103,10 @@ pub fn time_with_input(words: &[&str], input: impl Into<Stdio>) -> Duration {
     elapsed
 }
 
-/// One write for each name and nothing else, on every core. Listing and opening are not timed.
+/// One write for each name and nothing else, on every core.
 fn floor(volume: &Volume, label: &str) -> Duration {
-    let mut listed: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for path in volume.entries() {
-        let name = CString::new(path.file_name().unwrap().as_bytes()).unwrap();
-        listed.entry(path.parent().unwrap().to_owned()).or_default().push(name);
-    }
-    // The top is a mount point, which its parent's name leads to.
-    let opened: Vec<_> =
-        listed.iter().map(|(directory, names)| (File::open(directory).unwrap(), names)).collect();
-    let batches: Vec<_> = opened
-        .iter()
-        .flat_map(|(fd, names)| names.chunks(1024).map(move |batch| (fd, batch)))
-        .collect();
-    let (next, value) = (AtomicUsize::new(0), format!("{label}\0"));
-
-    let started = Instant::now();
-    thread::scope(|scope| {
-        for _ in 0..thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| {
-                unshare(CloneFlags::CLONE_FS).unwrap();
-                while let Some((directory, names)) = batches.get(next.fetch_add(1, Relaxed)) {
-                    nix::unistd::fchdir(directory).unwrap();
-                    for name in *names {
-                        rustix::fs::lsetxattr(
-                            name,
-                            ATTRIBUTE,
-                            value.as_bytes(),
-                            XattrFlags::empty(),
-                        )
-                        .unwrap();
-                    }
-                }
-            });
-        }
-    });
-    started.elapsed()
+    let value = format!("{label}\0");
+    volume.for_each_name(|name| {
+        lsetxattr(name, ATTRIBUTE, value.as_bytes(), XattrFlags::empty()).unwrap()
+    })
 }

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::statfs::{EXT4_SUPER_MAGIC, statfs};
+use nix::unistd::{chdir, fchdir};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
@@ -39,6 +40,9 @@ pub fn enter_private_namespace() {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
 }
+
+/// Trees with more directories are only verified, where opening them may take time.
+const MOST_OPEN: usize = 4096;
 
 type Listing = BTreeMap<PathBuf, Vec<CString>>;
 
@@ -122,8 +126,9 @@ impl Volume {
     pub fn for_each_name(&self, visit: impl Fn(&CStr) + Sync) -> Duration {
         let listed = self.listed.get_or_init(|| list(&self.stored));
         assert!(listed.values().map(Vec::len).sum::<usize>() > self.files);
+        let open = |path| (listed.len() <= MOST_OPEN).then(|| File::open(path).unwrap());
         let opened: Vec<_> =
-            listed.iter().map(|(path, names)| (File::open(path).unwrap(), names)).collect();
+            listed.iter().map(|(path, names)| ((path, open(path)), names)).collect();
         let batches: Vec<_> = opened
             .iter()
             .flat_map(|(fd, names)| names.chunks(1024).map(move |batch| (fd, batch)))
@@ -134,8 +139,10 @@ impl Volume {
             for _ in 0..thread::available_parallelism().unwrap().get() {
                 scope.spawn(|| {
                     unshare(CloneFlags::CLONE_FS).unwrap();
-                    while let Some((directory, names)) = batches.get(next.fetch_add(1, Relaxed)) {
-                        nix::unistd::fchdir(directory).unwrap();
+                    while let Some(((path, directory), names)) =
+                        batches.get(next.fetch_add(1, Relaxed))
+                    {
+                        directory.as_ref().map_or_else(|| chdir(*path), fchdir).unwrap();
                         for name in *names {
                             visit(name);
                         }

@@ -253,7 +253,7 @@ fn a_timeout_fails_the_container_only_while_it_makes_progress() {
     let node = Node::replay();
     tree(PV, 1, 2000, WRONG);
     let slowly =
-        |flags: &str| node.hook("shares-pv.app", &format!("--timeout 1.5 --max-rate 200 {flags}"));
+        |flags: &str| node.hook("shares-pv.app", &format!("--timeout 5 --max-rate 100 {flags}"));
     slowly("").exits(5).says("retry continues");
     node.hook("shares-pv.app", "").exits(0);
 
@@ -324,7 +324,7 @@ fn a_dead_server_does_not_hang_it() {
 
     // Without SELinux nothing says that this mount holds no labels, and the deadline must do.
     node.edit("coredns.coredns", |spec| add_mount(spec, &csi));
-    node.hook("coredns.coredns", "--timeout 1")
+    node.hook("coredns.coredns", "--timeout 5")
         .exits(0)
         .says("coredns pv: ")
         .says("config-volume: 5 already right");

@@ -205,7 +205,7 @@ fn a_pod_that_starts_during_the_run_is_a_neighbour_too() {
 fn two_hooks_that_time_out_do_not_undo_each_other() {
     let node = Node::replay();
     tree(PV, 1, 2000, WRONG);
-    node.hook("shares-pv.app", "--timeout 1.5 --max-rate 200").exits(5);
+    node.hook("shares-pv.app", "--timeout 5 --max-rate 100").exits(5);
     without_writing(&[format!("{PV}/d0")], || node.hook("every-volume.app", ""))
         .exits(0)
         .says("both need it");

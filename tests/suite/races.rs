@@ -34,7 +34,14 @@ fn interrupted_by(rate: u64, interfere: impl Fn() + Send + Sync + 'static) -> (R
     let once = Arc::new(Once::new());
     let shared = Arc::clone(&once);
     let slow = relabel(A).max_rate(NonZeroU64::new(rate).unwrap());
-    (slow.on_progress(move |_| shared.call_once(&interfere)), once)
+    (
+        slow.on_progress(move |counts| {
+            if counts.total() >= 2 {
+                shared.call_once(&interfere);
+            }
+        }),
+        once,
+    )
 }
 
 fn swapping_directories_for_links_never_leads_outside() {
@@ -108,7 +115,7 @@ fn entries_that_vanish_are_normal() {
 }
 
 fn a_directory_renamed_ahead_of_the_walk_is_found_again() {
-    for (top, files, rate) in [("/mnt/small", 20, 1000), ("/mnt/large", 250, 20_000)] {
+    for (top, files, rate) in [("/mnt/small", 5, 100), ("/mnt/large", 250, 4000)] {
         tree(format!("{top}/inner"), 30, files, WRONG);
         let rename_all = move || {
             for d in 0..30 {

@@ -107,6 +107,6 @@ pub fn time_with_input(words: &[&str], input: impl Into<Stdio>) -> Duration {
 fn floor(volume: &Volume, label: &str) -> Duration {
     let value = format!("{label}\0");
     volume.for_each_name(|name| {
-        lsetxattr(name, ATTRIBUTE, value.as_bytes(), XattrFlags::empty()).unwrap()
+        lsetxattr(name, ATTRIBUTE, value.as_bytes(), XattrFlags::empty()).unwrap();
     })
 }

@@ -1,39 +1,186 @@
 //! Patterns for entries to leave out.
+//!
+//! A pattern with a slash is matched name by name as the walk descends. Each directory carries the
+//! positions in the patterns that its path has reached, so an entry costs the same at any depth.
 
-use glob::{MatchOptions, Pattern};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use glob::Pattern;
 
 use crate::walk::Place;
 use crate::{Error, Result};
 
-const OPTIONS: MatchOptions = MatchOptions {
-    case_sensitive: true,
-    require_literal_separator: true,
-    require_literal_leading_dot: false,
-};
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Excludes {
     names: Vec<Pattern>,
-    /// Kept apart because a path costs far more to build than a name.
-    paths: Vec<Pattern>,
+    /// The patterns with a slash, one after another.
+    steps: Vec<Step>,
+    /// The positions in `steps` that apply to the top's entries.
+    at_top: Vec<usize>,
+    /// Where each pattern starts that may be meant from the root directory, with its text.
+    absolute: Vec<(usize, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Step {
+    Name(Pattern),
+    /// `**`: any number of directories.
+    AnyDepth,
+    End,
 }
 
 impl Excludes {
     pub fn add(&mut self, text: &str) -> Result<()> {
-        let invalid = |reason| Error::invalid(format!("{text:?} is not a pattern: {reason}"));
         let whole = text.trim_end_matches('/');
-        let relative = whole.strip_prefix("./").unwrap_or(whole).trim_start_matches('/');
-        if relative.is_empty() {
-            return Err(invalid("it names no entry"));
+        let start = self.push_steps(text, whole.as_ref())?;
+        if !whole.contains('/')
+            && let Step::Name(name) = self.steps.swap_remove(start)
+        {
+            self.steps.truncate(start);
+            self.names.push(name);
+            return Ok(());
         }
-        let pattern = Pattern::new(relative).map_err(|error| invalid(error.msg))?;
-        if whole.contains('/') { &mut self.paths } else { &mut self.names }.push(pattern);
+        self.at_top.push(start);
+        if whole.starts_with('/') {
+            self.absolute.push((start, text.into()));
+            if let Some(resolved) = through_symlinks(whole.as_ref()) {
+                let start = self.push_steps(text, &resolved)?;
+                self.absolute.push((start, text.into()));
+            }
+        }
         Ok(())
     }
 
+    /// Returns the position of the first step.
+    fn push_steps(&mut self, text: &str, pattern: &Path) -> Result<usize> {
+        let invalid = |reason| Error::invalid(format!("{text:?} is not a pattern: {reason}"));
+        let mut steps = Vec::new();
+        let mut names = names(pattern).peekable();
+        while let Some(name) = names.next() {
+            steps.push(match &*name.to_string_lossy() {
+                ".." => return Err(invalid("no entry is reached through ..")),
+                "**" if names.peek().is_some() => Step::AnyDepth,
+                name => Step::Name(Pattern::new(name).map_err(|error| invalid(error.msg))?),
+            });
+        }
+        if steps.is_empty() {
+            return Err(invalid("it names no entry"));
+        }
+        let start = self.steps.len();
+        self.steps.extend(steps.into_iter().chain([Step::End]));
+        Ok(start)
+    }
+
+    /// These patterns for one tree, whose top has the absolute paths that `tops` gives.
+    ///
+    /// # Errors
+    /// If one leaves out the whole tree. The top alone would be labelled, and then look finished.
+    pub fn for_tree<I: Iterator<Item = PathBuf>>(&self, tops: impl FnOnce() -> I) -> Result<Self> {
+        let mut excludes = self.clone();
+        if self.absolute.is_empty() {
+            return Ok(excludes);
+        }
+        for top in tops() {
+            for (start, text) in &self.absolute {
+                let mut positions = vec![*start];
+                for (depth, name) in names(&top).enumerate() {
+                    // `/data` with the top `/data/volume` means that volume's own `data`.
+                    let is_meant = depth > 0 || top.parent() == Some(Path::new("/"));
+                    if is_meant && self.ends_with(&positions, name) {
+                        return Err(Error::invalid(format!("{text:?} leaves out all of {top:?}")));
+                    }
+                    positions = self.advance(&positions, name);
+                }
+                excludes.at_top.extend(positions);
+            }
+        }
+        excludes.at_top.sort_unstable();
+        excludes.at_top.dedup();
+        Ok(excludes)
+    }
+
     pub fn matches(&self, place: Place<'_>) -> bool {
-        let any = |list: &[Pattern], text: &str| list.iter().any(|p| p.matches_with(text, OPTIONS));
-        (!self.names.is_empty() && any(&self.names, &place.name().to_string_lossy()))
-            || (!self.paths.is_empty() && any(&self.paths, &place.path().to_string_lossy()))
+        let has_name = || self.names.iter().any(|pattern| fits(pattern, place.name()));
+        let has_path = || {
+            let positions = place.inherited(&self.at_top, |above, name| self.advance(above, name));
+            self.ends_with(positions, place.name())
+        };
+        has_name() || (!self.at_top.is_empty() && has_path())
+    }
+
+    /// Whether `name` is the last that some pattern needs.
+    fn ends_with(&self, positions: &[usize], name: &OsStr) -> bool {
+        positions.iter().any(|&at| self.after(at, name).is_some_and(|n| self.steps[n] == Step::End))
+    }
+
+    /// The positions inside the directory `name`.
+    fn advance(&self, positions: &[usize], name: &OsStr) -> Vec<usize> {
+        let waiting = positions.iter().copied().filter(|&at| self.steps[at] == Step::AnyDepth);
+        let mut next: Vec<_> =
+            positions.iter().filter_map(|&at| self.after(at, name)).chain(waiting).collect();
+        next.sort_unstable();
+        next.dedup();
+        next
+    }
+
+    /// The position after the next name of a pattern, if `name` fits that.
+    fn after(&self, at: usize, name: &OsStr) -> Option<usize> {
+        match &self.steps[at] {
+            Step::AnyDepth => self.after(at + 1, name),
+            Step::Name(pattern) => fits(pattern, name).then_some(at + 1),
+            Step::End => None,
+        }
+    }
+}
+
+fn fits(pattern: &Pattern, name: &OsStr) -> bool {
+    pattern.matches(&name.to_string_lossy())
+}
+
+fn names(path: &Path) -> impl Iterator<Item = &OsStr> {
+    path.iter().filter(|name| *name != "/" && *name != ".")
+}
+
+/// An absolute pattern with the symlinks in its leading directories resolved, as a top's are.
+fn through_symlinks(pattern: &Path) -> Option<PathBuf> {
+    let (given, resolved) = (pattern.ancestors().skip(1))
+        .find_map(|directory| Some((directory, directory.canonicalize().ok()?)))?;
+    let rest = pattern.strip_prefix(given).ok().filter(|_| resolved != given)?;
+    Some(Path::new(&Pattern::escape(resolved.to_str()?)).join(rest))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn any_path(names: &'static [&'static str]) -> impl Strategy<Value = Vec<&'static str>> {
+        prop::collection::vec(prop::sample::select(names), 2..6)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn name_by_name_leaves_out_what_the_whole_glob_does(
+            pattern in any_path(&["a", "b", "*", "**", "**"]),
+            path in any_path(&["a", "b", ".c"]),
+        ) {
+            let whole = Pattern::new(&pattern.join("/")).unwrap();
+            let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+            let mut excludes = Excludes::default();
+            excludes.add(&pattern.join("/")).unwrap();
+            let mut positions = excludes.at_top.clone();
+            for (depth, name) in path.iter().enumerate() {
+                let is_left_out = excludes.ends_with(&positions, name.as_ref());
+                prop_assert_eq!(is_left_out, whole.matches_with(&path[..=depth].join("/"), options));
+                if is_left_out {
+                    break;
+                }
+                positions = excludes.advance(&positions, name.as_ref());
+            }
+        }
     }
 }

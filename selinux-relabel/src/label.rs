@@ -1,15 +1,10 @@
 //! Whole security contexts.
 
 use std::fmt;
-use std::path::Path;
 use std::str::FromStr;
 
-use nix::NixPath;
-
-use crate::error::Context;
 use crate::level::{CATEGORIES, trim_pasted};
-use crate::sys::Address;
-use crate::{Error, Level, Result, xattr};
+use crate::{Error, Level, Result};
 
 const EXPECTED: &str = "expected a form like system_u:object_r:container_file_t:s0:c1,c2";
 
@@ -43,18 +38,7 @@ impl Label {
     /// # Errors
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if it is not a whole context.
     pub fn from_bytes(value: &[u8]) -> Result<Self> {
-        Self::parse_exact(&String::from_utf8_lossy(xattr::without_nul(value)))
-    }
-
-    /// Reads the label of one file, or of a symlink itself. `None` if it has no well-formed one.
-    ///
-    /// # Errors
-    /// [`Io`](crate::ErrorKind::Io) if the file is missing or cannot be asked.
-    pub fn of_path(path: impl AsRef<Path>) -> Result<Option<Self>> {
-        let path = path.as_ref();
-        path.with_nix_path(|name| xattr::read_label(Address::Link(name)))
-            .and_then(|read| read)
-            .context("read the label of", path)
+        Self::parse_exact(&String::from_utf8_lossy(without_nul(value)))
     }
 
     /// The SELinux user, such as `system_u`.
@@ -105,7 +89,13 @@ impl Label {
     /// Whether this is what a top carries while its relabel is unfinished: `s0:c0.c1023`, or
     /// `s0:c1.c1023` if that very level is the one being applied.
     pub fn is_parked(&self) -> bool {
-        (0..2).any(|first| *self.level == Level::with_categories(first..CATEGORIES))
+        parking_levels().contains(&self.level)
+    }
+
+    /// The label for a top on its way to this one. No ordinary pod dominates it or asks for it.
+    pub(crate) fn parked(&self) -> Self {
+        let [usual, spare] = parking_levels();
+        self.with_level(if *self.level == usual { spare } else { usual })
     }
 
     /// The `context=` mount option, quoted because a level can hold commas.
@@ -138,6 +128,15 @@ impl Label {
         let level = Box::new(Level::parse_exact(level).map_err(|reason| invalid(&reason))?);
         Ok(Self { user: user.into(), role: role.into(), type_name: type_name.into(), level })
     }
+}
+
+fn parking_levels() -> [Level; 2] {
+    [0, 1].map(|first| Level::with_categories(first..CATEGORIES))
+}
+
+/// libselinux stores a label with a NUL at its end, and Go without.
+pub(crate) fn without_nul(value: &[u8]) -> &[u8] {
+    value.strip_suffix(b"\0").unwrap_or(value)
 }
 
 /// This also keeps quotes and control characters out of mount options and messages.

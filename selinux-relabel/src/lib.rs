@@ -26,6 +26,7 @@
 //! | Give a pod its categories | [`McsAllocator`], [`Host`] |
 //! | Label or check a tree | [`Relabel`], [`Report`] |
 //! | Find a pod's volumes | [`kubelet::Pod`], [`MountTable`] |
+//! | Tell what a container can use | [`Policy`], [`Accessor`] |
 //!
 //! # Promises
 //!
@@ -46,6 +47,7 @@
 //! `selinux` (default) asks the loaded policy about labels, through libselinux. Without it no C
 //! library is needed, and labels are checked for their form only.
 
+mod access;
 mod error;
 mod exclude;
 mod host;
@@ -62,8 +64,9 @@ mod sys;
 mod walk;
 mod xattr;
 
+pub use crate::access::{Access, Accessor};
 pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::host::{Host, Mode};
+pub use crate::host::{Host, Mode, Permission, Policy};
 pub use crate::label::Label;
 pub use crate::level::Level;
 pub use crate::mcs::McsAllocator;

@@ -17,6 +17,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl, openat};
 use nix::sys::stat::Mode;
 use nix::unistd::geteuid;
 
+use crate::mount::stable_hash;
 use crate::walk::Control;
 
 const SYSTEM_DIRECTORY: &str = "/run/selinux-relabel";
@@ -37,7 +38,9 @@ impl Turn {
         path: &Path,
         control: &Control,
     ) -> io::Result<Option<Self>> {
-        let file = directory.map_or_else(open_default, open)?;
+        let directory = directory.map_or_else(default_directory, PathBuf::from);
+        let file = open(&directory)
+            .map_err(|error| io::Error::other(format!("cannot use {directory:?}: {error}")))?;
         let mut levels: Vec<_> = path.ancestors().collect();
         // Every run locks from the outside in, so no two can wait for each other.
         while let Some(level) = levels.pop() {
@@ -52,11 +55,13 @@ impl Turn {
     }
 }
 
-fn open_default() -> io::Result<File> {
-    open(Path::new(SYSTEM_DIRECTORY)).or_else(|_| {
-        let base = env::var_os("XDG_RUNTIME_DIR").map_or_else(env::temp_dir, PathBuf::from);
-        open(&base.join(format!("selinux-relabel-{}", geteuid())))
-    })
+/// Root has no second choice: a lock anywhere else would not keep the node's other runs out.
+fn default_directory() -> PathBuf {
+    if geteuid().is_root() {
+        return SYSTEM_DIRECTORY.into();
+    }
+    let base = env::var_os("XDG_RUNTIME_DIR").map_or_else(env::temp_dir, PathBuf::from);
+    base.join(format!("selinux-relabel-{}", geteuid()))
 }
 
 fn open(path: &Path) -> io::Result<File> {
@@ -65,7 +70,7 @@ fn open(path: &Path) -> io::Result<File> {
     let directory = OpenOptions::new().read(true).custom_flags(flags).open(path)?;
     let metadata = directory.metadata()?;
     if metadata.uid() != geteuid().as_raw() || metadata.mode() & 0o022 != 0 {
-        return Err(io::Error::other(format!("others can write to {path:?}")));
+        return Err(io::Error::other("others can write to it"));
     }
     let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
     Ok(openat(&directory, "lock", flags, Mode::S_IRUSR | Mode::S_IWUSR)?.into())
@@ -88,12 +93,10 @@ fn try_lock(file: &File, kind: libc::c_int, offset: libc::off_t) -> io::Result<b
     }
 }
 
-/// FNV-1a, since every release must agree on it. A collision only makes a run wait.
+/// Every release must agree on this. A collision only makes a run wait.
 fn offset((major, minor): (u32, u32), path: &Path) -> libc::off_t {
     let bytes = [&major.to_le_bytes(), &minor.to_le_bytes(), path.as_os_str().as_bytes()].concat();
-    let hash = bytes.iter().fold(0xcbf2_9ce4_8422_2325_u64, |hash, &byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    });
+    let hash = stable_hash(&bytes);
     libc::off_t::try_from(hash >> (u64::BITS + 2 - libc::off_t::BITS)).unwrap_or_default()
 }
 

@@ -13,15 +13,19 @@
 use std::ffi::CStr;
 use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::sync::{Arc, Weak};
 
+use nix::NixPath;
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::fchdir;
 
-use crate::Label;
+use crate::error::Context;
+use crate::label::without_nul;
 use crate::sys::{self, Address};
 use crate::walk::{Inode, Thread};
+use crate::{Label, Result};
 
 /// Fits any usual label. The kernel clears a buffer of this size on every read.
 const USUAL_LENGTH: usize = 256;
@@ -118,11 +122,20 @@ pub(crate) fn read_label(address: Address<'_>) -> nix::Result<Option<Label>> {
     Ok(Label::from_bytes(read(address, &mut Vec::new())?).ok())
 }
 
+impl Label {
+    /// Reads the label of one file, or of a symlink itself. `None` if it has no well-formed one.
+    ///
+    /// # Errors
+    /// [`Io`](crate::ErrorKind::Io) if the file is missing or cannot be asked.
+    pub fn of_path(path: impl AsRef<Path>) -> Result<Option<Self>> {
+        let path = path.as_ref();
+        path.with_nix_path(|name| read_label(Address::Link(name)))
+            .and_then(|read| read)
+            .context("read the label of", path)
+    }
+}
+
 /// The bytes to store: with a NUL, as libselinux writes them.
 pub(crate) fn encode(label: &Label) -> Vec<u8> {
     format!("{label}\0").into_bytes()
-}
-
-pub(crate) fn without_nul(value: &[u8]) -> &[u8] {
-    value.strip_suffix(b"\0").unwrap_or(value)
 }

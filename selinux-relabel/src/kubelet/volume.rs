@@ -4,7 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, ErrorKind, Location, Result};
+use super::layout::IN_TREE;
+use crate::{Error, ErrorKind, Label, Location, MountTable, Result};
 
 /// In-tree plugins for block storage. Most are gone from current releases.
 const BLOCK_PLUGINS: [&str; 9] = [
@@ -32,6 +33,23 @@ pub struct Volume {
     pub(super) part_of: Option<PathBuf>,
     pub(super) can_be_shared: bool,
     pub(super) is_hidden: bool,
+    pub(super) link: Option<PathBuf>,
+}
+
+/// When to label a volume: those of a lower rank go first. See [`Volume::rank`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    size: Size,
+    is_whole: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Size {
+    /// Without these few files a pod cannot even start.
+    WrittenByKubelet,
+    OneEmptyFile,
+    Scratch,
+    Any,
 }
 
 /// What backs a [`Volume`]. A subPath has the kind of its volume.
@@ -65,6 +83,23 @@ pub enum VolumeKind {
 }
 
 impl Volume {
+    pub(super) fn new(name: &OsStr, kind: VolumeKind, path: PathBuf, mounts: &MountTable) -> Self {
+        let location = mounts.locate(&path);
+        let is_bound_from_elsewhere = mounts.is_mount_point(&path)
+            && location.as_ref().is_none_or(|location| location.path != Path::new("/"));
+        Self {
+            name: name.into(),
+            kind,
+            path,
+            location,
+            is_sub_path: false,
+            part_of: None,
+            can_be_shared: kind.is_persistent() || is_bound_from_elsewhere,
+            is_hidden: false,
+            link: None,
+        }
+    }
+
     /// The name of the volume's directory: for a persistent volume that of the PV.
     pub fn name(&self) -> &OsStr {
         &self.name
@@ -78,6 +113,12 @@ impl Volume {
     /// The source that a container mounts.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The symlink that a driver published in place of a mount, if it did. [`path`](Self::path) is
+    /// then the link's target, outside the pod's directory.
+    pub fn link(&self) -> Option<&Path> {
+        self.link.as_deref()
     }
 
     /// Where its files are. Pods whose volumes' locations overlap share those files.
@@ -106,6 +147,33 @@ impl Volume {
         !self.is_hidden
     }
 
+    /// Its place in the order in which to label a pod's volumes.
+    ///
+    /// Small volumes go first, so that a large one cannot use up their time. A subPath goes before
+    /// its volume, whose walk would label the subPath's top before its contents.
+    pub fn rank(&self) -> Rank {
+        let size = match self.kind {
+            kind if kind.is_written_by_kubelet() => Size::WrittenByKubelet,
+            VolumeKind::TerminationLog => Size::OneEmptyFile,
+            VolumeKind::EmptyDir => Size::Scratch,
+            _ => Size::Any,
+        };
+        Rank { size, is_whole: !self.is_sub_path }
+    }
+
+    /// Whether a right top means a right tree, so that
+    /// [`Relabel::trust_top`](crate::Relabel::trust_top) may be used on it.
+    ///
+    /// It does not where kubelet keeps replacing the files, nor for a subPath of a volume whose
+    /// relabel is unfinished. To tell that, this reads the label of that volume's top.
+    pub fn has_trustworthy_top(&self, mounts: &MountTable) -> bool {
+        let is_parked = |whole| matches!(Label::of_path(whole), Ok(Some(top)) if top.is_parked());
+        !self.kind.is_written_by_kubelet()
+            && !self
+                .part_of()
+                .is_some_and(|whole| mounts.can_hold_labels(whole) && is_parked(whole))
+    }
+
     pub(crate) fn path_to_label(&self) -> Result<&Path> {
         let path = &self.path;
         if self.is_hidden {
@@ -127,7 +195,7 @@ impl Volume {
 
 impl VolumeKind {
     pub(super) fn of_plugin(directory: &OsStr) -> Self {
-        match directory.to_string_lossy().strip_prefix("kubernetes.io~") {
+        match directory.to_string_lossy().strip_prefix(IN_TREE) {
             Some("configmap") => Self::ConfigMap,
             Some("secret") => Self::Secret,
             Some("projected") => Self::Projected,
@@ -158,7 +226,8 @@ impl VolumeKind {
         matches!(self, Self::HostsFile | Self::TerminationLog)
     }
 
-    pub(super) fn is_persistent(self) -> bool {
+    /// Whether it outlives the pod. Kubelet has such a volume relabelled only if it is writable.
+    pub fn is_persistent(self) -> bool {
         matches!(self, Self::Csi | Self::Local | Self::Block | Self::Unmanaged | Self::HostPath)
     }
 

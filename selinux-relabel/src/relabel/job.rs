@@ -1,21 +1,20 @@
 //! What every thread and pass of one run shares.
 
-use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use nix::errno::Errno;
 
-use super::Relabel;
 use super::top::OpenTop;
+use super::{Relabel, Tolerance};
 use crate::exclude::Excludes;
 use crate::lock::Turn;
 use crate::mount::join;
 use crate::report::record;
 use crate::sys::{self, Address};
 use crate::walk::{Control, Place, lock};
-use crate::{Counts, Example, Failure, Group, Label, Level, Mismatch, Operation, xattr};
+use crate::{Counts, Example, Failure, Group, Label, Mismatch, Operation, xattr};
 
 const REFUSALS: u64 = 64;
 
@@ -28,6 +27,7 @@ pub(super) struct Job {
     pub value: Vec<u8>,
     pub writes: bool,
     pub excludes: Excludes,
+    tolerated: Option<Tolerance>,
     pub control: Arc<Control>,
     pub ledger: Mutex<Ledger>,
     /// Cleared for good by the first label that turns out to be right.
@@ -35,7 +35,7 @@ pub(super) struct Job {
     /// Set when an entry is gone, since it may only have been renamed.
     pub has_lost_an_entry: AtomicBool,
     /// Whether the top is in a state that allows writing beneath it.
-    pub is_parked: OnceLock<bool>,
+    is_parked: OnceLock<bool>,
     /// Held here so that a worker that was left behind still keeps other runs out.
     _turn: Option<Turn>,
 }
@@ -48,11 +48,21 @@ pub(super) struct Ledger {
     pub nested_mounts: Vec<PathBuf>,
 }
 
-/// A label for a top over a half-changed tree: no ordinary pod dominates it, and none asks for it.
-pub(super) fn parking_label(wanted: &Label) -> Label {
-    let everything = Level::with_categories(0..crate::level::CATEGORIES);
-    let first = u16::from(*wanted.level() == everything);
-    wanted.with_level(Level::with_categories(first..crate::level::CATEGORIES))
+/// One write of a run.
+#[derive(Clone, Copy)]
+pub(super) enum Write<'a> {
+    /// The wanted label, on an entry beneath the top.
+    Entry(Address<'a>),
+    /// The wanted label, on the top.
+    Top,
+    /// The label that marks the tree as half changed, on the top.
+    Parking,
+}
+
+pub(super) enum Unwritten {
+    /// The top could not be parked, so nothing beneath it may change.
+    Withheld,
+    Failed(Errno),
 }
 
 impl Job {
@@ -60,6 +70,7 @@ impl Job {
         options: &Relabel,
         top: OpenTop,
         found: Option<Label>,
+        excludes: Excludes,
         writes: bool,
         control: Control,
         turn: Option<Turn>,
@@ -67,7 +78,7 @@ impl Job {
         let wanted = options.label.clone();
         // A right top says that the work is done, and a parked one that part of it is.
         let is_untouched = found.as_ref().is_none_or(|found| {
-            !found.is_equivalent(&wanted) && !found.is_equivalent(&parking_label(&wanted))
+            !found.is_equivalent(&wanted) && !found.is_equivalent(&wanted.parked())
         });
         Arc::new(Self {
             top,
@@ -75,7 +86,8 @@ impl Job {
             value: xattr::encode(&wanted),
             wanted,
             writes,
-            excludes: options.excludes.clone(),
+            excludes,
+            tolerated: options.tolerated.clone().filter(|_| !writes),
             control: Arc::new(control),
             ledger: Mutex::default(),
             may_write_unread: AtomicBool::new(writes && is_untouched),
@@ -85,32 +97,56 @@ impl Job {
         })
     }
 
-    /// Called before each write beneath the top. False if that write must not happen.
-    ///
-    /// CRI-O would skip a volume whose top still had its old categories, and hand it back half
-    /// changed to the pod that it came from.
-    pub fn prepare_to_write(&self) -> bool {
-        *self.is_parked.get_or_init(|| {
-            let parked = parking_label(&self.wanted);
-            let has_other_categories = self.found.as_ref().map(Label::level).is_some_and(|level| {
-                level.has_categories() && level != self.wanted.level() && level != parked.level()
-            });
-            let is_safe = !has_other_categories || self.write_top(&parked);
-            if !is_safe {
-                self.control.halt();
+    /// The only function that writes a label. Before the first entry, it parks the top.
+    pub fn write(&self, write: Write<'_>) -> Result<(), Unwritten> {
+        let mut path = Vec::new();
+        let parked;
+        let (address, value) = match write {
+            Write::Entry(_) if !*self.is_parked.get_or_init(|| self.park()) => {
+                return Err(Unwritten::Withheld);
             }
-            is_safe
-        })
+            Write::Entry(address) => (address, &self.value),
+            Write::Top => (self.top.address(&mut path), &self.value),
+            Write::Parking => {
+                parked = xattr::encode(&self.wanted.parked());
+                (self.top.address(&mut path), &parked)
+            }
+        };
+        sys::set_label(address, value).map_err(Unwritten::Failed)
     }
 
     /// Returns whether it worked. A failure is recorded.
-    pub fn write_top(&self, label: &Label) -> bool {
-        let mut path = Vec::new();
-        let address = xattr::pinned(self.top.fd.as_fd(), &mut path);
-        let written = sys::set_label(address, &xattr::encode(label));
-        written
-            .map_err(|errno| self.write_failed(errno, address, Place::TOP, self.found.clone()))
-            .is_ok()
+    pub fn write_to_top(&self, write: Write<'_>) -> bool {
+        let written = self.write(write);
+        if let Err(Unwritten::Failed(errno)) = written {
+            let found = self.found.clone();
+            self.write_failed(errno, self.top.address(&mut Vec::new()), Place::TOP, found);
+        }
+        written.is_ok()
+    }
+
+    /// Returns whether entries may now be written.
+    ///
+    /// CRI-O would skip a volume whose top still had its old categories, and hand it back half
+    /// changed to the pod that it came from.
+    fn park(&self) -> bool {
+        let has_other_categories = self.found.as_ref().map(Label::level).is_some_and(|level| {
+            level.has_categories()
+                && level != self.wanted.level()
+                && level != self.wanted.parked().level()
+        });
+        let is_safe = !has_other_categories || self.write_to_top(Write::Parking);
+        if !is_safe {
+            self.control.halt();
+        }
+        is_safe
+    }
+
+    /// What is wrong with the label that an entry was found with, if anything.
+    pub fn mismatch(&self, found: Option<&Label>) -> Option<Mismatch> {
+        let is_tolerated =
+            || self.tolerated.as_ref().zip(found).is_some_and(|(is, found)| is(found));
+        Mismatch::between(found, &self.wanted).filter(|_| !is_tolerated())
     }
 
     pub fn write_failed(

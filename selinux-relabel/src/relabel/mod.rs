@@ -3,6 +3,7 @@
 mod job;
 mod passes;
 mod run;
+mod sweeper;
 mod top;
 mod visitor;
 
@@ -17,6 +18,8 @@ use self::run::Intent;
 pub use self::top::Top;
 use crate::exclude::Excludes;
 use crate::{Counts, Host, Label, MountTable, Report, Result, kubelet};
+
+type Tolerance = Arc<dyn Fn(&Label) -> bool + Send + Sync>;
 
 /// Labels or checks trees. Set it up once for a label, and use it for each volume.
 ///
@@ -44,6 +47,7 @@ pub struct Relabel {
     cancel: Option<Arc<AtomicBool>>,
     progress: Option<Arc<dyn Fn(Counts) + Send + Sync>>,
     excludes: Excludes,
+    tolerated: Option<Tolerance>,
     trusts_top: bool,
     allows_protected: bool,
     kubelet_root: PathBuf,
@@ -67,6 +71,7 @@ impl Relabel {
             cancel: None,
             progress: None,
             excludes: Excludes::default(),
+            tolerated: None,
             trusts_top: false,
             allows_protected: false,
             kubelet_root: kubelet::DEFAULT_ROOT.into(),
@@ -124,14 +129,27 @@ impl Relabel {
 
     /// Leaves out the entries that match a glob, with everything beneath them.
     ///
-    /// A pattern with a `/` matches the path from the top, and any other a name at any depth.
-    /// The top is still labelled, so it no longer vouches for what was left out.
+    /// A pattern with a `/` matches the path from the top, and any other a name at any depth. One
+    /// that starts with `/` also matches an entry's absolute path; a run is refused if that leaves
+    /// out its whole tree. The top is still labelled, so it no longer vouches for what was left out.
     ///
     /// # Errors
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the pattern is malformed.
     pub fn exclude(mut self, pattern: &str) -> Result<Self> {
         self.excludes.add(pattern)?;
         Ok(self)
+    }
+
+    /// Has a run that writes nothing count an entry as right if `is_good_enough` takes its label.
+    ///
+    /// With a [`Policy`](crate::Policy), a check can thus tell whether a container is able to use a
+    /// tree as it is. It is asked on any thread, and only about labels other than the wanted one.
+    pub fn tolerate(
+        mut self,
+        is_good_enough: impl Fn(&Label) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.tolerated = Some(Arc::new(is_good_enough));
+        self
     }
 
     /// Skips a directory whose top is right, as [`NotChecked`](crate::Outcome::NotChecked).
@@ -142,7 +160,7 @@ impl Relabel {
         self
     }
 
-    /// Accepts system directories, homes and trees that hold kubelet's pods.
+    /// Accepts system directories, homes, the node's own state, and trees that hold kubelet's pods.
     ///
     /// They are refused by default. A container label there can lock users out of the host.
     pub fn allow_protected_paths(mut self) -> Self {
@@ -150,7 +168,7 @@ impl Relabel {
         self
     }
 
-    /// Names the kubelet root to protect. The default is `/var/lib/kubelet`.
+    /// Names a kubelet root to protect, beside `/var/lib/kubelet` and any that shows by its mounts.
     pub fn kubelet_root(mut self, root: impl Into<PathBuf>) -> Self {
         self.kubelet_root = root.into();
         self
@@ -167,7 +185,8 @@ impl Relabel {
 
     /// Uses a table that was just read instead of reading one for each tree.
     ///
-    /// It is passed over once it is a second old, or if it lacks the top's mount.
+    /// It is passed over if it lacks the top's mount, or if it is more than a second old and no
+    /// longer [current](MountTable::is_current).
     pub fn mount_table(mut self, mounts: Arc<MountTable>) -> Self {
         self.mounts = Some(mounts);
         self

@@ -56,7 +56,7 @@ fn decide(
     let is_guarded = !options.allows_protected && !top.is_kubelets_own();
     let guard = |path: &Path, location: Option<Location>, mounts: &MountTable| {
         let protected = is_guarded.then(|| ProtectedPaths::of_host(&options.kubelet_root, mounts));
-        protected.map_or(Ok(()), |protected| protected.refuse(path, location.as_ref(), mounts))
+        protected.map_or(Ok(()), |protected| protected.refuse(path, location.as_ref()))
     };
     if let Some(path) = top.resolved_path()?
         && let Some(outcome) =
@@ -77,6 +77,7 @@ fn decide(
         return Ok(outcome);
     }
 
+    let excludes = options.excludes.for_tree(|| top.names())?;
     let control = Control::new(options.cancel.clone(), options.deadline, options.max_rate);
     let applies = matches!(intent, Intent::Apply(_));
     let writes = applies && !top.mount().is_some_and(|mount| mount.read_only);
@@ -99,7 +100,7 @@ fn decide(
         return Ok(Outcome::Declined);
     }
 
-    let job = Job::new(options, top, found.clone().ok().flatten(), writes, control, turn);
+    let job = Job::new(options, top, found.clone().ok().flatten(), excludes, writes, control, turn);
     let is_complete = match found {
         Ok(_) if writes => passes::apply(options, &job)?,
         Ok(_) => passes::check(options, &job, applies)?,
@@ -140,7 +141,7 @@ fn conclude(job: &Job, applies: bool, is_complete: bool, report: &mut Report) ->
 
 /// The outcome on a mount whose labels cannot be set one by one.
 fn settled_by(mount: &Mount, mounts: &MountTable, report: &mut Report) -> Option<Outcome> {
-    report.mount_context.clone_from(&mount.context);
+    report.mount_context = mount.context.as_deref().cloned();
     match &mount.context {
         Some(context) if context.is_equivalent(&report.label) => Some(Outcome::FixedByMount),
         Some(_) => Some(Outcome::WrongMountContext),

@@ -11,6 +11,7 @@ use nix::sys::stat::{FileStat, Mode, fstat};
 use crate::error::Context;
 use crate::kubelet::Volume;
 use crate::mount::{Location, Mount};
+use crate::sys::Address;
 use crate::walk::mount_id;
 use crate::{Label, MountTable, Result, xattr};
 
@@ -118,8 +119,20 @@ impl OpenTop {
         self.location().and(self.mounts.nested(self.mount()?, &self.resolved))
     }
 
+    /// The paths that lead to it, some perhaps more than once.
+    pub fn names(&self) -> impl Iterator<Item = PathBuf> {
+        let aliases: Option<Vec<_>> =
+            self.location().map(|location| self.mounts.aliases(&location, None).collect());
+        std::iter::once(self.resolved.clone()).chain(aliases.into_iter().flatten())
+    }
+
     pub fn label(&self) -> nix::Result<Option<Label>> {
-        xattr::read_label(xattr::pinned(self.fd.as_fd(), &mut Vec::new()))
+        xattr::read_label(self.address(&mut Vec::new()))
+    }
+
+    /// `buffer` is where the address is spelled out.
+    pub fn address<'a>(&'a self, buffer: &'a mut Vec<u8>) -> Address<'a> {
+        xattr::pinned(self.fd.as_fd(), buffer)
     }
 
     pub fn stat(&self) -> Result<FileStat> {

@@ -3,14 +3,16 @@
 //! Reading first costs a third more where every label is wrong, and saves most of the time where
 //! none is. So a pass over a wrong top reads samples only, until one of them is right.
 
+use std::cell::OnceCell;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use nix::errno::Errno;
 
-use super::job::Job;
-use crate::sys::{self, Address};
+use super::job::{Job, Unwritten, Write};
+use crate::label::without_nul;
+use crate::sys::Address;
 use crate::walk::{Inode, Obstacle, Place, Thread, Visitor, lock};
 use crate::xattr::{self, Addresser};
 use crate::{Counts, Label, Mismatch, Operation};
@@ -93,13 +95,11 @@ impl Pass {
 
     fn write(&self, judge: &mut Judge, address: Address<'_>, place: Place<'_>) -> Seen {
         let job = &*self.job;
-        if !job.prepare_to_write() {
-            return Seen::Left;
-        }
-        let errno = match sys::set_label(address, &job.value) {
+        let errno = match job.write(Write::Entry(address)) {
             Ok(()) => return Seen::Changed,
-            Err(errno) if has_vanished(errno) => return Seen::Vanished,
-            Err(errno) => errno,
+            Err(Unwritten::Withheld) => return Seen::Left,
+            Err(Unwritten::Failed(errno)) if has_vanished(errno) => return Seen::Vanished,
+            Err(Unwritten::Failed(errno)) => errno,
         };
         // What cannot be written, such as an immutable file, may not need to be.
         let found = match judge.read(address, job) {
@@ -140,7 +140,7 @@ impl Visitor for Pass {
             Seen::Vanished => counts.vanished += 1,
             Seen::Left => {}
         }
-        !(self.scope == Scope::NewEntries && matches!(seen, Seen::Right) && place.is_in_top())
+        !(self.scope == Scope::NewEntries && matches!(seen, Seen::Right) && place.depth() == 1)
     }
 
     fn missed(&self, local: &mut Local, obstacle: Obstacle, place: Place<'_>) {
@@ -178,18 +178,21 @@ struct Judge {
     buffer: Vec<u8>,
     value: Vec<u8>,
     label: Option<Label>,
+    /// What is wrong with `value`, once that has been judged.
+    mismatch: OnceCell<Option<Mismatch>>,
 }
 
 impl Judge {
     fn read(&mut self, address: Address<'_>, job: &Job) -> nix::Result<Option<Mismatch>> {
         let value = xattr::read(address, &mut self.buffer)?;
-        if value == xattr::without_nul(&job.value) {
+        if value == without_nul(&job.value) {
             return Ok(None);
         }
         if value != self.value {
             value.clone_into(&mut self.value);
             self.label = Label::from_bytes(value).ok();
+            self.mismatch.take();
         }
-        Ok(Mismatch::between(self.label.as_ref(), &job.wanted))
+        Ok(*self.mismatch.get_or_init(|| job.mismatch(self.label.as_ref())))
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 pub(crate) use self::problem::record;
 pub use self::problem::{Cause, Example, Failure, Group, Mismatch, Operation};
-use crate::Label;
+use crate::{Label, Level};
 
 /// The result of labelling or checking one tree.
 #[derive(Clone, Debug)]
@@ -111,7 +111,11 @@ impl Report {
 
     /// What an operator can do about a mount that cannot be labelled.
     pub fn remedy(&self) -> Option<String> {
-        let option = self.label.mount_option();
+        let mut option = self.label.mount_option();
+        if self.label.level().has_categories() {
+            let shared = self.label.with_level(Level::shared()).mount_option();
+            option = format!("{option} if its users always get that level, or else with {shared}");
+        }
         Some(match (self.outcome, &self.mount_context) {
             (Outcome::WrongMountContext, Some(context)) => format!(
                 "its context= option fixes the label at {context}; mount it again with {option}"

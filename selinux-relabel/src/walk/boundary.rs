@@ -1,6 +1,7 @@
 //! Opening one name without leaving the top's mount.
 
-use std::ffi::CStr;
+use std::collections::{HashMap, HashSet};
+use std::ffi::{CStr, OsString};
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
@@ -20,18 +21,27 @@ pub(crate) struct Boundary {
     mount_id: u64,
     device: libc::dev_t,
     has_openat2: bool,
-    /// The mount points beneath the top, relative to it. `None` if they are not known.
-    nested: Option<Vec<PathBuf>>,
+    may_hold_mounts: bool,
+    /// The mount points beneath the top, relative to it. They are kept by name and depth, since
+    /// those are at hand for every entry, and its path is not.
+    nested: HashMap<OsString, HashMap<usize, HashSet<PathBuf>>>,
 }
 
 impl Boundary {
+    /// `points` are the mount points beneath the top, relative to it, if they are known.
     pub fn new(
         top: BorrowedFd<'_>,
         mount_id: u64,
-        nested: Option<Vec<PathBuf>>,
+        points: Option<Vec<PathBuf>>,
     ) -> nix::Result<Self> {
         let has_openat2 = open_on_same_mount(top, c".", PIN).is_ok();
-        Ok(Self { mount_id, device: fstat(top)?.st_dev, has_openat2, nested })
+        let may_hold_mounts = points.as_ref().is_none_or(|points| !points.is_empty());
+        let mut nested: HashMap<_, HashMap<_, HashSet<_>>> = HashMap::new();
+        for point in points.into_iter().flatten() {
+            let by_depth = nested.entry(point.file_name().unwrap_or_default().into()).or_default();
+            by_depth.entry(point.iter().count()).or_default().insert(point);
+        }
+        Ok(Self { mount_id, device: fstat(top)?.st_dev, has_openat2, may_hold_mounts, nested })
     }
 
     /// Whether a name might lead to another mount.
@@ -39,13 +49,13 @@ impl Boundary {
     /// Then every entry must be pinned, not only those that the table names: from its own mount
     /// namespace a pod can rename what is a mount point in ours.
     pub(super) fn may_hold_mounts(&self) -> bool {
-        self.nested.as_ref().is_none_or(|nested| !nested.is_empty())
+        self.may_hold_mounts
     }
 
     /// Whether the table has a mount here. It is then not even looked up: its server may be dead.
     pub(super) fn is_listed_mount(&self, place: Place<'_>) -> bool {
-        let mut nested = self.nested.iter().flatten();
-        nested.any(|point| point.file_name() == Some(place.name()) && *point == place.path())
+        let alike = self.nested.get(place.name()).and_then(|by_depth| by_depth.get(&place.depth()));
+        alike.is_some_and(|points| points.contains(&place.path()))
     }
 
     pub(super) fn open_directory(

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 use std::{iter, thread};
 
@@ -22,17 +22,26 @@ pub(super) struct Directory {
     depth: usize,
     /// Always there for the top; for the others, while [`Handles`] keeps it.
     handle: Mutex<Option<Arc<OwnedFd>>>,
+    /// See [`Place::inherited`].
+    note: OnceLock<Vec<usize>>,
 }
 
 impl Directory {
     pub fn top(fd: OwnedFd) -> Arc<Self> {
         let handle = Mutex::new(Some(Arc::new(fd)));
-        Arc::new(Self { parent: None, name: CString::default(), depth: 0, handle })
+        Arc::new(Self {
+            parent: None,
+            name: CString::default(),
+            depth: 0,
+            handle,
+            note: OnceLock::new(),
+        })
     }
 
     pub fn child(self: &Arc<Self>, name: CString) -> Arc<Self> {
         let parent = Some(Arc::clone(self));
-        Arc::new(Self { parent, name, depth: self.depth + 1, handle: Mutex::new(None) })
+        let (handle, note) = (Mutex::new(None), OnceLock::new());
+        Arc::new(Self { parent, name, depth: self.depth + 1, handle, note })
     }
 
     pub fn place(&self) -> Place<'_> {
@@ -68,8 +77,27 @@ impl<'a> Place<'a> {
         OsStr::from_bytes(self.name.to_bytes())
     }
 
-    pub fn is_in_top(self) -> bool {
-        self.parent.is_some_and(|parent| parent.depth == 0)
+    /// 0 for the top, and 1 for its entries.
+    pub fn depth(self) -> usize {
+        self.parent.map_or(0, |parent| parent.depth + 1)
+    }
+
+    /// What a visitor has worked out about the path of this entry's directory.
+    ///
+    /// `derive` makes it, once for each directory, from the note of the one above and the name.
+    /// Building the path instead would make a walk quadratic in its depth. It must be asked for
+    /// every entry, so that the note above is always there.
+    pub fn inherited(
+        self,
+        of_top: &'a [usize],
+        derive: impl FnOnce(&[usize], &OsStr) -> Vec<usize>,
+    ) -> &'a [usize] {
+        let Some((directory, above)) = self.parent.and_then(|d| Some((d, d.parent.as_ref()?)))
+        else {
+            return of_top;
+        };
+        let above = above.note.get().map_or(of_top, Vec::as_slice);
+        directory.note.get_or_init(|| derive(above, directory.place().name()))
     }
 
     /// The path from the top, which is empty for the top itself.

@@ -1,7 +1,13 @@
-//! What this host's SELinux says. The only user of the `selinux` crate.
+//! What this host's SELinux says.
+
+#[cfg_attr(feature = "selinux", path = "libselinux.rs")]
+#[cfg_attr(not(feature = "selinux"), path = "without_libselinux.rs")]
+mod loaded;
+mod policy;
 
 use std::fs;
 
+pub use self::policy::{Permission, Policy};
 use crate::{Error, ErrorKind, Label, Level, Result};
 
 /// Where container-selinux puts its defaults. Runtimes prefer it to the policy's `lxc_contexts`.
@@ -24,7 +30,7 @@ impl Mode {
     /// Asks the kernel.
     pub fn current() -> Self {
         // libselinux takes a read-only selinuxfs for none, the very mistake that breaks kubelet.
-        policy::mode().unwrap_or_else(|| match fs::read("/sys/fs/selinux/enforce").as_deref() {
+        loaded::mode().unwrap_or_else(|| match fs::read("/sys/fs/selinux/enforce").as_deref() {
             Ok(b"0") => Self::Permissive,
             Ok(_) => Self::Enforcing,
             Err(_) => Self::Disabled,
@@ -53,7 +59,7 @@ impl Host {
     pub fn detect() -> Self {
         let contexts = fs::read_to_string(CONTAINER_CONTEXTS)
             .ok()
-            .or_else(|| fs::read_to_string(policy::lxc_contexts()?).ok());
+            .or_else(|| fs::read_to_string(loaded::lxc_contexts()?).ok());
         Self::from_contexts(&contexts.unwrap_or_default())
     }
 
@@ -84,7 +90,7 @@ impl Host {
     /// # Errors
     /// [`ErrorKind::RejectedByPolicy`] if the policy does not know the label.
     pub fn canonicalize(label: &Label) -> Result<Option<Label>> {
-        match policy::canonicalize(label) {
+        match loaded::canonicalize(label) {
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Err(Error::new(
                 ErrorKind::RejectedByPolicy,
                 format!(
@@ -100,7 +106,7 @@ impl Host {
     /// categories. `None` when the policy cannot be asked.
     pub fn new_files_inherit_level(&self) -> Option<bool> {
         let directory = self.file_label(&Level::with_categories([1, 2]));
-        let created = policy::new_file(&self.process_label(&Level::shared()), &directory)?;
+        let created = loaded::new_file(&self.process_label(&Level::shared()), &directory)?;
         Some(created.level() == directory.level())
     }
 }
@@ -110,77 +116,6 @@ fn last_value<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     let (_, value) =
         text.lines().filter_map(|line| line.split_once('=')).rfind(|(k, _)| k.trim() == key)?;
     Some(value.trim().trim_matches('"'))
-}
-
-#[cfg(feature = "selinux")]
-mod policy {
-    use std::ffi::CString;
-    use std::io;
-    use std::path::PathBuf;
-
-    use selinux::{SELinuxMode, SecurityClass, SecurityContext};
-
-    use super::{Label, Mode};
-
-    /// Labels as the kernel has them, not as mcstrans translates them.
-    const RAW: bool = true;
-
-    pub fn mode() -> Option<Mode> {
-        match selinux::current_mode() {
-            SELinuxMode::Enforcing => Some(Mode::Enforcing),
-            SELinuxMode::Permissive => Some(Mode::Permissive),
-            _ => None,
-        }
-    }
-
-    pub fn lxc_contexts() -> Option<PathBuf> {
-        selinux::path::lxc_contexts().ok().map(PathBuf::from)
-    }
-
-    pub fn canonicalize(label: &Label) -> io::Result<Label> {
-        let text = CString::new(label.to_string())?;
-        match SecurityContext::from_c_str(&text, RAW).canonicalize() {
-            Ok(canonical) => Label::from_bytes(canonical.as_bytes()).map_err(io::Error::other),
-            Err(selinux::errors::Error::IO { source, .. }) => Err(source),
-            Err(other) => Err(io::Error::other(other)),
-        }
-    }
-
-    pub fn new_file(creator: &Label, directory: &Label) -> Option<Label> {
-        let creator = CString::new(creator.to_string()).ok()?;
-        let directory = CString::new(directory.to_string()).ok()?;
-        let directory = SecurityContext::from_c_str(&directory, RAW);
-        let created = SecurityContext::from_c_str(&creator, RAW)
-            .of_labeling_decision(&directory, SecurityClass::from_name("file").ok()?, "token")
-            .ok()?;
-        Label::from_bytes(created.as_bytes()).ok()
-    }
-}
-
-#[cfg(not(feature = "selinux"))]
-mod policy {
-    use std::path::PathBuf;
-    use std::{fs, io};
-
-    use super::{Label, Mode, last_value};
-
-    pub fn mode() -> Option<Mode> {
-        None
-    }
-
-    pub fn lxc_contexts() -> Option<PathBuf> {
-        let config = fs::read_to_string("/etc/selinux/config").ok()?;
-        let policy = last_value(&config, "SELINUXTYPE")?;
-        Some(format!("/etc/selinux/{policy}/contexts/lxc_contexts").into())
-    }
-
-    pub fn canonicalize(_: &Label) -> io::Result<Label> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub fn new_file(_: &Label, _: &Label) -> Option<Label> {
-        None
-    }
 }
 
 #[cfg(test)]

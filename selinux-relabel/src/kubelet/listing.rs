@@ -1,0 +1,153 @@
+//! Finding the volumes in a pod's directory.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, FileType};
+use std::path::{Component, Path, PathBuf};
+use std::{io, iter};
+
+use super::layout::{
+    CSI_MOUNT, HOSTS_FILE, IN_TREE, SUB_PATHS, TERMINATION_LOGS, VOLUMES, is_named_as_a_pod,
+    names_its_vendor,
+};
+use super::{PodPath, Volume, VolumeKind};
+use crate::error::Context;
+use crate::{Location, MountTable, Result};
+
+/// So many other pods are looked at for a sign that mounts are hidden. Nearly each has a token.
+const NEIGHBOURS_SAMPLED: usize = 32;
+
+pub(super) fn volumes(pod: &Path, mounts: &MountTable) -> Result<Vec<Volume>> {
+    let mut volumes = whole_volumes(pod, mounts)?;
+    mark_hidden_empty_dirs(pod, &mut volumes, mounts);
+    let sub_paths = sub_paths(pod, &volumes, mounts)?;
+    volumes.extend(sub_paths);
+
+    let hosts = pod.join(HOSTS_FILE);
+    if hosts.symlink_metadata().is_ok_and(|metadata| metadata.is_file()) {
+        volumes.push(Volume::new(HOSTS_FILE.as_ref(), VolumeKind::HostsFile, hosts, mounts));
+    }
+    for (container, directory) in list(&pod.join(TERMINATION_LOGS), FileType::is_dir)? {
+        for (_, path) in list(&directory, FileType::is_file)? {
+            volumes.push(Volume::new(&container, VolumeKind::TerminationLog, path, mounts));
+        }
+    }
+    Ok(volumes)
+}
+
+fn whole_volumes(pod: &Path, mounts: &MountTable) -> Result<Vec<Volume>> {
+    let mut volumes = Vec::new();
+    for (plugin, directory) in list(&pod.join(VOLUMES), FileType::is_dir)? {
+        let entries = list(&directory, |kind| kind.is_dir() || kind.is_symlink())?;
+        let found = entries.into_iter().map(|(name, path)| volume(&plugin, &name, path, mounts));
+        volumes.extend(found.flatten());
+    }
+    Ok(volumes)
+}
+
+fn volume(plugin: &OsStr, name: &OsStr, mut path: PathBuf, mounts: &MountTable) -> Option<Volume> {
+    let mut kind = VolumeKind::of_plugin(plugin);
+    if kind == VolumeKind::Csi {
+        path.push(CSI_MOUNT);
+    }
+    if mounts.is_mount_point(&path) {
+        return Some(Volume::new(name, kind, path, mounts));
+    }
+    let found = path.symlink_metadata().ok()?;
+    if found.is_symlink() && kind.is_persistent() {
+        let target = link_target(&path)?;
+        // No driver has a reason to publish what kubelet made for another pod.
+        let kind = if PodPath::anywhere(&target).is_some() { VolumeKind::Unmanaged } else { kind };
+        return Some(Volume { link: Some(path), ..Volume::new(name, kind, target, mounts) });
+    }
+    // Only its mount would show that this is a FlexVolume driver's, and not some other directory.
+    if !names_its_vendor(plugin) {
+        kind = VolumeKind::Unmanaged;
+    }
+    let is_hidden = kind.is_always_a_mount() && is_bare_mount_point(&path, mounts);
+    found.is_dir().then(|| Volume { is_hidden, ..Volume::new(name, kind, path, mounts) })
+}
+
+/// Where one link leads. The target is not touched, so any further link in it stays unresolved.
+fn link_target(link: &Path) -> Option<PathBuf> {
+    let mut target = link.parent()?.to_owned();
+    for component in fs::read_link(link).ok()?.components() {
+        match component {
+            Component::ParentDir => _ = target.pop(),
+            Component::CurDir => {}
+            _ => target.push(component),
+        }
+    }
+    Some(target)
+}
+
+/// An emptyDir may be a tmpfs too. Only its neighbours tell that mounts are out of sight.
+fn mark_hidden_empty_dirs(pod: &Path, volumes: &mut [Volume], mounts: &MountTable) {
+    if volumes.iter().any(|volume| mounts.is_mount_point(&volume.path)) {
+        return;
+    }
+    let has_hidden_volume = volumes.iter().any(|volume| volume.is_hidden);
+    for volume in volumes.iter_mut().filter(|volume| volume.kind == VolumeKind::EmptyDir) {
+        volume.is_hidden = is_bare_mount_point(&volume.path, mounts)
+            && (has_hidden_volume || has_hidden_neighbour(pod, mounts));
+    }
+}
+
+/// Whether no pod has a mount here, though some pod has the mount point of a token.
+fn has_hidden_neighbour(pod: &Path, mounts: &MountTable) -> bool {
+    let Some(pods) = pod.parent().filter(|_| is_named_as_a_pod(pod)) else { return false };
+    let entries = |directory: &Path| fs::read_dir(directory).into_iter().flatten().flatten();
+    mounts.beneath(pods).next().is_none()
+        && (entries(pods).take(NEIGHBOURS_SAMPLED))
+            .flat_map(|pod| entries(&pod.path().join(VOLUMES).join(format!("{IN_TREE}projected"))))
+            .any(|token| is_bare_mount_point(&token.path(), mounts))
+}
+
+/// A pod's author chooses the names here, so only the mount table says what is behind them.
+fn sub_paths(pod: &Path, volumes: &[Volume], mounts: &MountTable) -> Result<Vec<Volume>> {
+    let mut by_location: HashMap<&Location, Vec<&Volume>> = HashMap::new();
+    for (location, volume) in volumes.iter().filter_map(|v| Some((v.location.as_ref()?, v))) {
+        by_location.entry(location).or_default().push(volume);
+    }
+    let mut sub_paths = Vec::new();
+    for (name, by_container) in list(&pod.join(SUB_PATHS), FileType::is_dir)? {
+        for (_, by_index) in list(&by_container, FileType::is_dir)? {
+            for (_, path) in list(&by_index, |kind| !kind.is_symlink())? {
+                let is_hidden = !mounts.is_mount_point(&path);
+                let mut sub_path = Volume::new(&name, VolumeKind::HostPath, path, mounts);
+                let upwards = iter::successors(sub_path.location.clone(), Location::parent);
+                let holders = upwards.filter_map(|location| by_location.get(&location)).flatten();
+                // If an unmanaged volume holds it as well, that one decides.
+                if let Some(origin) = holders.min_by_key(|volume| volume.kind.is_managed()) {
+                    sub_path.name.clone_from(&origin.name);
+                    sub_path.part_of = Some(origin.path.clone());
+                    (sub_path.kind, sub_path.can_be_shared) = (origin.kind, origin.can_be_shared);
+                }
+                sub_paths.push(Volume { is_sub_path: true, is_hidden, ..sub_path });
+            }
+        }
+    }
+    Ok(sub_paths)
+}
+
+/// An empty directory with nothing mounted on it: what a mount of another namespace looks like.
+fn is_bare_mount_point(path: &Path, mounts: &MountTable) -> bool {
+    !mounts.is_mount_point(path) && fs::read_dir(path).is_ok_and(|mut list| list.next().is_none())
+}
+
+/// The entries of one kind, by name. The kind comes from the listing, which touches no mount.
+fn list(directory: &Path, wanted: fn(&FileType) -> bool) -> Result<Vec<(OsString, PathBuf)>> {
+    let entries = match fs::read_dir(directory) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.context("list", directory)?,
+    };
+    let mut found = Vec::new();
+    for entry in entries {
+        let entry = entry.context("list", directory)?;
+        if wanted(&entry.file_type().context("examine", entry.path())?) {
+            found.push((entry.file_name(), entry.path()));
+        }
+    }
+    found.sort();
+    Ok(found)
+}

@@ -1,0 +1,64 @@
+//! Places in a filesystem, as opposed to paths that lead to them.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// Where files are in their filesystem, whichever bind mount leads to them.
+///
+/// In a sorted collection, a location is followed by all those that it contains.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Location {
+    pub(crate) device: (u32, u32),
+    pub(crate) path: PathBuf,
+    pub(super) tmpfs: bool,
+}
+
+impl Location {
+    /// Whether `other` is this place or lies beneath it.
+    pub fn contains(&self, other: &Self) -> bool {
+        self.device == other.device && beneath(&other.path, &self.path).is_some()
+    }
+
+    /// Whether one of the two contains the other.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.contains(other) || other.contains(self)
+    }
+
+    /// The directory that this place is in. `None` for the root of the filesystem.
+    pub fn parent(&self) -> Option<Self> {
+        Some(Self { path: self.path.parent()?.into(), ..*self })
+    }
+
+    /// The path from the root of the filesystem. Audit records name an inode by its last part.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether the filesystem is a tmpfs.
+    pub fn is_on_tmpfs(&self) -> bool {
+        self.tmpfs
+    }
+}
+
+/// `Path::strip_prefix` for normalised paths. It compares bytes, as a node has many mounts.
+pub(super) fn beneath<'a>(path: &'a Path, prefix: &Path) -> Option<&'a Path> {
+    let prefix = prefix.as_os_str().as_bytes();
+    let prefix = prefix.strip_suffix(b"/").unwrap_or(prefix);
+    match path.as_os_str().as_bytes().strip_prefix(prefix)? {
+        [b'/', rest @ ..] | rest @ [] => Some(Path::new(OsStr::from_bytes(rest))),
+        _ => None,
+    }
+}
+
+/// `Path::join`, without the trailing slash that an empty `rest` would add.
+pub(crate) fn join(base: &Path, rest: &Path) -> PathBuf {
+    if rest.as_os_str().is_empty() { base.into() } else { base.join(rest) }
+}
+
+/// FNV-1a. Unlike the standard library's hash, it is the same in every build.
+pub(crate) fn stable_hash(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    })
+}

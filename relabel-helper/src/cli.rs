@@ -2,10 +2,15 @@
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use selinux_relabel::kubelet::DEFAULT_ROOT;
+
+use crate::node::Places;
+use crate::run::Options;
 
 /// Far more than anyone means, and far from where clock arithmetic overflows.
 const LONGEST_TIMEOUT: f64 = 1e8;
@@ -110,6 +115,7 @@ Examples:
 #[derive(Clone, Debug, Args)]
 #[command(group = ArgGroup::new("label").required(true))]
 #[command(group = ArgGroup::new("by_pod").conflicts_with_all(["paths", "type_name"]))]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Targets {
     /// Directories or files; a pod's directory means that pod's volumes
     #[arg(value_name = "PATH", required_unless_present = "by_pod")]
@@ -139,7 +145,11 @@ pub struct Targets {
     #[arg(long, groups = ["label", "by_pod"])]
     pub all_pods: bool,
 
-    /// Leave out entries by name, or with a / by their path from the top; may be repeated
+    /// Refuse a path that has a symlink in it, as one that a pod controls may
+    #[arg(long, conflicts_with = "by_pod")]
+    pub no_follow: bool,
+
+    /// Leave out entries by name, or with a / by their path, from the top or absolute; may be repeated
     #[arg(long, value_name = "GLOB")]
     pub exclude: Vec<String>,
 
@@ -175,7 +185,7 @@ pub struct NodeArgs {
     #[arg(long, value_name = "DIR", default_value = DEFAULT_ROOT)]
     pub kubelet_root: PathBuf,
 
-    /// Also look here for bundles: CRI-O's runroot, or containerd's state directory
+    /// Also look here for bundles: CRI-O's runroot, containerd's state, or Podman's graphroot
     #[arg(long, value_name = "DIR")]
     pub engine_root: Vec<PathBuf>,
 }
@@ -195,15 +205,15 @@ pub struct HookArgs {
     #[arg(long)]
     pub strict: bool,
 
-    /// Label hostPath volumes in this directory; may be repeated
-    #[arg(long, value_name = "DIR")]
-    pub allow_host_path: Vec<PathBuf>,
-
     #[command(flatten)]
     pub walk: WalkArgs,
 
     #[command(flatten)]
     pub node: NodeArgs,
+
+    /// Label hostPath volumes in this directory; may be repeated
+    #[arg(long, value_name = "DIR")]
+    pub allow_host_path: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, Args)]
@@ -252,6 +262,31 @@ impl Cli {
             | Command::Status(entry) => entry.json,
             Command::Explain(args) => args.json,
             Command::Hook(_) | Command::Generate { .. } => false,
+        }
+    }
+}
+
+impl WalkArgs {
+    /// Starts the clock.
+    pub fn options(&self, timeout: Option<Duration>, cancel: Arc<AtomicBool>) -> Options {
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
+        Options {
+            threads: self.threads,
+            max_rate: self.max_rate,
+            deadline,
+            excludes: Vec::new(),
+            cancel,
+        }
+    }
+}
+
+impl NodeArgs {
+    /// Absolute, so that a suggested command means the same in any directory.
+    pub fn places(&self) -> Places {
+        let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone());
+        Places {
+            kubelet_root: absolute(&self.kubelet_root),
+            engine_roots: self.engine_root.iter().map(absolute).collect(),
         }
     }
 }

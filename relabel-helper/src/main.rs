@@ -1,26 +1,29 @@
 //! `relabel-helper`: a command and an OCI hook that give pods' volumes their SELinux label.
 //!
-//! Input becomes a [`plan`], the [`runner`] carries it out, and [`output`] shows the results.
+//! Data flows one way: the [`node`] is read into a snapshot, the snapshot and a request give a
+//! [`plan`], a [`run`] carries it out, and [`output`] shows the results. Each module below imports
+//! only those that come after it.
 
 mod cli;
 mod commands;
-mod escape;
-mod exit;
-mod explain;
-mod hooks_dir;
-mod last_run;
-mod log;
-mod node;
+
 mod output;
+
+mod explain;
+mod health;
+
+mod run;
+
+mod store;
+
 mod plan;
-mod runner;
+
+mod node;
+
+mod model;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 fn main() -> ExitCode {
-    let cli = cli::Cli::parse();
-    let exit = commands::run(&cli).unwrap_or_else(|error| output::fatal(&error, cli.wants_json()));
-    ExitCode::from(exit.code())
+    ExitCode::from(commands::run())
 }

@@ -71,7 +71,8 @@ fn a_sub_path_is_matched_by_its_mount_not_its_name() {
         pod.join("volume-subpaths/config-volume/app/1"),
     );
     let volumes = node.sources("coredns.coredns", "/etc/coredns /serviceaccount");
-    labels_only(&volumes, "s0", || helper(&format!("apply --shared {}", pod.display()))).exits(0);
+    let apply = || helper(&format!("apply --level s0:c200,c549 {}", pod.display()));
+    labels_only(&volumes, "s0:c200,c549", apply).exits(0);
 }
 
 fn a_sub_path_of_a_rotated_file_is_labelled() {

@@ -1,66 +1,49 @@
 //! `apply` and `check`, which differ only in whether they write.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use selinux_relabel::{Host, Label, Level, Mode};
 
+use super::{exit_code, stop_on_signals};
 use crate::cli::Targets;
-use crate::exit::{Exit, Fatal};
-use crate::output;
-use crate::plan::neighbours::TieWinner;
-use crate::plan::{self, Item, Step, Subject, Survey};
-use crate::runner::{self, Action, Runner};
+use crate::model::{Problem, Severity};
+use crate::node::{NamedPath, Reader};
+use crate::output::{self, Terminal};
+use crate::plan::{Action, Target};
+use crate::run::{self, Options};
 
-pub fn run(targets: &Targets, action: Action) -> Result<Exit, Fatal> {
+pub fn run(targets: &Targets, action: Action) -> Result<Severity, Problem> {
     let started = Instant::now();
     let label = given_label(targets)?;
-    let tie = match (&label, targets.all_pods) {
-        (Some(_), _) => TieWinner::Us,
-        (None, false) => TieWinner::OurPod,
-        (None, true) => TieWinner::Nobody,
+    let options = Options {
+        excludes: targets.exclude.clone(),
+        ..targets.walk.options(targets.walk.timeout, stop_on_signals())
     };
-    let mut runner = Runner::new(action, tie, &targets.walk, targets.walk.timeout);
-    runner.excludes.clone_from(&targets.exclude);
-    runner.shows_progress = true;
     // A bad label or pattern ends the command here, before anything is written.
-    _ = runner
-        .relabel(&label.clone().unwrap_or_else(|| Host::detect().file_label(&Level::shared())))?;
+    let any_label = || Host::detect().file_label(&Level::shared());
+    let label_as_spelled =
+        options.relabel(&label.clone().unwrap_or_else(any_label))?.label().clone();
+    let label = label.map(|_| label_as_spelled);
 
     let owned = targets.clone();
-    let rows = runner.run(move || {
-        let survey = Survey::new(&owned.node, None)?;
-        let items = match label {
-            Some(label) => {
-                plan::paths::plan(&owned.paths, &label, action == Action::Force, &survey)?
-            }
-            None => plan_pods(&owned, &survey)?,
-        };
-        Ok((items, survey))
-    })?;
+    let results =
+        run::run(action, options, &Arc::new(Terminal::default()), move || read(&owned, label))?;
 
+    let (severity, mode) = (results.severity(), Mode::current());
     if targets.json {
-        output::print_json(&output::json::document(&rows, action, started.elapsed()))?;
+        let document =
+            output::json::document(&results, exit_code(severity), mode, started.elapsed());
+        output::print_json(&document)?;
     } else {
-        output::text::print(&rows, action, started.elapsed())?;
+        output::text::print(&results, started.elapsed())?;
     }
-    let exit = runner::exit(&rows, action);
-    if Mode::current() == Mode::Disabled && runner::total(&rows).total() > 0 {
-        output::note("SELinux is not active on this kernel; labels are stored but not enforced");
-    }
-    match (exit, action) {
-        (Exit::Stopped, Action::Check) => {
-            output::note("stopped early; run it again to check the rest");
-        }
-        (Exit::Stopped, _) => {
-            output::note("stopped early; run the same command again and it continues");
-        }
-        _ => {}
-    }
-    Ok(exit)
+    output::text::closing_notes(&results, mode);
+    Ok(severity)
 }
 
 /// `None` if each pod is to get its own.
-fn given_label(targets: &Targets) -> Result<Option<Label>, Fatal> {
+fn given_label(targets: &Targets) -> Result<Option<Label>, Problem> {
     let level = match (&targets.context, &targets.level) {
         (Some(context), _) => return Ok(Some(context.parse()?)),
         (None, Some(level)) => level.parse()?,
@@ -74,19 +57,23 @@ fn given_label(targets: &Targets) -> Result<Option<Label>, Fatal> {
     }))
 }
 
-fn plan_pods(targets: &Targets, survey: &Survey) -> Result<Vec<Item>, Fatal> {
-    let node = survey.node();
-    if !targets.all_pods {
-        let pods: Vec<_> =
-            targets.pod.iter().map(|name| node.find(name)).collect::<Result<_, _>>()?;
-        node.unreadable.iter().for_each(output::note);
-        return Ok(pods.into_iter().flat_map(|pod| plan::pods::plan(pod, survey)).collect());
+fn read(targets: &Targets, label: Option<Label>) -> Result<(Target, Reader), Problem> {
+    let mut reader = Reader::new(&targets.node.places())?;
+    let Some(label) = label else {
+        reader.read_everything()?;
+        let target =
+            if targets.all_pods { Target::AllPods } else { Target::Pods(targets.pod.clone()) };
+        return Ok((target, reader));
+    };
+    let resolve =
+        |path: &_| NamedPath::resolve(path, !targets.no_follow, &reader.snapshot().mounts);
+    let paths: Vec<_> = targets.paths.iter().map(|path| resolve(path)).collect::<Result<_, _>>()?;
+    for path in &paths {
+        reader.include_rootless_store(&path.resolved);
     }
-    if let Some(reason) = node.why_empty() {
-        return Err(Fatal::bad_input(format!("found no pod: {reason}")));
+    // Other paths need the bundles only when their turn has come, and a check never does.
+    if paths.iter().any(|path| path.pod.is_some()) {
+        reader.read_everything()?;
     }
-    let unreadable = node.unreadable.iter().map(|reason| {
-        Item::new(None, Subject::Everything, Step::Fail(Fatal::new(Exit::Failed, reason)))
-    });
-    Ok(node.pods.iter().flat_map(|pod| plan::pods::plan(pod, survey)).chain(unreadable).collect())
+    Ok((Target::Paths { paths, label }, reader))
 }

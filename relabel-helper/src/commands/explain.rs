@@ -7,38 +7,35 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use crate::cli::ExplainArgs;
-use crate::exit::{Exit, Fatal};
 use crate::explain::{self, Tally};
-use crate::output;
-use crate::plan::Survey;
+use crate::model::{Problem, Severity};
+use crate::node::Reader;
+use crate::output::{self, explanation};
 
 const AUDIT_LOG: &str = "/var/log/audit/audit.log";
 
-pub fn run(args: &ExplainArgs) -> Result<Exit, Fatal> {
+pub fn run(args: &ExplainArgs) -> Result<Severity, Problem> {
     let (name, input): (&Path, Box<dyn Read>) = match args.file.as_deref() {
-        Some(file) if file != Path::new("-") => (file, Box::new(open(file, "")?)),
+        Some(file) if file != Path::new("-") => {
+            (file, Box::new(File::open(file).map_err(|error| Problem::input("open", file, error))?))
+        }
         None if !is_piped() => {
-            let hint = "; without auditd, try `journalctl -b | relabel-helper explain`";
-            (AUDIT_LOG.as_ref(), Box::new(open(AUDIT_LOG.as_ref(), hint)?))
+            let missing = |error: io::Error| Problem::NoAuditLog(AUDIT_LOG.into(), error.into());
+            (AUDIT_LOG.as_ref(), Box::new(File::open(AUDIT_LOG).map_err(missing)?))
         }
         _ => ("stdin".as_ref(), Box::new(io::stdin())),
     };
-    let tally =
-        Tally::read(input).map_err(|error| Fatal::io(Exit::BadInput, "read", name, &error))?;
-    let survey = Survey::new(&args.node, None)?;
-    let explanation = explain::diagnose(&tally, &survey);
+    let tally = Tally::read(input).map_err(|error| Problem::input("read", name, error))?;
+    let places = args.node.places();
+    let mut reader = Reader::new(&places)?;
+    reader.read_everything()?;
+    let findings = explain::diagnose(&tally, reader.snapshot());
     if args.json {
-        output::print_json(&explanation.to_json())?;
+        output::print_json(&explanation::to_json(&findings, &places))?;
     } else {
-        output::print(&explanation.to_text(name))?;
+        output::print(&explanation::to_text(&findings, name, &places))?;
     }
-    Ok(Exit::Done)
-}
-
-fn open(path: &Path, hint: &str) -> Result<File, Fatal> {
-    File::open(path).map_err(|error| {
-        Fatal::bad_input(format!("{}{hint}", Fatal::io(Exit::BadInput, "open", path, &error)))
-    })
+    Ok(Severity::Fine)
 }
 
 /// A terminal is no input, and nor is the `/dev/null` that a timer or a service gets.

@@ -7,11 +7,11 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use crate::cli::Cli;
-use crate::exit::{Exit, Fatal};
+use crate::model::{Problem, Severity};
 
-pub fn run(directory: &Path) -> Result<Exit, Fatal> {
-    write(directory).map_err(|error| Fatal::io(Exit::Failed, "write to", directory, &error))?;
-    Ok(Exit::Done)
+pub fn run(directory: &Path) -> Result<Severity, Problem> {
+    write(directory).map_err(|error| Problem::io("write to", directory, error))?;
+    Ok(Severity::Fine)
 }
 
 fn write(directory: &Path) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! One file for each command.
+//! One file for each command. They turn flags into options, and results into an exit code.
 
 mod apply;
 mod explain;
@@ -7,12 +7,30 @@ mod hook;
 mod install;
 mod status;
 
-use crate::cli::{Cli, Command};
-use crate::exit::{Exit, Fatal};
-use crate::log;
-use crate::runner::Action;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-pub fn run(cli: &Cli) -> Result<Exit, Fatal> {
+use clap::{ArgMatches, CommandFactory, FromArgMatches};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+use crate::cli::{Cli, Command};
+use crate::model::{Problem, Severity};
+use crate::output::{self, log};
+use crate::plan::Action;
+
+/// Returns the exit code.
+pub fn run() -> u8 {
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let severity = dispatch(&cli, &matches).unwrap_or_else(|problem| {
+        output::fatal(&problem, cli.wants_json().then(|| exit_code(problem.severity())));
+        problem.severity()
+    });
+    exit_code(severity)
+}
+
+fn dispatch(cli: &Cli, matches: &ArgMatches) -> Result<Severity, Problem> {
     if !matches!(cli.command, Command::Hook(_)) {
         log::to_stderr(cli.verbose);
     }
@@ -22,9 +40,35 @@ pub fn run(cli: &Cli) -> Result<Exit, Fatal> {
         Command::Check(targets) => apply::run(targets, Action::Check),
         Command::Explain(args) => explain::run(args),
         Command::Hook(args) => Ok(hook::run(args, cli.verbose)),
-        Command::Install(args) => install::install(args),
+        Command::Install(args) => {
+            install::install(args, matches.subcommand().map_or(matches, |s| s.1))
+        }
         Command::Uninstall { entry, binary } => install::uninstall(entry, binary.as_deref()),
         Command::Status(args) => status::run(args),
         Command::Generate { directory } => generate::run(directory),
     }
+}
+
+fn exit_code(severity: Severity) -> u8 {
+    match severity {
+        Severity::Fine => 0,
+        // Never from the hook: crun reports its own failures so.
+        Severity::FoundWrong => 1,
+        Severity::BadInput => 2,
+        Severity::Refused => 3,
+        Severity::Failed => 4,
+        Severity::Stopped => 5,
+    }
+}
+
+/// Returns a flag that Ctrl-C and SIGTERM set. A second signal exits at once.
+fn stop_on_signals() -> Arc<AtomicBool> {
+    let cancel = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        let stopped = exit_code(Severity::Stopped).into();
+        // Without a handler the signal kills the run, which the next one also survives.
+        _ = flag::register_conditional_shutdown(signal, stopped, Arc::clone(&cancel));
+        _ = flag::register(signal, Arc::clone(&cancel));
+    }
+    cancel
 }

@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 
-use selinux_relabel::{Label, Location};
+use selinux_relabel::{Access, Accessor, Label, Level, Location, Policy};
 
 use super::denial::Denial;
 use super::lookup::{Candidate, Lookup};
 use super::{Tally, types};
-use crate::escape;
-use crate::node::PodId;
-use crate::plan::Survey;
+use crate::model::PodId;
+use crate::node::Snapshot;
 
 /// Of names, programs and permissions, a finding keeps this many each.
 const MOST_EXAMPLES: usize = 5;
@@ -62,7 +61,15 @@ pub struct Finding {
     pub evidence: Evidence,
     /// The pods whose categories the file has.
     pub owners: Vec<PodId>,
-    pub commands: Vec<String>,
+    pub fixes: Vec<Fix>,
+}
+
+/// What `apply` should be given.
+#[derive(Debug)]
+pub enum Fix {
+    Pod(PodId),
+    /// The pod is not on this node, so only its level is known.
+    SomePod(Box<Level>),
 }
 
 pub struct Explanation<'a> {
@@ -71,8 +78,8 @@ pub struct Explanation<'a> {
     pub tally: &'a Tally,
 }
 
-pub fn diagnose<'a>(tally: &'a Tally, survey: &Survey) -> Explanation<'a> {
-    let mut lookup = Lookup::new(survey, tally.denials().map(|(denial, _)| denial));
+pub fn diagnose<'a>(tally: &'a Tally, snapshot: &Snapshot) -> Explanation<'a> {
+    let mut lookup = Lookup::new(snapshot, tally.denials().map(|(denial, _)| denial));
     let mut by_cause: BTreeMap<Cause, Evidence> = BTreeMap::new();
     for (denial, count) in tally.denials() {
         by_cause.entry(cause(denial, &mut lookup)).or_default().add(denial, count);
@@ -82,19 +89,14 @@ pub fn diagnose<'a>(tally: &'a Tally, survey: &Survey) -> Explanation<'a> {
             let owned = cause.target.as_ref().filter(|_| cause.verdict == Verdict::OtherCategories);
             let owners =
                 owned.iter().flat_map(|target| lookup.pods_at(target)).map(|pod| pod.id.clone());
-            Finding {
-                owners: owners.collect(),
-                commands: commands(&cause, survey),
-                cause,
-                evidence,
-            }
+            Finding { owners: owners.collect(), fixes: fixes(&cause), cause, evidence }
         })
         .collect();
     findings.sort_by_key(|Finding { cause, evidence, .. }| {
         (cause.target.is_none(), cause.verdict, cause.is_permissive, u64::MAX - evidence.count)
     });
     let is_relevant = findings.iter().any(|f| f.cause.verdict <= Verdict::AlreadyFixed);
-    let kubelet_asks_for_no_relabel = is_relevant && survey.node().kubelet_asks_for_no_relabel();
+    let kubelet_asks_for_no_relabel = is_relevant && snapshot.kubelet_asks_for_no_relabel();
     Explanation { findings, kubelet_asks_for_no_relabel, tally }
 }
 
@@ -108,7 +110,7 @@ fn cause(denial: &Denial, lookup: &mut Lookup<'_>) -> Cause {
         volumes: BTreeSet::new(),
     };
     // Here the source is a file's label, which the filesystem's own label does not admit.
-    if denial.permissions.contains("associate") && types::is_volume_type(&denial.source) {
+    if denial.permissions.contains("associate") && denial.source.is_container_file() {
         return Cause { verdict: Verdict::NeedsContextMount, ..cause };
     }
     if !types::is_container(&denial.source) {
@@ -141,9 +143,11 @@ fn cause(denial: &Denial, lookup: &mut Lookup<'_>) -> Cause {
 
 /// What the record alone suggests.
 fn by_labels(denial: &Denial, file: &Label) -> Verdict {
-    if types::is_volume_type(file) {
-        let has_access = denial.source.level().dominates(file.level());
-        if has_access { Verdict::NotAFileLabel } else { Verdict::OtherCategories }
+    if file.is_container_file() {
+        // The record may come from another host, so this one's policy has no say.
+        let access =
+            Policy::assumed().permission(&Accessor::new(denial.source.clone(), None), file).access;
+        if access == Access::Write { Verdict::NotAFileLabel } else { Verdict::OtherCategories }
     } else if types::is_filesystem_type(file) {
         Verdict::NeedsContextMount
     } else if types::is_unrelabelled_type(file)
@@ -198,19 +202,15 @@ fn prefer<T>(items: &mut Vec<T>, passes: impl Fn(&T) -> bool) -> bool {
     any
 }
 
-fn commands(cause: &Cause, survey: &Survey) -> Vec<String> {
+fn fixes(cause: &Cause) -> Vec<Fix> {
     if !matches!(cause.verdict, Verdict::WrongType | Verdict::OtherCategories) {
         return Vec::new();
     }
     if cause.pods.is_empty() {
-        let level = cause.source.level().low();
-        let directory = escape::shell(survey.pods_dir.root().join("pods/POD_UID"));
-        return vec![format!("relabel-helper apply --level {level} {directory}")];
+        return vec![Fix::SomePod(cause.source.level().low().into())];
     }
     let pods: BTreeSet<_> = cause.volumes.iter().map(|suspect| &suspect.pod).collect();
-    pods.into_iter()
-        .map(|pod| survey.pods_dir.apply_command(pod.name.as_ref().unwrap_or(&pod.uid)))
-        .collect()
+    pods.into_iter().cloned().map(Fix::Pod).collect()
 }
 
 impl Evidence {

@@ -6,13 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use selinux_relabel::Label;
 use selinux_relabel::kubelet::Volume;
+use selinux_relabel::{Label, Level};
 use walkdir::WalkDir;
 
 use super::denial::Denial;
-use crate::node::{Container, NodePod, PodId};
-use crate::plan::{Survey, pods};
+use crate::model::{Pod, PodId};
+use crate::node::Snapshot;
 
 /// An answer should take moments. Of a larger volume only the top is compared.
 const MOST_ENTRIES: usize = 20_000;
@@ -23,16 +23,16 @@ const MOST_NAMESAKES: usize = 32;
 #[derive(Clone)]
 pub struct Candidate<'a> {
     pub pod: &'a PodId,
-    pub volume: Volume,
+    pub volume: &'a Volume,
     /// What the entry carries now. `None` on a mount that holds no labels, which is not touched.
     pub label: Option<Label>,
     pub inode: Option<u64>,
 }
 
 pub struct Lookup<'a> {
-    survey: &'a Survey,
+    snapshot: &'a Snapshot,
     sought: HashSet<Vec<u8>>,
-    volumes: HashMap<&'a str, Vec<Volume>>,
+    pods: HashMap<&'a Level, Vec<&'a Pod>>,
     listings: HashMap<PathBuf, Listing>,
 }
 
@@ -44,27 +44,29 @@ struct Listing {
 }
 
 impl<'a> Lookup<'a> {
-    pub fn new<'d>(survey: &'a Survey, denials: impl Iterator<Item = &'d Denial>) -> Self {
+    pub fn new<'d>(snapshot: &'a Snapshot, denials: impl Iterator<Item = &'d Denial>) -> Self {
         let sought = denials.filter_map(entry_name).map(key).collect();
-        Self { survey, sought, volumes: HashMap::new(), listings: HashMap::new() }
+        let mut pods: HashMap<_, Vec<_>> = HashMap::new();
+        for pod in snapshot.kubelets_pods() {
+            let levels = pod.bundles().filter_map(|bundle| Some(bundle.accessor()?.level()));
+            for level in levels.collect::<HashSet<_>>() {
+                pods.entry(level).or_default().push(pod);
+            }
+        }
+        Self { snapshot, sought, pods, listings: HashMap::new() }
     }
 
     /// The pods that have a process with this label's level.
-    pub fn pods_at(&self, label: &Label) -> Vec<&'a NodePod> {
-        let pods = self.survey.node().pods.iter();
-        pods.filter(|pod| users_at(pod, label).next().is_some()).collect()
+    pub fn pods_at(&self, label: &Label) -> Vec<&'a Pod> {
+        self.pods.get(label.level()).cloned().unwrap_or_default()
     }
 
     /// The entries of `pod`'s volumes that the denial may be about.
-    pub fn candidates(&mut self, pod: &'a NodePod, denial: &Denial) -> Vec<Candidate<'a>> {
-        let survey = self.survey;
-        let volumes = self.volumes.entry(&pod.id.uid);
-        let volumes = &*volumes.or_insert_with(|| survey.volumes(&pod.id).unwrap_or_default());
+    pub fn candidates(&mut self, pod: &'a Pod, denial: &Denial) -> Vec<Candidate<'a>> {
         let mut candidates = Vec::new();
-        for volume in volumes.iter().filter(|volume| is_reachable(pod, volume, volumes, denial)) {
-            let candidate =
-                |label, inode| Candidate { pod: &pod.id, volume: volume.clone(), label, inode };
-            if !survey.mounts.can_hold_labels(volume.path()) {
+        for volume in pod.volumes().iter().filter(|volume| is_reachable(pod, volume, denial)) {
+            let candidate = |label, inode| Candidate { pod: &pod.id, volume, label, inode };
+            if !self.snapshot.mounts.can_hold_labels(volume.path()) {
                 candidates.push(candidate(None, None));
             } else if volume.kind().is_managed() {
                 let listing = self.listings.entry(volume.path().into());
@@ -96,7 +98,7 @@ impl Listing {
         listing
     }
 
-    fn entries<'a>(&'a self, volume: &'a Volume, pod: &NodePod, denial: &Denial) -> Vec<&'a Path> {
+    fn entries<'a>(&'a self, volume: &'a Volume, pod: &Pod, denial: &Denial) -> Vec<&'a Path> {
         let name = entry_name(denial);
         let named = name.and_then(|name| self.by_name.get(&key(name)));
         let mut entries: Vec<_> = named.into_iter().flatten().map(PathBuf::as_path).collect();
@@ -118,33 +120,26 @@ impl Listing {
     }
 }
 
-fn users_at<'a>(pod: &'a NodePod, label: &'a Label) -> impl Iterator<Item = &'a Container> {
-    pod.bundles().filter(|bundle| {
-        bundle.process_label.as_ref().is_some_and(|own| own.level() == label.level())
-    })
-}
-
 /// Whether the denied process has the volume, at the denial's path if it gives one.
-fn is_reachable(pod: &NodePod, volume: &Volume, volumes: &[Volume], denial: &Denial) -> bool {
-    let users = pods::users(pod, volume, volumes);
-    let is_its_user = users_at(pod, &denial.source)
-        .any(|at_level| users.iter().any(|user| user.bundle == at_level.bundle));
+fn is_reachable(pod: &Pod, volume: &Volume, denial: &Denial) -> bool {
+    let users = pod.users(volume);
+    let mut processes = users.iter().filter_map(|user| user.container.accessor());
+    let is_its_user = processes.any(|process| process.level() == denial.source.level());
     let is_on_the_path = denial.path.as_deref().map(Path::new).is_none_or(|path| {
         // `/var/run` is a link to `/run` in most images, and the kernel logs the resolved path.
         let is_under = |top: &Path| {
             path.starts_with(top)
                 || Path::new("/var").join(path.strip_prefix("/").unwrap_or(path)).starts_with(top)
         };
-        users.iter().all(|user| user.is_sandbox)
+        users.iter().all(|user| user.container.is_sandbox())
             || path.starts_with(volume.path())
             || destinations(pod, volume).any(is_under)
     });
     is_its_user && is_on_the_path
 }
 
-fn destinations<'a>(pod: &'a NodePod, volume: &'a Volume) -> impl Iterator<Item = &'a Path> {
-    let binds = pod.containers.iter().flat_map(|container| &container.binds);
-    binds.filter(|bind| bind.source == volume.path()).map(|bind| &*bind.destination)
+fn destinations<'a>(pod: &'a Pod, volume: &'a Volume) -> impl Iterator<Item = &'a Path> {
+    pod.mounting(volume.path()).iter().flat_map(|user| &user.destinations).map(PathBuf::as_path)
 }
 
 /// `None` for `#123`, which is how the kernel shows an inode that has no name.

@@ -4,10 +4,9 @@
 mod denial;
 mod diagnosis;
 mod lookup;
-mod render;
 mod scan;
 mod tally;
 mod types;
 
-pub use self::diagnosis::diagnose;
+pub use self::diagnosis::{Explanation, Finding, Fix, Verdict, diagnose};
 pub use self::tally::Tally;

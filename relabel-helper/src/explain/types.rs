@@ -7,9 +7,6 @@ use selinux_relabel::Label;
 pub const FILE_CLASSES: [&str; 7] =
     ["file", "dir", "lnk_file", "sock_file", "fifo_file", "chr_file", "blk_file"];
 
-/// The types of a correctly labelled volume: today's, older names, Bottlerocket's and Talos's.
-const VOLUME_TYPES: [&str; 5] =
-    ["container_file_t", "svirt_sandbox_file_t", "svirt_lxc_file_t", "data_t", "ephemeral_t"];
 /// What a volume has when nobody relabelled it: its directory's type, or its filesystem's.
 const UNRELABELLED_TYPES: [&str; 10] = [
     "var_lib_t",
@@ -39,10 +36,6 @@ pub fn is_container(process: &Label) -> bool {
         && (has_a_pods_level
             || (name.starts_with("container_") && !is_engine)
             || matches!(name, "svirt_lxc_net_t" | "pod_t"))
-}
-
-pub fn is_volume_type(file: &Label) -> bool {
-    VOLUME_TYPES.contains(&file.type_name())
 }
 
 pub fn is_unrelabelled_type(file: &Label) -> bool {

@@ -1,99 +1,127 @@
-//! The container engines, and where they keep their bundles.
+//! Where the container engines keep their bundles, and what a bundle's place tells.
+//!
+//! A *root* is an engine's state directory. A *store* is a directory in it with one entry for each
+//! container.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use selinux_relabel::MountTable;
+use crate::model::{Engine, Problem};
 
-use super::Container;
-use super::bundle::unreadable;
-
-/// CRI-O's runroot, then the state directories of containerd, k3s and RKE2, k0s and MicroK8s.
-const ROOTS: [&str; 5] = [
-    "/run/containers/storage",
+pub const RUN_ROOT: &str = "/run/containers/storage";
+/// Podman's bundles are here, and what CRI-O must keep over a reboot.
+pub const GRAPH_ROOT: &str = "/var/lib/containers/storage";
+/// The graph root of rootless Podman, in a home.
+pub const ROOTLESS_ROOT: &str = ".local/share/containers/storage";
+/// Beside those two: containerd's, which Docker uses too, k3s's and RKE2's, k0s's and MicroK8s's.
+const ROOTS: [&str; 6] = [
+    RUN_ROOT,
+    GRAPH_ROOT,
     "/run/containerd",
     "/run/k3s/containerd",
     "/run/k0s/containerd",
     "/var/snap/microk8s/common/run/containerd",
 ];
-const CONTAINERD_TASKS: &str = "io.containerd.runtime.v2.task";
+/// Each has a store for every namespace. The second is used with `sandboxer = "shim"`.
+const CONTAINERD_PLUGINS: [&str; 2] =
+    ["io.containerd.runtime.v2.task", "io.containerd.sandbox.controller.v1.shim"];
+/// The stores of CRI-O and Podman are named after their driver, as in `overlay-containers`.
+const STORE_SUFFIX: &str = "-containers";
+const USER_DATA: &str = "userdata";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Engine {
-    CriO,
-    Containerd,
-    Podman,
-    /// A runtime that was called directly.
-    Other,
-}
-
-impl Engine {
-    /// Each engine passes on the other's annotations from the pod, so only the place tells.
-    ///
-    /// CRI-O and Podman share a layout. Podman's bundles are in its graph root unless its store is
-    /// transient, and then `manager` tells, which CRI-O always overwrites.
-    pub(super) fn of(bundle: &Path, manager: Option<&str>) -> Self {
-        let upwards: Vec<_> = bundle.iter().rev().map(OsStr::to_string_lossy).collect();
-        let upwards: Vec<_> = upwards.iter().map(AsRef::as_ref).collect();
-        match upwards[..] {
-            [_, _, CONTAINERD_TASKS, ..] => Self::Containerd,
-            ["userdata", _, store, ref above @ ..] if store.ends_with("-containers") => {
-                let is_graph_root = matches!(above, ["storage", "containers", "lib" | "share", ..]);
-                if is_graph_root || manager == Some("libpod") { Self::Podman } else { Self::CriO }
-            }
-            _ => Self::Other,
-        }
-    }
-
-    /// The id of the container that a bundle is for.
-    pub(super) fn container_id(self, bundle: &Path) -> String {
-        let directory = match self {
-            Self::CriO | Self::Podman => bundle.parent().unwrap_or(bundle),
-            Self::Containerd | Self::Other => bundle,
-        };
-        directory.file_name().unwrap_or_default().to_string_lossy().into()
+/// Each engine passes on the other's annotations from the pod, so only the place tells.
+///
+/// CRI-O and Podman share a layout. Podman's bundles are in its graph root unless its store is
+/// transient, and then `manager` tells, which CRI-O always overwrites.
+pub fn engine_of(bundle: &Path, manager: Option<&str>) -> Engine {
+    let store = bundle.ancestors().nth(2).unwrap_or(bundle);
+    if CONTAINERD_PLUGINS.iter().any(|plugin| store.ends_with(plugin)) {
+        Engine::Containerd
+    } else if !bundle.ends_with(USER_DATA) || !has_user_data(store) {
+        Engine::Other
+    } else if is_in_graph_root(store) || manager == Some("libpod") {
+        Engine::Podman
+    } else {
+        Engine::CriO
     }
 }
 
-/// Every bundle in the usual places, in `more_roots`, and beside the one that is starting.
-pub(super) fn bundles(
-    more_roots: &[PathBuf],
-    starting: Option<&Container>,
-    mounts: &MountTable,
-    errors: &mut Vec<String>,
-) -> BTreeSet<PathBuf> {
-    let mut list = |directory: &Path| match fs::read_dir(directory) {
-        Ok(entries) => {
-            let entries =
-                entries.flatten().filter(|entry| entry.file_type().is_ok_and(|t| t.is_dir()));
-            entries.map(|entry| entry.path()).collect()
-        }
+/// The id of the container that a bundle is for.
+pub fn container_id(engine: Engine, bundle: &Path) -> String {
+    let directory = match engine {
+        Engine::CriO | Engine::Podman => bundle.parent().unwrap_or(bundle),
+        Engine::Containerd | Engine::Other => bundle,
+    };
+    directory.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+/// The root that a bundle is in, if it is none of the usual ones.
+pub fn unusual_root(engine: Engine, bundle: &Path) -> Option<&Path> {
+    let root = bundle.ancestors().nth(3).filter(|_| engine != Engine::Other)?;
+    ROOTS.iter().all(|usual| root != Path::new(usual)).then_some(root)
+}
+
+/// The same bundle of CRI-O's or Podman's, in the engine's other root.
+pub fn twin(bundle: &Path, root: &Path) -> PathBuf {
+    let own_root = bundle.ancestors().nth(3).unwrap_or(bundle);
+    root.join(bundle.strip_prefix(own_root).unwrap_or(bundle))
+}
+
+pub fn bundle_in(store: &Path, id: &str) -> PathBuf {
+    let mut bundle = store.join(id);
+    bundle.extend(has_user_data(store).then_some(USER_DATA));
+    bundle
+}
+
+pub fn is_in_graph_root(store: &Path) -> bool {
+    let ends = ["lib/containers/storage", "share/containers/storage"];
+    store.parent().is_some_and(|root| ends.iter().any(|end| root.ends_with(end)))
+}
+
+/// Whether an engine made this source for a container and labels it, as it does `resolv.conf`.
+pub fn is_engines_own(source: &Path) -> bool {
+    let names: Vec<_> = source.iter().filter_map(OsStr::to_str).collect();
+    names.windows(4).any(|names| match names {
+        [store, _, USER_DATA, _] => store.ends_with(STORE_SUFFIX),
+        [plugin, "sandboxes" | "containers", _, _] => plugin.starts_with("io.containerd."),
+        _ => false,
+    })
+}
+
+/// The stores in the usual roots and in `more_roots`.
+pub fn stores(more_roots: &[PathBuf], unreadable: &mut Vec<Problem>) -> BTreeSet<PathBuf> {
+    let mut list = |directory: &Path| match subdirectories(directory) {
+        Ok(names) => names.map(|name| directory.join(name)).collect(),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         Err(error) => {
-            errors.push(unreadable(directory, &error));
+            unreadable.push(Problem::unreadable_bundle(directory, error));
             Vec::new()
         }
     };
-    let own_root =
-        starting.filter(|s| s.engine != Engine::Other).and_then(|s| s.bundle.ancestors().nth(3));
     let roots = ROOTS.iter().map(Path::new).chain(more_roots.iter().map(PathBuf::as_path));
-    let roots: BTreeSet<_> = roots.chain(own_root).collect();
-
-    let mut bundles = BTreeSet::new();
-    for store in roots.into_iter().flat_map(&mut list).collect::<Vec<_>>() {
-        if store.ends_with(CONTAINERD_TASKS) {
-            bundles.extend(list(&store.join("k8s.io")));
-        } else if store.to_string_lossy().ends_with("-containers") {
-            bundles.extend(list(&store).into_iter().map(|container| container.join("userdata")));
+    let mut stores = BTreeSet::new();
+    for root in roots.collect::<BTreeSet<_>>() {
+        for directory in list(root) {
+            if CONTAINERD_PLUGINS.iter().any(|plugin| directory.ends_with(plugin)) {
+                stores.extend(list(&directory));
+            } else if has_user_data(&directory) {
+                stores.insert(directory);
+            }
         }
     }
-    // Podman keeps the bundles of stopped containers, but unmounts their /dev/shm.
-    bundles.retain(|bundle| {
-        Engine::of(bundle, None) != Engine::Podman || mounts.is_mount_point(bundle.join("shm"))
-    });
-    bundles
+    stores
+}
+
+pub fn subdirectories(directory: &Path) -> io::Result<impl Iterator<Item = String> + use<>> {
+    let entries = fs::read_dir(directory)?.flatten();
+    let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    Ok(directories.filter_map(|entry| entry.file_name().into_string().ok()))
+}
+
+fn has_user_data(store: &Path) -> bool {
+    store.as_os_str().as_encoded_bytes().ends_with(STORE_SUFFIX.as_bytes())
 }
 
 #[cfg(test)]
@@ -106,14 +134,23 @@ mod tests {
             ("/run/containers/storage/overlay-containers/1/userdata", "cri-o", Engine::CriO),
             ("/run/containers/storage/overlay-containers/1/userdata", "libpod", Engine::Podman),
             ("/var/lib/containers/storage/vfs-containers/1/userdata", "cri-o", Engine::Podman),
-            (
-                "/run/k3s/containerd/io.containerd.runtime.v2.task/k8s.io/1",
-                "cri-o",
-                Engine::Containerd,
-            ),
+            ("/run/k3s/io.containerd.runtime.v2.task/k8s.io/1", "cri-o", Engine::Containerd),
+            ("/run/c/io.containerd.sandbox.controller.v1.shim/k8s.io/1", "", Engine::Containerd),
             ("/tmp/bundle", "cri-o", Engine::Other),
         ] {
-            assert_eq!(Engine::of(Path::new(bundle), Some(manager)), engine, "{bundle}");
+            assert_eq!(engine_of(Path::new(bundle), Some(manager)), engine, "{bundle}");
+        }
+    }
+
+    #[test]
+    fn a_host_path_is_not_taken_for_an_engines_file() {
+        for (source, is_engines) in [
+            ("/run/containers/storage/overlay-containers/1/userdata/run/secrets", true),
+            ("/var/lib/containerd/io.containerd.grpc.v1.cri/sandboxes/1/hostname", true),
+            ("/srv/userdata/photos", false),
+            ("/srv/sandboxes/1/x", false),
+        ] {
+            assert_eq!(is_engines_own(Path::new(source)), is_engines, "{source}");
         }
     }
 }

@@ -3,27 +3,26 @@
 use std::time::Duration;
 
 use selinux_relabel::kubelet::Volume;
-use selinux_relabel::{Cause, Counts, Group, Mismatch, Mode, Operation, Outcome, Report};
+use selinux_relabel::{Access, Cause, Counts, Group, Mismatch, Mode, Operation, Outcome, Report};
 use serde_json::{Value, json};
 
-use crate::escape;
-use crate::exit::Exit;
-use crate::node::PodId;
-use crate::plan::conflict::Party;
-use crate::runner::{self, Action, Row, Verdict};
+use super::{escape, row as words};
+use crate::model::{Clash, Conflict, PodId, Problem, Severity};
+use crate::plan::{Action, Found};
+use crate::run::{Results, Row, Verdict};
 
-pub fn document(rows: &[Row], action: Action, elapsed: Duration) -> Value {
+pub fn document(results: &Results, exit_code: u8, selinux: Mode, elapsed: Duration) -> Value {
     json!({
-        "command": if action == Action::Check { "check" } else { "apply" },
-        "exit_code": runner::exit(rows, action).code(),
-        "selinux": mode(Mode::current()),
+        "command": if results.action == Action::Check { "check" } else { "apply" },
+        "exit_code": exit_code,
+        "selinux": mode(selinux),
         "seconds": elapsed.as_secs_f64(),
-        "counts": counts(runner::total(rows)),
-        "volumes": rows.iter().map(volume).collect::<Value>(),
+        "counts": counts(results.total()),
+        "volumes": results.rows.iter().map(volume).collect::<Value>(),
     })
 }
 
-pub fn mode(mode: Mode) -> &'static str {
+pub(super) fn mode(mode: Mode) -> &'static str {
     match mode {
         Mode::Disabled => "disabled",
         Mode::Permissive => "permissive",
@@ -31,55 +30,79 @@ pub fn mode(mode: Mode) -> &'static str {
     }
 }
 
-pub fn pod(pod: &PodId) -> Value {
+pub(super) fn pod(pod: &PodId) -> Value {
     json!({ "uid": pod.uid, "name": pod.name })
 }
 
 fn volume(row: &Row) -> Value {
     let (item, report) = (&row.item, row.report());
     let (outcome, reason) = match &row.verdict {
-        Verdict::Walked(report) => (outcome(report.outcome()), report.remedy()),
-        Verdict::Skipped(reason) => ("skipped", Some(reason.clone())),
-        Verdict::Conflict(conflict) => {
-            ("conflict", Some(format!("{conflict}; {}", conflict.remedy())))
+        Verdict::Walked(report) => (outcome(report.outcome()), words::remedy(row)),
+        Verdict::Usable(_) => ("usable", Some(words::result(row))),
+        Verdict::Left(reason) => ("skipped", Some(reason.to_string())),
+        // Programs know what lies in a pod's directory by this value.
+        Verdict::NotExamined(_) if item.subject.volume().is_some() => {
+            ("skipped", Some(words::result(row)))
         }
-        Verdict::Error(error) if error.exit == Exit::Refused => {
-            ("refused", Some(error.to_string()))
+        Verdict::NotExamined(_) => ("not_examined", Some(words::result(row))),
+        Verdict::Problem(problem) => {
+            let outcome = match problem {
+                Problem::Conflict(_) => "conflict",
+                _ if problem.severity() <= Severity::Refused => "refused",
+                _ => "failed",
+            };
+            (outcome, Some(problem.to_string()))
         }
-        Verdict::Error(error) => ("failed", Some(error.to_string())),
         Verdict::Unfinished(_) => ("unfinished", None),
     };
-    let conflict = match &row.verdict {
-        Verdict::Conflict(conflict) => Some(rival(&conflict.rival, conflict.rival_has_access)),
-        _ => None,
-    };
     let nested = report.iter().flat_map(|report| report.mounts().skip(1));
-    json!({
+    let mut volume = json!({
         "pod": item.pod.as_ref().map(pod),
         "volume": item.subject.volume().map(Volume::name).map(escape::json),
         "kind": item.subject.kind().map(|kind| kind.to_string()),
         "sub_path": item.subject.volume().is_some_and(Volume::is_sub_path),
         "path": item.subject.path().map(escape::json),
-        "label": report.map(Report::label).or(item.step.label()).map(ToString::to_string),
+        "label": report.map(Report::label).or(item.claim().map(|claim| &claim.label)).map(ToString::to_string),
         "outcome": outcome,
         "reason": reason,
-        "note": item.note,
-        "conflict": conflict,
+        "note": words::note(row),
+        "conflict": row.conflict().map(conflict),
         "counts": counts(row.counts()),
         "seconds": report.map(|report| report.elapsed().as_secs_f64()),
         "nested_mounts": nested.map(|(point, _)| escape::json(point)).collect::<Value>(),
         "mismatches": report.map_or(&[][..], Report::mismatches).iter().map(mismatch).collect::<Value>(),
         "failures": report.map_or(&[][..], Report::failures).iter().map(failure).collect::<Value>(),
         "lock_failure": report.and_then(Report::lock_failure),
-    })
+    });
+    if let Some(judged) = &row.found {
+        volume["found"] = found(judged);
+    }
+    volume
 }
 
-fn rival(party: &Party, has_access: bool) -> Value {
+fn found(found: &Found) -> Value {
+    let access = match found.access {
+        Access::None => "none",
+        Access::Read => "read",
+        Access::Write => "write",
+    };
+    let label = found.label.as_ref().map(ToString::to_string);
+    json!({ "label": label, "access": access, "usable": found.is_enough, "assumed": found.is_assumed })
+}
+
+fn conflict(Conflict { rival: party, clash, .. }: &Conflict) -> Value {
+    let kind = match clash {
+        Clash::LocksOut => "locks_out",
+        Clash::NotItsLevel => "not_its_level",
+        Clash::SharedAsItIs => "shared_as_it_is",
+        Clash::BothNeedIt => "both_need_it",
+    };
     json!({
         "pod": party.pod.as_ref().map(pod),
         "container": party.container,
         "level": party.level.as_ref().map(ToString::to_string),
-        "has_access": has_access,
+        "has_access": *clash == Clash::LocksOut,
+        "kind": kind,
     })
 }
 

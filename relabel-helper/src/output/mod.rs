@@ -1,38 +1,49 @@
-//! Everything that is printed. Colour appears only on a terminal, and not with `NO_COLOR`.
+//! Everything that a user reads. Colour appears only on a terminal, and not with `NO_COLOR`.
 
+mod escape;
+pub mod explanation;
+pub mod hook;
+pub mod install;
 pub mod json;
+pub mod log;
 mod progress;
+mod row;
+mod sentences;
+pub mod status;
+mod suggest;
 pub mod text;
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
+use selinux_relabel::Label;
 
-pub use self::progress::Progress;
-use crate::exit::{Exit, Fatal};
+pub use self::progress::Terminal;
+use crate::model::Problem;
 
-pub const GOOD: Style = AnsiColor::Green.on_default();
-pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
-pub const BAD: Style = AnsiColor::Red.on_default();
-pub const STRONG: Style = Style::new().bold();
+const GOOD: Style = AnsiColor::Green.on_default();
+const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+const BAD: Style = AnsiColor::Red.on_default();
+const STRONG: Style = Style::new().bold();
 
-pub fn styled(style: Style, text: impl Display) -> String {
+fn styled(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")
 }
 
 /// Prints to stdout. A reader that has seen enough is no error, but a full disk is.
-pub fn print(lines: &[String]) -> Result<(), Fatal> {
+pub fn print(lines: &[String]) -> Result<(), Problem> {
     let text: String = lines.iter().flat_map(|line| [line, "\n"]).collect();
     match anstream::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Fatal::new(Exit::Failed, format!("cannot write the output: {error}")))
+            Err(Problem::Output(error.into()))
         }
         _ => Ok(()),
     }
 }
 
-pub fn print_json(document: &serde_json::Value) -> Result<(), Fatal> {
+pub fn print_json(document: &serde_json::Value) -> Result<(), Problem> {
     // JSON leaves some control characters raw, and a terminal would obey them.
     let text = format!("{document:#}");
     let text = text.chars().map(|c| match c {
@@ -43,7 +54,7 @@ pub fn print_json(document: &serde_json::Value) -> Result<(), Fatal> {
 }
 
 /// Prints a line to stderr.
-pub fn tell(line: impl Display) {
+fn tell(line: impl Display) {
     _ = writeln!(anstream::stderr(), "{line}");
 }
 
@@ -51,22 +62,34 @@ pub fn note(line: impl Display) {
     tell(format_args!("{} {line}", styled(DOUBTFUL, "note:")));
 }
 
-pub fn fatal(error: &Fatal, as_json: bool) -> Exit {
-    tell(format_args!("{} {error}", styled(BAD, "error:")));
-    if as_json {
+/// Tells why a command ended early. `exit_code` is given if it was to print JSON.
+pub fn fatal(problem: &Problem, exit_code: Option<u8>) {
+    tell(format_args!("{} {problem}", styled(BAD, "error:")));
+    if let Some(exit_code) = exit_code {
         _ = print_json(
-            &serde_json::json!({ "error": error.message, "exit_code": error.exit.code() }),
+            &serde_json::json!({ "error": problem.to_string(), "exit_code": exit_code }),
         );
     }
-    error.exit
 }
 
 /// `1,234,567`.
-pub fn number(count: u64) -> impl Display {
+fn number(count: u64) -> impl Display {
     indicatif::HumanCount(count)
 }
 
 /// `1 pod`, `2 pods`.
-pub fn counted(count: u64, noun: &str) -> String {
+fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+fn time(elapsed: Duration) -> String {
+    match elapsed.as_secs_f64() {
+        seconds if seconds < 1.0 => format!("{:.1} ms", seconds * 1000.0),
+        seconds => format!("{seconds:.1} s"),
+    }
+}
+
+/// A label without its user and role, which say nothing about access.
+fn short(label: &Label) -> String {
+    format!("{}:{}", label.type_name(), label.level())
 }

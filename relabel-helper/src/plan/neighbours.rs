@@ -1,165 +1,252 @@
-//! Who else uses a tree, and whether a new label would lock them out.
+//! Whether a neighbour stands in the way of a label.
 //!
-//! Only this node's pods can be seen. A volume that kubelet made for one pod has no neighbours but
-//! that pod's other containers: a hostPath into it must not let a stranger veto its label.
+//! A file has one label, so labelling a tree for one container can take it from another. A *holder*
+//! of a tree is a container on this node that mounts the tree, a part of it, or a directory above
+//! it, and that is running or will run again. A *rival* is a confined holder that could not use the
+//! new label. The tree is left alone if:
+//!
+//! 1. a rival can use it now, and would lose that ([`Clash::LocksOut`]);
+//! 2. nobody can use it yet, but a rival has as good a right as we have ([`Clash::BothNeedIt`]);
+//! 3. kubelet wants no relabel of it, and someone at another level has it ([`Clash::SharedAsItIs`]).
+//!
+//! Take a volume that the pods A and B mount, at different levels, and that has no container label
+//! yet. `--all-pods` has no reason to prefer either, so by rule 2 neither gets it. A's hook does
+//! have one: A is starting. Once A has it, B's hook is stopped by rule 1. Had A's hook run out of
+//! time halfway, neither could use the volume; B's hook then still yields by rule 2, or each retry
+//! would undo the other's work, and neither pod would ever start.
+//!
+//! One exception: another pod's hostPath does not hold a volume that kubelet made for one pod. Any
+//! pod that may have a hostPath could otherwise keep a stranger's token from being labelled.
 
-use std::collections::BTreeSet;
+use std::iter;
 use std::path::Path;
 
-use selinux_relabel::kubelet::Pod;
-use selinux_relabel::{Label, Location};
+use selinux_relabel::kubelet::Volume;
+use selinux_relabel::{Access, Accessor, Label, Location};
 
-use super::conflict::{Conflict, Party};
-use super::holders::{self, Holder, can_use, label_of};
-use super::{Item, Survey};
-use crate::node::{Container, PodId};
+use super::{Action, Claim, Item, Request, Step, Target};
+use crate::model::{Clash, Conflict, Container, Party, Problem, Reason, Relabelling, Role};
+use crate::node::{Disk, Holder, Snapshot};
 
-/// Who gets a tree that nobody can use yet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TieWinner {
-    /// The container that is starting, or the label that the operator gave.
-    Us,
-    /// The pod that the operator named, but neither of its containers.
-    OurPod,
-    Nobody,
+/// False if no neighbour can object, so that a hook need not read their bundles.
+///
+/// That is so for a pod's own volume whose tops all have the label already, as on a healthy node.
+pub fn needs_a_look(item: &Item, request: &Request, snapshot: &Snapshot, disk: &impl Disk) -> bool {
+    let (Target::Container(_), Some(claim), Some(volume)) =
+        (&request.target, item.claim(), item.subject.volume())
+    else {
+        return true;
+    };
+    let pod = item.pod.as_ref().and_then(|id| snapshot.pod(&id.uid));
+    let tops = iter::once(volume).chain(pod.into_iter().flat_map(|pod| pod.sub_paths(volume)));
+    let is_right = |path| disk.label(path).is_some_and(|found| found.is_equivalent(&claim.label));
+    volume.can_be_shared() || !tops.map(Volume::path).all(is_right)
 }
 
-/// One item's wish for a label.
-pub struct Claim<'a> {
-    pub item: &'a Item,
-    pub label: &'a Label,
-    pub by: Option<&'a Container>,
-    pub tie: TieWinner,
-    pub survey: &'a Survey,
+/// What to do instead of labelling `item`, if anything stands in the way.
+pub fn objection(
+    item: &Item,
+    request: &Request,
+    snapshot: &Snapshot,
+    disk: &impl Disk,
+) -> Option<Step> {
+    let (claim, path) = item.claim().zip(item.subject.path())?;
+    let tree = snapshot.mounts.locate(path)?;
+    let contest = Contest { item, claim, target: &request.target, tree, snapshot };
+    if request.action == Action::Force {
+        return Some(Step::Leave(Reason::GivenTo(Box::new(contest.newer_rival()?))));
+    }
+    let (clash, rival) = contest.clash(path, disk)?;
+    Some(match claim.accessor() {
+        None => Step::Leave(Reason::LeftTo(Box::new(rival))),
+        Some(_) => Step::Fail(Problem::Conflict(Box::new(Conflict {
+            us: item.party(claim),
+            rival,
+            clash,
+        }))),
+    })
 }
 
-impl Claim<'_> {
-    pub fn conflict(&self) -> Option<Conflict> {
-        let (path, location) = (self.item.subject.path()?, self.location()?);
-        let sharers = self.sharers(&location);
-        if self.tie == TieWinner::Us && !self.is_shared() && !self.carries_another_level(&sharers) {
+struct Contest<'a> {
+    item: &'a Item,
+    claim: &'a Claim,
+    target: &'a Target,
+    tree: Location,
+    snapshot: &'a Snapshot,
+}
+
+impl Contest<'_> {
+    fn clash(&self, path: &Path, disk: &impl Disk) -> Option<(Clash, Party)> {
+        let current = disk.label(path);
+        let of = |clash, holder: &Holder| (clash, Party::of(&holder.container));
+        if let Some(holder) = self.locked_out(current.as_ref(), disk) {
+            return Some(of(Clash::LocksOut, holder));
+        }
+        if let Some(party) = self.unseen_holder(disk) {
+            return Some((Clash::LocksOut, party));
+        }
+        // What is ours already stays ours, and may be mended.
+        let us = Accessor::with_mount_label(self.claim.label.clone());
+        let at_our_level = current.filter(|current| current.level() == us.level());
+        if self.access(&us, at_our_level.as_ref()) == Access::Write {
             return None;
         }
-        let current = label_of(path);
-        let we_have_access = self.by.is_some_and(|us| can_use(us, current.as_ref()));
-        let conflicts = self.rivals(&location, &sharers).into_iter().filter_map(|holder| {
-            // It must get through its own mount's top, and at the files that both mounts show.
-            let has_access = can_use(holder.container, label_of(&holder.source).as_ref())
-                && (location.contains(&holder.location)
-                    || can_use(holder.container, current.as_ref()));
-            let is_hook = self.tie == TieWinner::Us && self.by.is_some();
-            let is_tied = !we_have_access
-                && (self.competes_with(&holder) || (is_hook && !has_access && holder.is_midway()));
-            (has_access || is_tied).then(|| self.against(holder.party(), has_access))
-        });
-        let known = conflicts.max_by_key(|conflict| conflict.rival_has_access);
-        known.or_else(|| self.unknown_holder(&sharers))
+        let is_declined = self.claim.relabelling == Relabelling::NotWanted;
+        let sharer = is_declined.then(|| self.sharer()).flatten();
+        (sharer.map(|party| (Clash::SharedAsItIs, party)))
+            .or_else(|| Some(of(Clash::BothNeedIt, self.equal(disk)?)))
+    }
+
+    /// Rule 1: a rival that would have less access afterwards.
+    fn locked_out(&self, current: Option<&Label>, disk: &impl Disk) -> Option<&Holder> {
+        self.snapshot.holders(&self.tree).find_map(|(location, holders)| {
+            let mut others = self.confined_others(holders).peekable();
+            let top = disk.label(&others.peek()?.0.source);
+            let (holder, _) = others.find(|(holder, accessor)| {
+                let now = if self.tree.contains(location) {
+                    self.access(accessor, top.as_ref())
+                } else if can_pass(accessor, top.as_ref()) {
+                    self.access(accessor, current)
+                } else {
+                    Access::None
+                };
+                now > Access::None
+                    && self.access(accessor, Some(&self.claim.label)) < now.min(holder.needs)
+            })?;
+            Some(holder)
+        })
+    }
+
+    /// Rule 1 for a pod without bundles, which runs nothing unless it is we who cannot see them.
+    fn unseen_holder(&self, disk: &impl Disk) -> Option<Party> {
+        if !self.snapshot.is_partly_blind() {
+            return None;
+        }
+        let would_lose = |found: Label| {
+            let stranger =
+                Accessor::with_mount_label(self.claim.label.with_level(found.level().clone()));
+            !found.is_parked()
+                && self.access(&stranger, Some(&self.claim.label))
+                    < self.access(&stranger, Some(&found))
+        };
+        let is_unseen =
+            |uid| self.snapshot.pod(uid).is_none_or(|pod| pod.bundles().next().is_none());
+        let (uid, _) = (self.other_pods_mounts())
+            .find(|(uid, point)| is_unseen(uid) && disk.label(point).is_some_and(would_lose))?;
+        Some(Party::unseen(uid))
+    }
+
+    /// Rule 2: a rival whose right to the tree is as good as ours.
+    fn equal(&self, disk: &impl Disk) -> Option<&Holder> {
+        let has_begun = |holder: &Holder| {
+            holder.container.mount_label().is_some_and(|own| disk.begins_with(&holder.source, own))
+        };
+        self.owed_rivals().find(|holder| match self.target {
+            // An outsider is a guest in a pod's volume.
+            Target::Container(us) => us.container.role == Role::Outsider || has_begun(holder),
+            _ => self.is_in_the_same_run(holder),
+        })
+    }
+
+    /// Rule 3: someone else who has the tree, even if it is unconfined or has not started yet.
+    fn sharer(&self) -> Option<Party> {
+        let is_at_another_level = |container: &Container| {
+            container.mount_label().map(Label::level) != Some(self.claim.label.level())
+        };
+        let within = self.snapshot.holders(&self.tree).filter(|(held, _)| self.tree.contains(held));
+        let mut containers =
+            within.flat_map(|(_, holders)| holders).map(|holder| &holder.container);
+        if self.item.subject.can_be_shared()
+            && let Some(container) =
+                containers.find(|c| !self.is_of_our_pod(c) && is_at_another_level(c))
+        {
+            return Some(Party::of(container));
+        }
+        self.other_pods_mounts().find_map(|(uid, _)| {
+            match self.snapshot.pod(uid).and_then(|pod| pod.bundles().next()) {
+                Some(container) => is_at_another_level(container).then(|| Party::of(container)),
+                None => Some(Party::unseen(uid)),
+            }
+        })
     }
 
     /// Under `--force`: the newer container that this same run gives the tree to.
-    pub fn newer_rival(&self) -> Option<Party> {
-        let (us, location) = (self.by?, self.location()?);
-        let rivals = self.rivals(&location, &self.sharers(&location));
-        let is_newer = |holder: &&Holder<'_>| holder.container.created > us.created;
-        rivals.iter().filter(is_newer).find(|holder| self.competes_with(holder)).map(Holder::party)
+    fn newer_rival(&self) -> Option<Party> {
+        let us = self.claim.by.as_ref()?;
+        let mut newer = self.owed_rivals().filter(|holder| holder.container.created > us.created);
+        Some(Party::of(&newer.find(|holder| self.is_in_the_same_run(holder))?.container))
     }
 
-    fn location(&self) -> Option<Location> {
-        self.item.subject.location(&self.survey.mounts)
+    /// Whether the request asks for the holder's label just as it asks for ours.
+    fn is_in_the_same_run(&self, holder: &Holder) -> bool {
+        match self.target {
+            Target::Container(_) | Target::Paths { .. } => false,
+            Target::Pods(_) => self.is_of_our_pod(&holder.container),
+            Target::AllPods => true,
+        }
     }
 
-    fn is_shared(&self) -> bool {
-        self.item.subject.can_be_shared()
+    /// The rivals that have the tree as a volume of their pod.
+    fn owed_rivals(&self) -> impl Iterator<Item = &Holder> {
+        let all = self.snapshot.holders(&self.tree);
+        all.flat_map(|(_, holders)| self.confined_others(holders))
+            .filter(|(holder, accessor)| {
+                holder.is_owed_a_label
+                    && self.access(accessor, Some(&self.claim.label)) < holder.needs
+            })
+            .map(|(holder, _)| holder)
+    }
+
+    /// Those of `holders` that are confined, count for this tree, and do not have our very label.
+    fn confined_others<'h>(
+        &self,
+        holders: &'h [Holder],
+    ) -> impl Iterator<Item = (&'h Holder, &'h Accessor)> {
+        let counts = |container: &Container| {
+            container.mount_label() != Some(&self.claim.label)
+                && !self.is_us(container)
+                && (self.item.subject.can_be_shared()
+                    || container.role == Role::Outsider
+                    || self.is_of_our_pod(container))
+        };
+        let counted = holders.iter().filter(move |holder| counts(&holder.container));
+        counted.filter_map(|holder| Some((holder, holder.container.confinement()?)))
+    }
+
+    /// The mount points of other pods that overlap the tree, with the pod's uid.
+    fn other_pods_mounts(&self) -> impl Iterator<Item = (&str, &Path)> {
+        let Snapshot { mounts, kubelet, .. } = self.snapshot;
+        let points = self.item.subject.can_be_shared().then(|| mounts.overlapping(&self.tree));
+        points.into_iter().flatten().filter_map(|point| {
+            let found = kubelet.any_pod_path(point)?;
+            Some((found.uid().to_str().filter(|uid| !self.is_our_pod(uid))?, point))
+        })
+    }
+
+    /// A container's sandbox speaks for it, and so does its earlier attempt.
+    fn is_us(&self, other: &Container) -> bool {
+        self.claim.by.as_ref().is_some_and(|us| match us.role {
+            Role::Outsider => us.bundle == other.bundle,
+            _ => self.is_of_our_pod(other) && (us.name == other.name || other.is_sandbox()),
+        })
+    }
+
+    fn is_of_our_pod(&self, container: &Container) -> bool {
+        container.role != Role::Outsider
+            && container.pod.as_ref().is_ok_and(|pod| self.is_our_pod(&pod.uid))
     }
 
     fn is_our_pod(&self, uid: &str) -> bool {
         self.item.pod.as_ref().is_some_and(|pod| pod.uid == uid)
     }
 
-    fn competes_with(&self, holder: &Holder<'_>) -> bool {
-        holder.is_owed_a_label
-            && match self.tie {
-                TieWinner::Us => false,
-                TieWinner::OurPod => self.is_our_pod(&holder.pod.uid),
-                TieWinner::Nobody => true,
-            }
+    fn access(&self, accessor: &Accessor, file: Option<&Label>) -> Access {
+        file.map_or(Access::None, |file| self.snapshot.policy.permission(accessor, file).access)
     }
+}
 
-    /// Pods' mounts that overlap the tree, with the pod's uid.
-    fn sharers(&self, location: &Location) -> Vec<(String, &Path)> {
-        let Survey { mounts, pods_dir, .. } = self.survey;
-        // A path may be under a kubelet root that nobody named.
-        let elsewhere = |point: &Path| {
-            let pod = point
-                .iter()
-                .any(|name| name == "pods")
-                .then(|| Pod::containing(point, mounts))??;
-            pod.uid().to_str().map(String::from)
-        };
-        let uid = |point| pods_dir.uid_of(point).map(String::from).or_else(|| elsewhere(point));
-        (mounts.overlapping(location).filter_map(|point| Some((uid(point)?, point))))
-            .filter(|(uid, _)| self.is_shared() || self.is_our_pod(uid))
-            .collect()
-    }
-
-    /// The cheap question that spares the hook reading every bundle on a healthy node.
-    fn carries_another_level(&self, sharers: &[(String, &Path)]) -> bool {
-        let parts = sharers.iter().map(|(_, point)| *point).chain(self.item.subject.path());
-        parts.filter_map(label_of).any(|found| {
-            found.type_name() == self.label.type_name() && found.level() != self.label.level()
-        })
-    }
-
-    /// The confined holders that could not use the new label.
-    fn rivals(&self, location: &Location, sharers: &[(String, &Path)]) -> Vec<Holder<'_>> {
-        let sharing: BTreeSet<_> = sharers.iter().map(|(uid, _)| uid.as_str()).collect();
-        let mut holders = Vec::new();
-        for pod in &self.survey.node().pods {
-            if sharing.contains(pod.id.uid.as_str()) || self.is_our_pod(&pod.id.uid) {
-                holders.extend(holders::of_volumes(pod, location, self.survey));
-            }
-            if self.is_shared() {
-                holders.extend(holders::of_host_paths(pod, location, self.survey));
-            }
-        }
-        holders.retain(|holder| {
-            // A label that the operator gives for a pod's path is meant for all its containers.
-            let is_us = self.is_our_pod(&holder.pod.uid)
-                && self.by.is_none_or(|us| {
-                    us.sandbox_id == holder.container.sandbox_id
-                        && (us.name == holder.container.name || holder.container.is_sandbox)
-                });
-            !is_us
-                && holder.container.confinement().is_some()
-                && !can_use(holder.container, Some(self.label))
-        });
-        holders
-    }
-
-    /// A pod without bundles runs nothing, unless it is we who cannot see them.
-    fn unknown_holder(&self, sharers: &[(String, &Path)]) -> Option<Conflict> {
-        let node = self.survey.node();
-        if node.unreadable.is_empty() && node.pods.iter().any(|pod| pod.sandbox.is_some()) {
-            return None;
-        }
-        let is_known =
-            |uid: &str| self.is_our_pod(uid) || node.pods.iter().any(|pod| pod.id.uid == uid);
-        let may_lose_access = |found: Label| {
-            found.type_name() == self.label.type_name()
-                && !found.level().dominates(self.label.level())
-        };
-        let (uid, _) = (sharers.iter())
-            .find(|(uid, point)| !is_known(uid) && label_of(point).is_some_and(may_lose_access))?;
-        let pod = Some(PodId { name: None, uid: uid.clone() });
-        Some(self.against(Party { pod, container: None, level: None }, true))
-    }
-
-    fn against(&self, rival: Party, rival_has_access: bool) -> Conflict {
-        let us = Party {
-            pod: self.item.pod.clone(),
-            container: self.by.filter(|us| !us.is_sandbox).map(|us| us.name.clone()),
-            level: Some(self.label.level().clone()),
-        };
-        Conflict { us, rival, rival_has_access }
-    }
+/// Whether a holder gets through the top of its mount to the tree below. The policies let
+/// containers search most of the host's directories, so only another's categories stop it.
+fn can_pass(accessor: &Accessor, top: Option<&Label>) -> bool {
+    top.is_none_or(|top| accessor.level().dominates(top.level()))
 }

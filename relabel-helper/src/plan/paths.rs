@@ -1,78 +1,140 @@
 //! The plan for paths that the operator gave, with one label.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use selinux_relabel::Label;
-use selinux_relabel::kubelet::{Pod, Volume};
+use selinux_relabel::kubelet::{Area, PodPath, Volume};
+use selinux_relabel::{Access, Label};
 
-use super::{Item, Step, Subject, Survey};
-use crate::escape;
-use crate::exit::{Exit, Fatal};
-use crate::node::PodId;
+use super::item::never_labelled;
+use super::{Action, Claim, Item, Step, Subject};
+use crate::model::{Clash, Conflict, Container, Party, Pod, PodId, Problem, Reason, Relabelling};
+use crate::node::{NamedPath, Snapshot};
 
-/// Fails, so that nothing is written, if any path is missing or the paths span several pods.
+/// Fails, so that nothing is written, if the paths span several pods.
 pub fn plan(
-    paths: &[PathBuf],
+    paths: &[NamedPath],
     label: &Label,
-    force: bool,
-    survey: &Survey,
-) -> Result<Vec<Item>, Fatal> {
-    let step = Step::Label { label: label.clone(), by: None };
+    action: Action,
+    snapshot: &Snapshot,
+) -> Result<Vec<Item>, Problem> {
+    let claim = Claim {
+        label: label.clone(),
+        by: None,
+        needs: Access::Write,
+        relabelling: Relabelling::Wanted,
+    };
     let mut items = Vec::new();
-    for given in paths {
-        let resolved =
-            given.canonicalize().map_err(|e| Fatal::io(Exit::BadInput, "open", given, &e))?;
-        let subject = Subject::Path { given: given.clone(), resolved: resolved.clone() };
-        match Pod::containing(&resolved, &survey.mounts) {
-            None => items.push(Item::new(None, subject, step.clone())),
-            Some(pod) => items.extend(in_pod(&pod, &resolved, subject, &step, force, survey)?),
+    for path in paths {
+        let found = path.pod.as_ref().and_then(|(directory, volumes)| {
+            Some((PodPath::within(directory, &path.resolved)?, volumes))
+        });
+        match found {
+            None => items.push(Item::new(None, subject(path), Step::Label(claim.clone()))),
+            Some((place, volumes)) => {
+                let uid = place.uid().to_string_lossy();
+                let pod = snapshot.pod(&uid).filter(|pod| !snapshot.has_ended(pod));
+                let id = PodId { name: None, uid: uid.into() };
+                let in_pod = InPod { id, pod, place, claim: &claim, action, snapshot };
+                items.extend(in_pod.plan(path, volumes));
+            }
         }
     }
     let pods: BTreeSet<_> = items.iter().filter_map(|item| item.pod.as_ref()).collect();
-    if pods.len() > 1 && !force {
-        let message = format!(
-            "the paths belong to {} pods, and one label must not cover several; \
-             --all-pods gives each its own",
-            pods.len()
-        );
-        return Err(Fatal::new(Exit::Refused, message));
+    if pods.len() > 1 && action != Action::Force {
+        return Err(Problem::SeveralPods(pods.len()));
     }
     Ok(items)
 }
 
-fn in_pod(
-    pod: &Pod,
-    path: &Path,
-    subject: Subject,
-    step: &Step,
-    force: bool,
-    survey: &Survey,
-) -> Result<Vec<Item>, Fatal> {
-    let id = PodId { name: None, uid: pod.uid().to_string_lossy().into() };
-    let volumes = pod.volumes(&survey.mounts)?;
-    let means_all = path == pod.directory() || path == pod.directory().join("volumes");
-    let is_meant = |volume: &&Volume| {
-        if means_all { !volume.kind().is_pod_file() } else { volume.path().starts_with(path) }
-    };
-    let meant: Vec<_> = volumes.iter().filter(is_meant).collect();
-    // Among a pod's volumes an unmanaged one is passed over. Asked for alone, it is refused.
-    let is_allowed = |volume: &&Volume| volume.kind().is_managed() || !volume.is_visible();
-    if meant.iter().any(is_allowed) || (means_all && !meant.is_empty()) {
-        return Ok(meant
-            .into_iter()
-            .map(|volume| Item::for_volume(&id, volume, step.clone()))
-            .collect());
+fn subject(path: &NamedPath) -> Subject {
+    Subject::Path { given: path.given.clone(), resolved: path.resolved.clone() }
+}
+
+/// A path that is, or is in, a pod's directory.
+struct InPod<'a> {
+    id: PodId,
+    /// `None` unless it is running, as far as the bundles tell.
+    pod: Option<&'a Pod>,
+    place: PodPath<'a>,
+    claim: &'a Claim,
+    action: Action,
+    snapshot: &'a Snapshot,
+}
+
+impl InPod<'_> {
+    fn plan(&self, path: &NamedPath, volumes: &[Volume]) -> Vec<Item> {
+        let is_meant = |volume: &&Volume| match self.place.area() {
+            Area::Whole => !volume.kind().is_pod_file(),
+            _ => volume.link().unwrap_or(volume.path()).starts_with(&path.resolved),
+        };
+        let meant: Vec<_> = volumes.iter().filter(is_meant).collect();
+        // Among a pod's volumes an unmanaged one is passed over. Asked for alone, it is refused.
+        if meant.iter().any(|volume| self.means_all() || never_labelled(volume).is_none()) {
+            return meant.into_iter().map(|volume| self.for_volume(volume)).collect();
+        }
+
+        let whole = volumes.iter().find(|volume| path.resolved.starts_with(volume.path()));
+        let step = match whole.filter(|whole| whole.kind().is_managed()) {
+            _ if self.means_all() => Step::Leave(Reason::HasNoVolumes),
+            None if self.action != Action::Force => {
+                Step::Fail(Problem::NeverRelabelled(path.resolved.clone()))
+            }
+            _ => Step::Label(self.claim.clone()),
+        };
+        let item = Item::new(Some(&self.id), subject(path), step);
+        vec![self.unless_against_the_pod(item, whole.map_or(&path.resolved, Volume::path))]
     }
 
-    let holder = volumes.iter().find(|volume| path.starts_with(volume.path()));
-    let step = if means_all {
-        Step::Skip("the pod has no volumes".into())
-    } else if force || holder.is_some_and(|volume| volume.kind().is_managed()) {
-        step.clone()
-    } else {
-        let path = escape::text(path);
-        Step::Fail(Fatal::new(Exit::Refused, format!("kubelet never has {path} relabelled")))
-    };
-    Ok(vec![Item::new(Some(&id), subject, step)])
+    fn means_all(&self) -> bool {
+        self.place.area() == Area::Whole
+    }
+
+    fn for_volume(&self, volume: &Volume) -> Item {
+        let uses = self.pod.map(|pod| pod.mounting(volume.path())).unwrap_or_default();
+        // Anyone can lay out a directory like a pod's, but only the engine says what a pod mounts.
+        let is_unproven_link = volume.link().is_some()
+            && (uses.is_empty()
+                || self.snapshot.kubelet.pod_path(self.place.directory()).is_none());
+        let reason = never_labelled(volume).or(is_unproven_link.then_some(Reason::PublishedAsLink));
+        let mut claim = self.claim.clone();
+        // A volume that the operator singles out is meant, whatever kubelet wants.
+        if self.means_all() && self.action != Action::Force {
+            claim.needs = uses.iter().map(|user| user.needs).max().unwrap_or(claim.needs);
+            claim.relabelling =
+                uses.iter().map(|u| u.relabelling).min().unwrap_or(claim.relabelling);
+        }
+        let step = reason.map_or(Step::Label(claim), Step::Leave);
+        let item = Item::of_volume(&self.id, volume, step);
+        if volume.is_visible() { self.unless_against_the_pod(item, volume.path()) } else { item }
+    }
+
+    /// A running pod's directory takes only the pod's own level. One of its volumes also takes a
+    /// level that the pod can use, so that an operator can open it to others with `--shared`.
+    fn unless_against_the_pod(&self, item: Item, source: &Path) -> Item {
+        let (Some(pod), Some(claim), Action::Apply) = (self.pod, item.claim(), self.action) else {
+            return item;
+        };
+        let mounting = pod.mounting(source).iter().map(|user| &user.container);
+        let others =
+            if pod.containers.is_empty() { pod.sandbox.as_slice() } else { &pod.containers };
+        let containers: Vec<_> =
+            mounting.chain(others).filter(|c| c.exemption().is_none()).collect();
+        let suits = |container: &Container| {
+            let can_use = |accessor| {
+                self.snapshot.policy.permission(accessor, &claim.label).access > Access::None
+            };
+            container.mount_label().is_some_and(|own| own.level() == claim.label.level())
+                || (!self.means_all() && container.confinement().is_none_or(can_use))
+        };
+        let Some(first) = containers.first().filter(|_| !containers.iter().any(|c| suits(c)))
+        else {
+            return item;
+        };
+        let level = first.mount_label().map(|own| own.level().clone());
+        let rival = Party { level, container: None, ..Party::of(first) };
+        let us = Party { pod: None, ..item.party(claim) };
+        let conflict = Conflict { us, rival, clash: Clash::NotItsLevel };
+        Item { step: Step::Fail(Problem::Conflict(Box::new(conflict))), ..item }
+    }
 }

@@ -1,78 +1,78 @@
 //! The plan for a pod on the node: each volume takes the label of the containers that mount it.
 
-use selinux_relabel::kubelet::{Volume, VolumeKind};
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
-use super::{Item, Step, Subject, Survey};
-use crate::node::{Container, Engine, NodePod};
+use selinux_relabel::kubelet::Volume;
 
-const BY_SANDBOX: &str = "no container's bundle is left, so this is the sandbox's label";
+use super::item::never_labelled;
+use super::selection::other_root;
+use super::{Item, Step, Subject};
+use crate::model::{Pod, Reason, Use, Volumes};
+use crate::node::Snapshot;
 
-pub fn plan(pod: &NodePod, survey: &Survey) -> Vec<Item> {
-    let whole_pod = |step| vec![Item::new(Some(&pod.id), Subject::Everything, step)];
-    let exemptions: Option<Vec<_>> = pod.containers.iter().map(Container::exemption).collect();
+pub fn plan(pod: &Pod, snapshot: &Snapshot) -> Vec<Item> {
+    let whole_pod = |step| vec![Item::whole(Some(&pod.id), step)];
+    let exemptions: Option<Vec<_>> = pod.containers.iter().map(|c| c.exemption()).collect();
     if let Some(reason) = exemptions.and_then(|mut reasons| reasons.pop()) {
-        return whole_pod(Step::Skip(reason.into()));
+        return whole_pod(Step::Leave(reason));
     }
-    let volumes = match survey.volumes(&pod.id) {
-        Ok(volumes) => volumes,
-        Err(error) => return whole_pod(Step::Fail(error)),
-    };
+    if let Volumes::NoDirectory(problem) | Volumes::Unreadable(problem) = &pod.directory {
+        return whole_pod(Step::Fail(problem.clone()));
+    }
+    if let Some(problem) = other_root(pod, snapshot) {
+        return whole_pod(Step::Fail(problem));
+    }
 
     let mut items = Vec::new();
-    for volume in &volumes {
-        let item = |step| Item::for_volume(&pod.id, volume, step);
-        let users = users(pod, volume, &volumes);
-        let mut steps: Vec<_> = users.iter().map(|user| Step::for_container(user)).collect();
-        // One line for each label, on behalf of its newest user, a confined one if there is any.
-        steps.sort_by_key(|step| {
-            let is_confined = step.container().and_then(Container::confinement).is_some();
-            (step.label().cloned(), is_confined)
-        });
-        steps.reverse();
-        steps.dedup_by(|a, b| a.label() == b.label());
-        steps.reverse();
-        if steps.len() > 1 {
-            steps.retain(|step| !matches!(step, Step::Skip(_)));
-        }
-        if steps.is_empty() && !volume.kind().is_pod_file() && !volume.is_sub_path() {
-            let by_sub_path = sub_paths(volume, &volumes).next().is_some();
-            let reason = if by_sub_path {
-                "only its subPaths are mounted"
-            } else {
-                "no container mounts it"
-            };
-            steps.push(Step::Skip(reason.into()));
-        }
-        let note = users.iter().any(|user| user.is_sandbox).then_some(BY_SANDBOX);
-        items.extend(steps.into_iter().map(|step| Item { note, ..item(step) }));
+    for volume in pod.volumes() {
+        items.extend(steps(pod, volume).into_iter().map(|s| Item::of_volume(&pod.id, volume, s)));
+    }
+    // Kubelet has removed the volumes of a pod that has ended, but its bundles still name them.
+    for (source, uses) in pod.other_sources().filter(|_| !snapshot.has_ended(pod)) {
+        let is_kubelets = snapshot.kubelet.pod_path(source).is_some();
+        let reason = if is_kubelets { Reason::NotItsVolume } else { Reason::HostPath };
+        let step = Step::Glance(reason, uses.to_vec());
+        items.push(Item::new(Some(&pod.id), Subject::HostPath(source.into()), step));
     }
     items
 }
 
-/// The containers that mount `volume`, or the sandbox in place of one whose bundle is gone.
-pub fn users<'a>(pod: &'a NodePod, volume: &Volume, volumes: &[Volume]) -> Vec<&'a Container> {
-    let mut mounting: Vec<_> = pod.containers.iter().filter(|c| c.mounts(volume.path())).collect();
-    let has_one_label = mounting.windows(2).all(|pair| pair[0].mount_label == pair[1].mount_label);
-    if !has_one_label && !mounting.iter().all(|container| container.has_finished()) {
-        mounting.retain(|container| !container.has_finished());
+/// One for each label that the volume's users have.
+fn steps(pod: &Pod, volume: &Volume) -> Vec<Step> {
+    let users = pod.users(volume);
+    if users.is_empty() && (volume.kind().is_pod_file() || volume.is_sub_path()) {
+        // It belonged to an earlier attempt.
+        return Vec::new();
     }
-    let Some(sandbox) = &pod.sandbox else { return mounting };
-    // containerd deletes a bundle when its container exits, but the termination log stays.
-    let has_no_bundle = |log: &Volume| {
-        log.kind() == VolumeKind::TerminationLog
-            && pod.containers.iter().all(|container| log.name() != &*container.name)
-    };
-    let lacks_a_bundle = pod.containers.is_empty()
-        || (sandbox.engine == Engine::Containerd && volumes.iter().any(has_no_bundle));
-    // The rest of a persistent volume may belong to pods on other nodes.
-    let may_use_only_parts = volume.can_be_shared() && sub_paths(volume, volumes).next().is_some();
-    let is_for_one_attempt = volume.kind() == VolumeKind::TerminationLog;
-    if mounting.is_empty() && lacks_a_bundle && !may_use_only_parts && !is_for_one_attempt {
-        return vec![sandbox];
+    if let Some(reason) = never_labelled(volume) {
+        return vec![Step::Glance(reason, users)];
     }
-    mounting
+    let mut steps: Vec<_> = one_for_each_label(users).map(|user| Step::for_use(&user)).collect();
+    if steps.len() > 1 {
+        steps.retain(|step| !matches!(step, Step::Leave(_)));
+    }
+    if steps.is_empty() {
+        let has_parts = pod.sub_paths(volume).next().is_some();
+        steps.push(Step::Leave(if has_parts {
+            Reason::OnlySubPathsMounted
+        } else {
+            Reason::NotMounted
+        }));
+    }
+    steps
 }
 
-fn sub_paths<'a>(volume: &'a Volume, volumes: &'a [Volume]) -> impl Iterator<Item = &'a Volume> {
-    volumes.iter().filter(|other| other.part_of() == Some(volume.path()))
+/// The newest user of each label speaks for the others, a confined one if there is any.
+fn one_for_each_label(mut users: Vec<Use>) -> impl Iterator<Item = Use> {
+    users.sort_by_key(|user| user.container.confinement().is_some());
+    let mut by_label = BTreeMap::new();
+    for user in users.into_iter().rev() {
+        let label = user.container.mount_label().filter(|_| user.container.exemption().is_none());
+        match by_label.entry(label.cloned()) {
+            Entry::Vacant(entry) => _ = entry.insert(user),
+            Entry::Occupied(mut entry) => entry.get_mut().include(user),
+        }
+    }
+    by_label.into_values()
 }

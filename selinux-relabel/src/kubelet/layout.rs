@@ -67,7 +67,7 @@ impl<'a> PodPath<'a> {
     /// `path`, if it is in a volume or subPath of a pod under any kubelet root.
     ///
     /// The outermost match counts, since a pod can imitate the layout inside its volume.
-    pub fn anywhere(path: &'a Path) -> Option<Self> {
+    pub(super) fn anywhere(path: &'a Path) -> Option<Self> {
         let is_unmistakable = |found: &Self| match found.area {
             Area::SubPath => true,
             Area::Volume => {

@@ -53,6 +53,11 @@ impl Root {
         }
     }
 
+    /// The same, or else in a volume or subPath under a root that nobody named.
+    pub fn any_pod_path<'a>(&self, path: &'a Path) -> Option<PodPath<'a>> {
+        self.pod_path(path).or_else(|| PodPath::anywhere(path))
+    }
+
     /// Whether `path` is spelled as being in this root.
     pub fn contains(&self, path: &Path) -> bool {
         path.starts_with(&self.resolved) || path.starts_with(&self.resolved_pods)

@@ -151,6 +151,11 @@ impl MountTable {
         self.showing(location).chain(parts).map(|mount| &*mount.point)
     }
 
+    /// The mount points beneath an absolute path without symlinks, in a fixed order.
+    pub fn mount_points_beneath(&self, path: &Path) -> impl Iterator<Item = &Path> {
+        self.beneath(path).map(|mount| &*mount.point)
+    }
+
     /// The mounts through which all of `location` can be reached.
     pub(crate) fn showing<'a>(&'a self, location: &Location) -> impl Iterator<Item = &'a Mount> {
         self.groups_showing(location).flatten().map(|&index| &self.mounts[index])

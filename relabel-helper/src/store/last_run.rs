@@ -7,7 +7,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-const DIRECTORY: &str = "/run/selinux-relabel";
+use crate::model::RUN_DIRECTORY;
+
 const FILE: &str = "last-hook.json";
 /// Later versions may add fields, but must keep these.
 const VERSION: u32 = 1;
@@ -32,15 +33,15 @@ impl LastRun {
 
     /// Hooks run side by side, so the record is replaced whole.
     pub fn save(&self) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(DIRECTORY)?;
-        let mut file = tempfile::NamedTempFile::new_in(DIRECTORY)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(RUN_DIRECTORY)?;
+        let mut file = tempfile::NamedTempFile::new_in(RUN_DIRECTORY)?;
         file.write_all(&serde_json::to_vec(self)?)?;
-        file.persist(Path::new(DIRECTORY).join(FILE))?;
+        file.persist(Path::new(RUN_DIRECTORY).join(FILE))?;
         Ok(())
     }
 
     pub fn load() -> io::Result<Option<Self>> {
-        match fs::read(Path::new(DIRECTORY).join(FILE)) {
+        match fs::read(Path::new(RUN_DIRECTORY).join(FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             text => Ok(Some(serde_json::from_slice(&text?)?)),
         }

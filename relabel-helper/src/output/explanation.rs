@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::Path;
 
-use selinux_relabel::{Host, Label};
+use selinux_relabel::{Host, Label, Level};
 use serde_json::{Value, json};
 
-use super::diagnosis::{Explanation, Finding, Verdict};
-use crate::escape;
-use crate::output::{self, DOUBTFUL, GOOD, STRONG, counted, styled};
+use super::{DOUBTFUL, GOOD, STRONG, counted, escape, short, styled, suggest};
+use crate::explain::{Explanation, Finding, Fix, Verdict};
+use crate::node::Places;
 
 const ROOT_CAUSE: &str = "kubelet asked for no relabel on any mount of this node, so every new pod \
     will fail alike. Check that kubelet can see SELinux (a writable /sys/fs/selinux), or run \
@@ -17,63 +17,58 @@ const ROOT_CAUSE: &str = "kubelet asked for no relabel on any mount of this node
 const NO_DENIAL: &str = "That proves little: rules may hide denials, which `semodule -DB` shows. \
     `relabel-helper check --all-pods` looks at the labels themselves.";
 
-impl Explanation<'_> {
-    pub fn to_text(&self, input: &Path) -> Vec<String> {
-        let mut lines = Vec::new();
-        let (of_pods, of_host): (Vec<_>, Vec<_>) =
-            self.findings.iter().partition(|f| f.cause.target.is_some());
-        for finding in of_pods {
-            lines.extend(finding.to_text());
-            lines.push(String::new());
-        }
-        if !of_host.is_empty() {
-            lines.push(styled(
-                STRONG,
-                "Denials of processes outside containers, which no volume's label causes:",
-            ));
-            lines.extend(of_host.iter().map(|finding| finding.to_host_line()));
-            lines.push(String::new());
-        }
-        if self.findings.is_empty() && self.tally.unreadable == 0 {
-            lines.extend([
-                format!("No SELinux denial in {}.", escape::text(input)),
-                NO_DENIAL.into(),
-            ]);
-        }
-        if self.kubelet_asks_for_no_relabel {
-            lines.push(format!("{} {ROOT_CAUSE}", styled(STRONG, "Root cause:")));
-        }
-        let leftovers = [
-            (self.tally.unreadable, "denial", "cut short; paste whole records, through tclass="),
-            (self.tally.dropped, "denial", "of too many kinds to keep; give a shorter log"),
-            (
-                self.tally.selinux_errors,
-                "SELINUX_ERR record",
-                "an invalid label or transition, which is not a denial",
-            ),
-        ];
-        for (count, noun, why) in leftovers.into_iter().filter(|(count, ..)| *count > 0) {
-            lines.push(format!("Not explained: {}: {why}.", counted(count, noun)));
-        }
-        lines.pop_if(|line| line.is_empty());
-        lines
+pub fn to_text(explanation: &Explanation<'_>, input: &Path, places: &Places) -> Vec<String> {
+    let mut lines = Vec::new();
+    let (of_pods, of_host): (Vec<_>, Vec<_>) =
+        explanation.findings.iter().partition(|f| f.cause.target.is_some());
+    for finding in of_pods {
+        lines.extend(finding.to_text(places));
+        lines.push(String::new());
     }
+    if !of_host.is_empty() {
+        lines.push(styled(
+            STRONG,
+            "Denials of processes outside containers, which no volume's label causes:",
+        ));
+        lines.extend(of_host.iter().map(|finding| finding.to_host_line()));
+        lines.push(String::new());
+    }
+    if explanation.findings.is_empty() && explanation.tally.unreadable == 0 {
+        lines.extend([format!("No SELinux denial in {}.", escape::text(input)), NO_DENIAL.into()]);
+    }
+    if explanation.kubelet_asks_for_no_relabel {
+        lines.push(format!("{} {ROOT_CAUSE}", styled(STRONG, "Root cause:")));
+    }
+    let leftovers = [
+        (explanation.tally.unreadable, "denial", "cut short; paste whole records, through tclass="),
+        (explanation.tally.dropped, "denial", "of too many kinds to keep; give a shorter log"),
+        (
+            explanation.tally.selinux_errors,
+            "SELINUX_ERR record",
+            "an invalid label or transition, which is not a denial",
+        ),
+    ];
+    for (count, noun, why) in leftovers.into_iter().filter(|(count, ..)| *count > 0) {
+        lines.push(format!("Not explained: {}: {why}.", counted(count, noun)));
+    }
+    lines.pop_if(|line| line.is_empty());
+    lines
+}
 
-    pub fn to_json(&self) -> Value {
-        json!({
-            "exit_code": 0,
-            "denials": self.findings.iter().map(|finding| finding.evidence.count).sum::<u64>(),
-            "unreadable": self.tally.unreadable,
-            "dropped": self.tally.dropped,
-            "selinux_errors": self.tally.selinux_errors,
-            "kubelet_asks_for_no_relabel": self.kubelet_asks_for_no_relabel,
-            "findings": self.findings.iter().map(Finding::to_json).collect::<Value>(),
-        })
-    }
+pub fn to_json(explanation: &Explanation<'_>, places: &Places) -> Value {
+    json!({
+        "exit_code": 0,
+        "denials": explanation.findings.iter().map(|finding| finding.evidence.count).sum::<u64>(),
+        "unreadable": explanation.tally.unreadable,
+        "dropped": explanation.tally.dropped,
+        "selinux_errors": explanation.tally.selinux_errors,
+        "kubelet_asks_for_no_relabel": explanation.kubelet_asks_for_no_relabel,
+        "findings": explanation.findings.iter().map(|finding| finding.to_json(places)).collect::<Value>(),
+    })
 }
 
 impl Finding {
-    fn to_text(&self) -> Vec<String> {
+    fn to_text(&self, places: &Places) -> Vec<String> {
         let (cause, evidence) = (&self.cause, &self.evidence);
         let who = match &cause.pods[..] {
             [] => format!("{}, no such pod on this node", cause.source.type_name()),
@@ -99,7 +94,7 @@ impl Finding {
             ("cause", self.reason()),
             ("advice", self.advice()),
         ];
-        let fixes = self.commands.iter().map(|command| ("fix", styled(GOOD, command)));
+        let fixes = self.commands(places).map(|command| ("fix", styled(GOOD, command)));
         let details = details.into_iter().chain(fixes).filter(|(_, text)| !text.is_empty());
         [head]
             .into_iter()
@@ -176,7 +171,9 @@ impl Finding {
                     .into()
             }
             Verdict::NeedsContextMount => {
-                format!("mount the volume with {}", self.wanted().mount_option())
+                // Unless its manifest fixes the level, a pod's categories do not last.
+                let shared = self.wanted().with_level(Level::shared()).mount_option();
+                format!("mount the volume with {shared}, {}", super::row::SHARED_OR_FIXED)
             }
             Verdict::HostFile => {
                 "give the pod its own copy in a volume, or a policy of its own".into()
@@ -185,12 +182,19 @@ impl Finding {
         }
     }
 
+    fn commands(&self, places: &Places) -> impl Iterator<Item = String> {
+        self.fixes.iter().map(|fix| match fix {
+            Fix::Pod(pod) => suggest::apply_to_pod(pod, places),
+            Fix::SomePod(level) => suggest::apply_to_some_pod(level, places),
+        })
+    }
+
     fn wanted(&self) -> Label {
         Host::detect().file_label(&self.cause.source.level().low())
     }
 
-    fn to_json(&self) -> Value {
-        let Self { cause, evidence, owners, commands } = self;
+    fn to_json(&self, places: &Places) -> Value {
+        let Self { cause, evidence, owners, .. } = self;
         let verdict = match cause.verdict {
             Verdict::WrongType => "wrong_type",
             Verdict::OtherCategories => "other_categories",
@@ -200,7 +204,7 @@ impl Finding {
             Verdict::NotAFileLabel => "not_a_file_label",
         };
         let volumes = cause.volumes.iter().map(|suspect| {
-            json!({ "pod": output::json::pod(&suspect.pod), "volume": escape::json(&suspect.name), "kind": suspect.kind })
+            json!({ "pod": super::json::pod(&suspect.pod), "volume": escape::json(&suspect.name), "kind": suspect.kind })
         });
         json!({
             "verdict": verdict,
@@ -208,21 +212,17 @@ impl Finding {
             "permissive": cause.is_permissive,
             "source": cause.source.to_string(),
             "target": cause.target.as_ref().map(ToString::to_string),
-            "pods": cause.pods.iter().map(output::json::pod).collect::<Value>(),
+            "pods": cause.pods.iter().map(super::json::pod).collect::<Value>(),
             "volumes": volumes.collect::<Value>(),
-            "owners": owners.iter().map(output::json::pod).collect::<Value>(),
+            "owners": owners.iter().map(super::json::pod).collect::<Value>(),
             "names": evidence.names.iter().map(escape::json).collect::<Value>(),
             "programs": evidence.programs.iter().map(escape::json).collect::<Value>(),
             "accesses": evidence.accesses,
             "cause": self.reason(),
             "advice": Some(self.advice()).filter(|advice| !advice.is_empty()),
-            "commands": commands,
+            "commands": self.commands(places).collect::<Value>(),
         })
     }
-}
-
-fn short(label: &Label) -> String {
-    format!("{}:{}", label.type_name(), label.level())
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {

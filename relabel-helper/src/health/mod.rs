@@ -1,0 +1,148 @@
+//! The checks of `status`: is the cure in place?
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use selinux_relabel::{Host, Label, Mode};
+
+use crate::model::Problem;
+use crate::store::LastRun;
+use crate::store::hooks_dir::{self, FILE_NAME, Fault, HookFile};
+
+pub const EXECUTABLE_TYPE: &str = "relabel_helper_exec_t";
+/// A valid context only on Fedora's policy, where the engines are unconfined.
+const UNCONFINED_ENGINE: &str = "system_u:system_r:container_runtime_t:s0";
+
+pub enum Check {
+    Selinux(Mode),
+    Hook(Entry),
+    /// Any one of them keeps CRI-O from starting, and so from running our hook.
+    OtherHook(PathBuf, Fault),
+    LastRun(io::Result<Option<LastRun>>),
+    Policy(Module),
+    Inheritance(Inheritance),
+}
+
+/// Our file in hooks.d.
+pub enum Entry {
+    /// With the binary that it runs, or why it would label nothing.
+    Found {
+        path: PathBuf,
+        hides: Option<PathBuf>,
+        binary: Result<PathBuf, Fault>,
+    },
+    /// It is in a usual directory, but the engine reads others.
+    NotRead {
+        stray: PathBuf,
+        searched: Vec<PathBuf>,
+    },
+    NotInstalled {
+        searched: Vec<PathBuf>,
+    },
+    Unknown(Problem),
+}
+
+/// The policy module that gives the hook its domain.
+pub enum Module {
+    WithoutSelinux,
+    Unknown,
+    Loaded,
+    /// Loaded, but this binary does not have the module's type.
+    NotEntered(PathBuf),
+    EnginesAreUnconfined,
+    /// With the module's file, if it is installed.
+    Missing(Option<PathBuf>),
+}
+
+/// Whether a new file takes its directory's level.
+pub enum Inheritance {
+    WithoutSelinux,
+    Unknown,
+    On,
+    /// With the file of the module that turns it on, if that is installed.
+    Off(Option<PathBuf>),
+}
+
+impl Check {
+    pub fn is_problem(&self) -> bool {
+        match self {
+            Self::Selinux(mode) => *mode == Mode::Disabled,
+            Self::Hook(entry) => !matches!(entry, Entry::Found { binary: Ok(_), .. }),
+            Self::OtherHook(..) | Self::LastRun(Err(_)) => true,
+            Self::LastRun(Ok(run)) => run.as_ref().is_some_and(|run| run.had_problem),
+            Self::Policy(module) => matches!(module, Module::NotEntered(_) | Module::Missing(_)),
+            Self::Inheritance(_) => false,
+        }
+    }
+}
+
+/// `hooks_dir` replaces the directories that CRI-O's configuration names.
+pub fn checks(hooks_dir: Option<&Path>) -> Vec<Check> {
+    let mode = Mode::current();
+    let directories = hooks_dir.map_or_else(hooks_dir::read_by_crio, |one| Ok(vec![one.into()]));
+    let others: Vec<_> = directories.iter().flatten().flat_map(|d| malformed_files(d)).collect();
+    let entry = directories.map_or_else(Entry::Unknown, entry);
+    let binary =
+        if let Entry::Found { binary: Ok(path), .. } = &entry { Some(&**path) } else { None };
+    let module = module(mode, binary);
+
+    let mut checks = vec![Check::Selinux(mode), Check::Hook(entry)];
+    checks.extend(others);
+    checks.push(Check::LastRun(LastRun::load()));
+    checks.extend([Check::Policy(module), Check::Inheritance(inheritance(mode))]);
+    checks
+}
+
+fn entry(searched: Vec<PathBuf>) -> Entry {
+    let entry_in = |directory: &Path| Some(directory.join(FILE_NAME)).filter(|path| path.exists());
+    let mut entries: Vec<_> = searched.iter().filter_map(|directory| entry_in(directory)).collect();
+    let Some(path) = entries.pop() else {
+        return match hooks_dir::USUAL.iter().find_map(|directory| entry_in(directory.as_ref())) {
+            Some(stray) => Entry::NotRead { stray, searched },
+            None => Entry::NotInstalled { searched },
+        };
+    };
+    let file = HookFile::read(&path).and_then(|file| file.ok_or(Fault::OldSchema));
+    let binary = file.and_then(|file| file.fault().map_or(Ok(file.hook.path), Err));
+    Entry::Found { path, hides: entries.pop(), binary }
+}
+
+fn malformed_files(directory: &Path) -> impl Iterator<Item = Check> {
+    let paths = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths
+        .filter(|path| path.extension().is_some_and(|e| e == "json") && !path.ends_with(FILE_NAME))
+        .filter_map(|path| Some(Check::OtherHook(path.clone(), HookFile::read(&path).err()?)))
+}
+
+fn module(mode: Mode, binary: Option<&Path>) -> Module {
+    let knows = |context: &str| {
+        Host::canonicalize(&context.parse().ok()?).map_or(Some(false), |l| l.map(|_| true))
+    };
+    let is_loaded = knows(&format!("system_u:object_r:{EXECUTABLE_TYPE}:s0"));
+    let has_its_type =
+        |path| matches!(Label::of_path(path), Ok(Some(l)) if l.type_name() == EXECUTABLE_TYPE);
+    match (is_loaded, binary) {
+        _ if mode == Mode::Disabled => Module::WithoutSelinux,
+        (None, _) => Module::Unknown,
+        (Some(true), Some(binary)) if !has_its_type(binary) => Module::NotEntered(binary.into()),
+        (Some(true), _) => Module::Loaded,
+        _ if knows(UNCONFINED_ENGINE) == Some(true) => Module::EnginesAreUnconfined,
+        _ => Module::Missing(installed_module("relabel_helper.pp")),
+    }
+}
+
+fn inheritance(mode: Mode) -> Inheritance {
+    match Host::detect().new_files_inherit_level() {
+        _ if mode == Mode::Disabled => Inheritance::WithoutSelinux,
+        None => Inheritance::Unknown,
+        Some(true) => Inheritance::On,
+        Some(false) => Inheritance::Off(installed_module("relabel_helper_inherit.cil")),
+    }
+}
+
+/// Packages and `make install` put the modules under the binary's own prefix.
+fn installed_module(file_name: &str) -> Option<PathBuf> {
+    let binary = std::env::current_exe().ok()?;
+    let path = binary.parent()?.parent()?.join("share/selinux/packages").join(file_name);
+    path.exists().then_some(path)
+}

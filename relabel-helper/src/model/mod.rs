@@ -1,0 +1,14 @@
+//! The words that every other module speaks in. Nothing here reads a file or makes a sentence.
+
+mod container;
+mod pod;
+mod problem;
+mod reason;
+
+pub use self::container::{Bind, Container, Engine, Labels, Life, NoPod, Role};
+pub use self::pod::{Pod, PodId, Relabelling, Use, Volumes};
+pub use self::problem::{Clash, Conflict, Hint, Party, Problem, Severity};
+pub use self::reason::Reason;
+
+/// The hook's files, which last until the next boot. The library keeps its lock there too.
+pub const RUN_DIRECTORY: &str = "/run/selinux-relabel";

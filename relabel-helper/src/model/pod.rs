@@ -1,0 +1,200 @@
+//! A pod in its current sandbox, and which of its containers use each of its volumes.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use selinux_relabel::Access;
+use selinux_relabel::kubelet::{Volume, VolumeKind};
+
+use super::{Container, Engine, Life, Problem};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodId {
+    /// `namespace/name`, where an engine vouches for it.
+    pub name: Option<String>,
+    pub uid: String,
+}
+
+/// What is in a pod's directory.
+#[derive(Clone, Debug)]
+pub enum Volumes {
+    Listed(Vec<Volume>),
+    /// The pod was deleted, or belongs to another kubelet root.
+    NoDirectory(Problem),
+    Unreadable(Problem),
+}
+
+#[derive(Debug)]
+pub struct Pod {
+    pub id: PodId,
+    pub sandbox: Option<Arc<Container>>,
+    /// The newest attempt of each container, oldest container first.
+    pub containers: Vec<Arc<Container>>,
+    pub directory: Volumes,
+    /// By the source that is mounted.
+    uses: BTreeMap<PathBuf, Vec<Use>>,
+    /// The positions of each volume's subPaths, by the volume's path.
+    parts: HashMap<PathBuf, Vec<usize>>,
+    /// Whether the pod has a container that no bundle tells of.
+    lacks_a_bundle: bool,
+}
+
+/// One container's use of one source.
+#[derive(Clone, Debug)]
+pub struct Use {
+    pub container: Arc<Container>,
+    pub needs: Access,
+    pub relabelling: Relabelling,
+    /// Where the container sees it.
+    pub destinations: Vec<PathBuf>,
+}
+
+/// What a healthy kubelet wants for a mount. Where uses differ, the first of these counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Relabelling {
+    Wanted,
+    /// No container that mounts it is in sight.
+    Unknown,
+    NotWanted,
+}
+
+impl Pod {
+    pub fn new(
+        id: PodId,
+        sandbox: Option<Arc<Container>>,
+        containers: Vec<Arc<Container>>,
+        directory: Volumes,
+    ) -> Self {
+        let volumes = if let Volumes::Listed(volumes) = &directory { &volumes[..] } else { &[] };
+        let mut parts: HashMap<_, Vec<_>> = HashMap::new();
+        for (position, volume) in volumes.iter().enumerate() {
+            if let Some(whole) = volume.part_of() {
+                parts.entry(whole.to_owned()).or_default().push(position);
+            }
+        }
+        // containerd deletes a bundle when its container exits, but the termination log stays.
+        let names: HashSet<&OsStr> = containers.iter().map(|c| c.name.as_ref()).collect();
+        let has_no_bundle =
+            |log: &Volume| log.kind() == VolumeKind::TerminationLog && !names.contains(log.name());
+        let lacks_a_bundle = containers.is_empty()
+            || (sandbox.as_ref().is_some_and(|sandbox| sandbox.engine == Engine::Containerd)
+                && volumes.iter().any(has_no_bundle));
+        let uses = Use::by_source(&containers, volumes);
+        Self { id, sandbox, containers, directory, uses, parts, lacks_a_bundle }
+    }
+
+    /// None if the directory could not be listed.
+    pub fn volumes(&self) -> &[Volume] {
+        if let Volumes::Listed(volumes) = &self.directory { volumes } else { &[] }
+    }
+
+    pub fn has_directory(&self) -> bool {
+        !matches!(self.directory, Volumes::NoDirectory(_))
+    }
+
+    pub fn bundles(&self) -> impl Iterator<Item = &Arc<Container>> {
+        self.containers.iter().chain(&self.sandbox)
+    }
+
+    pub fn sub_paths(&self, volume: &Volume) -> impl Iterator<Item = &Volume> {
+        self.parts.get(volume.path()).into_iter().flatten().map(|&at| &self.volumes()[at])
+    }
+
+    /// The containers that have `source` among their mounts.
+    pub fn mounting(&self, source: &Path) -> &[Use] {
+        self.uses.get(source).map_or(&[], Vec::as_slice)
+    }
+
+    /// What its containers mount that is none of its volumes: mostly hostPaths.
+    pub fn other_sources(&self) -> impl Iterator<Item = (&Path, &[Use])> {
+        let own: HashSet<_> = self.volumes().iter().map(Volume::path).collect();
+        let sources = self.uses.iter().map(|(source, uses)| (&**source, &**uses));
+        sources.filter(move |(source, _)| !own.contains(source))
+    }
+
+    /// Those whose label `volume` should have.
+    pub fn users(&self, volume: &Volume) -> Vec<Use> {
+        let mut users = self.mounting(volume.path()).to_vec();
+        let is_over = |user: &Use| matches!(user.container.life, Life::Finished | Life::Vanished);
+        let has_one_label = (users.windows(2))
+            .all(|pair| pair[0].container.mount_label() == pair[1].container.mount_label());
+        if !has_one_label && !users.iter().all(is_over) {
+            users.retain(|user| !is_over(user));
+        }
+        if users.is_empty() { self.stand_in(volume).into_iter().collect() } else { users }
+    }
+
+    /// Those that would be harmed if they lost `volume`.
+    pub fn holders(&self, volume: &Volume) -> Vec<Use> {
+        let mut holders = self.users(volume);
+        holders.retain(|holder| holder.container.life != Life::Finished);
+        if holders.iter().all(|holder| holder.container.confinement().is_none()) {
+            holders.extend(self.stand_in(volume));
+        }
+        holders
+    }
+
+    /// The sandbox, in place of a container that may mount `volume` but has no bundle.
+    fn stand_in(&self, volume: &Volume) -> Option<Use> {
+        // The rest of a persistent volume may belong to pods on other nodes.
+        let may_use_only_parts = volume.can_be_shared() && self.parts.contains_key(volume.path());
+        let is_for_one_attempt = volume.kind() == VolumeKind::TerminationLog;
+        let stands_in = self.lacks_a_bundle && !may_use_only_parts && !is_for_one_attempt;
+        Some(Use::unseen(self.sandbox.as_ref().filter(|_| stands_in)?, volume))
+    }
+}
+
+impl Use {
+    /// On behalf of containers of the same pod, whose mounts cannot be seen.
+    pub fn unseen(container: &Arc<Container>, volume: &Volume) -> Self {
+        let may_be_read_only = volume.kind().is_persistent();
+        let relabelling = if may_be_read_only { Relabelling::Unknown } else { Relabelling::Wanted };
+        Self {
+            container: Arc::clone(container),
+            needs: Access::Write,
+            relabelling,
+            destinations: Vec::new(),
+        }
+    }
+
+    /// One use for each source and container that mounts it, in the order of `containers`.
+    pub fn by_source(
+        containers: &[Arc<Container>],
+        volumes: &[Volume],
+    ) -> BTreeMap<PathBuf, Vec<Self>> {
+        let persistent = volumes.iter().filter(|volume| volume.kind().is_persistent());
+        let persistent: HashSet<_> = persistent.map(Volume::path).collect();
+        let mut by_source: BTreeMap<_, Vec<Self>> = BTreeMap::new();
+        for container in containers {
+            // A kubelet that asks for nothing at all has lost sight of SELinux.
+            let is_kubelet_healthy = container.was_asked_to_relabel() == Some(true);
+            for bind in &container.binds {
+                // Kubelet passes over a persistent volume whose source is read-only. A bundle does
+                // not tell that from one that this container merely mounts read-only.
+                let is_wanted = (bind.was_asked_for.filter(|_| is_kubelet_healthy))
+                    .unwrap_or(!(bind.is_read_only && persistent.contains(&*bind.source)));
+                let needs = if bind.is_read_only { Access::Read } else { Access::Write };
+                let relabelling =
+                    if is_wanted { Relabelling::Wanted } else { Relabelling::NotWanted };
+                let destinations = vec![bind.destination.clone()];
+                let this =
+                    Self { container: Arc::clone(container), needs, relabelling, destinations };
+                let uses = by_source.entry(bind.source.clone()).or_default();
+                match uses.last_mut().filter(|last| Arc::ptr_eq(&last.container, container)) {
+                    Some(last) => last.include(this),
+                    None => uses.push(this),
+                }
+            }
+        }
+        by_source
+    }
+
+    /// Makes this use stand for another one as well.
+    pub fn include(&mut self, other: Self) {
+        self.needs = self.needs.max(other.needs);
+        self.relabelling = self.relabelling.min(other.relabelling);
+        self.destinations.extend(other.destinations);
+    }
+}

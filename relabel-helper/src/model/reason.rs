@@ -1,0 +1,35 @@
+//! Why something is rightly left as it is.
+
+use std::path::PathBuf;
+
+use super::Party;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reason {
+    // Of a whole container or pod
+    Sandbox,
+    NoMountLabel,
+    /// It runs as `spc_t`.
+    SuperPrivileged,
+    MountsNothingFrom(PathBuf),
+    HasNoVolumes,
+
+    // Of one volume
+    NotMounted,
+    OnlySubPathsMounted,
+    SharedBySubPath,
+    /// `--force` gives it to this newer container instead.
+    GivenTo(Box<Party>),
+    /// The container that asked is not confined, and this one is.
+    LeftTo(Box<Party>),
+
+    // Of something that is never labelled
+    UnmanagedKind,
+    SubPathOfHostPath,
+    HostPath,
+    HostPathNotAllowed,
+    /// In kubelet's directory, but none of this pod's volumes.
+    NotItsVolume,
+    /// A symlink in a directory that only looks like a pod's may lead anywhere.
+    PublishedAsLink,
+}

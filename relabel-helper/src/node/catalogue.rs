@@ -1,0 +1,241 @@
+//! Every bundle on the node, and whose it is.
+//!
+//! An engine writes a container's `config.json` once, so each is read once. A refresh lists a store
+//! only if its directory has changed, and otherwise looks just at the bundles that had no readable
+//! file yet. On a quiet node it thus costs the same however many pods there are.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{fs, io, mem};
+
+use selinux_relabel::kubelet::Root;
+use serde::{Deserialize, Serialize};
+
+use super::bundle::{Bundle, SPEC_FILE};
+use super::engine;
+use crate::model::{Problem, Role};
+
+/// Timestamps advance by the kernel's tick, so one this recent may hide a second change.
+const CLOCK_TICK: Duration = Duration::from_millis(20);
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Catalogue {
+    stores: BTreeMap<PathBuf, Store>,
+    #[serde(skip)]
+    unlisted: Vec<Problem>,
+}
+
+/// What a refresh found.
+#[derive(Debug, Default)]
+pub struct News {
+    /// The uids of the pods that gained or lost a bundle.
+    pub pods: BTreeSet<Box<str>>,
+    pub has_any: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Store {
+    /// By the container's id.
+    entries: BTreeMap<Box<str>, Entry>,
+    /// Bundles without a file so far, or with one that cannot be read.
+    #[serde(skip)]
+    unsettled: BTreeMap<Box<str>, Option<Problem>>,
+    #[serde(skip)]
+    listed_at: Option<Stamp>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Entry {
+    /// Of the `config.json` that `owner` was read from.
+    stamp: Option<Stamp>,
+    owner: Owner,
+    #[serde(skip)]
+    bundle: Option<Arc<Bundle>>,
+}
+
+/// Enough of a bundle to tell whether it matters to a given tree.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Owner {
+    Pod {
+        uid: Box<str>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_sandbox: bool,
+        /// What it mounts from outside its pod's directory.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        other_sources: Vec<PathBuf>,
+    },
+    Outsider,
+    /// A copy, or a sandbox whose pod cannot be named.
+    Nobody,
+}
+
+/// An inode, and when it last changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Stamp(u64, Duration);
+
+/// Whether bundles stay in memory once they are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keep {
+    Everything,
+    OnlyOwners,
+}
+
+impl Catalogue {
+    pub fn refresh(&mut self, more_roots: &[PathBuf], kubelet: &Root, keep: Keep) -> News {
+        let mut news = News::default();
+        self.unlisted.clear();
+        let mut before = mem::take(&mut self.stores);
+        let mut directories = Vec::from_iter(engine::stores(more_roots, &mut self.unlisted));
+        // So that CRI-O's copies in the graph root are known for what they are without a read.
+        directories.sort_by_key(|directory| engine::is_in_graph_root(directory));
+        for directory in directories {
+            let mut store = before.remove(&directory).unwrap_or_default();
+            let is_copy =
+                |id: &str| self.stores.values().any(|store| store.entries.contains_key(id));
+            match store.ids_to_look_at(&directory, is_copy, &mut news) {
+                Ok(ids) => {
+                    for id in ids {
+                        store.look_at(&directory, id, kubelet, keep, &mut news);
+                    }
+                }
+                Err(error) => self.unlisted.push(Problem::unreadable_bundle(&directory, error)),
+            }
+            self.stores.insert(directory, store);
+        }
+        for entry in before.values().flat_map(|store| store.entries.values()) {
+            news.note(&entry.owner);
+        }
+        news
+    }
+
+    pub fn owners(&self) -> impl Iterator<Item = &Owner> {
+        self.stores.values().flat_map(|store| store.entries.values()).map(|entry| &entry.owner)
+    }
+
+    /// The bundles whose owner is wanted. Those that are not in memory are read now, and kept.
+    pub fn bundles(
+        &mut self,
+        kubelet: &Root,
+        is_wanted: impl Fn(&Owner) -> bool,
+    ) -> Vec<Arc<Bundle>> {
+        let mut bundles = Vec::new();
+        for (directory, Store { entries, unsettled, .. }) in &mut self.stores {
+            for (id, entry) in entries.iter_mut().filter(|(_, entry)| is_wanted(&entry.owner)) {
+                if entry.bundle.is_none() {
+                    let path = engine::bundle_in(directory, id);
+                    match Bundle::read(&path, kubelet) {
+                        Ok(bundle) => entry.bundle = Some(Arc::new(bundle)),
+                        Err(error) => _ = unsettled.insert(id.clone(), problem(&path, error)),
+                    }
+                }
+                bundles.extend(entry.bundle.clone());
+            }
+        }
+        bundles
+    }
+
+    pub fn unreadable(&self) -> impl Iterator<Item = &Problem> {
+        let bundles = self.stores.values().flat_map(|store| store.unsettled.values().flatten());
+        self.unlisted.iter().chain(bundles)
+    }
+}
+
+impl Store {
+    /// Every id if the directory has changed, and otherwise the unsettled ones.
+    fn ids_to_look_at(
+        &mut self,
+        directory: &Path,
+        is_copy: impl Fn(&str) -> bool,
+        news: &mut News,
+    ) -> io::Result<BTreeSet<Box<str>>> {
+        let stamp = Stamp::of(directory)?;
+        let unsettled = mem::take(&mut self.unsettled);
+        if stamp.is_some() && stamp == self.listed_at {
+            return Ok(unsettled.into_keys().collect());
+        }
+        let ids = engine::subdirectories(directory)?.filter(|id| !is_copy(id));
+        let ids: BTreeSet<_> = ids.map(String::into_boxed_str).collect();
+        self.entries.retain(|id, entry| {
+            let is_there = ids.contains(id);
+            if !is_there {
+                news.note(&entry.owner);
+            }
+            is_there
+        });
+        self.listed_at = stamp;
+        Ok(ids)
+    }
+
+    fn look_at(&mut self, store: &Path, id: Box<str>, kubelet: &Root, keep: Keep, news: &mut News) {
+        let path = engine::bundle_in(store, &id);
+        // The stamp is taken first, so that a change during the read shows the next time.
+        let read = match Stamp::of(&path.join(SPEC_FILE)) {
+            Ok(Some(stamp)) if self.entries.get(&id).is_some_and(|e| e.stamp == Some(stamp)) => {
+                return;
+            }
+            stamp => stamp.and_then(|stamp| Ok((stamp, Bundle::read(&path, kubelet)?))),
+        };
+        if let Some(old) = self.entries.remove(&id) {
+            news.note(&old.owner);
+        }
+        match read {
+            Ok((stamp, bundle)) => {
+                let owner = Owner::of(&bundle, kubelet);
+                news.note(&owner);
+                let bundle = (keep == Keep::Everything).then(|| Arc::new(bundle));
+                self.entries.insert(id, Entry { stamp, owner, bundle });
+            }
+            Err(error) => _ = self.unsettled.insert(id, problem(&path, error)),
+        }
+    }
+}
+
+/// A bundle is a directory before it has its file, and for a moment after. That is no problem.
+fn problem(bundle: &Path, error: io::Error) -> Option<Problem> {
+    (error.kind() != io::ErrorKind::NotFound).then(|| Problem::unreadable_bundle(bundle, error))
+}
+
+impl Owner {
+    fn of(bundle: &Bundle, kubelet: &Root) -> Self {
+        let container = &bundle.container;
+        match (container.role, &container.pod) {
+            _ if bundle.is_copy => Self::Nobody,
+            (Role::Sandbox, Err(_)) => Self::Nobody,
+            (Role::Outsider, _) | (Role::Member, Err(_)) => Self::Outsider,
+            (role, Ok(pod)) => {
+                let own = kubelet.pod_directory(&pod.uid);
+                let sources = container.binds.iter().map(|bind| &bind.source);
+                Self::Pod {
+                    uid: pod.uid.as_str().into(),
+                    is_sandbox: role == Role::Sandbox,
+                    other_sources: sources.filter(|s| !s.starts_with(&own)).cloned().collect(),
+                }
+            }
+        }
+    }
+}
+
+impl News {
+    fn note(&mut self, owner: &Owner) {
+        self.has_any = true;
+        if let Owner::Pod { uid, .. } = owner {
+            self.pods.insert(uid.clone());
+        }
+    }
+}
+
+impl Stamp {
+    /// `None` if the change is so recent that another could leave the same stamp.
+    fn of(path: &Path) -> io::Result<Option<Self>> {
+        let metadata = fs::metadata(path)?;
+        let part = |number: i64| u64::try_from(number).unwrap_or_default();
+        let changed = Duration::from_secs(part(metadata.ctime()))
+            + Duration::from_nanos(part(metadata.ctime_nsec()));
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        Ok((now.abs_diff(changed) > CLOCK_TICK).then(|| Self(metadata.ino(), changed)))
+    }
+}

@@ -1,0 +1,75 @@
+//! The catalogue, kept in a file from one hook to the next.
+//!
+//! Before it labels a shared volume, a hook must know who else mounts it, and only their bundles
+//! tell. Without this file every hook would read them all. With it a hook compares each bundle's
+//! stamp, and reads the new ones. The file is only a cache: if it is missing, damaged, of another
+//! version or cannot be written, the hook is slower and decides the same.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::fcntl::{Flock, FlockArg};
+use selinux_relabel::kubelet::Root;
+use serde::{Deserialize, Serialize};
+
+use super::catalogue::{Catalogue, Keep};
+use crate::model::RUN_DIRECTORY;
+
+const FILE: &str = "bundles.json";
+const LOCK_FILE: &str = "bundles.lock";
+const VERSION: u32 = 1;
+/// After a boot many hooks start at once. They wait this long for one of them to do the reading.
+const PATIENCE: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+#[derive(Serialize, Deserialize)]
+struct Index {
+    version: u32,
+    /// What is "outside a pod's directory" depends on this.
+    pods: PathBuf,
+    catalogue: Catalogue,
+}
+
+/// The catalogue as it is now, with only the owners in memory.
+pub fn catalogue(more_roots: &[PathBuf], kubelet: &Root) -> Catalogue {
+    let (directory, pods) = (Path::new(RUN_DIRECTORY), kubelet.pod_directory(""));
+    let _turn = take_turn(directory);
+    let mut index = (fs::read(directory.join(FILE)).ok())
+        .and_then(|text| serde_json::from_slice::<Index>(&text).ok())
+        .filter(|index| index.version == VERSION && index.pods == pods)
+        .unwrap_or(Index { version: VERSION, pods, catalogue: Catalogue::default() });
+    if index.catalogue.refresh(more_roots, kubelet, Keep::OnlyOwners).has_any
+        && let Err(error) = save(directory, &index)
+    {
+        tracing::debug!(%error, "the index of bundles was not saved");
+    }
+    index.catalogue
+}
+
+fn take_turn(directory: &Path) -> Option<Flock<File>> {
+    DirBuilder::new().recursive(true).mode(0o700).create(directory).ok()?;
+    let mut file = File::create(directory.join(LOCK_FILE)).ok()?;
+    let started = Instant::now();
+    loop {
+        file = match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
+            Err((file, Errno::EWOULDBLOCK)) if started.elapsed() < PATIENCE => file,
+            locked => return locked.ok(),
+        };
+        thread::sleep(POLL_INTERVAL);
+    }
+}
+
+fn save(directory: &Path, index: &Index) -> io::Result<()> {
+    let file = tempfile::NamedTempFile::new_in(directory)?;
+    let mut writer = BufWriter::new(file.as_file());
+    serde_json::to_writer(&mut writer, index)?;
+    writer.flush()?;
+    drop(writer);
+    file.persist(directory.join(FILE))?;
+    Ok(())
+}

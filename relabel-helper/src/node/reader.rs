@@ -1,0 +1,234 @@
+//! Makes a snapshot of the node, and brings it up to date by reading only what has changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use selinux_relabel::kubelet::{self, Root};
+use selinux_relabel::{MountTable, Policy};
+
+use super::bundle::Bundle;
+use super::catalogue::{Catalogue, Keep, News, Owner};
+use super::{Snapshot, engine, index, life};
+use crate::model::{Container, Life, Pod, PodId, Problem, Role, Volumes};
+
+/// Where to look, beyond the engines' usual places.
+#[derive(Clone, Debug)]
+pub struct Places {
+    pub kubelet_root: PathBuf,
+    pub engine_roots: Vec<PathBuf>,
+}
+
+impl Places {
+    /// These, and the root that `container` is in.
+    pub fn with_root_of(&self, container: &Container) -> Self {
+        let own = engine::unusual_root(container.engine, &container.bundle);
+        let mut places = self.clone();
+        places
+            .engine_roots
+            .extend(own.map(PathBuf::from).filter(|own| !self.engine_roots.contains(own)));
+        places
+    }
+}
+
+pub struct Reader {
+    snapshot: Snapshot,
+    engine_roots: Vec<PathBuf>,
+    /// The container that a hook runs for. A hook reads only the pods that matter to it.
+    starting: Option<Arc<Container>>,
+    /// `None` until someone asks for the bundles.
+    catalogue: Option<Catalogue>,
+    /// The pods whose bundles have been looked for, and found or not.
+    read: BTreeSet<Box<str>>,
+    /// The pods whose mounts have changed since their volumes were listed.
+    remounted: BTreeSet<Box<str>>,
+    outsiders: Vec<Arc<Bundle>>,
+}
+
+impl Reader {
+    /// Reads the mount table, and no bundle yet.
+    pub fn new(places: &Places) -> Result<Self, Problem> {
+        Self::with_root(Root::new(&places.kubelet_root), places.engine_roots.clone())
+    }
+
+    /// Reads one bundle and its pod's directory, which is all that most hooks need.
+    pub fn for_hook(places: &Places, bundle: &Path) -> Result<(Self, Arc<Container>), Problem> {
+        let kubelet = Root::new(&places.kubelet_root);
+        let read =
+            Bundle::read(bundle, &kubelet).map_err(|e| Problem::unreadable_bundle(bundle, e))?;
+        let container = Arc::new(Container { life: Life::Running, ..read.container });
+        let mut reader = Self::with_root(kubelet, places.with_root_of(&container).engine_roots)?;
+        reader.starting = Some(Arc::clone(&container));
+        if let Ok(id) = &container.pod {
+            reader.put_pod(&id.uid, Vec::new());
+        }
+        Ok((reader, container))
+    }
+
+    fn with_root(kubelet: Root, engine_roots: Vec<PathBuf>) -> Result<Self, Problem> {
+        Ok(Self {
+            snapshot: Snapshot::new(MountTable::read()?, kubelet, Policy::loaded()),
+            engine_roots,
+            starting: None,
+            catalogue: None,
+            read: BTreeSet::new(),
+            remounted: BTreeSet::new(),
+            outsiders: Vec::new(),
+        })
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// Also looks for the containers of the user whose home `path` is in.
+    pub fn include_rootless_store(&mut self, path: &Path) {
+        let stores = path.ancestors().map(|home| home.join(engine::ROOTLESS_ROOT));
+        let mounts = &self.snapshot.mounts;
+        for store in stores.filter(|store| mounts.can_hold_labels(store) && store.is_dir()) {
+            if !self.engine_roots.contains(&store) {
+                self.engine_roots.push(store);
+            }
+        }
+    }
+
+    /// Brings every pod and container up to date.
+    pub fn read_everything(&mut self) -> Result<(), Problem> {
+        self.refresh(None)
+    }
+
+    /// Brings everyone who may hold the tree at `path` up to date.
+    pub fn read_around(&mut self, path: &Path) -> Result<(), Problem> {
+        self.refresh(self.starting.as_ref().map(|_| path))
+    }
+
+    fn refresh(&mut self, only_around: Option<&Path>) -> Result<(), Problem> {
+        self.read_mounts()?;
+        let mut stale = mem::take(&mut self.remounted);
+        let kubelet = self.snapshot.kubelet.clone();
+        let keep = if only_around.is_some() { Keep::OnlyOwners } else { Keep::Everything };
+        let (mut catalogue, news) = match self.catalogue.take() {
+            None if keep == Keep::OnlyOwners => {
+                let catalogue = index::catalogue(&self.engine_roots, &kubelet);
+                (catalogue, News { has_any: true, ..News::default() })
+            }
+            catalogue => {
+                let mut catalogue = catalogue.unwrap_or_default();
+                let news = catalogue.refresh(&self.engine_roots, &kubelet, keep);
+                (catalogue, news)
+            }
+        };
+        stale.extend(news.pods);
+
+        if let Some(path) = only_around {
+            stale.retain(|uid| self.read.contains(uid));
+            let unread = self.pods_around(path, &catalogue).into_iter();
+            stale.extend(unread.filter(|uid| !self.read.contains(uid)));
+        }
+        self.read_pods(stale, &mut catalogue);
+        if news.has_any {
+            self.outsiders = catalogue.bundles(&kubelet, |owner| matches!(owner, Owner::Outsider));
+            self.snapshot.sees_sandboxes = catalogue
+                .owners()
+                .any(|owner| matches!(owner, Owner::Pod { is_sandbox: true, .. }));
+        }
+        // Podman stops and starts a container without touching its store's directory.
+        let outsiders = self.outsiders.iter().map(|b| life::container(b, &self.snapshot.mounts));
+        let outsiders = outsiders.filter(|outsider| outsider.life != Life::Finished);
+        self.snapshot.put_outsiders(outsiders.map(Arc::new).collect());
+        self.snapshot.unreadable = catalogue.unreadable().cloned().collect();
+        self.catalogue = Some(catalogue);
+        Ok(())
+    }
+
+    /// Brings the mount table up to date, and leaves the pods for the next look at them.
+    pub fn read_mounts(&mut self) -> Result<(), Problem> {
+        if self.snapshot.mounts.is_current() {
+            return Ok(());
+        }
+        let before = self.snapshot.put_mounts(MountTable::read()?);
+        let Snapshot { mounts, kubelet, .. } = &self.snapshot;
+        let has_changed = |pod: &&Pod| {
+            let directory = kubelet.pod_directory(&pod.id.uid);
+            !before.mount_points_beneath(&directory).eq(mounts.mount_points_beneath(&directory))
+                || pod.volumes().iter().any(|v| v.location() != mounts.locate(v.path()).as_ref())
+        };
+        let changed = self.snapshot.pods().filter(has_changed);
+        self.remounted.extend(changed.map(|pod| pod.id.uid.as_str().into()));
+        Ok(())
+    }
+
+    /// The starting container's own, those with a mount of the tree, and those with a hostPath on it.
+    fn pods_around(&self, path: &Path, catalogue: &Catalogue) -> BTreeSet<Box<str>> {
+        let Snapshot { mounts, kubelet, .. } = &self.snapshot;
+        let own = self.starting.iter().flat_map(|container| &container.pod).map(|pod| &*pod.uid);
+        let Some(tree) = &mounts.locate(path) else { return own.map(Box::from).collect() };
+        let by_mount = (mounts.overlapping(tree))
+            .filter_map(|point| kubelet.any_pod_path(point))
+            .filter_map(|found| found.uid().to_str());
+        let overlaps = |source: &PathBuf| mounts.locate(source).is_some_and(|l| l.overlaps(tree));
+        let by_source = catalogue.owners().filter_map(|owner| match owner {
+            Owner::Pod { uid, other_sources, .. } if other_sources.iter().any(overlaps) => {
+                Some(&**uid)
+            }
+            _ => None,
+        });
+        own.chain(by_mount).chain(by_source).map(Box::from).collect()
+    }
+
+    fn read_pods(&mut self, uids: BTreeSet<Box<str>>, catalogue: &mut Catalogue) {
+        if uids.is_empty() {
+            return;
+        }
+        let is_wanted =
+            |owner: &Owner| matches!(owner, Owner::Pod { uid, .. } if uids.contains(uid));
+        let mut by_uid: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for bundle in catalogue.bundles(&self.snapshot.kubelet, is_wanted) {
+            if let Ok(pod) = &bundle.container.pod {
+                by_uid.entry(pod.uid.clone()).or_default().push(Arc::clone(&bundle));
+            }
+        }
+        for uid in &uids {
+            self.put_pod(uid, by_uid.remove(&**uid).unwrap_or_default());
+        }
+        self.read.extend(uids);
+    }
+
+    /// Makes the pod of its current sandbox, since every new sandbox gets new categories.
+    fn put_pod(&mut self, uid: &str, mut bundles: Vec<Arc<Bundle>>) {
+        let starting =
+            self.starting.as_ref().filter(|c| c.pod.as_ref().is_ok_and(|pod| pod.uid == uid));
+        let member = starting.filter(|container| container.role != Role::Outsider);
+        bundles.sort_by_key(|bundle| bundle.container.created);
+        let newest = member.map(|c| &**c).or(bundles.last().map(|bundle| &bundle.container));
+        // The directory of the pod that an outsider visits is listed even if the pod has no bundle.
+        let Some(newest) = newest.or(starting.map(|container| &**container)) else {
+            return self.snapshot.remove_pod(uid);
+        };
+        let id = newest.pod.clone().unwrap_or(PodId { name: None, uid: uid.into() });
+
+        let mut names = BTreeSet::from_iter(member.map(|c| (c.is_sandbox(), &c.name)));
+        let current =
+            bundles.iter().rev().filter(|bundle| bundle.container.sandbox_id == newest.sandbox_id);
+        let newest_attempts = current
+            .filter(|bundle| names.insert((bundle.container.is_sandbox(), &bundle.container.name)))
+            .map(|bundle| Arc::new(life::container(bundle, &self.snapshot.mounts)));
+        let (mut sandboxes, mut containers): (Vec<_>, Vec<_>) =
+            member.cloned().into_iter().chain(newest_attempts).partition(|c| c.is_sandbox());
+        containers.reverse();
+        let pod = Pod::new(id, sandboxes.pop(), containers, self.volumes(uid));
+        self.snapshot.put_pod(pod);
+    }
+
+    fn volumes(&self, uid: &str) -> Volumes {
+        let directory = self.snapshot.kubelet.pod_directory(uid);
+        match kubelet::Pod::open(directory).map(|pod| pod.volumes(&self.snapshot.mounts)) {
+            Ok(Ok(volumes)) => Volumes::Listed(volumes),
+            Err(error) if matches!(error.errno(), None | Some(libc::ENOENT | libc::ENOTDIR)) => {
+                Volumes::NoDirectory(Problem::NoPodDirectory(error.into()))
+            }
+            Ok(Err(error)) | Err(error) => Volumes::Unreadable(error.into()),
+        }
+    }
+}

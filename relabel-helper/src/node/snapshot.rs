@@ -1,0 +1,122 @@
+//! What is known of the node at one moment. Asking it reads no file.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use selinux_relabel::kubelet::Root;
+use selinux_relabel::{Location, MountTable, Policy};
+
+use super::holdings::{Holder, Holdings};
+use crate::model::{Container, Life, Pod, Problem};
+
+#[derive(Debug)]
+pub struct Snapshot {
+    pub mounts: Arc<MountTable>,
+    pub kubelet: Root,
+    pub policy: Policy,
+    /// Why bundles were passed over.
+    pub unreadable: Vec<Problem>,
+    /// Whether any engine shows a sandbox. If none does, it is we who are looking in the wrong place.
+    pub sees_sandboxes: bool,
+    /// By uid. A hook's snapshot has only those that may matter to its volumes.
+    pods: BTreeMap<String, Pod>,
+    outsiders: Vec<Arc<Container>>,
+    /// Made when it is first needed after a change.
+    holdings: OnceLock<Holdings>,
+}
+
+impl Snapshot {
+    /// A node without containers.
+    pub fn new(mounts: MountTable, kubelet: Root, policy: Policy) -> Self {
+        Self {
+            mounts: Arc::new(mounts),
+            kubelet,
+            policy,
+            unreadable: Vec::new(),
+            sees_sandboxes: false,
+            pods: BTreeMap::new(),
+            outsiders: Vec::new(),
+            holdings: OnceLock::new(),
+        }
+    }
+
+    pub fn put_pod(&mut self, pod: Pod) {
+        self.holdings.take();
+        self.pods.insert(pod.id.uid.clone(), pod);
+    }
+
+    pub fn put_outsiders(&mut self, outsiders: Vec<Arc<Container>>) {
+        let key = |container: &Arc<Container>| (container.bundle.clone(), container.life);
+        if !outsiders.iter().map(key).eq(self.outsiders.iter().map(key)) {
+            self.holdings.take();
+            self.outsiders = outsiders;
+        }
+    }
+
+    pub(super) fn remove_pod(&mut self, uid: &str) {
+        self.holdings.take();
+        self.pods.remove(uid);
+    }
+
+    /// Returns the table that is replaced.
+    pub(super) fn put_mounts(&mut self, mounts: MountTable) -> Arc<MountTable> {
+        self.holdings.take();
+        std::mem::replace(&mut self.mounts, Arc::new(mounts))
+    }
+
+    pub fn pod(&self, uid: &str) -> Option<&Pod> {
+        self.pods.get(uid)
+    }
+
+    /// Every pod that has a bundle, by uid.
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.values()
+    }
+
+    /// The pods that kubelet has a directory for, by name.
+    pub fn kubelets_pods(&self) -> Vec<&Pod> {
+        let mut pods: Vec<_> = self.pods().filter(|pod| pod.has_directory()).collect();
+        pods.sort_by_key(|pod| &pod.id);
+        pods
+    }
+
+    /// The holders of `tree`, of a part of it, or of a directory above it, by what they hold.
+    pub fn holders<'a>(
+        &'a self,
+        tree: &'a Location,
+    ) -> impl Iterator<Item = (&'a Location, &'a [Holder])> {
+        let holdings = self.holdings.get_or_init(|| {
+            let pods = self.pods().filter(|pod| !self.has_ended(pod));
+            Holdings::new(pods, &self.outsiders, &self.mounts)
+        });
+        holdings.overlapping(tree)
+    }
+
+    /// CRI-O keeps the bundles of a pod that has run to its end, but kubelet removes its volumes.
+    pub fn has_ended(&self, pod: &Pod) -> bool {
+        let has_volumes = if pod.has_directory() {
+            pod.volumes().iter().any(|volume| !volume.kind().is_pod_file())
+        } else {
+            let in_its_directory =
+                |source: &std::path::Path| source.iter().any(|n| *n == *pod.id.uid);
+            (pod.other_sources())
+                .any(|(source, _)| in_its_directory(source) && self.mounts.is_mount_point(source))
+        };
+        let may_run = |sandbox: &Arc<Container>| sandbox.life != Life::Vanished;
+        !has_volumes
+            && !pod.sandbox.as_ref().map_or(pod.has_directory(), may_run)
+            && pod.containers.iter().all(|container| container.life != Life::Running)
+    }
+
+    /// Whether a pod could be running although no bundle tells of it.
+    pub fn is_partly_blind(&self) -> bool {
+        !self.unreadable.is_empty() || !self.sees_sandboxes
+    }
+
+    /// Whether the engine recorded what kubelet asked for, and it never was a relabel.
+    pub fn kubelet_asks_for_no_relabel(&self) -> bool {
+        let pods = self.pods().filter(|pod| pod.has_directory());
+        let answers = pods.flat_map(|pod| &pod.containers).filter_map(|c| c.was_asked_to_relabel());
+        answers.max() == Some(false)
+    }
+}

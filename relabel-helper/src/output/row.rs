@@ -1,0 +1,184 @@
+//! One row of the results in words, for the table, the log and JSON alike.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use selinux_relabel::kubelet::VolumeKind;
+use selinux_relabel::{Access, Counts, Example, Group, Level, Outcome, Report};
+
+use super::{counted, escape, number, short};
+use crate::model::{Problem, Severity};
+use crate::plan::{Found, Subject};
+use crate::run::{Row, Verdict};
+
+/// A pod can make a path of any length. `--json` has all of it.
+pub const LONGEST_PATH: usize = 160;
+const MOST_MOUNTS: usize = 20;
+/// Follows a `context=` option at `s0`.
+pub const SHARED_OR_FIXED: &str = "which every pod may use; to keep it private, first fix the pod's \
+    level with seLinuxOptions.level, and put that level in the option";
+
+pub fn title(subject: &Subject) -> String {
+    match subject {
+        Subject::Volume(volume) if volume.is_sub_path() => {
+            let mount: Vec<_> = volume.path().iter().rev().take(2).map(escape::text).collect();
+            format!("{} (subPath {}/{})", escape::text(volume.name()), mount[1], mount[0])
+        }
+        Subject::Volume(volume) if volume.kind() == VolumeKind::TerminationLog => {
+            format!("termination log ({})", escape::text(volume.name()))
+        }
+        Subject::Volume(volume) => escape::text(volume.name()),
+        Subject::Path { given: path, .. } | Subject::HostPath(path) => escape::text(path),
+        Subject::Everything => "-".into(),
+    }
+}
+
+/// The pod and the volume.
+pub fn name(row: &Row) -> String {
+    match (&row.item.pod, row.item.subject.path()) {
+        (Some(pod), Some(_)) => format!("{pod} {}", title(&row.item.subject)),
+        (Some(pod), None) => pod.to_string(),
+        (None, Some(_)) => title(&row.item.subject),
+        (None, None) => "container".into(),
+    }
+}
+
+pub fn result(row: &Row) -> String {
+    match &row.verdict {
+        Verdict::Left(reason) => format!("left alone: {reason}"),
+        Verdict::NotExamined(reason) => match row.found.as_ref().filter(|found| !found.is_enough) {
+            Some(found) => format!("not examined: {reason}; {}", shortfall(found)),
+            None => format!("not examined: {reason}"),
+        },
+        Verdict::Usable(_) => match row.found.as_ref().and_then(|found| found.label.as_ref()) {
+            Some(label) => format!("usable as it is ({})", short(label)),
+            None => "usable as it is".into(),
+        },
+        Verdict::Problem(Problem::Conflict(conflict)) => {
+            format!("conflict with {}", conflict.rival)
+        }
+        Verdict::Problem(problem) if problem.severity() <= Severity::Refused => "refused".into(),
+        Verdict::Problem(_) => "failed".into(),
+        Verdict::Unfinished(so_far) if so_far.total() == 0 => "not reached".into(),
+        Verdict::Unfinished(so_far) => format!("stuck after {}", counts(*so_far)),
+        Verdict::Walked(report) => match report.outcome() {
+            Outcome::Labelled | Outcome::AlreadyRight | Outcome::Wrong | Outcome::Failed => {
+                counts(report.counts())
+            }
+            outcome @ (Outcome::TimedOut | Outcome::Cancelled) => {
+                format!("{outcome} after {}", counts(report.counts()))
+            }
+            outcome => outcome.to_string(),
+        },
+    }
+}
+
+fn shortfall(found: &Found) -> String {
+    let verb = if found.access == Access::Read { "write to" } else { "use" };
+    let label = found.label.as_ref().map_or("unlabelled".into(), short);
+    format!("the pod cannot {verb} it, since it is {label}")
+}
+
+/// What a result rests on, if that is less than certain.
+pub fn note(row: &Row) -> Option<String> {
+    let is_by_sandbox =
+        row.item.claim().and_then(|c| c.by.as_ref()).is_some_and(|by| by.is_sandbox());
+    let by_sandbox = "no container's bundle is left, so this is the sandbox's label".to_owned();
+    // That a hostPath looks usable is not said, so there is nothing to qualify.
+    let is_told = |found: &&Found| !found.is_enough || matches!(row.verdict, Verdict::Usable(_));
+    let assumed = row.found.as_ref().filter(is_told).filter(|found| found.is_assumed).and_then(|found| {
+        let type_name = found.label.as_ref()?.type_name();
+        let boolean = if type_name == "nfs_t" { ", with virt_use_nfs on" } else { "" };
+        Some(format!(
+            "the policy cannot be asked, so container-selinux's usual rules for {type_name} are assumed{boolean}"
+        ))
+    });
+    is_by_sandbox
+        .then_some(by_sandbox)
+        .into_iter()
+        .chain(assumed)
+        .reduce(|a, b| format!("{a}; {b}"))
+}
+
+/// What an operator can do about a mount that cannot be labelled.
+pub fn remedy(row: &Row) -> Option<String> {
+    let report = row.report()?;
+    let for_any_label = report.remedy()?;
+    if row.item.pod.is_none() || !report.label().level().has_categories() {
+        return Some(for_any_label);
+    }
+    // Unless its manifest fixes the level, which no bundle tells, a pod's categories do not last.
+    let shared = report.label().with_level(Level::shared()).mount_option();
+    let first = match (&row.found, report.outcome()) {
+        (_, Outcome::ReadOnly) => "label it through a writable mount, or".into(),
+        (Some(found), _) => format!("{};", shortfall(found)),
+        (None, _) => "no relabel can help;".into(),
+    };
+    Some(format!("{first} mount it with {shared}, {SHARED_OR_FIXED}"))
+}
+
+/// What else is worth knowing about a row, other than [`problems`].
+pub fn observations(row: &Row, most_examples: usize) -> Vec<String> {
+    let mut lines: Vec<_> = note(row).into_iter().collect();
+    let Some(report) = row.report() else { return lines };
+    for group in report.mismatches() {
+        lines.push(describe(group, report, most_examples));
+    }
+    let nested = report.mounts().skip(1).map(|(point, _)| relative(point, report));
+    lines.extend(
+        nested.take(MOST_MOUNTS).map(|point| format!("another mount, not entered: {point}")),
+    );
+    if let Some(more @ 1..) = report.mounts().count().checked_sub(MOST_MOUNTS + 1) {
+        lines.push(format!("and {} not entered", counted(more as u64, "more mount")));
+    }
+    lines.extend(report.lock_failure().map(|reason| format!("ran without the lock: {reason}")));
+    lines
+}
+
+/// Why a row was refused or failed, with the remedy.
+pub fn problems(row: &Row) -> Vec<String> {
+    match (&row.verdict, remedy(row)) {
+        (Verdict::Problem(problem), _) => vec![problem.to_string()],
+        (Verdict::Walked(report), Some(remedy)) => vec![format!("{}: {remedy}", report.outcome())],
+        (Verdict::Walked(report), None) => {
+            report.failures().iter().map(|group| describe(group, report, usize::MAX)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn describe<K: Copy + Display>(group: &Group<K>, report: &Report, most_examples: usize) -> String {
+    let example = |example: &Example| match example.found() {
+        Some(found) => format!("{} ({})", relative(example.path(), report), short(found)),
+        None => relative(example.path(), report),
+    };
+    let examples: Vec<_> = group.examples().iter().take(most_examples).map(example).collect();
+    let more = if group.count() > examples.len() as u64 { ", ..." } else { "" };
+    format!("{} {}: {}{more}", number(group.count()), group.kind(), examples.join(", "))
+}
+
+fn relative(path: &Path, report: &Report) -> String {
+    let top = report.mounts().next().map(|(top, _)| top);
+    let text = escape::text(top.and_then(|top| path.strip_prefix(top).ok()).unwrap_or(path));
+    match text.chars().count() {
+        0 => "the top".into(),
+        length if length > LONGEST_PATH => {
+            format!("...{}", text.chars().skip(length - LONGEST_PATH).collect::<String>())
+        }
+        _ => text,
+    }
+}
+
+pub fn counts(counts: Counts) -> String {
+    let parts = [
+        (counts.changed, "changed"),
+        (counts.wrong, "wrong"),
+        (counts.already_right, "already right"),
+        (counts.failed, "failed"),
+        (counts.vanished, "vanished"),
+        (counts.excluded, "excluded"),
+    ];
+    let parts = parts.iter().filter(|(count, _)| *count > 0);
+    let parts: Vec<_> = parts.map(|(count, what)| format!("{} {what}", number(*count))).collect();
+    if parts.is_empty() { "0 changed".into() } else { parts.join(", ") }
+}

@@ -1,0 +1,180 @@
+//! Reasons, problems and conflicts in words. Whatever a pod could have chosen is escaped.
+
+use std::fmt::{self, Display, Formatter};
+
+use selinux_relabel::Level;
+
+use super::escape::text;
+use crate::model::{Clash, Conflict, Hint, NoPod, Party, PodId, Problem, Reason};
+
+impl Display for PodId {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.pad(&text(self.name.as_ref().unwrap_or(&self.uid)))
+    }
+}
+
+impl Display for Reason {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::MountsNothingFrom(root) => {
+                return write!(f, "it mounts no volume from {}", text(root));
+            }
+            Self::GivenTo(party) => return write!(f, "given to {party}"),
+            Self::LeftTo(party) => {
+                return write!(f, "left to {party}; this container is not confined");
+            }
+            Self::Sandbox => "it is a sandbox",
+            Self::NoMountLabel => {
+                "it has no mount label (hostPID, hostIPC, or SELinux is off in the engine)"
+            }
+            Self::SuperPrivileged => "it runs as spc_t, which needs no relabel",
+            Self::HasNoVolumes => "the pod has no volumes",
+            Self::NotMounted => "no container mounts it",
+            Self::OnlySubPathsMounted => "only its subPaths are mounted",
+            Self::SharedBySubPath => "a pod mounts a subPath of it",
+            Self::UnmanagedKind => "kubelet never relabels this kind",
+            Self::SubPathOfHostPath => "a subPath of a hostPath",
+            Self::HostPath => "a hostPath, which kubelet never relabels",
+            Self::HostPathNotAllowed => "not under --allow-host-path",
+            Self::NotItsVolume => "not one of this pod's volumes",
+            Self::PublishedAsLink => {
+                "a symlink, whose target no container of the pod is seen to mount"
+            }
+        })
+    }
+}
+
+impl Display for Problem {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Library(error) | Self::UnfitLabel(error) => write!(f, "{error}"),
+            Self::Input { action, path, cause } | Self::Io { action, path, cause } => {
+                write!(f, "cannot {action} {}: {cause}", text(path))
+            }
+            Self::Output(cause) => write!(f, "cannot write the output: {cause}"),
+            Self::AlreadyStopped => {
+                f.write_str("the container has stopped, so there is nothing to do")
+            }
+            Self::NotAState(cause) => {
+                write!(f, "stdin is not an OCI state: {}", text(cause.to_string()))
+            }
+            Self::NoAuditLog(path, cause) => write!(
+                f,
+                "cannot open {}: {cause}; without auditd, try `journalctl -b | relabel-helper explain`",
+                text(path)
+            ),
+            Self::NotUtf8(path) => write!(f, "{} is not UTF-8, so JSON cannot hold it", text(path)),
+            Self::CrioConfig { file, cause } => {
+                let (file, cause) = (text(file), text(cause.message()));
+                write!(f, "cannot tell where CRI-O looks for hooks: {file}: {cause}")
+            }
+            Self::NoHooksDirectory => {
+                f.write_str("CRI-O's hooks_dir is empty; add a directory to it")
+            }
+            Self::NoSuchPod { wanted, hint } => write!(f, "no pod {wanted:?} on this node: {hint}"),
+            Self::NoPods(hint) => write!(f, "found no pod: {hint}"),
+            Self::OtherKubeletRoot { in_bundles, in_use } => write!(
+                f,
+                "the containers mount their volumes from {}, not from {}; give --kubelet-root as the \
+                 engine sees it, and if the host's directories are under a prefix, run in the host's \
+                 mount namespace, as with nsenter --mount --target 1",
+                text(in_bundles),
+                text(in_use)
+            ),
+            Self::HasSymlink(path) => {
+                write!(f, "{} has a symlink or .. in it, which --no-follow forbids", text(path))
+            }
+            Self::SeveralPods(count) => write!(
+                f,
+                "the paths belong to {count} pods, and one label must not cover several; \
+                 --all-pods gives each its own"
+            ),
+            Self::NeverRelabelled(path) => write!(f, "kubelet never has {} relabelled", text(path)),
+            Self::NoPod(NoPod::NoSource) => f.write_str("it mounts nothing of a pod's"),
+            Self::NoPod(NoPod::SeveralSources) => f.write_str(
+                "no trusted annotation names its pod, and it mounts the volumes of several",
+            ),
+            Self::NoPod(NoPod::BadUid(uid)) => {
+                write!(f, "its pod's uid {uid:?} is not one directory name")
+            }
+            Self::Conflict(conflict) => write!(f, "{conflict}"),
+            Self::UnreadableBundle { path, cause } => {
+                write!(f, "cannot read the bundle {}: {}", text(path), text(cause.to_string()))
+            }
+            Self::BadMountLabel(error) => write!(f, "bad mount label: {error}"),
+            Self::NoPodDirectory(error) => write!(f, "{error}; is --kubelet-root right?"),
+            Self::Panicked(message) => {
+                write!(f, "a bug in relabel-helper ended the run: {}", text(message))
+            }
+            Self::OutOfTimeBeforePlan => f.write_str("out of time before any volume was found"),
+        }
+    }
+}
+
+impl Display for Hint {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unreadable(problem) => return write!(f, "{problem}; run as root"),
+            Self::NearMatches(pods) if !pods.is_empty() => {
+                let names: Vec<_> = pods.iter().map(PodId::to_string).collect();
+                return write!(f, "near matches are {}", names.join(", "));
+            }
+            Self::NearMatches(_) => "give NAMESPACE/NAME or a uid; `relabel-helper check --all-pods` lists them",
+            Self::NoBundles => {
+                "there are no bundles of CRI-O or containerd; run on the pod's node, or pass --engine-root"
+            }
+            Self::NoDirectories => "no pod has a directory in the kubelet root; pass --kubelet-root",
+            Self::ItHasNoDirectory => "it has bundles but no directory; if it still exists, pass --kubelet-root",
+        })
+    }
+}
+
+/// What is wrong, and the ways out.
+impl Display for Conflict {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (Self { us, rival, .. }, [first, second]) = (self, self.parties());
+        let one_level = |of: &Party| {
+            let level =
+                of.level.as_ref().or(us.level.as_ref()).map(Level::to_string).unwrap_or_default();
+            format!("give both one level, such as seLinuxOptions.level: \"{level}\"")
+        };
+        match self.clash {
+            Clash::LocksOut
+                if rival.pod.is_none() || us.pod.is_none() && us.container.is_some() =>
+            {
+                write!(
+                    f,
+                    "labelling it for {us} would lock out {rival}; run both at one level, or stop one of them"
+                )
+            }
+            Clash::LocksOut => {
+                write!(f, "labelling it for {us} would lock out {rival}; {}", one_level(rival))
+            }
+            Clash::BothNeedIt => {
+                write!(f, "{first} and {second} both need it; {}", one_level(first))
+            }
+            Clash::NotItsLevel => {
+                write!(f, "it belongs to {rival}, and {us} is not that pod's level; use --pod")
+            }
+            Clash::SharedAsItIs => write!(
+                f,
+                "{first} and {second} both have it, and it is read-only or kubelet asks for no relabel \
+                 of it; open it to every pod with apply --shared and its path"
+            ),
+        }?;
+        f.write_str(", or use apply --force")
+    }
+}
+
+impl Display for Party {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let level = self.level.as_ref().map_or("level unknown".into(), Level::to_string);
+        match (&self.pod, &self.container) {
+            (Some(pod), Some(container)) => write!(f, "{pod} ({}, {level})", text(container)),
+            (Some(pod), None) => write!(f, "{pod} ({level})"),
+            // The engines take, and show, an id's first twelve digits.
+            (None, Some(id)) => write!(f, "container {:.12} ({level})", text(id)),
+            (None, None) => f.write_str(&level),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! What a run is asked to do.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use selinux_relabel::Label;
+
+use crate::model::Container;
+use crate::node::NamedPath;
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub target: Target,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// The hook's: the volumes of one container.
+    Container(Starting),
+    /// Each by its uid or `namespace/name`.
+    Pods(Vec<String>),
+    AllPods,
+    /// The operator's paths, with the operator's label.
+    Paths {
+        paths: Vec<NamedPath>,
+        label: Label,
+    },
+}
+
+/// A container that is being created, and how far the hook may go for it.
+#[derive(Clone, Debug)]
+pub struct Starting {
+    pub container: Arc<Container>,
+    /// Also label the pod's volumes that this container does not mount.
+    pub whole_pod: bool,
+    /// Walk a volume even if its top is right.
+    pub verify: bool,
+    /// The directories in which hostPaths may be labelled, with symlinks resolved.
+    pub allowed_host_paths: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Check,
+    Apply,
+    /// Apply, even to a protected path or at a neighbour's cost.
+    Force,
+}
+
+impl Request {
+    /// Whether a right top is taken for a right tree, where the volume allows it.
+    pub fn trusts_tops(&self) -> bool {
+        matches!(&self.target, Target::Container(starting) if !starting.verify)
+    }
+}

@@ -18,6 +18,7 @@ tests! {
         bad_input_writes_nothing,
         protected_paths_are_refused_by_what_they_resolve_to,
         names_are_escaped,
+        an_exclude_may_be_an_absolute_path,
         json_is_one_document,
         a_terminal_gets_progress_and_colour,
         a_closed_pipe_is_no_error_but_a_full_disk_is,
@@ -165,4 +166,23 @@ fn every_command_has_examples_and_a_man_page() {
             .says(&format!("Examples:\n  relabel-helper {command}"));
         assert!(Path::new(&format!("/mnt/out/relabel-helper-{command}.1")).is_file());
     }
+}
+
+fn an_exclude_may_be_an_absolute_path() {
+    symlink("v", "/mnt/link").unwrap();
+    mounts::bind("/mnt", "/srv/alias");
+    for pattern in
+        ["/mnt/v/d1", "/mnt/link/d1/", "/srv/alias/v/d1", "/mnt/*/d[1]", "/**/v/d1", "/d1"]
+    {
+        tree("/mnt/v", 2, 1, WRONG);
+        without_writing(&["/mnt/v/d1"], || {
+            helper(&format!("apply --shared --exclude {pattern} /mnt/link"))
+        })
+        .exits(0)
+        .says("3 changed, 1 excluded");
+    }
+    without_writing(&["/mnt/v"], || {
+        helper("apply --level s0:c1 --exclude /mnt/v /mnt/v/d0").exits(3).says("leaves out all of");
+        helper("apply --level s0:c1 --exclude ../v/d1 /mnt/v").exits(2).says("not a pattern");
+    });
 }

@@ -14,6 +14,7 @@ tests! {
         input_is_the_file_or_a_pipe_or_the_audit_log,
         off_the_node_the_command_has_the_level,
         each_verdict_is_reached,
+        advice_lasts_and_commands_look_where_explain_did,
         a_level_that_fits_several_pods_lists_them,
         the_journals_two_copies_count_once,
         endless_variety_is_counted_in_bounded_memory,
@@ -165,4 +166,13 @@ fn endless_variety_is_counted_in_bounded_memory() {
         .collect();
     let found = finding(&log);
     assert_eq!((&found["count"], found["names"].as_array().unwrap().len()), (&json!(5000), 5));
+}
+
+fn advice_lasts_and_commands_look_where_explain_did() {
+    Node::replay();
+    with_input("explain --engine-root /run/more", LOGS[0])
+        .says("apply --pod kube-system/coredns --engine-root /run/more");
+    with_input("explain", denial(COREDNS, "name=\"x\"", "cifs_t:s0", "dir"))
+        .says(&format!("context=\"{SHARED}\""))
+        .never_says(&format!("{COREDNS}\""));
 }

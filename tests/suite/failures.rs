@@ -16,6 +16,7 @@ tests! {
         a_read_only_mount_fails_only_if_it_is_wrong,
         a_filesystem_without_labels_is_told_once,
         without_its_lock_a_run_goes_on_and_says_so,
+        root_takes_no_lock_that_others_do_not_see,
     ],
     Root: [
         an_immutable_file_fails_alone_and_keeps_the_top_back,
@@ -130,4 +131,12 @@ fn a_dead_mount_beneath_is_not_touched() {
             .exits(0)
             .says("not entered: nfs");
     }
+}
+
+fn root_takes_no_lock_that_others_do_not_see() {
+    tree("/mnt/v", 1, 1, WRONG);
+    sh("touch /run/selinux-relabel; TMPDIR=/srv XDG_RUNTIME_DIR=/srv $HELPER apply --shared /mnt/v")
+        .exits(0)
+        .says("ran without the lock: cannot use \"/run/selinux-relabel\"");
+    assert_eq!(entries("/srv").len(), 1);
 }

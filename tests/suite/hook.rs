@@ -26,6 +26,8 @@ tests! {
         a_timeout_fails_the_container_only_while_it_makes_progress,
         whole_pod_stops_at_volumes_shared_by_sub_path,
         decisions_reach_the_journal_or_else_syslog,
+        a_suggested_command_is_as_safe_and_looks_in_the_same_places,
+        without_a_thread_it_still_labels_and_says_so,
     ],
     Root: [a_dead_server_does_not_hang_it],
 }
@@ -328,4 +330,47 @@ fn a_dead_server_does_not_hang_it() {
         .exits(0)
         .says("coredns pv: ")
         .says("config-volume: 5 already right");
+}
+
+fn a_suggested_command_is_as_safe_and_looks_in_the_same_places() {
+    let node = Node::replay();
+    sh("ln -s /var/lib/kubelet /run/kubelet; mv /run/containers/storage /run/store").exits(0);
+    let bundle = Path::new("/run/store")
+        .join(node.bundle("coredns.coredns").strip_prefix("/run/containers/storage").unwrap());
+    tree("/srv/secret", 1, 1, WRONG);
+    tree("/srv/host-data/plain", 1, 1, WRONG);
+    symlink("/srv/secret", "/srv/host-data/link").unwrap();
+    let mut spec = node.spec("coredns.coredns");
+    add_mount(&mut spec, "/srv/host-data/link");
+    add_mount(&mut spec, "/srv/host-data/plain");
+    write_bundle(&bundle, &spec);
+
+    let flags =
+        "--kubelet-root ../run/kubelet --engine-root /run/more --allow-host-path /srv/host-data";
+    let ran = hook(&bundle, &format!("--timeout 0 {flags}"));
+    let commands: Vec<_> =
+        ran.stderr.lines().filter_map(|line| line.split_once("run: relabel-helper ")).collect();
+    let mut sources = node.sources("coredns.coredns", COREDNS);
+    sources.push("/srv/host-data/plain".into());
+    let codes = labels_only(&sources, "s0:c200,c549", || {
+        let run = |(_, command): &(_, &str)| {
+            assert!(
+                command.ends_with("/run/kubelet --engine-root /run/more --engine-root /run/store")
+            );
+            sh(&format!("cd /srv/secret; $HELPER {command}")).code.unwrap()
+        };
+        commands.iter().map(run).collect::<Vec<_>>()
+    });
+    assert_eq!(codes, [3, 0, 0]);
+}
+
+fn without_a_thread_it_still_labels_and_says_so() {
+    let node = Node::replay();
+    fs::write("/run/state", state(node.bundle("coredns.coredns"))).unwrap();
+    // No thread can have a stack of this size.
+    let hook = || sh("RUST_MIN_STACK=1000000000000000 $HELPER hook --strict < /run/state");
+    labels_only(&node.sources("coredns.coredns", COREDNS), "s0:c200,c549", hook)
+        .exits(0)
+        .says("cannot start a thread")
+        .says("config-volume: 5 changed");
 }

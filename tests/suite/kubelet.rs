@@ -2,12 +2,18 @@
 
 use std::fs;
 
-use crate::support::node::{EVERYTHING, Node, PV, labels_only};
+use selinux_relabel::ErrorKind;
+use selinux_relabel::kubelet::Pod;
+
+use crate::support::node::{EVERYTHING, Node, PODS, PV, labels_only};
 use crate::support::*;
 
 tests! {
     Mounts: [
         a_pod_directory_means_its_volumes,
+        a_running_pods_directory_takes_no_other_level,
+        only_a_pods_directory_opens_as_a_pod,
+        the_nodes_state_is_protected_but_not_the_volumes_in_it,
         only_what_kubelet_would_relabel_is_labelled,
         a_sub_path_is_matched_by_its_mount_not_its_name,
         a_sub_path_of_a_rotated_file_is_labelled,
@@ -135,4 +141,51 @@ fn hidden_mounts_are_not_taken_for_empty_volumes() {
         fs::create_dir_all(format!("/srv/pods/{volume}")).unwrap();
     }
     helper("apply --shared /srv/pods/1").exits(4).says("nsenter");
+}
+
+fn a_running_pods_directory_takes_no_other_level() {
+    let node = Node::replay();
+    let pod = node.directory("coredns");
+    let apply = |flags: &str| helper(&format!("apply {flags} {}", pod.display()));
+    for _ in ["broken", "repaired"] {
+        for flags in ["--shared", "--level s0:c1,c2"] {
+            without_writing(&EVERYTHING, || apply(flags))
+                .exits(3)
+                .says("it belongs to kube-system/coredns (s0:c200,c549)");
+        }
+        apply("--level s0:c549,c200").exits(0);
+    }
+    apply("--shared --force").exits(0);
+    assert_all(node.volume("coredns", "configmap/config-volume"), SHARED);
+}
+
+fn only_a_pods_directory_opens_as_a_pod() {
+    let node = Node::replay();
+    let pod = node.directory("coredns");
+    fs::create_dir(format!("{PODS}/just-made")).unwrap();
+    for directory in [pod.clone(), format!("{PODS}/just-made").into()] {
+        assert_eq!(Pod::open(&directory).unwrap().directory(), directory);
+    }
+    for directory in [pod.join("volumes"), pod.join("../.."), PODS.into(), PV.into()] {
+        assert_eq!(Pod::open(directory).unwrap_err().kind(), ErrorKind::InvalidInput);
+    }
+    assert_eq!(Pod::open(pod.join("etc-hosts")).unwrap_err().errno(), Some(libc::ENOTDIR));
+}
+
+fn the_nodes_state_is_protected_but_not_the_volumes_in_it() {
+    let secrets = "etcd kubelet/pki rancher/k3s/server rancher/rke2 containers/storage/overlay rpm";
+    let volumes = "kubelet/plugins/kubernetes.io/csi/driver/1/globalmount rancher/k3s/storage \
+                   containers/storage/volumes/named/_data";
+    let paths = |list: &'static str| list.split(' ').map(|path| format!("/var/lib/{path}"));
+    paths(secrets).chain(paths(volumes)).for_each(|path| tree(path, 1, 1, WRONG));
+    mounts::bind("/var/lib/etcd", "/mnt/alias");
+    for path in paths(secrets).chain(["/mnt/alias/d0".into()]) {
+        without_writing(&EVERYTHING, || helper(&format!("apply --shared {path}")))
+            .exits(3)
+            .says("state");
+    }
+    for path in paths(volumes) {
+        helper(&format!("apply --shared {path}")).exits(0);
+        assert_all(path, SHARED);
+    }
 }

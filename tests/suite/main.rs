@@ -18,8 +18,10 @@ macro_rules! tests {
 
 mod commands;
 mod enforcing;
+mod engines;
 mod explain;
 mod failures;
+mod full_node;
 mod hook;
 mod install;
 mod kubelet;
@@ -27,6 +29,7 @@ mod neighbours;
 mod pods;
 mod races;
 mod support;
+mod usable;
 mod walk;
 
 fn main() -> std::process::ExitCode {
@@ -39,6 +42,9 @@ fn main() -> std::process::ExitCode {
         hook::TESTS,
         pods::TESTS,
         neighbours::TESTS,
+        engines::TESTS,
+        usable::TESTS,
+        full_node::TESTS,
         install::TESTS,
         explain::TESTS,
         enforcing::kernel::TESTS,

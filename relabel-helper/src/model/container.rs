@@ -24,6 +24,8 @@ pub struct Container {
     pub created: (SystemTime, SystemTime),
     pub labels: Labels,
     pub binds: Vec<Bind>,
+    /// Whether kubelet asked for a relabel of anything that it mounts. Only CRI-O records that.
+    pub was_asked_to_relabel: Option<bool>,
     pub life: Life,
 }
 
@@ -72,7 +74,7 @@ pub struct Bind {
     /// Chosen by the pod's author. It never selects what is labelled.
     pub destination: PathBuf,
     pub is_read_only: bool,
-    /// Whether kubelet asked the engine to relabel it. Only CRI-O records that.
+    /// Whether kubelet asked the engine to relabel it, if that was recorded.
     pub was_asked_for: Option<bool>,
 }
 
@@ -131,10 +133,5 @@ impl Container {
     pub fn label_problem(&self) -> Option<Problem> {
         let error = self.labels.mount.as_ref()?.as_ref().err()?;
         Some(Problem::BadMountLabel(Arc::clone(error)))
-    }
-
-    /// Whether kubelet asked for a relabel of anything that it mounts. `None` if that is not known.
-    pub fn was_asked_to_relabel(&self) -> Option<bool> {
-        self.binds.iter().filter_map(|bind| bind.was_asked_for).max()
     }
 }

@@ -169,7 +169,7 @@ impl Use {
         let mut by_source: BTreeMap<_, Vec<Self>> = BTreeMap::new();
         for container in containers {
             // A kubelet that asks for nothing at all has lost sight of SELinux.
-            let is_kubelet_healthy = container.was_asked_to_relabel() == Some(true);
+            let is_kubelet_healthy = container.was_asked_to_relabel == Some(true);
             for bind in &container.binds {
                 // Kubelet passes over a persistent volume whose source is read-only. A bundle does
                 // not tell that from one that this container merely mounts read-only.

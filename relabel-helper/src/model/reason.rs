@@ -20,7 +20,7 @@ pub enum Reason {
     SharedBySubPath,
     /// `--force` gives it to this newer container instead.
     GivenTo(Box<Party>),
-    /// The container that asked is not confined, and this one is.
+    /// The container that asked does not need it, being unconfined or finished, and this one does.
     LeftTo(Box<Party>),
 
     // Of something that is never labelled

@@ -5,6 +5,7 @@ use std::fs::OpenOptions;
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use selinux_relabel::kubelet::Root;
@@ -106,6 +107,10 @@ impl Bundle {
         Ok(Self::from_spec(spec, directory, metadata.modified()?, kubelet))
     }
 
+    pub fn container_with(&self, life: Life) -> Arc<Container> {
+        Arc::new(Container { life, ..self.container.clone() })
+    }
+
     fn from_spec(spec: Spec, directory: &Path, modified: SystemTime, kubelet: &Root) -> Self {
         let notes = spec.annotations.unwrap_or_default();
         let note = |key: &str| notes.get(key).map(String::as_str).filter(|value| !value.is_empty());
@@ -125,7 +130,10 @@ impl Bundle {
             .find(|source| source.ends_with(".containerenv"))
             .and_then(Path::parent)
             .map(PathBuf::from);
-        let binds = binds(mounts, crio_note("io.kubernetes.cri-o.Volumes"), kubelet);
+        let requests: Vec<Requested> = crio_note("io.kubernetes.cri-o.Volumes")
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default();
+        let binds = binds(mounts, &requests, kubelet);
         let pod = pod_uid(trusted(|keys| keys.uid), &binds, kubelet).map(|uid| {
             let name = trusted(|keys| keys.namespace).zip(trusted(|keys| keys.pod));
             PodId { uid, name: name.map(|(namespace, name)| format!("{namespace}/{name}")) }
@@ -155,6 +163,7 @@ impl Bundle {
             created: (created, modified),
             labels: Labels::new(role, process_label, mount_label.as_deref()),
             binds,
+            was_asked_to_relabel: requests.iter().filter_map(|r| r.selinux_relabel).max(),
             life: Life::Unknown,
         };
         Self {
@@ -167,19 +176,15 @@ impl Bundle {
     }
 }
 
-fn binds(mounts: Vec<SpecMount>, requests: Option<&str>, kubelet: &Root) -> Vec<Bind> {
-    let requests: Vec<Requested> =
-        requests.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+fn binds(mounts: Vec<SpecMount>, requests: &[Requested], kubelet: &Root) -> Vec<Bind> {
     let asked: HashMap<_, _> = (requests.iter())
-        .filter_map(|r| {
-            Some(((r.host_path.as_deref(), r.container_path.as_deref()), r.selinux_relabel?))
-        })
+        .map(|r| ((r.host_path.as_deref(), r.container_path.as_deref()), r.selinux_relabel))
         .collect();
     let bind = |mount: SpecMount| {
         let source = mount.source.filter(|source| source.is_absolute())?;
         let destination = mount.destination.as_deref();
-        let keys = [(Some(&*source), destination), (None, destination), (None, None)];
-        let was_asked_for = keys.iter().find_map(|key| asked.get(key).copied());
+        let request = asked.get(&(Some(&source), destination)).or(asked.get(&(None, destination)));
+        let was_asked_for = request.copied().flatten();
         (!engine::is_engines_own(&source)).then(|| Bind {
             source: kubelet.respell(&source),
             destination: mount.destination.unwrap_or_default(),

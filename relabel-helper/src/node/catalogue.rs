@@ -5,12 +5,14 @@
 //! file yet. On a quiet node it thus costs the same however many pods there are.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
-use std::{fs, io, mem};
+use std::{io, mem};
 
+use nix::fcntl::AtFlags;
+use nix::sys::stat::fstatat;
 use selinux_relabel::kubelet::Root;
 use serde::{Deserialize, Serialize};
 
@@ -75,7 +77,7 @@ pub enum Owner {
 
 /// An inode, and when it last changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Stamp(u64, Duration);
+struct Stamp(libc::ino_t, Duration);
 
 /// Whether bundles stay in memory once they are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,12 +99,12 @@ impl Catalogue {
             let is_copy =
                 |id: &str| self.stores.values().any(|store| store.entries.contains_key(id));
             match store.ids_to_look_at(&directory, is_copy, &mut news) {
-                Ok(ids) => {
+                Ok((open, ids)) => {
                     for id in ids {
-                        store.look_at(&directory, id, kubelet, keep, &mut news);
+                        store.look_at((&directory, &open), id, kubelet, keep, &mut news);
                     }
                 }
-                Err(error) => self.unlisted.push(Problem::unreadable_bundle(&directory, error)),
+                Err(error) => self.unlisted.extend(problem(&directory, error)),
             }
             self.stores.insert(directory, store);
         }
@@ -126,7 +128,7 @@ impl Catalogue {
         for (directory, Store { entries, unsettled, .. }) in &mut self.stores {
             for (id, entry) in entries.iter_mut().filter(|(_, entry)| is_wanted(&entry.owner)) {
                 if entry.bundle.is_none() {
-                    let path = engine::bundle_in(directory, id);
+                    let path = directory.join(engine::bundle_in(directory, id));
                     match Bundle::read(&path, kubelet) {
                         Ok(bundle) => entry.bundle = Some(Arc::new(bundle)),
                         Err(error) => _ = unsettled.insert(id.clone(), problem(&path, error)),
@@ -145,17 +147,18 @@ impl Catalogue {
 }
 
 impl Store {
-    /// Every id if the directory has changed, and otherwise the unsettled ones.
+    /// The open directory, and every id if it has changed, or otherwise the unsettled ones.
     fn ids_to_look_at(
         &mut self,
         directory: &Path,
         is_copy: impl Fn(&str) -> bool,
         news: &mut News,
-    ) -> io::Result<BTreeSet<Box<str>>> {
-        let stamp = Stamp::of(directory)?;
+    ) -> io::Result<(File, BTreeSet<Box<str>>)> {
+        let open = File::open(directory)?;
+        let stamp = Stamp::of(&open, ".".as_ref())?;
         let unsettled = mem::take(&mut self.unsettled);
         if stamp.is_some() && stamp == self.listed_at {
-            return Ok(unsettled.into_keys().collect());
+            return Ok((open, unsettled.into_keys().collect()));
         }
         let ids = engine::subdirectories(directory)?.filter(|id| !is_copy(id));
         let ids: BTreeSet<_> = ids.map(String::into_boxed_str).collect();
@@ -167,17 +170,25 @@ impl Store {
             is_there
         });
         self.listed_at = stamp;
-        Ok(ids)
+        Ok((open, ids))
     }
 
-    fn look_at(&mut self, store: &Path, id: Box<str>, kubelet: &Root, keep: Keep, news: &mut News) {
-        let path = engine::bundle_in(store, &id);
+    fn look_at(
+        &mut self,
+        (store, open): (&Path, &File),
+        id: Box<str>,
+        kubelet: &Root,
+        keep: Keep,
+        news: &mut News,
+    ) {
+        let inside = engine::bundle_in(store, &id);
+        let read = || Bundle::read(&store.join(&inside), kubelet);
         // The stamp is taken first, so that a change during the read shows the next time.
-        let read = match Stamp::of(&path.join(SPEC_FILE)) {
+        let read = match Stamp::of(open, &inside.join(SPEC_FILE)) {
             Ok(Some(stamp)) if self.entries.get(&id).is_some_and(|e| e.stamp == Some(stamp)) => {
                 return;
             }
-            stamp => stamp.and_then(|stamp| Ok((stamp, Bundle::read(&path, kubelet)?))),
+            stamp => stamp.and_then(|stamp| Ok((stamp, read()?))),
         };
         if let Some(old) = self.entries.remove(&id) {
             news.note(&old.owner);
@@ -189,7 +200,7 @@ impl Store {
                 let bundle = (keep == Keep::Everything).then(|| Arc::new(bundle));
                 self.entries.insert(id, Entry { stamp, owner, bundle });
             }
-            Err(error) => _ = self.unsettled.insert(id, problem(&path, error)),
+            Err(error) => _ = self.unsettled.insert(id, problem(&store.join(inside), error)),
         }
     }
 }
@@ -230,12 +241,13 @@ impl News {
 
 impl Stamp {
     /// `None` if the change is so recent that another could leave the same stamp.
-    fn of(path: &Path) -> io::Result<Option<Self>> {
-        let metadata = fs::metadata(path)?;
-        let part = |number: i64| u64::try_from(number).unwrap_or_default();
-        let changed = Duration::from_secs(part(metadata.ctime()))
-            + Duration::from_nanos(part(metadata.ctime_nsec()));
+    fn of(store: &File, inside: &Path) -> io::Result<Option<Self>> {
+        let stat = fstatat(store, inside, AtFlags::empty())?;
+        let changed = Duration::new(
+            stat.st_ctime.try_into().unwrap_or_default(),
+            stat.st_ctime_nsec.try_into().unwrap_or_default(),
+        );
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Ok((now.abs_diff(changed) > CLOCK_TICK).then(|| Self(metadata.ino(), changed)))
+        Ok((now.abs_diff(changed) > CLOCK_TICK).then_some(Self(stat.st_ino, changed)))
     }
 }

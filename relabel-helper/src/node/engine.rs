@@ -15,11 +15,12 @@ pub const RUN_ROOT: &str = "/run/containers/storage";
 pub const GRAPH_ROOT: &str = "/var/lib/containers/storage";
 /// The graph root of rootless Podman, in a home.
 pub const ROOTLESS_ROOT: &str = ".local/share/containers/storage";
-/// Beside those two: containerd's, which Docker uses too, k3s's and RKE2's, k0s's and MicroK8s's.
-const ROOTS: [&str; 6] = [
+/// Beside those two: containerd's, Docker's own, k3s's and RKE2's, k0s's and MicroK8s's.
+const ROOTS: [&str; 7] = [
     RUN_ROOT,
     GRAPH_ROOT,
     "/run/containerd",
+    "/run/docker/containerd/daemon",
     "/run/k3s/containerd",
     "/run/k0s/containerd",
     "/var/snap/microk8s/common/run/containerd",
@@ -69,10 +70,9 @@ pub fn twin(bundle: &Path, root: &Path) -> PathBuf {
     root.join(bundle.strip_prefix(own_root).unwrap_or(bundle))
 }
 
+/// A container's bundle, relative to its store.
 pub fn bundle_in(store: &Path, id: &str) -> PathBuf {
-    let mut bundle = store.join(id);
-    bundle.extend(has_user_data(store).then_some(USER_DATA));
-    bundle
+    if has_user_data(store) { [id, USER_DATA].join("/").into() } else { id.into() }
 }
 
 pub fn is_in_graph_root(store: &Path) -> bool {

@@ -13,19 +13,18 @@ use serde::de::DeserializeOwned;
 
 use super::bundle::{Bundle, read_limited};
 use super::engine::{GRAPH_ROOT, RUN_ROOT, twin};
-use crate::model::{Container, Engine, Life, Role};
+use crate::model::{Engine, Life, Role};
 
-/// The container, with what can be told of its life now.
-pub fn container(bundle: &Bundle, mounts: &MountTable) -> Container {
-    let life = match (bundle.container.engine, bundle.container.role) {
+/// What can be told of the container's life now.
+pub fn of(bundle: &Bundle, mounts: &MountTable) -> Life {
+    match (bundle.container.engine, bundle.container.role) {
         (Engine::Podman, _) | (Engine::CriO, Role::Outsider) => of_podmans(bundle, mounts),
         (Engine::CriO, Role::Member) => of_crios(bundle),
         // CRI-O unmounts a pod's /dev/shm when it stops the sandbox.
         (Engine::CriO, Role::Sandbox) if !has_shared_memory(bundle, mounts) => Life::Vanished,
         // containerd deletes a bundle when its container exits.
         _ => Life::Running,
-    };
-    Container { life, ..bundle.container.clone() }
+    }
 }
 
 fn of_crios(bundle: &Bundle) -> Life {

@@ -57,7 +57,7 @@ impl Reader {
         let kubelet = Root::new(&places.kubelet_root);
         let read =
             Bundle::read(bundle, &kubelet).map_err(|e| Problem::unreadable_bundle(bundle, e))?;
-        let container = Arc::new(Container { life: Life::Running, ..read.container });
+        let container = read.container_with(Life::Running);
         let mut reader = Self::with_root(kubelet, places.with_root_of(&container).engine_roots)?;
         reader.starting = Some(Arc::clone(&container));
         if let Ok(id) = &container.pod {
@@ -134,9 +134,11 @@ impl Reader {
                 .any(|owner| matches!(owner, Owner::Pod { is_sandbox: true, .. }));
         }
         // Podman stops and starts a container without touching its store's directory.
-        let outsiders = self.outsiders.iter().map(|b| life::container(b, &self.snapshot.mounts));
-        let outsiders = outsiders.filter(|outsider| outsider.life != Life::Finished);
-        self.snapshot.put_outsiders(outsiders.map(Arc::new).collect());
+        let is_running =
+            |bundle: &&Arc<Bundle>| life::of(bundle, &self.snapshot.mounts) != Life::Finished;
+        let running =
+            self.outsiders.iter().filter(is_running).map(|b| b.container_with(Life::Running));
+        self.snapshot.put_outsiders(running.collect());
         self.snapshot.unreadable = catalogue.unreadable().cloned().collect();
         self.catalogue = Some(catalogue);
         Ok(())
@@ -213,7 +215,7 @@ impl Reader {
             bundles.iter().rev().filter(|bundle| bundle.container.sandbox_id == newest.sandbox_id);
         let newest_attempts = current
             .filter(|bundle| names.insert((bundle.container.is_sandbox(), &bundle.container.name)))
-            .map(|bundle| Arc::new(life::container(bundle, &self.snapshot.mounts)));
+            .map(|bundle| bundle.container_with(life::of(bundle, &self.snapshot.mounts)));
         let (mut sandboxes, mut containers): (Vec<_>, Vec<_>) =
             member.cloned().into_iter().chain(newest_attempts).partition(|c| c.is_sandbox());
         containers.reverse();

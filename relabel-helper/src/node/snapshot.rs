@@ -1,6 +1,7 @@
 //! What is known of the node at one moment. Asking it reads no file.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use selinux_relabel::kubelet::Root;
@@ -46,7 +47,7 @@ impl Snapshot {
     }
 
     pub fn put_outsiders(&mut self, outsiders: Vec<Arc<Container>>) {
-        let key = |container: &Arc<Container>| (container.bundle.clone(), container.life);
+        let key = |container: &Arc<Container>| (container.bundle.clone(), container.created);
         if !outsiders.iter().map(key).eq(self.outsiders.iter().map(key)) {
             self.holdings.take();
             self.outsiders = outsiders;
@@ -97,8 +98,7 @@ impl Snapshot {
         let has_volumes = if pod.has_directory() {
             pod.volumes().iter().any(|volume| !volume.kind().is_pod_file())
         } else {
-            let in_its_directory =
-                |source: &std::path::Path| source.iter().any(|n| *n == *pod.id.uid);
+            let in_its_directory = |source: &Path| source.iter().any(|n| *n == *pod.id.uid);
             (pod.other_sources())
                 .any(|(source, _)| in_its_directory(source) && self.mounts.is_mount_point(source))
         };
@@ -116,7 +116,7 @@ impl Snapshot {
     /// Whether the engine recorded what kubelet asked for, and it never was a relabel.
     pub fn kubelet_asks_for_no_relabel(&self) -> bool {
         let pods = self.pods().filter(|pod| pod.has_directory());
-        let answers = pods.flat_map(|pod| &pod.containers).filter_map(|c| c.was_asked_to_relabel());
+        let answers = pods.flat_map(|pod| &pod.containers).filter_map(|c| c.was_asked_to_relabel);
         answers.max() == Some(false)
     }
 }

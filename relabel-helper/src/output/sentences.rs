@@ -21,7 +21,10 @@ impl Display for Reason {
             }
             Self::GivenTo(party) => return write!(f, "given to {party}"),
             Self::LeftTo(party) => {
-                return write!(f, "left to {party}; this container is not confined");
+                return write!(
+                    f,
+                    "left to {party}; this container is not confined, or has finished"
+                );
             }
             Self::Sandbox => "it is a sandbox",
             Self::NoMountLabel => {

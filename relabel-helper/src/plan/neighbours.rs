@@ -25,7 +25,7 @@ use selinux_relabel::kubelet::Volume;
 use selinux_relabel::{Access, Accessor, Label, Location};
 
 use super::{Action, Claim, Item, Request, Step, Target};
-use crate::model::{Clash, Conflict, Container, Party, Problem, Reason, Relabelling, Role};
+use crate::model::{Clash, Conflict, Container, Life, Party, Problem, Reason, Relabelling, Role};
 use crate::node::{Disk, Holder, Snapshot};
 
 /// False if no neighbour can object, so that a hook need not read their bundles.
@@ -57,14 +57,11 @@ pub fn objection(
         return Some(Step::Leave(Reason::GivenTo(Box::new(contest.newer_rival()?))));
     }
     let (clash, rival) = contest.clash(path, disk)?;
-    Some(match claim.accessor() {
-        None => Step::Leave(Reason::LeftTo(Box::new(rival))),
-        Some(_) => Step::Fail(Problem::Conflict(Box::new(Conflict {
-            us: item.party(claim),
-            rival,
-            clash,
-        }))),
-    })
+    let has_finished = claim.by.as_ref().is_some_and(|us| us.life == Life::Finished);
+    if claim.accessor().is_none() || has_finished {
+        return Some(Step::Leave(Reason::LeftTo(Box::new(rival))));
+    }
+    Some(Step::Fail(Problem::Conflict(Box::new(Conflict { us: item.party(claim), rival, clash }))))
 }
 
 struct Contest<'a> {

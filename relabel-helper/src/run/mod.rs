@@ -3,6 +3,7 @@
 //! The work runs under a [`watchdog`], and keeps its results where they can be fetched even if it
 //! never returns.
 
+mod as_it_is;
 mod row;
 mod turn;
 pub mod watchdog;

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use selinux_relabel::{Access, Counts, Label, Outcome, Relabel, Top};
+use selinux_relabel::{Counts, ErrorKind, Label, Outcome, Relabel, Top};
 
+use super::as_it_is::{Inspection, glance};
 use super::{Options, Row, Verdict};
-use crate::model::{Problem, Use};
-use crate::node::{Disk, Reader, RealDisk, Snapshot};
+use crate::model::Problem;
+use crate::node::{Reader, RealDisk, Snapshot};
 use crate::plan::{self, Action, Claim, Found, Item, Request, Step};
 
 /// How long a look at the node will do for a check, or for a volume that only one pod has.
@@ -89,124 +89,92 @@ impl<'a> Turns<'a> {
         claim: &Claim,
         path: &Path,
     ) -> Result<(Verdict, Option<Found>), Problem> {
+        let snapshot = self.snapshot();
         let top = item.subject.volume().map_or(Top::without_symlinks(path), Top::from);
         let trusts_top = self.request.trusts_tops()
-            && item.subject.volume().is_none_or(|v| v.has_trustworthy_top(&self.snapshot().mounts));
-        let settles_for = claim.would_settle_for(item, self.snapshot());
-        if let Some(needs) = settles_for
-            && claim.prefers_it_as_it_is(path, self.snapshot())
-            && let Some(result) = self.as_it_is(relabel, claim, needs, (top, path), trusts_top)?
+            && item.subject.volume().is_none_or(|v| v.has_trustworthy_top(&snapshot.mounts));
+        let Some(needs) = claim.would_settle_for(item, snapshot) else {
+            return Ok((self.walk(relabel, item, top, trusts_top)?, None));
+        };
+        let inspection = Inspection { top, path, accessor: claim.accessor(), needs, trusts_top };
+        let usable = |found| (Verdict::Usable(Counts::default()), Some(found));
+        let is_not_own =
+            |found: &Found| found.label.as_ref().is_none_or(|l| !l.is_equivalent(relabel.label()));
+
+        if !snapshot.mounts.can_hold_labels(path) {
+            if let Some(found) =
+                inspection.by_mount(snapshot).filter(|f| f.is_enough && is_not_own(f))
+            {
+                return Ok(usable(found));
+            }
+        } else if claim.prefers_it_as_it_is(path, snapshot)
+            && let Some(result) = inspection.by_labels(relabel, snapshot)?
         {
             return Ok(result);
         }
 
+        let walked = self.walk(relabel, item, top, trusts_top);
+        let snapshot = self.snapshot();
+        match walked {
+            Ok(Verdict::Walked(report))
+                if matches!(
+                    report.outcome(),
+                    Outcome::Unsupported | Outcome::WrongMountContext
+                ) =>
+            {
+                Ok(match inspection.by_mount(snapshot) {
+                    Some(found) if found.is_enough => usable(found),
+                    found => (Verdict::Walked(report), found),
+                })
+            }
+            // That we would not label it is no problem if the engine has.
+            Err(refusal)
+                if refusal.kind() == ErrorKind::Protected
+                    && snapshot.mounts.can_hold_labels(path) =>
+            {
+                inspection.by_labels(relabel, snapshot)?.ok_or(refusal.into())
+            }
+            walked => Ok((walked?, None)),
+        }
+    }
+
+    /// Labels or checks the tree, unless a neighbour objects.
+    fn walk(
+        &mut self,
+        relabel: &Relabel,
+        item: &Item,
+        top: Top<'_>,
+        trusts_top: bool,
+    ) -> selinux_relabel::Result<Verdict> {
         let relabel = if trusts_top { &relabel.clone().trust_top() } else { relabel };
         let mut objection = None;
         let report = if self.request.action == Action::Check {
             relabel.check(top)?
         } else {
             relabel.apply_if(top, || {
-                objection = self.objection(item, path);
+                objection = self.objection(item);
                 objection.is_none()
             })?
         };
         // A label that the operator gave is only compared, whoever else uses the tree.
-        if report.outcome() == Outcome::Wrong && claim.by.is_some() {
-            objection = self.objection(item, path);
+        if report.outcome() == Outcome::Wrong && item.claim().is_some_and(|c| c.by.is_some()) {
+            objection = self.objection(item);
         }
-        if let Some(step) = objection {
-            return Ok((Verdict::from(&step), None));
-        }
-
-        let has_one_label =
-            matches!(report.outcome(), Outcome::Unsupported | Outcome::WrongMountContext);
-        let found = settles_for.filter(|_| has_one_label).and_then(|needs| {
-            let (label, accessor) = (self.snapshot().mounts.fixed_label(path), claim.accessor());
-            let can_tell = label.is_some() || accessor.is_none();
-            can_tell.then(|| plan::judge(self.snapshot(), path, label, accessor.as_ref(), needs))
-        });
-        let is_usable = found.as_ref().is_some_and(|found| found.is_enough);
-        let verdict = if is_usable {
-            Verdict::Usable(Counts::default())
-        } else {
-            Verdict::Walked(report.into())
-        };
-        Ok((verdict, found))
+        Ok(objection.as_ref().map_or(Verdict::Walked(report.into()), Verdict::from))
     }
 
-    /// The result, if the tree can stay as it is. `None` if it needs its label after all.
-    fn as_it_is(
-        &self,
-        relabel: &Relabel,
-        claim: &Claim,
-        needs: Access,
-        (top, path): (Top<'_>, &Path),
-        trusts_top: bool,
-    ) -> Result<Option<(Verdict, Option<Found>)>, Problem> {
-        let (snapshot, accessor) = (self.snapshot(), claim.accessor());
-        if !snapshot.mounts.can_hold_labels(path) {
-            return Ok(None);
-        }
-        let label = RealDisk.label(path);
-        let is_own = label.as_ref().is_some_and(|found| found.is_equivalent(relabel.label()));
-        let found = plan::judge(snapshot, path, label, accessor.as_ref(), needs);
-        let accessor = match accessor {
-            _ if !found.is_enough || (is_own && (trusts_top || accessor.is_none())) => {
-                return Ok(None);
-            }
-            Some(accessor) if !trusts_top => accessor,
-            _ => return Ok(Some((Verdict::Usable(Counts::default()), Some(found)))),
-        };
-
-        let (policy, has_others) = (snapshot.policy.clone(), Arc::new(AtomicBool::new(false)));
-        let seen = Arc::clone(&has_others);
-        let tolerant = relabel.clone().allow_protected_paths().tolerate(move |label| {
-            seen.store(true, Relaxed);
-            policy.permission(&accessor, label).access >= needs
-        });
-        let report = tolerant.check(top)?;
-        Ok(match report.outcome() {
-            Outcome::AlreadyRight if has_others.load(Relaxed) => {
-                Some((Verdict::Usable(report.counts()), Some(found)))
-            }
-            Outcome::AlreadyRight | Outcome::Failed | Outcome::TimedOut | Outcome::Cancelled => {
-                Some((Verdict::Walked(report.into()), None))
-            }
-            _ => None,
-        })
-    }
-
-    fn objection(&mut self, item: &Item, path: &Path) -> Option<Step> {
+    fn objection(&mut self, item: &Item) -> Option<Step> {
         if !plan::needs_a_look(item, self.request, self.snapshot(), &RealDisk) {
             return None;
         }
         // Another pod may have been given a shared volume a moment before our turn came.
         let is_contested = self.request.action != Action::Check && item.subject.can_be_shared();
         if is_contested || self.looked_at.is_none_or(|at| at.elapsed() > LOOK_LASTS) {
-            if let Err(problem) = self.reader.read_around(path) {
+            if let Err(problem) = self.reader.read_around(item.subject.path()?) {
                 return Some(Step::Fail(problem));
             }
             self.looked_at = Some(Instant::now());
         }
         plan::objection(item, self.request, self.snapshot(), &RealDisk)
     }
-}
-
-/// What the top of something that is not walked means for the user that is worst off.
-fn glance(snapshot: &Snapshot, path: &Path, uses: &[Use]) -> Option<Found> {
-    let mounts = &snapshot.mounts;
-    let label = match (mounts.can_hold_labels(path), mounts.fixed_label(path)) {
-        (false, label) => Some(label?),
-        // Its server may be dead.
-        (true, Some(_)) => return None,
-        // The policy has other rules for devices and sockets.
-        (true, None) => {
-            path.symlink_metadata().ok().filter(|found| found.is_dir() || found.is_file())?;
-            RealDisk.label(path)
-        }
-    };
-    let confined = uses.iter().filter_map(|user| Some((user.container.confinement()?, user.needs)));
-    let found =
-        confined.map(|(user, needs)| plan::judge(snapshot, path, label.clone(), Some(user), needs));
-    found.min_by_key(|found| found.is_enough)
 }

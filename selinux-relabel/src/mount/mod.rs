@@ -68,6 +68,7 @@ impl MountTable {
         loop {
             let file = File::open(MOUNTINFO).context("open", MOUNTINFO)?;
             let table = Self::from_lines(BufReader::new(&file)).context("read", MOUNTINFO)?;
+            tracing::debug!(mounts = table.mounts.len(), "read the mount table");
             if !has_changed(&file) {
                 return Ok(Self { unchanged: Mutex::new(Some(file)), ..table });
             }

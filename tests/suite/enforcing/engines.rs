@@ -142,7 +142,14 @@ fn crio_enters_the_hooks_domain() {
     set_labels("/mnt/pv/d1", B);
     mounts::bind("/mnt/pv", &volume);
 
-    assert_hook_ran_confined_and_undenied(|| _ = crio_hook("crio", &pod, &[&volume]).exits(0));
+    // In its own domain it can ask the policy about a volume that takes no label.
+    let fixed = format!("{PODS}/crio/volumes/kubernetes.io~csi/fixed/mount");
+    mounts::filesystem("tmpfs", &fixed, &format!("context={SHARED}"));
+
+    assert_hook_ran_confined_and_undenied(|| {
+        let ran = crio_hook("crio", &pod, &[&fixed, &volume]);
+        ran.exits(0).says("fixed: usable as it is").never_says("assumed");
+    });
     pod.assert_labelled();
     assert_all("/mnt/pv", A);
     installed("install").exits(0);
@@ -171,12 +178,15 @@ fn podman_with(runtime: &str) {
     ran.exits(0).says("container_t:s0:c10,c20").says("contents\r\ncontents\r\n");
     pod.assert_labelled();
 
-    // While that pod runs, the hook does not hand its volumes to another level.
-    podman(LEVEL, "--detach --name holder", "sleep 1000").exits(0);
+    // While a container runs, even one without a /dev/shm, its volumes go to no other level.
+    podman(LEVEL, "--detach --name holder --ipc none", "sleep 1000").exits(0);
     is_denied_both(OTHER_LEVEL);
+    let take = || installed(&format!("apply --level {OTHER_LEVEL} {}", pod.config));
+    take().exits(3).says("would lock out container");
     pod.assert_labelled();
     sh(&format!("podman --runtime {runtime} --cgroup-manager cgroupfs rm --force --time 0 holder"))
         .exits(0);
+    take().exits(0);
     installed("uninstall").exits(0);
 }
 

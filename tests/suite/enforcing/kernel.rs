@@ -3,7 +3,7 @@
 use std::fs::{self, OpenOptions};
 use std::io::{Read, Write};
 
-use selinux_relabel::{Host, Label, Level};
+use selinux_relabel::{Access, Accessor, Host, Label, Level};
 
 use super::{Policy, installed};
 use crate::support::*;
@@ -14,6 +14,7 @@ tests! {
         the_policy_resolves_aliases_and_rejects_what_it_lacks,
         mounts_that_hold_no_labels_get_their_own_outcomes,
         a_denied_relabel_is_blamed_on_the_policy,
+        the_policy_tells_who_can_use_a_file,
         without_the_second_module_check_reports_a_rotated_token,
         with_the_second_module_a_rotated_token_keeps_its_categories,
         the_module_grants_no_more_than_it_says,
@@ -192,5 +193,30 @@ fn the_module_grants_no_more_than_it_says() {
             !is_allowed(source, &target, class, permission),
             "{source} has {permission} on {target}"
         );
+    }
+}
+
+fn the_policy_tells_who_can_use_a_file() {
+    let pod = Accessor::with_mount_label(A.parse().unwrap());
+    let ask = |file: &str| {
+        let permission = selinux_relabel::Policy::loaded().permission(&pod, &file.parse().unwrap());
+        (permission.access, permission.is_assumed)
+    };
+    for (file, access) in [
+        (A, Access::Write),
+        (SHARED, Access::Write),
+        ("system_u:object_r:container_ro_file_t:s0", Access::Read),
+        (B, Access::None),
+        (PARKED, Access::None),
+        (WRONG, Access::None),
+    ] {
+        assert_eq!(ask(file), (access, false), "{file}");
+    }
+    assert_eq!(ask("system_u:object_r:no_such_t:s0"), (Access::None, true));
+
+    // The table says yes to NFS, but this policy has it behind a boolean.
+    for (value, access) in [(1, Access::Write), (0, Access::None)] {
+        sh(&format!("setsebool container_use_nfs {value}")).exits(0);
+        assert_eq!(ask("system_u:object_r:nfs_t:s0"), (access, false));
     }
 }

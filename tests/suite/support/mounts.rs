@@ -74,3 +74,33 @@ pub fn dead_server(point: impl AsRef<Path>) -> File {
     filesystem("fuse", point, &format!("fd={fd},rootmode=40000,user_id=0,group_id=0{context}"));
     device
 }
+
+/// Shows the binary an edited mount table and no policy, since no test can mount NFS, CIFS or Ceph.
+pub struct Pretence {
+    real: String,
+}
+
+impl Pretence {
+    /// Mounts that are made later are not shown.
+    pub fn start() -> Self {
+        if Mode::current() != Mode::Disabled {
+            tmpfs("/sys/fs/selinux");
+        }
+        let real = fs::read_to_string("/proc/thread-self/mountinfo").unwrap();
+        sh("mkdir /run/proc; mount -n --rbind /proc /run/proc").exits(0);
+        tmpfs("/proc");
+        sh("mkdir /proc/thread-self; cd /proc/thread-self
+            ln -s /run/proc/thread-self/fd /run/proc/thread-self/fdinfo .")
+        .exits(0);
+        Self { real }
+    }
+
+    /// `mount` is the type, source and options for `point`. Every other mount holds labels.
+    pub fn show(&self, point: &Path, mount: &str) {
+        let lines = self.real.lines().map(|line| match line.split_once(" - ").unwrap() {
+            (head, _) if head.split(' ').nth(4) == point.to_str() => format!("{head} - {mount}\n"),
+            _ => format!("{line},seclabel\n"),
+        });
+        fs::write("/proc/thread-self/mountinfo", lines.collect::<Vec<_>>().concat()).unwrap();
+    }
+}

@@ -5,17 +5,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
+use crate::node::tmpfs;
 use crate::shapes::{self, LABELS};
-use crate::storage::{POD, Volume, sh};
+use crate::storage::{POD, Volume};
 use crate::tools::{Programs, time_with_input};
 
 const PODS: usize = 250;
 const ROUNDS: usize = 501;
 const STATE: &str = "/run/state.json";
-
-fn tmpfs(point: &Path) {
-    sh(&format!("mkdir -p {0}; mount -n -t tmpfs tmpfs {0}", point.display()));
-}
 
 /// A pod with four mounts, as under CRI-O: its token, `/dev/shm`, a root and a network namespace.
 fn add_pod(directory: &Path, label: &str, more: &[&Path]) -> PathBuf {
@@ -26,7 +23,7 @@ fn add_pod(directory: &Path, label: &str, more: &[&Path]) -> PathBuf {
     for point in [bundle.join("shm"), root.into(), format!("/run/netns/{uid}").into()] {
         tmpfs(&point);
     }
-    let sources = shapes::typical_pod(directory, tmpfs);
+    let sources = shapes::typical_pod(directory, |token| _ = tmpfs(token));
     write_spec(
         &bundle,
         uid,

@@ -4,10 +4,12 @@
 //! label is verified after every timed run. It needs root, and works in a private mount namespace.
 
 mod chart;
+mod growth;
 mod hook;
 #[path = "../../tests/suite/support/kernel.rs"]
 #[expect(dead_code, reason = "the tests use more kernels than the benchmark")]
 mod kernel;
+mod node;
 #[path = "../shapes.rs"]
 mod shapes;
 mod slow;
@@ -101,6 +103,9 @@ fn main() {
     }
     if wants("memory") {
         bench.memory();
+    }
+    if wants("node") {
+        growth::measure(&bench.programs);
     }
     if wants("hook") {
         hook::measure(&bench.programs);

@@ -154,15 +154,7 @@ impl Volume {
     }
 
     pub fn verify(&self, label: &str) {
-        self.for_each_name(|name| {
-            let mut value = [0; 128];
-            let length = rustix::fs::lgetxattr(name, ATTRIBUTE, &mut value).unwrap();
-            assert_eq!(
-                str::from_utf8(&value[..length]).unwrap().trim_end_matches('\0'),
-                label,
-                "{name:?}"
-            );
-        });
+        self.for_each_name(|name| assert_eq!(label_of(name), label, "{name:?}"));
     }
 
     /// In nanoseconds.
@@ -174,6 +166,12 @@ impl Volume {
         });
         newest.into_inner()
     }
+}
+
+pub fn label_of(path: impl rustix::path::Arg) -> String {
+    let mut value = [0; 128];
+    let length = rustix::fs::lgetxattr(path, ATTRIBUTE, &mut value).unwrap();
+    str::from_utf8(&value[..length]).unwrap().trim_end_matches('\0').into()
 }
 
 /// Each directory's names, in the order that it gives them. The top is a name in its parent.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use glob::Pattern;
 
 use crate::walk::Place;
-use crate::{Error, Result};
+use crate::{Error, MountTable, Result};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Excludes {
@@ -44,10 +44,6 @@ impl Excludes {
         self.at_top.push(start);
         if whole.starts_with('/') {
             self.absolute.push((start, text.into()));
-            if let Some(resolved) = through_symlinks(whole.as_ref()) {
-                let start = self.push_steps(text, &resolved)?;
-                self.absolute.push((start, text.into()));
-            }
         }
         Ok(())
     }
@@ -76,21 +72,31 @@ impl Excludes {
     ///
     /// # Errors
     /// If one leaves out the whole tree. The top alone would be labelled, and then look finished.
-    pub fn for_tree<I: Iterator<Item = PathBuf>>(&self, tops: impl FnOnce() -> I) -> Result<Self> {
+    pub fn for_tree<I: Iterator<Item = PathBuf>>(
+        &self,
+        tops: impl FnOnce() -> I,
+        mounts: &MountTable,
+    ) -> Result<Self> {
         let mut excludes = self.clone();
         if self.absolute.is_empty() {
             return Ok(excludes);
         }
+        let mut patterns = self.absolute.clone();
+        for (_, text) in &self.absolute {
+            if let Some(resolved) = through_symlinks(text.as_ref(), mounts) {
+                patterns.push((excludes.push_steps(text, &resolved)?, text.clone()));
+            }
+        }
         for top in tops() {
-            for (start, text) in &self.absolute {
+            for (start, text) in &patterns {
                 let mut positions = vec![*start];
                 for (depth, name) in names(&top).enumerate() {
                     // `/data` with the top `/data/volume` means that volume's own `data`.
                     let is_meant = depth > 0 || top.parent() == Some(Path::new("/"));
-                    if is_meant && self.ends_with(&positions, name) {
+                    if is_meant && excludes.ends_with(&positions, name) {
                         return Err(Error::invalid(format!("{text:?} leaves out all of {top:?}")));
                     }
-                    positions = self.advance(&positions, name);
+                    positions = excludes.advance(&positions, name);
                 }
                 excludes.at_top.extend(positions);
             }
@@ -143,11 +149,12 @@ fn names(path: &Path) -> impl Iterator<Item = &OsStr> {
 }
 
 /// An absolute pattern with the symlinks in its leading directories resolved, as a top's are.
-fn through_symlinks(pattern: &Path) -> Option<PathBuf> {
-    let (given, resolved) = (pattern.ancestors().skip(1))
-        .find_map(|directory| Some((directory, directory.canonicalize().ok()?)))?;
-    let rest = pattern.strip_prefix(given).ok().filter(|_| resolved != given)?;
-    Some(Path::new(&Pattern::escape(resolved.to_str()?)).join(rest))
+fn through_symlinks(pattern: &Path, mounts: &MountTable) -> Option<PathBuf> {
+    let is_literal =
+        |directory: &&Path| directory.to_str().is_some_and(|d| Pattern::escape(d) == d);
+    let given = pattern.ancestors().skip(1).find(is_literal)?;
+    let resolved = Some(mounts.resolve(given)).filter(|resolved| resolved != given)?;
+    Some(Path::new(&Pattern::escape(resolved.to_str()?)).join(pattern.strip_prefix(given).ok()?))
 }
 
 #[cfg(test)]

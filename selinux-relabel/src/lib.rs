@@ -33,7 +33,8 @@
 //! 1. **Contained.** Only inodes reached from the top, without following a link or crossing a
 //!    mount, are written, whatever is renamed meanwhile. Hard links share one label.
 //! 2. **The top tells the truth.** It gets the new label last, and only if nothing beneath failed.
-//!    Until then, a top with other categories is parked at `s0:c0.c1023`.
+//!    Until then, a top that has categories or that containers can use is
+//!    parked at `s0:c0.c1023`.
 //! 3. **No needless write.** A second run writes nothing.
 //! 4. **No hidden failure.** The walk finishes what it can, and reports the rest.
 //! 5. **A pod's author selects no path.** [`kubelet`] goes by kubelet's layout and the mount table.

@@ -90,14 +90,17 @@ pub(crate) struct ProtectedPaths<'a> {
 }
 
 impl<'a> ProtectedPaths<'a> {
-    pub fn of_host(kubelet_root: &Path, mounts: &'a MountTable) -> Self {
+    /// `more` are further trees of state.
+    pub fn of_host(kubelet_root: &Path, more: &[PathBuf], mounts: &'a MountTable) -> Self {
         let accounts = fs::read_to_string("/etc/passwd").unwrap_or_default();
         let own_home = env::home_dir().filter(|home| home.is_absolute());
         let homes = homes_in(&accounts).chain(["/root".into()]).chain(own_home).collect();
-        Self::new(kubelet_root, homes, mounts, |path| {
+        let mut paths = Self::new(kubelet_root, homes, mounts, |path| {
             // A home on a dead server must not hang a run that has nothing to do with it.
             mounts.can_hold_labels(path).then(|| path.canonicalize().ok()).flatten()
-        })
+        });
+        paths.state.extend(more.iter().map(|tree| (mounts.resolve(tree), None)));
+        paths
     }
 
     fn new(

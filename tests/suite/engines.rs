@@ -1,6 +1,7 @@
 //! Who counts as running, under each engine.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
@@ -13,7 +14,11 @@ tests! {
     Mounts: [
         podman_cannot_take_a_pods_volume,
         every_engines_running_container_holds_its_mounts,
-        a_rootless_containers_named_volume_is_held_too,
+        a_mount_is_held_however_it_leads_to_the_files,
+        a_rootless_container_holds_its_mounts_too,
+        a_named_engine_root_is_protected_but_not_its_volumes,
+        a_host_path_holds_the_disks_beneath_it,
+        a_pods_last_container_is_restarted_even_if_it_succeeded,
         a_pod_under_another_kubelet_root_holds_its_volumes,
         a_privileged_sandbox_is_found_and_holds_its_volumes,
         only_an_init_container_that_succeeded_holds_nothing,
@@ -43,6 +48,9 @@ fn podman_cannot_take_a_pods_volume() {
     podman().exits(3).says("container 1 (s0:c10,c20) and kube-system/coredns");
     node.hook("coredns.coredns", "--strict").exits(0);
     podman().exits(3).says("would lock out kube-system/coredns");
+    // So far the pod has only an init container, which does not mount it.
+    node.edit("coredns.coredns", |spec| spec["mounts"] = json!([]));
+    podman().exits(3).says("kube-system/coredns");
 }
 
 fn every_engines_running_container_holds_its_mounts() {
@@ -84,22 +92,85 @@ fn every_engines_running_container_holds_its_mounts() {
     is_held("container 1");
 }
 
-fn a_rootless_containers_named_volume_is_held_too() {
+fn a_mount_is_held_however_it_leads_to_the_files() {
+    let bundle = format!("{PODMAN_BUNDLES}/1/userdata");
+    mounts::tmpfs(format!("{bundle}/shm"));
+    mounts::tmpfs("/srv/parent/disk");
+    symlink("/srv/parent", "/mnt/link").unwrap();
+    tree("/srv/parent/disk", 1, 1, A);
+    let is_held = |source: &str| {
+        write_bundle(&bundle, &mounting(source, LEVEL));
+        without_writing(&["/srv"], || helper("apply --level s0:c30,c40 /srv/parent/disk"))
+            .exits(3)
+            .says("container 1");
+    };
+    is_held("/mnt/link/disk");
+    is_held("/srv/parent");
+    set_label("/srv/parent/disk", WRONG);
+    is_held("/srv/parent/disk");
+}
+
+fn a_rootless_container_holds_its_mounts_too() {
     let store = "/srv/user/.local/share/containers/storage";
-    let (volume, bundle) =
-        (format!("{store}/volumes/v/_data"), format!("{store}/overlay-containers/1/userdata"));
+    let volume = format!("{store}/volumes/v/_data");
     tree(&volume, 1, 1, WRONG);
     helper(&format!("apply --level {LEVEL} {volume}")).exits(0);
+    tree("/mnt/v", 1, 1, A);
 
     let mut spec = mounting(&volume, LEVEL);
-    let own_files = "/run/user/1000/containers/overlay-containers/1/userdata";
+    let own_files = "/run/user/4242/containers/overlay-containers/1/userdata";
+    add_mount(&mut spec, "/mnt/v");
     add_mount(&mut spec, format!("{own_files}/.containerenv"));
-    write_bundle(&bundle, &spec);
     write(format!("{own_files}/pidfile"), &std::process::id().to_string());
-    without_writing(&[store], || {
-        helper(&format!("apply --level s0:c30,c40 {volume}")).exits(3).says("container 1");
+    write("/run/passwd", "user:x:4242:4242::/srv/user:/bin/sh\n");
+    mounts::bind("/run/passwd", "/etc/passwd");
+
+    // A store that a pod makes up in its volume is nobody's.
+    write_bundle("/mnt/v/.local/share/containers/storage/overlay-containers/1/userdata", &spec);
+    helper("apply --level s0:c30,c40 /mnt/v").exits(0);
+    set_labels("/mnt/v", A);
+
+    write_bundle(format!("{store}/overlay-containers/1/userdata"), &spec);
+    without_writing(&[store, "/mnt"], || {
+        for path in [&*volume, "/mnt/v"] {
+            helper(&format!("apply --level s0:c30,c40 {path}")).exits(3).says("container 1");
+        }
         helper(&format!("apply --shared {store}/overlay-containers")).exits(3).says("state");
     });
+}
+
+fn a_named_engine_root_is_protected_but_not_its_volumes() {
+    for directory in ["overlay", "overlay-images", "volumes"] {
+        tree(format!("/srv/graph/{directory}"), 1, 1, WRONG);
+    }
+    let apply =
+        |path: &str| helper(&format!("apply --shared --engine-root /srv/graph /srv/graph/{path}"));
+    for path in ["", "overlay/d0", "overlay-images"] {
+        without_writing(&["/srv"], || apply(path)).exits(3).says("state");
+    }
+    apply("volumes/d0").exits(0);
+}
+
+fn a_host_path_holds_the_disks_beneath_it() {
+    let node = Node::replay();
+    let volume = node.volume("coredns", "local-volume/pv");
+    mounts::tmpfs("/srv/disks/1");
+    tree("/srv/disks/1", 1, 1, SHARED);
+    mounts::bind("/srv/disks/1", &volume);
+    node.edit("coredns.coredns", |spec| add_mount(spec, &volume));
+    node.edit("descending-level.app", |spec| add_mount(spec, "/srv/disks"));
+    without_writing(&["/srv"], || node.hook("coredns.coredns", "--strict"))
+        .exits(3)
+        .says("would lock out default/descending-level");
+}
+
+fn a_pods_last_container_is_restarted_even_if_it_succeeded() {
+    let node = Node::replay();
+    node.hook("every-volume.app", "--strict").exits(0);
+    mounts::tmpfs(node.bundle("every-volume.sandbox").join("shm"));
+    let lasting = node.bundle("every-volume.app").to_str().unwrap().replace("/run", "/var/lib");
+    write(format!("{lasting}/exit"), "0");
+    without_writing(&[PV], || node.hook("shares-pv.app", "--strict")).exits(3);
 }
 
 fn a_pod_under_another_kubelet_root_holds_its_volumes() {

@@ -127,7 +127,7 @@ fn a_dead_mount_beneath_is_not_touched() {
     let _server = mounts::dead_server("/mnt/v/nfs");
     for kernel in Kernel::ALL {
         kernel
-            .run(|| helper("apply --shared --timeout 60 /mnt/v"))
+            .run(|| helper("apply --shared --timeout 60 --exclude /mnt/v/nfs/a/b /mnt/v"))
             .exits(0)
             .says("not entered: nfs");
     }

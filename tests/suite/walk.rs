@@ -34,6 +34,7 @@ tests! {
         check_tells_three_kinds_of_wrong_apart,
         excludes_leave_entries_out_but_not_the_top,
         a_stopped_run_parks_the_top_and_the_next_continues,
+        a_top_that_containers_can_use_is_parked_whatever_its_level,
         a_path_without_symlinks_refuses_one,
     ],
     Root: [devices_are_labelled_without_being_opened],
@@ -265,6 +266,19 @@ fn a_stopped_run_parks_the_top_and_the_next_continues() {
     let second = without_writing(&done, || relabel(A).apply("/mnt/v").unwrap());
     assert_eq!(first.counts().changed + second.counts().changed, 2005);
     assert_all("/mnt/v", A);
+}
+
+fn a_top_that_containers_can_use_is_parked_whatever_its_level() {
+    for (old, left) in [(SHARED, PARKED), ("system_u:object_r:usr_t:s0", PARKED), (WRONG, WRONG)] {
+        tree("/mnt/v", 1, 500, old);
+        let stop = Arc::new(AtomicBool::new(false));
+        let slow = relabel(A).max_rate(NonZeroU64::new(100).unwrap()).cancel_on(Arc::clone(&stop));
+        let slow = slow.on_progress(move |counts| stop.store(counts.changed > 0, Relaxed));
+        assert_eq!(
+            (slow.apply("/mnt/v").unwrap().outcome(), label("/mnt/v")),
+            (Outcome::Cancelled, left.into())
+        );
+    }
 }
 
 fn a_path_without_symlinks_refuses_one() {

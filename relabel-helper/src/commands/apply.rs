@@ -68,9 +68,7 @@ fn read(targets: &Targets, label: Option<Label>) -> Result<(Target, Reader), Pro
     let resolve =
         |path: &_| NamedPath::resolve(path, !targets.no_follow, &reader.snapshot().mounts);
     let paths: Vec<_> = targets.paths.iter().map(|path| resolve(path)).collect::<Result<_, _>>()?;
-    for path in &paths {
-        reader.include_rootless_store(&path.resolved);
-    }
+    reader.include_rootless_containers();
     // Other paths need the bundles only when their turn has come, and a check never does.
     if paths.iter().any(|path| path.pod.is_some()) {
         reader.read_everything()?;

@@ -65,8 +65,13 @@ fn read(args: &HookArgs) -> Result<(Target, Reader), Problem> {
         return Err(Problem::AlreadyStopped);
     }
     let (reader, container) = Reader::for_hook(&args.node.places(), &state.bundle)?;
-    let allowed_host_paths =
-        node::resolve_directories(&args.allow_host_path, &reader.snapshot().mounts);
+    let resolve = |directory: &PathBuf| {
+        reader
+            .snapshot()
+            .mounts
+            .resolve(std::path::absolute(directory).as_ref().unwrap_or(directory))
+    };
+    let allowed_host_paths = args.allow_host_path.iter().map(resolve).collect();
     let starting =
         Starting { container, whole_pod: args.whole_pod, verify: args.verify, allowed_host_paths };
     Ok((Target::Container(starting), reader))

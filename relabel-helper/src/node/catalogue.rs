@@ -28,6 +28,9 @@ pub struct Catalogue {
     stores: BTreeMap<PathBuf, Store>,
     #[serde(skip)]
     unlisted: Vec<Problem>,
+    /// Stores to read beside those in the engines' roots.
+    #[serde(skip)]
+    pub more_stores: Vec<PathBuf>,
 }
 
 /// What a refresh found.
@@ -91,7 +94,9 @@ impl Catalogue {
         let mut news = News::default();
         self.unlisted.clear();
         let mut before = mem::take(&mut self.stores);
-        let mut directories = Vec::from_iter(engine::stores(more_roots, &mut self.unlisted));
+        let mut directories = engine::stores(more_roots, &mut self.unlisted);
+        directories.extend(self.more_stores.iter().cloned());
+        let mut directories = Vec::from_iter(directories);
         // So that CRI-O's copies in the graph root are known for what they are without a read.
         directories.sort_by_key(|directory| engine::is_in_graph_root(directory));
         for directory in directories {

@@ -63,12 +63,3 @@ impl NamedPath {
         Ok(Self { given: given.into(), resolved, pod })
     }
 }
-
-/// Resolves the operator's symlinks, but not on a mount whose server may be dead.
-pub fn resolve_directories(directories: &[PathBuf], mounts: &MountTable) -> Vec<PathBuf> {
-    let resolve = |directory: &PathBuf| {
-        let resolved = mounts.can_hold_labels(directory).then(|| directory.canonicalize().ok());
-        resolved.flatten().unwrap_or_else(|| directory.clone())
-    };
-    directories.iter().map(resolve).collect()
-}

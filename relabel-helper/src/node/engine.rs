@@ -8,13 +8,17 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use nix::unistd::{Uid, User};
+use selinux_relabel::MountTable;
+
 use crate::model::{Engine, Problem};
 
 pub const RUN_ROOT: &str = "/run/containers/storage";
 /// Podman's bundles are here, and what CRI-O must keep over a reboot.
 pub const GRAPH_ROOT: &str = "/var/lib/containers/storage";
 /// The graph root of rootless Podman, in a home.
-pub const ROOTLESS_ROOT: &str = ".local/share/containers/storage";
+const ROOTLESS_ROOT: &str = ".local/share/containers/storage";
+const USERS: &str = "/run/user";
 /// Beside those two: containerd's, Docker's own, k3s's and RKE2's, k0s's and MicroK8s's.
 const ROOTS: [&str; 7] = [
     RUN_ROOT,
@@ -30,6 +34,8 @@ const CONTAINERD_PLUGINS: [&str; 2] =
     ["io.containerd.runtime.v2.task", "io.containerd.sandbox.controller.v1.shim"];
 /// The stores of CRI-O and Podman are named after their driver, as in `overlay-containers`.
 const STORE_SUFFIX: &str = "-containers";
+const DRIVERS: [&str; 6] = ["overlay", "vfs", "btrfs", "zfs", "devicemapper", "aufs"];
+const CONTAINERD_PREFIX: &str = "io.containerd.";
 const USER_DATA: &str = "userdata";
 
 /// Each engine passes on the other's annotations from the pod, so only the place tells.
@@ -84,10 +90,41 @@ pub fn is_in_graph_root(store: &Path) -> bool {
 pub fn is_engines_own(source: &Path) -> bool {
     let names: Vec<_> = source.iter().filter_map(OsStr::to_str).collect();
     names.windows(4).any(|names| match names {
-        [store, _, USER_DATA, _] => store.ends_with(STORE_SUFFIX),
-        [plugin, "sandboxes" | "containers", _, _] => plugin.starts_with("io.containerd."),
+        [store, _, USER_DATA, _] => {
+            store.strip_suffix(STORE_SUFFIX).is_some_and(|driver| DRIVERS.contains(&driver))
+        }
+        [plugin, "sandboxes" | "containers", _, _] => plugin.starts_with(CONTAINERD_PREFIX),
         _ => false,
     })
+}
+
+/// The directories in `root` that hold the engine's images and containers, but no volume.
+pub fn state_in(root: &Path) -> impl Iterator<Item = PathBuf> {
+    let is_state = |name: &String| {
+        name.starts_with(CONTAINERD_PREFIX)
+            || name.split('-').next().is_some_and(|d| DRIVERS.contains(&d))
+    };
+    subdirectories(root).into_iter().flatten().filter(is_state).map(|name| root.join(name))
+}
+
+/// The stores of the accounts that have run rootless Podman since they logged in.
+///
+/// Their owners can write anything there, but it will only ever be taken for Podman's.
+pub fn rootless_stores(mounts: &MountTable) -> Vec<PathBuf> {
+    let root_of = |name: String| {
+        let uid = name.parse().ok().filter(|&uid| rootless_run_root(uid).is_dir())?;
+        let root =
+            mounts.resolve(User::from_uid(Uid::from_raw(uid)).ok()??.dir).join(ROOTLESS_ROOT);
+        mounts.is_local(&root).then_some(root)
+    };
+    let roots = subdirectories(USERS.as_ref()).into_iter().flatten().filter_map(root_of);
+    let stores_in =
+        |root: PathBuf| DRIVERS.map(|driver| root.join(format!("{driver}{STORE_SUFFIX}")));
+    roots.flat_map(stores_in).filter(|store| store.is_dir()).collect()
+}
+
+pub fn rootless_run_root(uid: u32) -> PathBuf {
+    format!("{USERS}/{uid}/containers").into()
 }
 
 /// The stores in the usual roots and in `more_roots`.
@@ -148,6 +185,7 @@ mod tests {
             ("/run/containers/storage/overlay-containers/1/userdata/run/secrets", true),
             ("/var/lib/containerd/io.containerd.grpc.v1.cri/sandboxes/1/hostname", true),
             ("/srv/userdata/photos", false),
+            ("/srv/app-containers/1/userdata/x", false),
             ("/srv/sandboxes/1/x", false),
         ] {
             assert_eq!(is_engines_own(Path::new(source)), is_engines, "{source}");

@@ -5,6 +5,7 @@ use std::iter;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use selinux_relabel::kubelet::Root;
 use selinux_relabel::{Access, Location, MountTable};
 
 use crate::model::{Container, Life, Pod, Use};
@@ -15,8 +16,18 @@ pub struct Holder {
     pub container: Arc<Container>,
     pub source: PathBuf,
     pub needs: Access,
-    /// Whether it is a volume of the container's pod. Nobody is owed a label for a hostPath.
-    pub is_owed_a_label: bool,
+    pub title: Title,
+}
+
+/// How a holder came by its files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Title {
+    /// They are a volume of its pod, so it is owed their label.
+    Volume,
+    /// It mounts them, but kubelet would not have them labelled for it.
+    HostPath,
+    /// They are on a mount beneath such a source.
+    BeneathHostPath,
 }
 
 #[derive(Debug)]
@@ -27,31 +38,45 @@ impl Holdings {
         pods: impl Iterator<Item = &'a Pod>,
         outsiders: &[Arc<Container>],
         mounts: &MountTable,
+        kubelet: &Root,
     ) -> Self {
         let mut holdings = Self(BTreeMap::new());
         for pod in pods {
             for volume in pod.volumes() {
-                let is_owed_a_label = volume.kind().is_managed();
-                holdings.add(volume.path(), &pod.holders(volume), is_owed_a_label, mounts);
+                let title =
+                    if volume.kind().is_managed() { Title::Volume } else { Title::HostPath };
+                holdings.add(volume.path(), &pod.holders(volume), title, mounts);
             }
             for (source, uses) in pod.other_sources() {
-                holdings.add(source, uses, false, mounts);
+                holdings.add_host_path(source, uses, mounts, kubelet);
             }
         }
         for (source, uses) in Use::by_source(outsiders, &[]) {
-            holdings.add(&source, &uses, false, mounts);
+            holdings.add_host_path(&source, &uses, mounts, kubelet);
         }
         holdings
     }
 
-    fn add(&mut self, source: &Path, uses: &[Use], is_owed_a_label: bool, mounts: &MountTable) {
+    /// Engines bind recursively, so a container also has the disks that are mounted beneath.
+    fn add_host_path(&mut self, source: &Path, uses: &[Use], mounts: &MountTable, kubelet: &Root) {
+        self.add(source, uses, Title::HostPath, mounts);
+        if uses.iter().any(|user| user.container.confinement().is_some()) {
+            for point in
+                mounts.mount_points_beneath(source).filter(|point| !kubelet.contains(point))
+            {
+                self.add(point, uses, Title::BeneathHostPath, mounts);
+            }
+        }
+    }
+
+    fn add(&mut self, source: &Path, uses: &[Use], title: Title, mounts: &MountTable) {
         let Some(location) = mounts.locate(source).filter(|_| !uses.is_empty()) else { return };
         let living = uses.iter().filter(|user| user.container.life != Life::Finished);
         self.0.entry(location).or_default().extend(living.map(|user| Holder {
             container: Arc::clone(&user.container),
             source: source.into(),
             needs: user.needs,
-            is_owed_a_label,
+            title,
         }));
     }
 

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::bundle::{Bundle, read_limited};
-use super::engine::{GRAPH_ROOT, RUN_ROOT, twin};
+use super::engine::{GRAPH_ROOT, RUN_ROOT, rootless_run_root, twin};
 use crate::model::{Engine, Life, Role};
 
 /// What can be told of the container's life now.
@@ -54,11 +54,10 @@ fn of_crios(bundle: &Bundle) -> Life {
 fn of_podmans(bundle: &Bundle, mounts: &MountTable) -> Life {
     let directory = &bundle.container.bundle;
     let run_root = match directory.metadata().map(|metadata| metadata.uid()) {
-        Ok(owner @ 1..) => format!("/run/user/{owner}/containers"),
+        Ok(owner @ 1..) => rootless_run_root(owner),
         _ => RUN_ROOT.into(),
     };
-    let places =
-        [bundle.own_files.as_deref(), Some(&twin(directory, run_root.as_ref())), Some(directory)];
+    let places = [bundle.own_files.as_deref(), Some(&twin(directory, &run_root)), Some(directory)];
     let is_running = has_shared_memory(bundle, mounts)
         || bundle.root_filesystem.as_ref().is_some_and(|path| mounts.is_mount_point(path))
         || places.into_iter().flatten().find_map(is_alive) == Some(true);

@@ -13,7 +13,7 @@ mod reader;
 mod snapshot;
 
 pub use self::bundle::read_limited;
-pub use self::disk::{Disk, NamedPath, RealDisk, resolve_directories};
-pub use self::holdings::Holder;
+pub use self::disk::{Disk, NamedPath, RealDisk};
+pub use self::holdings::{Holder, Title};
 pub use self::reader::{Places, Reader};
 pub use self::snapshot::Snapshot;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use selinux_relabel::kubelet::{self, Root};
 use selinux_relabel::{MountTable, Policy};
@@ -12,6 +13,10 @@ use super::bundle::Bundle;
 use super::catalogue::{Catalogue, Keep, News, Owner};
 use super::{Snapshot, engine, index, life};
 use crate::model::{Container, Life, Pod, PodId, Problem, Role, Volumes};
+
+/// Podman can start a container without a change to its store's directory or to our mounts. So
+/// whether each is running is asked again after this long, even on a quiet node.
+const OUTSIDERS_LAST: Duration = Duration::from_secs(1);
 
 /// Where to look, beyond the engines' usual places.
 #[derive(Clone, Debug)]
@@ -44,6 +49,7 @@ pub struct Reader {
     /// The pods whose mounts have changed since their volumes were listed.
     remounted: BTreeSet<Box<str>>,
     outsiders: Vec<Arc<Bundle>>,
+    outsiders_seen_at: Option<Instant>,
 }
 
 impl Reader {
@@ -75,6 +81,7 @@ impl Reader {
             read: BTreeSet::new(),
             remounted: BTreeSet::new(),
             outsiders: Vec::new(),
+            outsiders_seen_at: None,
         })
     }
 
@@ -82,15 +89,17 @@ impl Reader {
         &self.snapshot
     }
 
-    /// Also looks for the containers of the user whose home `path` is in.
-    pub fn include_rootless_store(&mut self, path: &Path) {
-        let stores = path.ancestors().map(|home| home.join(engine::ROOTLESS_ROOT));
-        let mounts = &self.snapshot.mounts;
-        for store in stores.filter(|store| mounts.can_hold_labels(store) && store.is_dir()) {
-            if !self.engine_roots.contains(&store) {
-                self.engine_roots.push(store);
-            }
-        }
+    /// Also looks for rootless Podman's containers.
+    ///
+    /// Any account can make one up. So they may hold an operator's path, but never a pod's volume.
+    pub fn include_rootless_containers(&mut self) {
+        self.catalogue.get_or_insert_default().more_stores =
+            engine::rootless_stores(&self.snapshot.mounts);
+    }
+
+    /// The directories of images and containers in the roots that were named.
+    pub fn engines_state(&self) -> Vec<PathBuf> {
+        self.engine_roots.iter().flat_map(|root| engine::state_in(root)).collect()
     }
 
     /// Brings every pod and container up to date.
@@ -133,15 +142,28 @@ impl Reader {
                 .owners()
                 .any(|owner| matches!(owner, Owner::Pod { is_sandbox: true, .. }));
         }
-        // Podman stops and starts a container without touching its store's directory.
-        let is_running =
-            |bundle: &&Arc<Bundle>| life::of(bundle, &self.snapshot.mounts) != Life::Finished;
-        let running =
-            self.outsiders.iter().filter(is_running).map(|b| b.container_with(Life::Running));
-        self.snapshot.put_outsiders(running.collect());
+        if news.has_any || self.outsiders_seen_at.is_none_or(|at| at.elapsed() > OUTSIDERS_LAST) {
+            self.read_outsiders();
+        }
         self.snapshot.unreadable = catalogue.unreadable().cloned().collect();
         self.catalogue = Some(catalogue);
         Ok(())
+    }
+
+    fn read_outsiders(&mut self) {
+        let mounts = &self.snapshot.mounts;
+        let running =
+            self.outsiders.iter().filter(|b| life::of(b, mounts) != Life::Finished).map(|bundle| {
+                // Kubelet's engines resolve a mount's source, but Podman leaves it as it was typed.
+                let mut container = Container { life: Life::Running, ..bundle.container.clone() };
+                container
+                    .binds
+                    .iter_mut()
+                    .for_each(|bind| bind.source = mounts.resolve(&bind.source));
+                Arc::new(container)
+            });
+        self.snapshot.put_outsiders(running.collect());
+        self.outsiders_seen_at = Some(Instant::now());
     }
 
     /// Brings the mount table up to date, and leaves the pods for the next look at them.
@@ -149,6 +171,7 @@ impl Reader {
         if self.snapshot.mounts.is_current() {
             return Ok(());
         }
+        self.outsiders_seen_at = None;
         let before = self.snapshot.put_mounts(MountTable::read()?);
         let Snapshot { mounts, kubelet, .. } = &self.snapshot;
         let has_changed = |pod: &&Pod| {
@@ -169,7 +192,12 @@ impl Reader {
         let by_mount = (mounts.overlapping(tree))
             .filter_map(|point| kubelet.any_pod_path(point))
             .filter_map(|found| found.uid().to_str());
-        let overlaps = |source: &PathBuf| mounts.locate(source).is_some_and(|l| l.overlaps(tree));
+        let points: Vec<_> =
+            mounts.overlapping(tree).filter(|point| !kubelet.contains(point)).collect();
+        let overlaps = |source: &PathBuf| {
+            points.iter().any(|point| point.starts_with(source))
+                || mounts.locate(source).is_some_and(|location| location.overlaps(tree))
+        };
         let by_source = catalogue.owners().filter_map(|owner| match owner {
             Owner::Pod { uid, other_sources, .. } if other_sources.iter().any(overlaps) => {
                 Some(&**uid)
@@ -219,7 +247,14 @@ impl Reader {
         let (mut sandboxes, mut containers): (Vec<_>, Vec<_>) =
             member.cloned().into_iter().chain(newest_attempts).partition(|c| c.is_sandbox());
         containers.reverse();
-        let pod = Pod::new(id, sandboxes.pop(), containers, self.volumes(uid));
+        let sandbox = sandboxes.pop();
+        // An init container is followed by another. The last to succeed may be due for a restart.
+        if sandbox.as_ref().is_some_and(|sandbox| sandbox.life == Life::Running)
+            && let Some(last) = containers.last_mut().filter(|last| last.life == Life::Finished)
+        {
+            Arc::make_mut(last).life = Life::Unknown;
+        }
+        let pod = Pod::new(id, sandbox, containers, self.volumes(uid));
         self.snapshot.put_pod(pod);
     }
 

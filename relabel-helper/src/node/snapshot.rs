@@ -88,7 +88,7 @@ impl Snapshot {
     ) -> impl Iterator<Item = (&'a Location, &'a [Holder])> {
         let holdings = self.holdings.get_or_init(|| {
             let pods = self.pods().filter(|pod| !self.has_ended(pod));
-            Holdings::new(pods, &self.outsiders, &self.mounts)
+            Holdings::new(pods, &self.outsiders, &self.mounts, &self.kubelet)
         });
         holdings.overlapping(tree)
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::{row as words, suggest, text};
-use crate::model::{Problem, Role, Severity};
+use crate::model::{Problem, Relabelling, Role, Severity};
 use crate::node::Places;
 use crate::plan::Action;
 use crate::run::{Observer, Results, Row};
@@ -70,10 +70,11 @@ impl HookLog {
         }
         let unfinished =
             results.rows.iter().filter(|row| row.severity(Action::Apply) == Severity::Stopped);
-        for command in
-            unfinished.filter_map(|row| command_for(row, places)).collect::<BTreeSet<_>>()
-        {
-            warn!("out of time with nothing written; {consequence}; to finish, run: {command}");
+        let commands: BTreeSet<_> = unfinished.map(|row| command_for(row, places)).collect();
+        for command in commands {
+            let how =
+                command.map(|command| format!("; to finish, run: {command}")).unwrap_or_default();
+            warn!("out of time with nothing written; {consequence}{how}");
         }
     }
 }
@@ -104,8 +105,10 @@ fn command_for(row: &Row, places: &Places) -> Option<String> {
     let is_covered = container.role == Role::Member
         && row.item.subject.volume().is_some()
         && container.binds.iter().any(|bind| bind.source == path);
-    Some(match &row.item.pod {
-        Some(pod) if is_covered => suggest::apply_to_pod(pod, &places),
-        _ => suggest::apply_to_path(path, &claim.label, &places),
-    })
+    match &row.item.pod {
+        Some(pod) if is_covered => Some(suggest::apply_to_pod(pod, &places)),
+        // A path gets its label even where the hook would have left it as it is.
+        _ if claim.relabelling != Relabelling::Wanted => None,
+        _ => Some(suggest::apply_to_path(path, &claim.label, &places)),
+    }
 }

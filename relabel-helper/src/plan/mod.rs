@@ -3,7 +3,7 @@
 //! Everything here is a function of its arguments, and reads and writes nothing. [`plan`] needs
 //! only a snapshot and a request. The rest depends on labels, which may change until a volume's
 //! turn has come, so the runner asks then: [`objection`] whether a neighbour stands in the way,
-//! and [`judge`] whether a container can use what it finds.
+//! and [`Need::judge`] whether a container can use what it finds.
 
 mod container;
 mod item;
@@ -19,7 +19,7 @@ mod usable;
 pub use self::item::{Claim, Item, Step, Subject};
 pub use self::neighbours::{needs_a_look, objection};
 pub use self::request::{Action, Request, Starting, Target};
-pub use self::usable::{Found, judge};
+pub use self::usable::{Found, Need};
 use crate::model::Problem;
 use crate::node::Snapshot;
 

@@ -15,18 +15,22 @@
 //! time halfway, neither could use the volume; B's hook then still yields by rule 2, or each retry
 //! would undo the other's work, and neither pod would ever start.
 //!
-//! One exception: another pod's hostPath does not hold a volume that kubelet made for one pod. Any
-//! pod that may have a hostPath could otherwise keep a stranger's token from being labelled.
+//! Two exceptions keep a hostPath from vetoing the labels of a whole node. Another pod's hostPath
+//! does not hold a volume that kubelet made for one pod, such as its token. And a container that
+//! mounts a directory above a pod's volume, as a monitor mounts `/`, holds that volume only if it
+//! is labelled for containers, and not merely because the host's `/opt` is readable.
 
 use std::iter;
 use std::path::Path;
+use std::sync::Arc;
 
 use selinux_relabel::kubelet::Volume;
 use selinux_relabel::{Access, Accessor, Label, Location};
 
+use super::usable::is_for_containers;
 use super::{Action, Claim, Item, Request, Step, Target};
 use crate::model::{Clash, Conflict, Container, Life, Party, Problem, Reason, Relabelling, Role};
-use crate::node::{Disk, Holder, Snapshot};
+use crate::node::{Disk, Holder, Snapshot, Title};
 
 /// False if no neighbour can object, so that a hook need not read their bundles.
 ///
@@ -92,6 +96,7 @@ impl Contest<'_> {
         let sharer = is_declined.then(|| self.sharer()).flatten();
         (sharer.map(|party| (Clash::SharedAsItIs, party)))
             .or_else(|| Some(of(Clash::BothNeedIt, self.equal(disk)?)))
+            .or_else(|| Some((Clash::BothNeedIt, self.host()?)))
     }
 
     /// Rule 1: a rival that would have less access afterwards.
@@ -100,13 +105,23 @@ impl Contest<'_> {
             let mut others = self.confined_others(holders).peekable();
             let top = disk.label(&others.peek()?.0.source);
             let (holder, _) = others.find(|(holder, accessor)| {
-                let now = if self.tree.contains(location) {
-                    self.access(accessor, top.as_ref())
-                } else if can_pass(accessor, top.as_ref()) {
-                    self.access(accessor, current)
-                } else {
-                    Access::None
-                };
+                let (is_within, top) = (self.tree.contains(location), top.as_ref());
+                let label =
+                    if is_within { top } else { current.filter(|_| can_pass(accessor, top)) };
+                let is_from_above = !is_within || holder.title == Title::BeneathHostPath;
+                if is_from_above && self.claim.by.is_some() && !label.is_some_and(is_for_containers)
+                {
+                    return false;
+                }
+                let mut now = self.access(accessor, label);
+                // An operator may have labelled only the parts of a hostPath that it uses.
+                if now == Access::None
+                    && !is_from_above
+                    && holder.title == Title::HostPath
+                    && has_files_in(holder, disk)
+                {
+                    now = Access::Write;
+                }
                 now > Access::None
                     && self.access(accessor, Some(&self.claim.label)) < now.min(holder.needs)
             })?;
@@ -135,14 +150,28 @@ impl Contest<'_> {
 
     /// Rule 2: a rival whose right to the tree is as good as ours.
     fn equal(&self, disk: &impl Disk) -> Option<&Holder> {
-        let has_begun = |holder: &Holder| {
-            holder.container.mount_label().is_some_and(|own| disk.begins_with(&holder.source, own))
-        };
         self.owed_rivals().find(|holder| match self.target {
-            // An outsider is a guest in a pod's volume.
-            Target::Container(us) => us.container.role == Role::Outsider || has_begun(holder),
+            Target::Container(us) => {
+                us.container.role == Role::Outsider || has_files_in(holder, disk)
+            }
             _ => self.is_in_the_same_run(holder),
         })
+    }
+
+    /// Rule 2 for an outsider: the pod whose volume this is, even if it has yet to mount it.
+    fn host(&self) -> Option<Party> {
+        self.claim
+            .by
+            .as_ref()
+            .filter(|us| us.role == Role::Outsider)
+            .and(self.item.subject.volume())?;
+        let pod = self.snapshot.pod(&self.item.pod.as_ref()?.uid)?;
+        let would_lose = |container: &&Arc<Container>| {
+            container
+                .confinement()
+                .is_some_and(|a| self.access(a, Some(&self.claim.label)) < Access::Write)
+        };
+        Some(Party::of(pod.bundles().find(would_lose).filter(|_| !self.snapshot.has_ended(pod))?))
     }
 
     /// Rule 3: someone else who has the tree, even if it is unconfined or has not started yet.
@@ -151,8 +180,9 @@ impl Contest<'_> {
             container.mount_label().map(Label::level) != Some(self.claim.label.level())
         };
         let within = self.snapshot.holders(&self.tree).filter(|(held, _)| self.tree.contains(held));
+        let holders = within.flat_map(|(_, holders)| holders);
         let mut containers =
-            within.flat_map(|(_, holders)| holders).map(|holder| &holder.container);
+            holders.filter(|h| h.title != Title::BeneathHostPath).map(|h| &h.container);
         if self.item.subject.can_be_shared()
             && let Some(container) =
                 containers.find(|c| !self.is_of_our_pod(c) && is_at_another_level(c))
@@ -188,7 +218,7 @@ impl Contest<'_> {
         let all = self.snapshot.holders(&self.tree);
         all.flat_map(|(_, holders)| self.confined_others(holders))
             .filter(|(holder, accessor)| {
-                holder.is_owed_a_label
+                holder.title == Title::Volume
                     && self.access(accessor, Some(&self.claim.label)) < holder.needs
             })
             .map(|(holder, _)| holder)
@@ -240,6 +270,11 @@ impl Contest<'_> {
     fn access(&self, accessor: &Accessor, file: Option<&Label>) -> Access {
         file.map_or(Access::None, |file| self.snapshot.policy.permission(accessor, file).access)
     }
+}
+
+/// Whether the first entries of what it mounts have its label, as after a walk that was cut short.
+fn has_files_in(holder: &Holder, disk: &impl Disk) -> bool {
+    holder.container.mount_label().is_some_and(|own| disk.begins_with(&holder.source, own))
 }
 
 /// Whether a holder gets through the top of its mount to the tree below. The policies let

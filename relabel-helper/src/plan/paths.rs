@@ -1,7 +1,6 @@
 //! The plan for paths that the operator gave, with one label.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use selinux_relabel::kubelet::{Area, PodPath, Volume};
 use selinux_relabel::{Access, Label};
@@ -69,9 +68,17 @@ impl InPod<'_> {
             _ => volume.link().unwrap_or(volume.path()).starts_with(&path.resolved),
         };
         let meant: Vec<_> = volumes.iter().filter(is_meant).collect();
+        // As opposed to the pod's directory, or that of a plugin, which `volumes/*` gives.
+        let above =
+            path.resolved.parent().and_then(|above| PodPath::within(self.place.directory(), above));
+        let singles_one_out =
+            meant.len() <= 1 && above.is_some_and(|above| above.area() != Area::Whole);
         // Among a pod's volumes an unmanaged one is passed over. Asked for alone, it is refused.
         if meant.iter().any(|volume| self.means_all() || never_labelled(volume).is_none()) {
-            return meant.into_iter().map(|volume| self.for_volume(volume)).collect();
+            return meant
+                .into_iter()
+                .map(|volume| self.for_volume(volume, singles_one_out))
+                .collect();
         }
 
         let whole = volumes.iter().find(|volume| path.resolved.starts_with(volume.path()));
@@ -83,14 +90,14 @@ impl InPod<'_> {
             _ => Step::Label(self.claim.clone()),
         };
         let item = Item::new(Some(&self.id), subject(path), step);
-        vec![self.unless_against_the_pod(item, whole.map_or(&path.resolved, Volume::path))]
+        vec![self.unless_against_the_pod(item, whole, singles_one_out)]
     }
 
     fn means_all(&self) -> bool {
         self.place.area() == Area::Whole
     }
 
-    fn for_volume(&self, volume: &Volume) -> Item {
+    fn for_volume(&self, volume: &Volume, is_singled_out: bool) -> Item {
         let uses = self.pod.map(|pod| pod.mounting(volume.path())).unwrap_or_default();
         // Anyone can lay out a directory like a pod's, but only the engine says what a pod mounts.
         let is_unproven_link = volume.link().is_some()
@@ -99,23 +106,35 @@ impl InPod<'_> {
         let reason = never_labelled(volume).or(is_unproven_link.then_some(Reason::PublishedAsLink));
         let mut claim = self.claim.clone();
         // A volume that the operator singles out is meant, whatever kubelet wants.
-        if self.means_all() && self.action != Action::Force {
+        if !is_singled_out && self.action != Action::Force {
             claim.needs = uses.iter().map(|user| user.needs).max().unwrap_or(claim.needs);
             claim.relabelling =
                 uses.iter().map(|u| u.relabelling).min().unwrap_or(claim.relabelling);
         }
         let step = reason.map_or(Step::Label(claim), Step::Leave);
         let item = Item::of_volume(&self.id, volume, step);
-        if volume.is_visible() { self.unless_against_the_pod(item, volume.path()) } else { item }
+        if volume.is_visible() {
+            self.unless_against_the_pod(item, Some(volume), is_singled_out)
+        } else {
+            item
+        }
     }
 
-    /// A running pod's directory takes only the pod's own level. One of its volumes also takes a
-    /// level that the pod can use, so that an operator can open it to others with `--shared`.
-    fn unless_against_the_pod(&self, item: Item, source: &Path) -> Item {
+    /// A running pod's directory takes only the pod's own level. A volume that is singled out also
+    /// takes one that the pod can use, so that `--shared` can open it to others; but a token does not.
+    fn unless_against_the_pod(
+        &self,
+        item: Item,
+        volume: Option<&Volume>,
+        is_singled_out: bool,
+    ) -> Item {
         let (Some(pod), Some(claim), Action::Apply) = (self.pod, item.claim(), self.action) else {
             return item;
         };
-        let mounting = pod.mounting(source).iter().map(|user| &user.container);
+        let may_be_opened =
+            is_singled_out && volume.is_some_and(|v| !v.kind().is_written_by_kubelet());
+        let mounting =
+            volume.iter().flat_map(|v| pod.mounting(v.path())).map(|user| &user.container);
         let others =
             if pod.containers.is_empty() { pod.sandbox.as_slice() } else { &pod.containers };
         let containers: Vec<_> =
@@ -125,7 +144,7 @@ impl InPod<'_> {
                 self.snapshot.policy.permission(accessor, &claim.label).access > Access::None
             };
             container.mount_label().is_some_and(|own| own.level() == claim.label.level())
-                || (!self.means_all() && container.confinement().is_none_or(can_use))
+                || (may_be_opened && container.confinement().is_none_or(can_use))
         };
         let Some(first) = containers.first().filter(|_| !containers.iter().any(|c| suits(c)))
         else {

@@ -239,6 +239,8 @@ fn a_hook_yields_to_whoever_would_lose_access() {
         (Spec("b", &[Is(Life::Unknown)]), OF_B, PV, locks_out()),
         (Spec("b", &[HostPath(DISK), ReadOnly]), SHARED, PV, locks_out()),
         (Spec("b", &[HostPath("/disks")]), SHARED, PV, locks_out()),
+        (Spec("b", &[HostPath("/disks"), ReadOnly]), "usr_t:s0", PV, Labels),
+        (Spec("b", &[HostPath(DISK), ReadOnly]), "usr_t:s0", PV, locks_out()),
         (Spec("b", &[HostPath("/disks/other")]), SHARED, PV, Labels),
         (Spec("b", &[Outsider]), OF_B, PV, locks_out()),
         // A pod's own volume is held by its own containers and by outsiders, but by no other pod.
@@ -331,12 +333,35 @@ fn a_running_pods_directory_takes_only_its_own_level() {
         ("volumes", SHARED, Action::Apply, OF_A, foreign()),
         ("", OF_B, Action::Force, OF_A, Labels),
         (CONFIG, OF_B, Action::Apply, BROKEN, foreign()),
-        (CONFIG, SHARED, Action::Apply, OF_A, Labels),
+        (CONFIG, SHARED, Action::Apply, OF_A, foreign()),
         ("", "var_lib_t:s0:c1", Action::Apply, OF_A, Clashes(Clash::LocksOut)),
     ];
     for (row, (path, label, action, found, decision)) in cases.into_iter().enumerate() {
         let world = World::new(&[A], found);
         assert_eq!(world.decide(world.path(path, label), action, CONFIG), decision, "row {row}");
+    }
+    let world = World::new(&[A], OF_A);
+    for (path, decision) in [(PV, Labels), ("volumes/kubernetes.io~csi", foreign())] {
+        assert_eq!(world.decide(world.path(path, SHARED), Action::Apply, PV), decision, "{path}");
+    }
+}
+
+#[test]
+fn a_label_is_enough_if_it_gives_what_the_mount_needs() {
+    let cases: [(&[_], _, _); 7] = [
+        (&[], SHARED, true),
+        (&[], READABLE, false),
+        (&[Trait::ReadOnly], "usr_t:s0", true),
+        (&[Trait::ReadOnly], OF_B, false),
+        (&[Trait::Sandbox], READABLE, true),
+        (&[Trait::Sandbox], "usr_t:s0", false),
+        (&[Trait::Privileged], BROKEN, true),
+    ];
+    for (row, (traits, found, is_enough)) in cases.into_iter().enumerate() {
+        let world = World::new(&[Spec("a", traits)], found);
+        let item = world.item(&Request { target: Target::AllPods, action: Action::Check }, PV);
+        let need = Need::of_claim(item.claim().unwrap(), &item, &world.snapshot).unwrap();
+        assert_eq!(need.judge(Some(file(found))).is_enough, is_enough, "row {row}");
     }
 }
 

@@ -4,86 +4,87 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use selinux_relabel::{Access, Accessor, Counts, Label, Outcome, Relabel, Top};
+use selinux_relabel::{Counts, Label, Outcome, Relabel, Top};
 
 use super::Verdict;
-use crate::model::{Problem, Use};
+use crate::model::Use;
 use crate::node::{Disk, RealDisk, Snapshot};
-use crate::plan::{self, Found};
+use crate::plan::{Found, Need};
 
 /// A tree, and what a container needs of it.
 pub struct Inspection<'a> {
     pub top: Top<'a>,
     pub path: &'a Path,
-    /// `None` for a container that labels do not limit.
-    pub accessor: Option<Accessor>,
-    pub needs: Access,
+    pub need: Need,
+    /// Whether the top's label is taken for that of the whole tree.
     pub trusts_top: bool,
+}
+
+pub enum Answer {
+    /// The tree can stay as it is, or the look at it came to no end.
+    Settled(Verdict, Option<Found>),
+    /// It needs its label, or has it already.
+    GoOn,
 }
 
 impl Inspection<'_> {
     /// For a mount that gives all its files one label. It is not touched.
-    pub fn by_mount(&self, snapshot: &Snapshot) -> Option<Found> {
+    pub fn mounts_label(&self, snapshot: &Snapshot) -> Option<Found> {
         let label = snapshot.mounts.fixed_label(self.path);
-        (label.is_some() || self.accessor.is_none()).then(|| self.judge(label, snapshot))
+        (label.is_some() || self.need.is_met_by_any_label()).then(|| self.need.judge(label))
     }
 
-    /// The verdict, if the tree can stay as it is. `None` if it needs the label of `relabel`.
-    pub fn by_labels(
-        &self,
-        relabel: &Relabel,
-        snapshot: &Snapshot,
-    ) -> Result<Option<(Verdict, Option<Found>)>, Problem> {
-        let found = self.judge(RealDisk.label(self.path), snapshot);
-        let is_own = found.label.as_ref().is_some_and(|top| top.is_equivalent(relabel.label()));
-        let needs_a_walk = self.accessor.clone().filter(|_| !self.trusts_top);
-        let accessor = match needs_a_walk {
-            _ if !found.is_enough => return Ok(None),
-            Some(accessor) => accessor,
-            // An ordinary run says best that it is right.
-            None if is_own => return Ok(None),
-            None => return Ok(Some((Verdict::Usable(Counts::default()), Some(found)))),
+    pub fn ask(&self, relabel: &Relabel, snapshot: &Snapshot) -> selinux_relabel::Result<Answer> {
+        let holds_labels = snapshot.mounts.can_hold_labels(self.path);
+        let found = if holds_labels {
+            Some(self.need.judge(RealDisk.label(self.path)))
+        } else {
+            self.mounts_label(snapshot)
         };
-
-        let (policy, needs) = (snapshot.policy.clone(), self.needs);
-        let has_other_labels = Arc::new(AtomicBool::new(false));
-        let met_one = Arc::clone(&has_other_labels);
-        let tolerant = relabel.clone().allow_protected_paths().tolerate(move |label| {
-            met_one.store(true, Relaxed);
-            policy.permission(&accessor, label).access >= needs
-        });
-        let report = tolerant.check(self.top)?;
-        Ok(match report.outcome() {
-            Outcome::AlreadyRight if has_other_labels.load(Relaxed) => {
-                Some((Verdict::Usable(report.counts()), Some(found)))
-            }
-            Outcome::AlreadyRight | Outcome::Failed | Outcome::TimedOut | Outcome::Cancelled => {
-                Some((Verdict::Walked(report.into()), None))
-            }
-            _ => None,
+        let Some(found) = found.filter(|found| found.is_enough) else { return Ok(Answer::GoOn) };
+        if holds_labels && !self.trusts_top && !self.need.is_met_by_any_label() {
+            return self.walk(relabel, found);
+        }
+        let is_own = |label: &Label| label.is_equivalent(relabel.label());
+        Ok(if found.label.as_ref().is_some_and(is_own) {
+            Answer::GoOn
+        } else {
+            usable(found, Counts::default())
         })
     }
 
-    fn judge(&self, label: Option<Label>, snapshot: &Snapshot) -> Found {
-        plan::judge(snapshot, self.path, label, self.accessor.as_ref(), self.needs)
+    fn walk(&self, relabel: &Relabel, top: Found) -> selinux_relabel::Result<Answer> {
+        let has_other_labels = Arc::new(AtomicBool::new(false));
+        let (need, met_one) = (self.need.clone(), Arc::clone(&has_other_labels));
+        let tolerant = relabel.clone().allow_protected_paths().tolerate(move |label| {
+            met_one.store(true, Relaxed);
+            need.judge(Some(label.clone())).is_enough
+        });
+        let report = tolerant.check(self.top)?;
+        Ok(match report.outcome() {
+            Outcome::AlreadyRight if has_other_labels.load(Relaxed) => usable(top, report.counts()),
+            Outcome::AlreadyRight | Outcome::Failed | Outcome::TimedOut | Outcome::Cancelled => {
+                Answer::Settled(Verdict::Walked(report.into()), None)
+            }
+            _ => Answer::GoOn,
+        })
     }
+}
+
+fn usable(found: Found, counts: Counts) -> Answer {
+    Answer::Settled(Verdict::Usable(counts), Some(found))
 }
 
 /// What the top of something that is not walked means for the user that is worst off.
 pub fn glance(snapshot: &Snapshot, path: &Path, uses: &[Use]) -> Option<Found> {
-    let mounts = &snapshot.mounts;
-    let label = match (mounts.can_hold_labels(path), mounts.fixed_label(path)) {
-        (false, label) => Some(label?),
-        // Its server may be dead.
-        (true, Some(_)) => return None,
+    let label = if snapshot.mounts.is_local(path) {
         // The policy has other rules for devices and sockets.
-        (true, None) => {
-            path.symlink_metadata().ok().filter(|found| found.is_dir() || found.is_file())?;
-            RealDisk.label(path)
-        }
+        path.symlink_metadata().ok().filter(|found| found.is_dir() || found.is_file())?;
+        RealDisk.label(path)
+    } else {
+        Some(snapshot.mounts.fixed_label(path).filter(|_| !snapshot.mounts.can_hold_labels(path))?)
     };
-    let confined = uses.iter().filter_map(|user| Some((user.container.confinement()?, user.needs)));
-    let found =
-        confined.map(|(user, needs)| plan::judge(snapshot, path, label.clone(), Some(user), needs));
-    found.min_by_key(|found| found.is_enough)
+    let needs = uses.iter().map(|user| Need::of_use(user, path, snapshot));
+    let confined = needs.filter(|need| !need.is_met_by_any_label());
+    confined.map(|need| need.judge(label.clone())).min_by_key(|found| found.is_enough)
 }

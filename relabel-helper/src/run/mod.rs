@@ -93,7 +93,8 @@ pub fn run(
     }
     // Both sides of a conflict within one pod have a row for the same volume.
     rows.dedup_by(|a, b| {
-        a.item.subject.path() == b.item.subject.path() && a.conflict().and(b.conflict()).is_some()
+        (&a.item.pod, a.item.subject.path()) == (&b.item.pod, b.item.subject.path())
+            && a.conflict().and(b.conflict()).is_some()
     });
     Ok(Results { action, rows })
 }

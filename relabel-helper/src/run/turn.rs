@@ -1,16 +1,16 @@
 //! One item's turn: the reads and the walk, with the planner's rules asked in between.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use selinux_relabel::{Counts, ErrorKind, Label, Outcome, Relabel, Top};
 
-use super::as_it_is::{Inspection, glance};
+use super::as_it_is::{Answer, Inspection, glance};
 use super::{Options, Row, Verdict};
 use crate::model::Problem;
 use crate::node::{Reader, RealDisk, Snapshot};
-use crate::plan::{self, Action, Claim, Found, Item, Request, Step};
+use crate::plan::{self, Action, Claim, Found, Item, Need, Request, Step};
 
 /// How long a look at the node will do for a check, or for a volume that only one pod has.
 const LOOK_LASTS: Duration = Duration::from_secs(1);
@@ -19,6 +19,8 @@ pub struct Turns<'a> {
     request: &'a Request,
     options: &'a Options,
     reader: Reader,
+    /// Of the engines that are not in their usual places.
+    engines_state: Vec<PathBuf>,
     /// When the latest look at the node ended. Its start would be long past with little CPU.
     looked_at: Option<Instant>,
     mounts_read_at: Instant,
@@ -31,6 +33,7 @@ impl<'a> Turns<'a> {
         Self {
             request,
             options,
+            engines_state: reader.engines_state(),
             reader,
             looked_at: None,
             mounts_read_at: Instant::now(),
@@ -65,6 +68,8 @@ impl<'a> Turns<'a> {
         self.prepared.take_if(|(previous, _)| previous != label);
         let (_, relabel) = self.prepared.get_or_insert_with(|| {
             let relabel = self.options.relabel(label);
+            let relabel =
+                relabel.map(|relabel| self.engines_state.iter().fold(relabel, Relabel::protect));
             (label.clone(), relabel.map_err(|error| Problem::UnfitLabel(error.into())))
         });
         let relabel = relabel.clone()?;
@@ -93,46 +98,42 @@ impl<'a> Turns<'a> {
         let top = item.subject.volume().map_or(Top::without_symlinks(path), Top::from);
         let trusts_top = self.request.trusts_tops()
             && item.subject.volume().is_none_or(|v| v.has_trustworthy_top(&snapshot.mounts));
-        let Some(needs) = claim.would_settle_for(item, snapshot) else {
+        let Some(need) = Need::of_claim(claim, item, snapshot) else {
             return Ok((self.walk(relabel, item, top, trusts_top)?, None));
         };
-        let inspection = Inspection { top, path, accessor: claim.accessor(), needs, trusts_top };
-        let usable = |found| (Verdict::Usable(Counts::default()), Some(found));
-        let is_not_own =
-            |found: &Found| found.label.as_ref().is_none_or(|l| !l.is_equivalent(relabel.label()));
-
-        if !snapshot.mounts.can_hold_labels(path) {
-            if let Some(found) =
-                inspection.by_mount(snapshot).filter(|f| f.is_enough && is_not_own(f))
-            {
-                return Ok(usable(found));
-            }
-        } else if claim.prefers_it_as_it_is(path, snapshot)
-            && let Some(result) = inspection.by_labels(relabel, snapshot)?
+        let inspection = Inspection { top, path, need, trusts_top };
+        if claim.prefers_it_as_it_is(path, snapshot)
+            && let Answer::Settled(verdict, found) = inspection.ask(relabel, snapshot)?
         {
-            return Ok(result);
+            return Ok((verdict, found));
         }
-
-        let walked = self.walk(relabel, item, top, trusts_top);
-        let snapshot = self.snapshot();
-        match walked {
+        match self.walk(relabel, item, top, trusts_top) {
+            // The mount table does not always tell beforehand that a mount takes no label.
             Ok(Verdict::Walked(report))
                 if matches!(
                     report.outcome(),
                     Outcome::Unsupported | Outcome::WrongMountContext
                 ) =>
             {
-                Ok(match inspection.by_mount(snapshot) {
-                    Some(found) if found.is_enough => usable(found),
-                    found => (Verdict::Walked(report), found),
-                })
+                let found = inspection.mounts_label(self.snapshot());
+                let is_usable = found.as_ref().is_some_and(|found| found.is_enough);
+                Ok((
+                    if is_usable {
+                        Verdict::Usable(report.counts())
+                    } else {
+                        Verdict::Walked(report)
+                    },
+                    found,
+                ))
             }
-            // That we would not label it is no problem if the engine has.
+            // That we would not label a volume is no problem if the engine has.
             Err(refusal)
-                if refusal.kind() == ErrorKind::Protected
-                    && snapshot.mounts.can_hold_labels(path) =>
+                if refusal.kind() == ErrorKind::Protected && item.subject.volume().is_some() =>
             {
-                inspection.by_labels(relabel, snapshot)?.ok_or(refusal.into())
+                match inspection.ask(relabel, self.snapshot())? {
+                    Answer::Settled(verdict, found) => Ok((verdict, found)),
+                    Answer::GoOn => Err(refusal.into()),
+                }
             }
             walked => Ok((walked?, None)),
         }

@@ -5,6 +5,7 @@
 
 mod line;
 mod location;
+mod resolve;
 
 use std::cmp::Ordering;
 use std::fs::File;
@@ -132,6 +133,13 @@ impl MountTable {
     /// `None` for a local filesystem without that option.
     pub fn fixed_label(&self, path: impl AsRef<Path>) -> Option<Label> {
         self.serving(path.as_ref())?.fixed_label()
+    }
+
+    /// Whether an absolute path without symlinks is on a mount that holds labels and has no server
+    /// that could be dead.
+    pub fn is_local(&self, path: impl AsRef<Path>) -> bool {
+        (self.serving(path.as_ref()))
+            .is_none_or(|mount| self.holds_labels(mount) && mount.fixed_label().is_none())
     }
 
     /// Whether the mount that serves an absolute path without symlinks is read-only.

@@ -14,7 +14,7 @@ use crate::mount::join;
 use crate::report::record;
 use crate::sys::{self, Address};
 use crate::walk::{Control, Place, lock};
-use crate::{Counts, Example, Failure, Group, Label, Mismatch, Operation, xattr};
+use crate::{Access, Accessor, Counts, Example, Failure, Group, Label, Mismatch, Operation, xattr};
 
 const REFUSALS: u64 = 64;
 
@@ -127,15 +127,18 @@ impl Job {
 
     /// Returns whether entries may now be written.
     ///
-    /// CRI-O would skip a volume whose top still had its old categories, and hand it back half
-    /// changed to the pod that it came from.
+    /// A top that some container can use would vouch for a tree that it no longer can. CRI-O, for
+    /// one, skips a volume whose top has its pod's categories.
     fn park(&self) -> bool {
-        let has_other_categories = self.found.as_ref().map(Label::level).is_some_and(|level| {
-            level.has_categories()
-                && level != self.wanted.level()
-                && level != self.wanted.parked().level()
+        let would_mislead = self.found.as_ref().is_some_and(|found| {
+            let at_its_level =
+                Accessor::with_mount_label(self.wanted.with_level(found.level().clone()));
+            let is_usable = at_its_level.assumed_access(found) > Access::None;
+            (found.level().has_categories() || is_usable)
+                && found.level() != self.wanted.level()
+                && found.level() != self.wanted.parked().level()
         });
-        let is_safe = !has_other_categories || self.write_to_top(Write::Parking);
+        let is_safe = !would_mislead || self.write_to_top(Write::Parking);
         if !is_safe {
             self.control.halt();
         }

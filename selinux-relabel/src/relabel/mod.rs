@@ -51,6 +51,7 @@ pub struct Relabel {
     trusts_top: bool,
     allows_protected: bool,
     kubelet_root: PathBuf,
+    more_protected: Vec<PathBuf>,
     lock_directory: Option<PathBuf>,
     mounts: Option<Arc<MountTable>>,
 }
@@ -75,6 +76,7 @@ impl Relabel {
             trusts_top: false,
             allows_protected: false,
             kubelet_root: kubelet::DEFAULT_ROOT.into(),
+            more_protected: Vec::new(),
             lock_directory: None,
             mounts: None,
         })
@@ -171,6 +173,13 @@ impl Relabel {
     /// Names a kubelet root to protect, beside `/var/lib/kubelet` and any that shows by its mounts.
     pub fn kubelet_root(mut self, root: impl Into<PathBuf>) -> Self {
         self.kubelet_root = root.into();
+        self
+    }
+
+    /// Protects one more directory with everything in it, such as an engine's store that is not in
+    /// its usual place. The path must be absolute.
+    pub fn protect(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.more_protected.push(directory.into());
         self
     }
 

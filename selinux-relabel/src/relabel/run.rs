@@ -55,7 +55,9 @@ fn decide(
 ) -> Result<Outcome> {
     let is_guarded = !options.allows_protected && !top.is_kubelets_own();
     let guard = |path: &Path, location: Option<Location>, mounts: &MountTable| {
-        let protected = is_guarded.then(|| ProtectedPaths::of_host(&options.kubelet_root, mounts));
+        let protected = is_guarded.then(|| {
+            ProtectedPaths::of_host(&options.kubelet_root, &options.more_protected, mounts)
+        });
         protected.map_or(Ok(()), |protected| protected.refuse(path, location.as_ref()))
     };
     if let Some(path) = top.resolved_path()?
@@ -77,7 +79,7 @@ fn decide(
         return Ok(outcome);
     }
 
-    let excludes = options.excludes.for_tree(|| top.names())?;
+    let excludes = options.excludes.for_tree(|| top.names(), &top.mounts)?;
     let control = Control::new(options.cancel.clone(), options.deadline, options.max_rate);
     let applies = matches!(intent, Intent::Apply(_));
     let writes = applies && !top.mount().is_some_and(|mount| mount.read_only);

@@ -47,7 +47,8 @@ pub fn measure(programs: &Programs) {
         println!("\nCPU seconds for {PODS} and {} {title}, median of {ROUNDS}", 10 * PODS);
         for (((command, ..), small), large) in runs.iter().zip(small).zip(large) {
             let (small, large) = (small.as_secs_f64(), large.as_secs_f64());
-            println!("  {:18.18} {small:8.3} {large:8.3} {:6.1}x", command, large / small);
+            let name = command.split(' ').next().unwrap();
+            println!("  {name:8} {small:8.3} {large:8.3} {:6.1}x", large / small);
         }
     }
     hooks_at_once(programs);

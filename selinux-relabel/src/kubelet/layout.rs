@@ -113,8 +113,9 @@ pub(super) fn has_plugin_directories(directory: &Path) -> bool {
         && fs::read_dir(volumes).is_ok_and(|entries| entries.flatten().take(64).any(is_in_tree))
 }
 
-/// How many of the things that kubelet makes for every pod are in `directory`.
-pub(super) fn pod_entries_in(directory: &Path) -> usize {
+/// Whether at least `count` of the things that kubelet makes for every pod are in `directory`.
+pub(super) fn has_pod_entries(directory: &Path, count: usize) -> bool {
     let names = [VOLUMES, PLUGINS, HOSTS_FILE, TERMINATION_LOGS];
-    names.iter().filter(|name| directory.join(name).symlink_metadata().is_ok()).count()
+    let there = names.iter().filter(|name| directory.join(name).symlink_metadata().is_ok());
+    there.take(count).count() == count
 }

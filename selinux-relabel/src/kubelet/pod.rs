@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::layout::{VOLUMES, has_plugin_directories, is_named_as_a_pod, pod_entries_in};
+use super::layout::{VOLUMES, has_plugin_directories, has_pod_entries, is_named_as_a_pod};
 use super::root::is_volume_of_a_pod;
 use super::{PodPath, Volume, listing};
 use crate::error::Context;
@@ -25,12 +25,11 @@ impl Pod {
     pub fn open(directory: impl AsRef<Path>) -> Result<Self> {
         let given = directory.as_ref();
         let directory = given.canonicalize().context("open", given)?;
-        let is_empty = fs::read_dir(&directory).context("list", given)?.next().is_none();
-        // Kubelet makes the directory a moment before anything in it.
         let is_named = is_named_as_a_pod(&directory) || is_named_as_a_pod(given);
-        let is_pod = has_plugin_directories(&directory)
-            || (is_named && is_empty)
-            || pod_entries_in(&directory) >= if is_named { 1 } else { 2 };
+        let is_pod = has_pod_entries(&directory, if is_named { 1 } else { 2 })
+            || has_plugin_directories(&directory)
+            // Kubelet makes the directory a moment before anything in it.
+            || (fs::read_dir(&directory).context("list", given)?.next().is_none() && is_named);
         if !is_pod {
             return Err(Error::invalid(format!(
                 "{given:?} is not a pod's directory; expected one like /var/lib/kubelet/pods/UID"
@@ -47,7 +46,7 @@ impl Pod {
             let may_be =
                 is_named || *directory == path || path.starts_with(directory.join(VOLUMES));
             let has_pod_files =
-                || directory.join(VOLUMES).is_dir() && pod_entries_in(directory) > 1;
+                || directory.join(VOLUMES).is_dir() && has_pod_entries(directory, 2);
             may_be
                 && (has_plugin_directories(directory) || (is_named && has_pod_files()))
                 && !is_volume_of_a_pod(directory, mounts)

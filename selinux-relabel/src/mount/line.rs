@@ -52,26 +52,34 @@ impl Mount {
         let (source, shared_options) = (fields.next()?, fields.next()?);
 
         // These give a mount the root `/`, and have the server's path in the source.
-        match (filesystem, split_source(source)) {
-            (b"nfs" | b"nfs4", Some((_, path))) => root = path,
-            (b"ceph", Some((server, path))) => {
+        let is_remote = matches!(filesystem, b"nfs" | b"nfs4" | b"ceph");
+        match is_remote.then(|| split_source(source)).flatten() {
+            Some((server, path)) if filesystem == b"ceph" => {
                 root = join(&path, beneath(&root, Path::new("/"))?);
                 device = ceph_filesystem(server, shared_options);
             }
-            _ => {}
+            Some((_, path)) => root = path,
+            None => {}
         }
-        let has = |list, wanted: &[u8]| options(list).any(|option| option == wanted);
-        let context = option(shared_options, b"context=")
-            .and_then(|value| str::from_utf8(value).ok()?.trim_matches('"').parse().ok());
+        // The kernel puts `ro` or `rw` first in both lists.
+        let read_only =
+            [own_options, shared_options].iter().any(|list| options(list).next() == Some(b"ro"));
+        let (mut seclabel, mut context) = (false, None);
+        for option in options(shared_options) {
+            seclabel |= option == b"seclabel";
+            if let Some(value) = option.strip_prefix(b"context=") {
+                context = str::from_utf8(value).ok().and_then(|v| v.trim_matches('"').parse().ok());
+            }
+        }
         Some(Self {
             id,
             parent,
             device,
             root: root.into(),
             point: point.into(),
-            read_only: has(own_options, b"ro") || has(shared_options, b"ro"),
+            read_only,
             filesystem: String::from_utf8_lossy(filesystem).into(),
-            seclabel: has(shared_options, b"seclabel"),
+            seclabel,
             context: context.map(Box::new),
         })
     }

@@ -46,7 +46,7 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 /// ```
 #[derive(Debug)]
 pub struct MountTable {
-    /// Sorted by the bytes of the mount point.
+    /// Sorted by the bytes of the mount point, and then by id.
     mounts: Vec<Mount>,
     by_id: OnceLock<Vec<usize>>,
     /// Sorted by device and root, and then as `mounts` is.
@@ -95,7 +95,7 @@ impl MountTable {
                 .push(line.strip_suffix(b"\n").and_then(Mount::parse).ok_or(nix::Error::EBADMSG)?);
             line.clear();
         }
-        mounts.sort_by(|a, b| bytes(&a.point).cmp(bytes(&b.point)));
+        mounts.sort_unstable_by(|a, b| (bytes(&a.point), a.id).cmp(&(bytes(&b.point), b.id)));
         Ok(Self {
             policy_is_loaded: mounts.iter().any(|mount| mount.seclabel),
             mounts,

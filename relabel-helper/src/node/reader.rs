@@ -91,7 +91,7 @@ impl Reader {
 
     /// Also looks for rootless Podman's containers.
     ///
-    /// Any account can make one up. So they may hold an operator's path, but never a pod's volume.
+    /// Any account can make one up, so they must count only against a path that an operator names.
     pub fn include_rootless_containers(&mut self) {
         self.catalogue.get_or_insert_default().more_stores =
             engine::rootless_stores(&self.snapshot.mounts);
@@ -153,15 +153,15 @@ impl Reader {
     fn read_outsiders(&mut self) {
         let mounts = &self.snapshot.mounts;
         let running =
-            self.outsiders.iter().filter(|b| life::of(b, mounts) != Life::Finished).map(|bundle| {
-                // Kubelet's engines resolve a mount's source, but Podman leaves it as it was typed.
-                let mut container = Container { life: Life::Running, ..bundle.container.clone() };
-                container
-                    .binds
-                    .iter_mut()
-                    .for_each(|bind| bind.source = mounts.resolve(&bind.source));
-                Arc::new(container)
-            });
+            self.outsiders.iter().filter(|bundle| life::of(bundle, mounts) != Life::Finished);
+        let running = running.map(|bundle| {
+            let mut container = Container { life: Life::Running, ..bundle.container.clone() };
+            // Kubelet's engines resolve a mount's source, but Podman leaves it as it was typed.
+            for bind in &mut container.binds {
+                bind.source = mounts.resolve(&bind.source);
+            }
+            Arc::new(container)
+        });
         self.snapshot.put_outsiders(running.collect());
         self.outsiders_seen_at = Some(Instant::now());
     }

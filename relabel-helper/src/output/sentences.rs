@@ -136,25 +136,25 @@ impl Display for Hint {
 impl Display for Conflict {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (Self { us, rival, .. }, [first, second]) = (self, self.parties());
+        // A container without a pod is an outsider, which has no manifest to set a level in.
+        let has_outsider =
+            [us, rival].iter().any(|side| side.pod.is_none() && side.container.is_some());
         let one_level = |of: &Party| {
             let level =
                 of.level.as_ref().or(us.level.as_ref()).map(Level::to_string).unwrap_or_default();
-            format!("give both one level, such as seLinuxOptions.level: \"{level}\"")
+            let setting = if has_outsider { "" } else { "seLinuxOptions.level: " };
+            format!("give both one level, such as {setting}\"{level}\"")
         };
         match self.clash {
-            Clash::LocksOut
-                if rival.pod.is_none() || us.pod.is_none() && us.container.is_some() =>
-            {
-                write!(
-                    f,
-                    "labelling it for {us} would lock out {rival}; run both at one level, or stop one of them"
-                )
-            }
             Clash::LocksOut => {
                 write!(f, "labelling it for {us} would lock out {rival}; {}", one_level(rival))
             }
             Clash::BothNeedIt => {
-                write!(f, "{first} and {second} both need it; {}", one_level(first))
+                write!(
+                    f,
+                    "{first} and {second} both need it; {}",
+                    one_level(if has_outsider { rival } else { first })
+                )
             }
             Clash::NotItsLevel => {
                 write!(f, "it belongs to {rival}, and {us} is not that pod's level; use --pod")

@@ -105,28 +105,37 @@ impl Contest<'_> {
             let mut others = self.confined_others(holders).peekable();
             let top = disk.label(&others.peek()?.0.source);
             let (holder, _) = others.find(|(holder, accessor)| {
-                let (is_within, top) = (self.tree.contains(location), top.as_ref());
-                let label =
-                    if is_within { top } else { current.filter(|_| can_pass(accessor, top)) };
-                let is_from_above = !is_within || holder.title == Title::BeneathHostPath;
-                if is_from_above && self.claim.by.is_some() && !label.is_some_and(is_for_containers)
-                {
-                    return false;
-                }
-                let mut now = self.access(accessor, label);
-                // An operator may have labelled only the parts of a hostPath that it uses.
-                if now == Access::None
-                    && !is_from_above
-                    && holder.title == Title::HostPath
-                    && has_files_in(holder, disk)
-                {
-                    now = Access::Write;
-                }
+                let now = if !self.tree.contains(location) {
+                    self.access_from_above(
+                        accessor,
+                        current.filter(|_| can_pass(accessor, top.as_ref())),
+                    )
+                } else if holder.title == Title::BeneathHostPath {
+                    self.access_from_above(accessor, top.as_ref())
+                } else {
+                    match self.access(accessor, top.as_ref()) {
+                        // An operator may have labelled only the parts of a hostPath that it uses.
+                        Access::None
+                            if holder.title == Title::HostPath && has_files_in(holder, disk) =>
+                        {
+                            Access::Write
+                        }
+                        access => access,
+                    }
+                };
                 now > Access::None
                     && self.access(accessor, Some(&self.claim.label)) < now.min(holder.needs)
             })?;
             Some(holder)
         })
+    }
+
+    /// Against a container's volume, only access by a type for containers counts.
+    fn access_from_above(&self, accessor: &Accessor, file: Option<&Label>) -> Access {
+        self.access(
+            accessor,
+            file.filter(|file| self.claim.by.is_none() || is_for_containers(file)),
+        )
     }
 
     /// Rule 1 for a pod without bundles, which runs nothing unless it is we who cannot see them.
@@ -160,11 +169,9 @@ impl Contest<'_> {
 
     /// Rule 2 for an outsider: the pod whose volume this is, even if it has yet to mount it.
     fn host(&self) -> Option<Party> {
-        self.claim
-            .by
-            .as_ref()
-            .filter(|us| us.role == Role::Outsider)
-            .and(self.item.subject.volume())?;
+        if self.claim.by.as_ref()?.role != Role::Outsider || self.item.subject.volume().is_none() {
+            return None;
+        }
         let pod = self.snapshot.pod(&self.item.pod.as_ref()?.uid)?;
         let would_lose = |container: &&Arc<Container>| {
             container

@@ -117,14 +117,8 @@ impl<'a> Turns<'a> {
             {
                 let found = inspection.mounts_label(self.snapshot());
                 let is_usable = found.as_ref().is_some_and(|found| found.is_enough);
-                Ok((
-                    if is_usable {
-                        Verdict::Usable(report.counts())
-                    } else {
-                        Verdict::Walked(report)
-                    },
-                    found,
-                ))
+                let usable = is_usable.then(|| Verdict::Usable(report.counts()));
+                Ok((usable.unwrap_or(Verdict::Walked(report)), found))
             }
             // That we would not label a volume is no problem if the engine has.
             Err(refusal)

@@ -68,8 +68,9 @@ impl Pod {
 
     /// Its volumes, then their subPaths, then its `etc-hosts` and termination logs.
     ///
-    /// Those that kubelet never relabels are listed too; see [`VolumeKind::is_managed`]. Kubelet's
-    /// own records, such as `plugins` and `vol_data.json`, and block devices are not.
+    /// Those that kubelet never relabels are listed too; see
+    /// [`VolumeKind::is_managed`](super::VolumeKind::is_managed). Kubelet's own records, such as
+    /// `plugins` and `vol_data.json`, and block devices are not.
     ///
     /// # Errors
     /// [`Io`](crate::ErrorKind::Io) if one of kubelet's directories cannot be listed.

@@ -37,7 +37,7 @@ lint:
 	$(CARGO) clippy --locked --no-default-features --all-targets -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --workspace --no-deps --document-private-items
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --no-deps -p selinux-relabel
-	git grep -lE '^#!/(usr/)?bin/(env ba)?sh' -- ':!*.md' | xargs shellcheck
+	git grep -lE '^#!/(usr/)?bin/(env ba)?sh' -- ':!*.md' | xargs shellcheck tests/guest/cluster-files/*.sh
 
 test-enforcing: dist
 	tests/guest/run enforcing

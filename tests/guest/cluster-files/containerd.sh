@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# The cluster test's engine, where it is containerd.
+
+socket=/run/containerd/containerd.sock
+
+start_engine() {
+    run_containerd
+    podman --storage-driver vfs import -q --change "$2" "$1" localhost/lab:1 >/dev/null
+    podman --storage-driver vfs save -q localhost/lab:1 | ctr -n k8s.io images import --local - >/dev/null
+}
+
+switch_hook_on() {
+    local hooks
+    echo "-- the hook goes into containerd's base_runtime_spec"
+    hooks=$(relabel-helper install --containerd)
+    ctr oci spec | sed '$d' >/etc/containerd/spec.json
+    echo ",${hooks#\{}" >>/etc/containerd/spec.json
+    echo 'base_runtime_spec = "/etc/containerd/spec.json"' >>containerd.toml
+    kill "$containerd"
+    wait "$containerd" || true
+    run_containerd
+}
+
+run_containerd() {
+    containerd --config containerd.toml &>>/var/log/cluster/containerd &
+    containerd=$!
+    eventually "containerd is up" ctr --address $socket version
+}

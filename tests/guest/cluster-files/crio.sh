@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# The cluster test's engine, where it is CRI-O.
+
+socket=/run/crio/crio.sock
+
+start_engine() {
+    # The reference policy's own domain for CRI-O is too tight for a cluster, so it runs unconfined.
+    chcon -t bin_t /usr/local/bin/crio /usr/bin/{conmon,crun}
+    install -D -m 644 -t /etc/crio crio.conf /etc/containers/policy.json
+    mkdir -p /usr/share/containers/oci/hooks.d
+    # udev would change a new interface's address, and CRI-O refuses a pod whose address has changed.
+    ln -s /dev/null /etc/systemd/network/99-default.link
+    udevadm control --reload
+    # Podman and CRI-O share one image store.
+    podman import -q --change "$2" "$1" localhost/lab:1 >/dev/null
+    crio --version | head -n 1
+    crio &>/var/log/cluster/crio &
+    eventually "CRI-O is up" test -S $socket
+}
+
+switch_hook_on() {
+    show relabel-helper install
+}

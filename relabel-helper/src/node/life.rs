@@ -57,7 +57,8 @@ fn of_podmans(bundle: &Bundle, mounts: &MountTable) -> Life {
         Ok(owner @ 1..) => rootless_run_root(owner),
         _ => RUN_ROOT.into(),
     };
-    let places = [bundle.own_files.as_deref(), Some(&twin(directory, &run_root)), Some(directory)];
+    let in_run_root = twin(directory, &run_root);
+    let places = [bundle.own_files.as_deref(), Some(&in_run_root), Some(directory)];
     let is_running = has_shared_memory(bundle, mounts)
         || bundle.root_filesystem.as_ref().is_some_and(|path| mounts.is_mount_point(path))
         || places.into_iter().flatten().find_map(is_alive) == Some(true);

@@ -85,7 +85,7 @@ impl Pod {
         Self { id, sandbox, containers, directory, uses, parts, lacks_a_bundle }
     }
 
-    /// None if the directory could not be listed.
+    /// Empty if the directory could not be listed.
     pub fn volumes(&self) -> &[Volume] {
         if let Volumes::Listed(volumes) = &self.directory { volumes } else { &[] }
     }

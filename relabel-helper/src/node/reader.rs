@@ -189,11 +189,12 @@ impl Reader {
         let Snapshot { mounts, kubelet, .. } = &self.snapshot;
         let own = self.starting.iter().flat_map(|container| &container.pod).map(|pod| &*pod.uid);
         let Some(tree) = &mounts.locate(path) else { return own.map(Box::from).collect() };
-        let by_mount = (mounts.overlapping(tree))
+        let mut points: Vec<_> = mounts.overlapping(tree).collect();
+        let by_mount: Vec<_> = (points.iter())
             .filter_map(|point| kubelet.any_pod_path(point))
-            .filter_map(|found| found.uid().to_str());
-        let points: Vec<_> =
-            mounts.overlapping(tree).filter(|point| !kubelet.contains(point)).collect();
+            .filter_map(|found| found.uid().to_str())
+            .collect();
+        points.retain(|point| !kubelet.contains(point));
         let overlaps = |source: &PathBuf| {
             points.iter().any(|point| point.starts_with(source))
                 || mounts.locate(source).is_some_and(|location| location.overlaps(tree))

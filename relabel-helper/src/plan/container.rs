@@ -9,9 +9,9 @@ use std::slice;
 use selinux_relabel::kubelet::{Area, Volume, VolumeKind};
 
 use super::item::never_labelled;
-use super::selection::other_root;
+use super::selection::directory_problem;
 use super::{Item, Starting, Step, Subject};
-use crate::model::{NoPod, Pod, Problem, Reason, Relabelling, Use, Volumes};
+use crate::model::{NoPod, Pod, Problem, Reason, Relabelling, Use};
 use crate::node::Snapshot;
 
 pub fn plan(starting: &Starting, snapshot: &Snapshot) -> Vec<Item> {
@@ -82,12 +82,9 @@ fn volumes<'a>(starting: &Starting, snapshot: &'a Snapshot) -> Result<&'a [Volum
         Err(NoPod::NoSource) => None,
         Err(reason) => return fail(Problem::NoPod(reason.clone())),
     };
-    match pod.map(|pod| (&pod.directory, other_root(pod, snapshot))) {
-        Some((Volumes::NoDirectory(problem) | Volumes::Unreadable(problem), _)) => {
-            fail(problem.clone())
-        }
-        Some((_, Some(problem))) => fail(problem),
-        _ => Ok(pod.map_or(&[], Pod::volumes)),
+    match pod.and_then(|pod| directory_problem(pod, snapshot)) {
+        Some(problem) => fail(problem),
+        None => Ok(pod.map_or(&[], Pod::volumes)),
     }
 }
 

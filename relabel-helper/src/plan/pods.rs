@@ -6,9 +6,9 @@ use std::collections::btree_map::Entry;
 use selinux_relabel::kubelet::Volume;
 
 use super::item::never_labelled;
-use super::selection::other_root;
+use super::selection::directory_problem;
 use super::{Item, Step, Subject};
-use crate::model::{Pod, Reason, Use, Volumes};
+use crate::model::{Pod, Reason, Use};
 use crate::node::Snapshot;
 
 pub fn plan(pod: &Pod, snapshot: &Snapshot) -> Vec<Item> {
@@ -17,10 +17,7 @@ pub fn plan(pod: &Pod, snapshot: &Snapshot) -> Vec<Item> {
     if let Some(reason) = exemptions.and_then(|mut reasons| reasons.pop()) {
         return whole_pod(Step::Leave(reason));
     }
-    if let Volumes::NoDirectory(problem) | Volumes::Unreadable(problem) = &pod.directory {
-        return whole_pod(Step::Fail(problem.clone()));
-    }
-    if let Some(problem) = other_root(pod, snapshot) {
+    if let Some(problem) = directory_problem(pod, snapshot) {
         return whole_pod(Step::Fail(problem));
     }
 

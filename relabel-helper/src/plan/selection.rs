@@ -2,7 +2,7 @@
 
 use selinux_relabel::kubelet::{Area, PodPath};
 
-use crate::model::{Hint, Pod, PodId, Problem};
+use crate::model::{Hint, Pod, PodId, Problem, Volumes};
 use crate::node::Snapshot;
 
 /// Names this similar are offered for a pod that was not found.
@@ -37,9 +37,17 @@ pub fn named<'a>(names: &[String], snapshot: &'a Snapshot) -> Result<Vec<&'a Pod
     names.iter().map(find).collect()
 }
 
+/// Why the pod's volumes cannot be planned: its directory was not listed, or is the wrong one.
+pub fn directory_problem(pod: &Pod, snapshot: &Snapshot) -> Option<Problem> {
+    match &pod.directory {
+        Volumes::NoDirectory(problem) | Volumes::Unreadable(problem) => Some(problem.clone()),
+        Volumes::Listed(_) => other_root(pod, snapshot),
+    }
+}
+
 /// The problem, if the pod's containers mount its files from another directory than the one that
 /// was listed. That is how a node looks whose directories are mounted under a prefix like `/host`.
-pub fn other_root(pod: &Pod, snapshot: &Snapshot) -> Option<Problem> {
+fn other_root(pod: &Pod, snapshot: &Snapshot) -> Option<Problem> {
     let in_use = snapshot.kubelet.pod_directory(&pod.id.uid);
     let sources = || pod.containers.iter().flat_map(|c| &c.binds).map(|bind| &bind.source);
     if sources().any(|source| source.starts_with(&in_use)) {

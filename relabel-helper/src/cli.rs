@@ -28,7 +28,7 @@ Examples:
 Exit codes (where several apply, the highest):
   0  done, or all correct        3  refused: a protected path, or a conflict
   1  something is wrong          4  something could not be labelled
-  2  bad input; nothing written  5  stopped; running again continues"
+  2  bad input; nothing written  5  stopped; apply continues if run again"
 )]
 pub struct Cli {
     #[command(subcommand)]

@@ -35,7 +35,8 @@
 //! 2. **The top tells the truth.** It gets the new label last, and only if nothing beneath failed.
 //!    Until then, a top that has categories or that containers can use is
 //!    parked at `s0:c0.c1023`.
-//! 3. **No needless write.** A second run writes nothing.
+//! 3. **No needless work.** A second run writes nothing, and one after an interruption does what
+//!    is left.
 //! 4. **No hidden failure.** The walk finishes what it can, and reports the rest.
 //! 5. **A pod's author selects no path.** [`kubelet`] goes by kubelet's layout and the mount table.
 //! 6. **Bounded.** Memory and descriptors do not grow with the number of entries.
@@ -74,7 +75,8 @@ pub use crate::mcs::McsAllocator;
 pub use crate::mount::{Location, MountTable};
 pub use crate::relabel::{Relabel, Top};
 pub use crate::report::{
-    Cause, Counts, Example, Failure, Group, Mismatch, Operation, Outcome, Report,
+    Activity, Cause, Counts, Example, Failure, Group, Interruption, Mismatch, Operation, Outcome,
+    Report, Stage,
 };
 
 #[cfg(test)]

@@ -113,23 +113,76 @@ unsafe fn xattrat(
     }
 }
 
+/// The kernel's `struct statx`, which `libc` lacks on musl. Only what is used has a name.
+#[repr(C)]
+#[derive(Default)]
+struct Statx {
+    mask: u32,
+    _block_size: u32,
+    attributes: u64,
+    _owner: [u64; 2],
+    inode: u64,
+    _sizes: [u64; 3],
+    /// Of the last access, the birth, the last change and the last modification.
+    times: [Timestamp; 4],
+    _rest: [u64; 16],
+}
+
+#[repr(C)]
+#[derive(Default)]
+struct Timestamp {
+    seconds: i64,
+    nanoseconds: u32,
+    _reserved: i32,
+}
+
+/// An inode's number and its timestamps, in nanoseconds since 1970.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Times {
+    pub inode: u64,
+    /// 0 if the filesystem does not keep it.
+    pub born: i128,
+    pub changed: i128,
+    pub modified: i128,
+}
+
 /// Whether the inode is immutable or append-only. It is asked without being opened.
 pub(crate) fn is_immutable(address: Address<'_>) -> bool {
     const IMMUTABLE_OR_APPEND: u64 = 0x10 | 0x20;
+    statx(address, 0, 0).is_ok_and(|statx| statx.attributes & IMMUTABLE_OR_APPEND != 0)
+}
+
+/// With `is_fresh`, a file server is asked even if the kernel remembers its last answer.
+pub(crate) fn times(address: Address<'_>, is_fresh: bool) -> nix::Result<Times> {
+    const FORCE_SYNC: c_int = 0x2000;
+    const CHANGED_AND_MODIFIED: u32 = 0x80 | 0x40;
+    const INODE_AND_BIRTH: u32 = 0x100 | 0x800;
+    let flags = if is_fresh { FORCE_SYNC } else { 0 };
+    let statx = statx(address, flags, CHANGED_AND_MODIFIED | INODE_AND_BIRTH)?;
+    if statx.mask & CHANGED_AND_MODIFIED != CHANGED_AND_MODIFIED {
+        return Err(Errno::ENODATA);
+    }
+    let [_, born, changed, modified] = (statx.times)
+        .map(|time| i128::from(time.seconds) * 1_000_000_000 + i128::from(time.nanoseconds));
+    Ok(Times { inode: statx.inode, born, changed, modified })
+}
+
+fn statx(address: Address<'_>, more_flags: c_int, mask: u32) -> nix::Result<Statx> {
+    const _: () = assert!(size_of::<Statx>() == 256);
     let (dir, path, flags): (c_int, _, _) = match address {
         Address::Open(fd) => (fd.as_raw_fd(), c"", libc::AT_EMPTY_PATH),
         Address::At(dir, entry) => (dir.as_raw_fd(), entry, libc::AT_SYMLINK_NOFOLLOW),
         Address::Link(path) => (libc::AT_FDCWD, path, libc::AT_SYMLINK_NOFOLLOW),
         Address::Followed(path) => (libc::AT_FDCWD, path, 0),
     };
-    // `struct statx`, which `libc` lacks on musl. The second word is `stx_attributes`.
-    let mut statx = [0_u64; 32];
-    let (dir, flags) = (c_long::from(dir), c_long::from(flags));
+    let mut statx = Statx::default();
+    let (dir, flags) =
+        (c_long::from(dir), c_long::from(flags | more_flags | libc::AT_NO_AUTOMOUNT));
     // SAFETY: `path` ends in NUL, and `statx` has the 256 bytes that the kernel fills.
     let result = unsafe {
-        libc::syscall(libc::SYS_statx, dir, path.as_ptr(), flags, 0_usize, statx.as_mut_ptr())
+        libc::syscall(libc::SYS_statx, dir, path.as_ptr(), flags, mask as usize, &raw mut statx)
     };
-    result == 0 && statx[1] & IMMUTABLE_OR_APPEND != 0
+    Errno::result(result).map(|_| statx)
 }
 
 /// Network and FUSE filesystems give up on a call when a signal arrives.

@@ -1,17 +1,16 @@
 //! `apply` and `check`, which differ only in whether they write.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use selinux_relabel::{Host, Label, Level, Mode};
 
-use super::{exit_code, stop_on_signals};
+use super::{exit_code, plan_and_carry_out, stop_on_signals};
 use crate::cli::Targets;
 use crate::model::{Problem, Severity};
 use crate::node::{NamedPath, Reader};
 use crate::output::{self, Terminal};
 use crate::plan::{Action, Target};
-use crate::run::{self, Options};
+use crate::run::Options;
 
 pub fn run(targets: &Targets, action: Action) -> Result<Severity, Problem> {
     let started = Instant::now();
@@ -28,7 +27,7 @@ pub fn run(targets: &Targets, action: Action) -> Result<Severity, Problem> {
 
     let owned = targets.clone();
     let results =
-        run::run(action, options, &Arc::new(Terminal::default()), move || read(&owned, label))?;
+        plan_and_carry_out(action, options, &Terminal::default(), move || read(&owned, label))?;
 
     let (severity, mode) = (results.severity(), Mode::current());
     if targets.json {

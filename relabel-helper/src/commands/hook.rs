@@ -1,23 +1,22 @@
 //! `hook`: labels the volumes of a container that is being created.
 //!
-//! A non-zero exit fails the container. Unless `--strict` is given, that happens only where a retry
-//! would get further, or where the caller is no OCI runtime.
+//! A non-zero exit fails the container. Unless `--strict` is given, that happens only while someone
+//! is getting on with a half-changed volume, or where the caller is no OCI runtime.
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 
-use super::{exit_code, stop_on_signals};
+use super::{exit_code, plan_and_carry_out, stop_on_signals};
 use crate::cli::HookArgs;
 use crate::model::{Problem, Severity};
 use crate::node::{self, Reader};
 use crate::output::hook::{HookLog, Told};
 use crate::output::log;
 use crate::plan::{Action, Starting, Target};
-use crate::run::{self, watchdog};
+use crate::run::{Prospect, watchdog};
 use crate::store::LastRun;
 
 /// A stalled journal or a full pipe holds up a container for no longer than this.
@@ -38,14 +37,18 @@ pub fn run(args: &HookArgs, verbose: bool) -> Severity {
         log::to_system_and_stderr(verbose);
     }
     let options = args.walk.options(Some(args.timeout()), stop_on_signals());
-    let (owned, hook_log) = (args.clone(), Arc::new(HookLog::default()));
-    let result = run::run(Action::Apply, options, &hook_log, move || read(&owned));
+    let (owned, hook_log) = (args.clone(), HookLog::default());
+    let result = plan_and_carry_out(Action::Apply, options, &hook_log, move || read(&owned));
 
     let severity = match &result {
         Err(problem) if args.strict || matches!(problem, Problem::NotAState(_)) => {
             problem.severity()
         }
-        Ok(results) if args.strict || results.would_get_further() => results.severity(),
+        Ok(results)
+            if args.strict || results.prospect().is_some_and(Prospect::is_worth_a_retry) =>
+        {
+            results.severity()
+        }
         _ => Severity::Fine,
     };
     let (places, elapsed) = (args.node.places(), started.elapsed());

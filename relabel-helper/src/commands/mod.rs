@@ -6,6 +6,7 @@ mod generate;
 mod hook;
 mod install;
 mod status;
+mod understudy;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -16,8 +17,10 @@ use signal_hook::flag;
 
 use crate::cli::{Cli, Command};
 use crate::model::{Problem, Severity};
+use crate::node::Reader;
 use crate::output::{self, log};
-use crate::plan::Action;
+use crate::plan::{Action, Target};
+use crate::run::{Observer, Options, Results};
 
 /// Returns the exit code.
 pub fn run() -> u8 {
@@ -27,6 +30,7 @@ pub fn run() -> u8 {
         output::fatal(&problem, cli.wants_json().then(|| exit_code(problem.severity())));
         problem.severity()
     });
+    understudy::finish(exit_code(severity));
     exit_code(severity)
 }
 
@@ -47,6 +51,21 @@ fn dispatch(cli: &Cli, matches: &ArgMatches) -> Result<Severity, Problem> {
         Command::Status(args) => status::run(args),
         Command::Generate { directory } => generate::run(directory),
     }
+}
+
+/// What `apply`, `check` and `hook` share. `read` reads the node.
+fn plan_and_carry_out(
+    action: Action,
+    options: Options,
+    observer: &impl Observer,
+    read: impl FnOnce() -> Result<(Target, Reader), Problem> + Send + 'static,
+) -> Result<Results, Problem> {
+    let cancel = Arc::clone(&options.cancel);
+    let planned = crate::run::plan(action, options, observer, read)?;
+    if planned.is_timed_and_remote() {
+        understudy::take_over(&cancel, exit_code(Severity::Failed));
+    }
+    Ok(planned.carry_out(observer))
 }
 
 fn exit_code(severity: Severity) -> u8 {

@@ -8,6 +8,7 @@ use selinux_relabel::{Host, Label, Mode};
 use crate::model::Problem;
 use crate::store::LastRun;
 use crate::store::hooks_dir::{self, FILE_NAME, Fault, HookFile};
+use crate::store::walks::{self, State, Walk};
 
 pub const EXECUTABLE_TYPE: &str = "relabel_helper_exec_t";
 /// A valid context only on Fedora's policy, where the engines are unconfined.
@@ -21,6 +22,8 @@ pub enum Check {
     LastRun(io::Result<Option<LastRun>>),
     Policy(Module),
     Inheritance(Inheritance),
+    /// One for each long walk that is going on.
+    Walk(Walk),
 }
 
 /// Our file in hooks.d.
@@ -72,6 +75,7 @@ impl Check {
             Self::LastRun(Ok(run)) => run.as_ref().is_some_and(|run| run.had_problem),
             Self::Policy(module) => matches!(module, Module::NotEntered(_) | Module::Missing(_)),
             Self::Inheritance(_) => false,
+            Self::Walk(walk) => walk.state == State::NotAnswering,
         }
     }
 }
@@ -90,6 +94,7 @@ pub fn checks(hooks_dir: Option<&Path>) -> Vec<Check> {
     checks.extend(others);
     checks.push(Check::LastRun(LastRun::load()));
     checks.extend([Check::Policy(module), Check::Inheritance(inheritance(mode))]);
+    checks.extend(walks::going_on().into_iter().map(Check::Walk));
     checks
 }
 

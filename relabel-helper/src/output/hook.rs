@@ -1,28 +1,57 @@
 //! What the hook logs, and what it leaves for `status`.
 
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeSet;
-use std::io;
-use std::sync::OnceLock;
-use std::time::Duration;
+use std::sync::mpsc::{self, SyncSender};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use tracing::{info, warn};
 
-use super::{row as words, suggest, text};
-use crate::model::{Problem, Relabelling, Role, Severity};
+use super::progress::{self, Noticeboard};
+use super::{log, row as words, suggest, text};
+use crate::model::{Engine, Problem, Relabelling, Role, Severity};
 use crate::node::Places;
 use crate::plan::Action;
-use crate::run::{Observer, Results, Row};
+use crate::run::{Observer, Prospect, Results, Row, Underway};
 
-/// Keeps what happens during the run for the end, since a stalled log must not hold up the work.
+const LOG_PROGRESS_EVERY: Duration = Duration::from_secs(5);
+
+/// A stalled log must not hold up the work. So progress is logged by a thread of its own, and all
+/// else is kept for the end.
 #[derive(Default)]
 pub struct HookLog {
-    unwatched: OnceLock<String>,
+    unwatched: OnceCell<String>,
+    noticeboard: Noticeboard,
+    to_log: OnceCell<SyncSender<Vec<String>>>,
+    logged_at: Cell<Option<Instant>>,
 }
 
 impl Observer for HookLog {
+    fn underway(&self, items: &[Underway]) {
+        let walks = self.noticeboard.post(items);
+        if walks.is_empty()
+            || self.logged_at.get().is_some_and(|at| at.elapsed() < LOG_PROGRESS_EVERY)
+        {
+            return;
+        }
+        self.logged_at.set(Some(Instant::now()));
+        let lines = walks.iter().map(|walk| format!("{}: {walk}", progress::name(walk)));
+        _ = self.to_log.get_or_init(start_logging).try_send(lines.collect());
+    }
+
     fn unwatched(&self, cause: &io::Error) {
         _ = self.unwatched.set(text::unwatched(cause));
     }
+}
+
+fn start_logging() -> SyncSender<Vec<String>> {
+    let (to_log, lines) = mpsc::sync_channel::<Vec<String>>(1);
+    _ = thread::Builder::new().spawn(move || {
+        log::to_system_and_stderr(false);
+        lines.into_iter().flatten().for_each(|line| info!("{line}"));
+    });
+    to_log
 }
 
 /// A whole run in one line.
@@ -65,17 +94,47 @@ impl HookLog {
             Err(problem) => return warn!("{problem}; {consequence}"),
         };
         results.rows.iter().for_each(log_row);
-        if results.would_get_further() {
-            return warn!("out of time; {consequence}, and kubelet's retry continues the work");
+        let Some(prospect) = results.prospect() else { return };
+        let why = match prospect {
+            Prospect::Continues | Prospect::Rereads => "out of time",
+            Prospect::StartedOver => {
+                "out of time, after starting over, since the pod's level or the volume's top had \
+                 changed since the last attempt; seLinuxOptions.level keeps the level the same"
+            }
+            Prospect::AlwaysStartsOver => {
+                "out of time, and every attempt has to start over, since the pod's level or the \
+                 volume's top keeps changing; set seLinuxOptions.level, or raise --timeout"
+            }
+            Prospect::NoHeadway => "out of time with nothing written",
+        };
+        if prospect.is_worth_a_retry() {
+            return warn!("{why}; {consequence}, and {}", next_attempt(results, prospect));
         }
-        let unfinished =
-            results.rows.iter().filter(|row| row.severity(Action::Apply) == Severity::Stopped);
-        let commands: BTreeSet<_> = unfinished.map(|row| command_for(row, places)).collect();
+        let commands: BTreeSet<_> = results.stopped().map(|row| command_for(row, places)).collect();
         for command in commands {
             let how =
                 command.map(|command| format!("; to finish, run: {command}")).unwrap_or_default();
-            warn!("out of time with nothing written; {consequence}{how}");
+            warn!("{why}; {consequence}{how}");
         }
+    }
+}
+
+/// Who tries again after the hook has failed a container, and with what effect.
+fn next_attempt(results: &Results, prospect: Prospect) -> String {
+    let effect = match prospect {
+        Prospect::Rereads => "has no checkpoint, so it reads the finished entries again",
+        Prospect::StartedOver => "goes on from here only if nothing changes again",
+        _ => "continues the work",
+    };
+    let container = results.stopped().find_map(|row| row.item.claim()?.by.as_ref());
+    match container.map(|container| (container.role, container.engine)) {
+        Some((Role::Outsider, _)) => format!("its next start {effect}"),
+        // Its hooks run when the container is started, so kubelet takes this for a run that failed.
+        Some((_, Engine::Containerd)) => format!(
+            "its restart {effect}; with restartPolicy: Never there is none and the pod fails, so \
+             raise the hook's --timeout"
+        ),
+        _ => format!("kubelet's retry {effect}"),
     }
 }
 

@@ -37,6 +37,9 @@ pub(super) fn pod(pod: &PodId) -> Value {
 fn volume(row: &Row) -> Value {
     let (item, report) = (&row.item, row.report());
     let (outcome, reason) = match &row.verdict {
+        Verdict::Walked(report) if row.has_hung() => {
+            (outcome(report.outcome()), Some(words::result(row)))
+        }
         Verdict::Walked(report) => (outcome(report.outcome()), words::remedy(row)),
         Verdict::Usable(_) => ("usable", Some(words::result(row))),
         Verdict::Left(reason) => ("skipped", Some(reason.to_string())),
@@ -53,7 +56,9 @@ fn volume(row: &Row) -> Value {
             };
             (outcome, Some(problem.to_string()))
         }
-        Verdict::Unfinished(_) => ("unfinished", None),
+        Verdict::WalkedEarlier(_) => (outcome(Outcome::AlreadyRight), Some(words::result(row))),
+        Verdict::NotReached => ("unfinished", None),
+        Verdict::Hung(_) => ("unfinished", Some(words::result(row))),
     };
     let nested = report.iter().flat_map(|report| report.mounts().skip(1));
     let mut volume = json!({
@@ -151,6 +156,8 @@ fn failure(group: &Group<selinux_relabel::Failure>) -> Value {
         Cause::NotPermitted => "not_permitted",
         Cause::Denied => "denied",
         Cause::ReadOnly => "read_only",
+        Cause::ReadOnlySnapshot => "read_only_snapshot",
+        Cause::KeptMoving => "kept_moving",
         Cause::NoSpace => "no_space",
         Cause::InvalidLabel => "invalid_label",
         Cause::Unsupported => "unsupported",

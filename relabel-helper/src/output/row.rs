@@ -59,8 +59,10 @@ pub fn result(row: &Row) -> String {
         }
         Verdict::Problem(problem) if problem.severity() <= Severity::Refused => "refused".into(),
         Verdict::Problem(_) => "failed".into(),
-        Verdict::Unfinished(so_far) if so_far.total() == 0 => "not reached".into(),
-        Verdict::Unfinished(so_far) => format!("stuck after {}", counts(*so_far)),
+        Verdict::NotReached => "not reached".into(),
+        Verdict::WalkedEarlier(_) => "already right, by an earlier walk".into(),
+        Verdict::Hung(so_far) => hung(*so_far),
+        Verdict::Walked(report) if row.has_hung() => hung(report.counts()),
         Verdict::Walked(report) => match report.outcome() {
             Outcome::Labelled | Outcome::AlreadyRight | Outcome::Wrong | Outcome::Failed => {
                 counts(report.counts())
@@ -71,6 +73,12 @@ pub fn result(row: &Row) -> String {
             outcome => outcome.to_string(),
         },
     }
+}
+
+fn hung(so_far: Counts) -> String {
+    let after =
+        if so_far.total() > 0 { format!(" after {}", counts(so_far)) } else { String::new() };
+    format!("stuck{after}: its storage did not answer")
 }
 
 fn shortfall(found: &Found) -> String {

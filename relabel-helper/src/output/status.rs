@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use selinux_relabel::Mode;
 use serde_json::{Value, json};
 
-use super::{BAD, GOOD, escape, styled};
+use super::{BAD, GOOD, escape, progress, styled};
 use crate::health::{Check, EXECUTABLE_TYPE, Entry, Inheritance, Module};
 use crate::model::RUN_DIRECTORY;
 use crate::store::LastRun;
 use crate::store::hooks_dir::Fault;
+use crate::store::walks::{State, Walk};
 
 const INSTALL: &str = "run `relabel-helper install`";
 
@@ -46,7 +47,11 @@ pub fn to_text(checks: &[Check]) -> Vec<String> {
 pub fn to_json(checks: &[Check], exit_code: u8) -> Value {
     let checks = checks.iter().map(|check| {
         let (name, Line { state, detail, next_step }) = describe(check);
-        json!({ "name": name, "state": state, "ok": !check.is_problem(), "detail": detail, "next_step": next_step })
+        let mut object = json!({ "name": name, "state": state, "ok": !check.is_problem(), "detail": detail, "next_step": next_step });
+        if let Check::Walk(walk) = check {
+            object["walk"] = json!(walk);
+        }
+        object
     });
     json!({ "exit_code": exit_code, "checks": checks.collect::<Value>() })
 }
@@ -66,6 +71,17 @@ fn describe(check: &Check) -> (&'static str, Line) {
         }
         Check::Policy(module) => ("policy", policy(module)),
         Check::Inheritance(state) => ("inheritance", inheritance(state)),
+        Check::Walk(going_on) => ("walk", walk(going_on)),
+    }
+}
+
+fn walk(walk: &Walk) -> Line {
+    // The run escaped the names, but the file may have been edited since.
+    let detail = format!("{}: {walk}", progress::name(walk)).replace(char::is_control, "?");
+    if walk.state == State::NotAnswering {
+        line("stuck", detail).next("look at the volume's server or disk, and in dmesg")
+    } else {
+        line("running", detail)
     }
 }
 

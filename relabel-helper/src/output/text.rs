@@ -9,7 +9,6 @@ use selinux_relabel::Mode;
 use super::row::{self, LONGEST_PATH, title};
 use super::{BAD, DOUBTFUL, GOOD, STRONG, escape, note, styled, time};
 use crate::model::{Conflict, Problem, Severity};
-use crate::plan::Action;
 use crate::run::{Results, Row, Verdict};
 
 /// Results go to stdout, and the reasons for anything that was refused or failed to stderr.
@@ -104,13 +103,16 @@ pub fn closing_notes(results: &Results, mode: Mode) {
     if mode == Mode::Disabled && results.total().total() > 0 {
         note("SELinux is not active on this kernel; labels are stored but not enforced");
     }
-    match (results.severity(), results.action) {
-        (Severity::Stopped, Action::Check) => note("stopped early; run it again to check the rest"),
-        (Severity::Stopped, _) => {
-            note("stopped early; run the same command again and it continues");
-        }
-        _ => {}
+    if results.severity() != Severity::Stopped {
+        return;
     }
+    note(if results.stopped().all(Row::has_hung) {
+        "stopped, since storage did not answer; run the command again once it does"
+    } else if results.can_continue() {
+        "stopped early; run the same command again and it continues"
+    } else {
+        "stopped early; another run starts from the beginning, so give it more time"
+    });
 }
 
 pub(super) fn unwatched(cause: &io::Error) -> String {

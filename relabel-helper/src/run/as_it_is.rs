@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use selinux_relabel::{Counts, Label, Outcome, Relabel, Top};
+use selinux_relabel::{Counts, Label, MountTable, Outcome, Relabel, Top};
 
 use super::Verdict;
 use crate::model::Use;
@@ -16,6 +16,7 @@ pub struct Inspection<'a> {
     pub top: Top<'a>,
     pub path: &'a Path,
     pub need: Need,
+    pub mounts: &'a MountTable,
     /// Whether the top's label is taken for that of the whole tree.
     pub trusts_top: bool,
 }
@@ -29,17 +30,17 @@ pub enum Answer {
 
 impl Inspection<'_> {
     /// For a mount that gives all its files one label. It is not touched.
-    pub fn mounts_label(&self, snapshot: &Snapshot) -> Option<Found> {
-        let label = snapshot.mounts.fixed_label(self.path);
+    pub fn mounts_label(&self) -> Option<Found> {
+        let label = self.mounts.fixed_label(self.path);
         (label.is_some() || self.need.is_met_by_any_label()).then(|| self.need.judge(label))
     }
 
-    pub fn ask(&self, relabel: &Relabel, snapshot: &Snapshot) -> selinux_relabel::Result<Answer> {
-        let holds_labels = snapshot.mounts.can_hold_labels(self.path);
+    pub fn ask(&self, relabel: &Relabel) -> selinux_relabel::Result<Answer> {
+        let holds_labels = self.mounts.can_hold_labels(self.path);
         let found = if holds_labels {
             Some(self.need.judge(RealDisk.label(self.path)))
         } else {
-            self.mounts_label(snapshot)
+            self.mounts_label()
         };
         let Some(found) = found.filter(|found| found.is_enough) else { return Ok(Answer::GoOn) };
         if holds_labels && !self.trusts_top && !self.need.is_met_by_any_label() {
@@ -76,15 +77,24 @@ fn usable(found: Found, counts: Counts) -> Answer {
 }
 
 /// What the top of something that is not walked means for the user that is worst off.
-pub fn glance(snapshot: &Snapshot, path: &Path, uses: &[Use]) -> Option<Found> {
-    let label = if snapshot.mounts.is_local(path) {
-        // The policy has other rules for devices and sockets.
-        path.symlink_metadata().ok().filter(|found| found.is_dir() || found.is_file())?;
-        RealDisk.label(path)
-    } else {
-        Some(snapshot.mounts.fixed_label(path).filter(|_| !snapshot.mounts.can_hold_labels(path))?)
-    };
+///
+/// Only the function that is returned touches the filesystem, and it needs the snapshot no longer.
+pub fn glance<'a>(
+    snapshot: &Snapshot,
+    path: &'a Path,
+    uses: &[Use],
+) -> impl FnOnce() -> Option<Found> + use<'a> {
+    let mounts = Arc::clone(&snapshot.mounts);
     let needs = uses.iter().map(|user| Need::of_use(user, path, snapshot));
-    let confined = needs.filter(|need| !need.is_met_by_any_label());
-    confined.map(|need| need.judge(label.clone())).min_by_key(|found| found.is_enough)
+    let confined: Vec<_> = needs.filter(|need| !need.is_met_by_any_label()).collect();
+    move || {
+        let label = if mounts.is_local(path) {
+            // The policy has other rules for devices and sockets.
+            path.symlink_metadata().ok().filter(|found| found.is_dir() || found.is_file())?;
+            RealDisk.label(path)
+        } else {
+            Some(mounts.fixed_label(path).filter(|_| !mounts.can_hold_labels(path))?)
+        };
+        confined.iter().map(|need| need.judge(label.clone())).min_by_key(|found| found.is_enough)
+    }
 }

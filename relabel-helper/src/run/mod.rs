@@ -1,11 +1,15 @@
 //! Makes a plan and carries it out, volume by volume.
 //!
-//! The work runs under a [`watchdog`], and keeps its results where they can be fetched even if it
-//! never returns.
+//! Whatever may hang in the kernel runs on other threads: reading the node under a [`watchdog`], and
+//! the volumes in [`lanes`]. The results are kept where they can be fetched even if those never return.
 
 mod as_it_is;
+mod earlier;
+mod lanes;
+mod results;
 mod row;
 mod turn;
+mod underway;
 pub mod watchdog;
 
 use std::io;
@@ -14,15 +18,19 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use selinux_relabel::kubelet::{Volume, VolumeKind};
-use selinux_relabel::{Counts, Label, Relabel};
+use selinux_relabel::kubelet::Volume;
+use selinux_relabel::{Label, Relabel};
 
+use self::earlier::{Earlier, Walked};
+use self::lanes::Job;
+pub use self::results::{Prospect, Results};
 pub use self::row::{Row, Verdict};
 use self::turn::Turns;
+pub use self::underway::Underway;
 use self::watchdog::Ending;
-use crate::model::{Problem, Severity};
+use crate::model::Problem;
 use crate::node::Reader;
-use crate::plan::{self, Action, Item, Request, Step};
+use crate::plan::{self, Action, Item, Request, Step, Target};
 
 /// Time for a walk to stop by itself, before the thread that runs it is given up for stuck.
 const GRACE: Duration = Duration::from_millis(500);
@@ -37,107 +45,86 @@ pub struct Options {
     pub cancel: Arc<AtomicBool>,
 }
 
-/// Is told how a run gets on, on the thread that does the work.
-pub trait Observer: Send + Sync + 'static {
+/// Is told how a run gets on. It is called on the thread that keeps the deadline, so it must not block.
+pub trait Observer {
     /// Bundles that could not be read, where the plan does not have rows for them.
     fn passed_over(&self, _problem: &Problem) {}
-    /// About ten times a second during a walk, which began at `since`.
-    fn walking(&self, _item: &Item, _counts: Counts, _since: Instant) {}
-    fn walked(&self) {}
+    /// Many times a second, and with nothing at the end.
+    fn underway(&self, _items: &[Underway]) {}
     /// The work goes on, but nothing can end it if a filesystem hangs.
     fn unwatched(&self, _cause: &io::Error) {}
 }
 
-/// The results of a run, in the order of its plan.
-#[derive(Debug)]
-pub struct Results {
-    pub action: Action,
-    pub rows: Vec<Row>,
+/// A plan that has yet to be carried out. No volume has been touched, and no other thread runs.
+pub struct Planned {
+    request: Request,
+    reader: Reader,
+    items: Vec<Item>,
+    options: Options,
 }
 
-type Rows = Arc<Mutex<Vec<Row>>>;
-
-/// `prepare` reads the node. With a deadline this returns even if a filesystem hangs.
-pub fn run(
+/// `read` reads the node. With a deadline this returns even if a filesystem hangs.
+pub fn plan(
     action: Action,
     options: Options,
-    observer: &Arc<impl Observer>,
-    prepare: impl FnOnce() -> Result<(plan::Target, Reader), Problem> + Send + 'static,
-) -> Result<Results, Problem> {
-    let rows = Rows::default();
+    observer: &impl Observer,
+    read: impl FnOnce() -> Result<(Target, Reader), Problem> + Send + 'static,
+) -> Result<Planned, Problem> {
     let limit = options.deadline.map(|end| end.saturating_duration_since(Instant::now()) + GRACE);
-    let work = {
-        let (rows, observer) = (Arc::clone(&rows), Arc::clone(observer));
-        move || {
-            let (target, reader) = prepare()?;
-            carry_out(&Request { target, action }, reader, &options, &rows, &observer)
-        }
+    let work = move || {
+        let (target, reader) = read()?;
+        let request = Request { target, action };
+        let items = plan::plan(reader.snapshot(), &request)?;
+        Ok::<_, Problem>(Planned { request, reader, items, options })
     };
-    let ending = watchdog::within(limit, work, |cause| observer.unwatched(cause));
-
-    let mut rows = lock(&rows).clone();
-    match ending {
-        Ending::Returned(result) => result?,
-        Ending::OutOfTime if rows.is_empty() => return Err(Problem::OutOfTimeBeforePlan),
-        Ending::OutOfTime => {}
-        Ending::Panicked(message) => {
-            let problem = Problem::Panicked(message);
-            // Trying again would not get further, so these must not look as if it could.
-            let mut unfinished = rows
-                .iter_mut()
-                .filter(|row| matches!(row.verdict, Verdict::Unfinished(_)))
-                .peekable();
-            unfinished.peek().ok_or_else(|| problem.clone())?;
-            unfinished.for_each(|row| row.verdict = Verdict::Problem(problem.clone()));
-        }
+    let planned = match watchdog::within(limit, work, |cause| observer.unwatched(cause)) {
+        Ending::Returned(planned) => planned?,
+        Ending::OutOfTime => return Err(Problem::OutOfTimeBeforePlan),
+        Ending::Panicked(message) => return Err(Problem::Panicked(message)),
+    };
+    if let Target::Pods(_) = planned.request.target {
+        planned.reader.snapshot().unreadable.iter().for_each(|p| observer.passed_over(p));
     }
-    // Both sides of a conflict within one pod have a row for the same volume.
-    rows.dedup_by(|a, b| {
-        (&a.item.pod, a.item.subject.path()) == (&b.item.pod, b.item.subject.path())
-            && a.conflict().and(b.conflict()).is_some()
-    });
-    Ok(Results { action, rows })
+    Ok(planned)
 }
 
-fn carry_out(
-    request: &Request,
-    reader: Reader,
-    options: &Options,
-    rows: &Rows,
-    observer: &Arc<impl Observer>,
-) -> Result<(), Problem> {
-    let items: Vec<_> = plan::plan(reader.snapshot(), request)?.into_iter().map(Arc::new).collect();
-    if let plan::Target::Pods(_) = request.target {
-        reader.snapshot().unreadable.iter().for_each(|problem| observer.passed_over(problem));
+impl Planned {
+    /// Whether it has a deadline to keep while it depends on a file server or a FUSE daemon.
+    pub fn is_timed_and_remote(&self) -> bool {
+        let mounts = &self.reader.snapshot().mounts;
+        let mut paths = self.items.iter().filter_map(|item| item.claim().and(item.subject.path()));
+        self.options.deadline.is_some()
+            && paths.any(|path| mounts.can_hold_labels(path) && !mounts.is_local(path))
     }
-    *lock(rows) = items.iter().map(Row::before_the_run).collect();
 
-    let mut order: Vec<_> = items.iter().enumerate().collect();
-    order.retain(|(_, item)| matches!(item.step, Step::Label(_) | Step::Glance(..)));
-    // What is no volume may be of any size, and so goes last.
-    order.sort_by_key(|(_, item)| item.subject.volume().map(Volume::rank).ok_or(()));
-    let mut turns = Turns::new(request, reader, options);
-    for (index, item) in order {
-        if options.cancel.load(Relaxed) || options.deadline.is_some_and(|end| Instant::now() >= end)
-        {
-            break;
-        }
-        let on_progress = {
-            let (rows, observer, item) = (Arc::clone(rows), Arc::clone(observer), Arc::clone(item));
-            let since = Instant::now();
-            move |counts| {
-                lock(&rows)[index].verdict = Verdict::Unfinished(counts);
-                observer.walking(&item, counts, since);
-            }
+    pub fn carry_out(self, observer: &impl Observer) -> Results {
+        let Self { request, reader, items, options } = self;
+        let (action, earlier) = (request.action, Arc::new(Earlier::load(&request, &options)));
+        let rows: Vec<_> = items.into_iter().map(|i| Row::before_the_run(&Arc::new(i))).collect();
+        let job = |(row, Row { item, .. }): (usize, &Row)| {
+            let location = item.subject.path().and_then(|p| reader.snapshot().mounts.locate(p));
+            matches!(item.step, Step::Label(_) | Step::Glance(..)).then_some(Job { row, location })
         };
-        let row = turns.take(item, on_progress);
-        observer.walked();
-        lock(rows)[index] = row;
+        let mut jobs: Vec<_> = rows.iter().enumerate().filter_map(job).collect();
+        jobs.sort_by_cached_key(|Job { row, location }| {
+            let item = &rows[*row].item;
+            let was_finished =
+                earlier.walked(earlier.key(item, location.as_ref())) != Walked::Never;
+            // What is no volume may be of any size, and so goes after those.
+            (was_finished, item.subject.volume().map(Volume::rank).ok_or(()))
+        });
+        let turns = Turns::new(request, reader, options, Arc::clone(&earlier));
+        let results = Results::new(action, lanes::work_through(turns, rows, jobs.into(), observer));
+        earlier.save(results.stopped().any(|row| !row.has_hung()));
+        results
     }
-    Ok(())
 }
 
 impl Options {
+    fn must_stop(&self) -> bool {
+        self.cancel.load(Relaxed) || self.deadline.is_some_and(|end| Instant::now() >= end)
+    }
+
     /// The library's settings for `label`. An error means that the label or a pattern is unfit.
     pub fn relabel(&self, label: &Label) -> selinux_relabel::Result<Relabel> {
         let mut relabel = Relabel::new(label)?.cancel_on(Arc::clone(&self.cancel));
@@ -157,26 +144,6 @@ impl Options {
     }
 }
 
-impl Results {
-    pub fn severity(&self) -> Severity {
-        self.rows.iter().map(|row| row.severity(self.action)).max().unwrap_or_default()
-    }
-
-    /// Whether the run was stopped while it was changing labels, so that another would do more.
-    pub fn would_get_further(&self) -> bool {
-        // Every attempt has a new termination log. Counting it would fail every retry, for ever.
-        let lasts = |row: &&Row| row.item.subject.kind() != Some(VolumeKind::TerminationLog);
-        self.severity() == Severity::Stopped
-            && self.rows.iter().filter(lasts).any(|row| row.counts().changed > 0)
-    }
-
-    pub fn total(&self) -> Counts {
-        let mut total = Counts::default();
-        self.rows.iter().for_each(|row| total += row.counts());
-        total
-    }
-}
-
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -184,6 +151,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Severity;
 
     struct Nobody;
     impl Observer for Nobody {}
@@ -192,8 +160,7 @@ mod tests {
     fn a_panic_is_a_failure_and_no_timeout() {
         for deadline in [None, Some(Instant::now() + Duration::from_secs(600))] {
             let options = Options { deadline, ..Options::default() };
-            let problem =
-                run(Action::Apply, options, &Arc::new(Nobody), || panic!("a bug")).unwrap_err();
+            let problem = plan(Action::Apply, options, &Nobody, || panic!("a bug")).err().unwrap();
             assert!(matches!(&problem, Problem::Panicked(message) if message == "a bug"));
             assert_eq!(problem.severity(), Severity::Failed);
         }

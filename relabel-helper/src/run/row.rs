@@ -18,19 +18,23 @@ pub struct Row {
 #[derive(Clone, Debug)]
 pub enum Verdict {
     Walked(Box<Report>),
+    /// Its top is right, and it was walked for another row or by an earlier attempt.
+    WalkedEarlier(Counts),
     /// It does not have the container's label, but the container can use it.
     Usable(Counts),
     Left(Reason),
     NotExamined(Reason),
     Problem(Problem),
-    /// The run stopped before this item, or was stuck in it with these counts.
-    Unfinished(Counts),
+    /// The run stopped before this item.
+    NotReached,
+    /// A call to its filesystem had not returned when the run ended.
+    Hung(Counts),
 }
 
 impl From<&Step> for Verdict {
     fn from(step: &Step) -> Self {
         match step {
-            Step::Label(_) => Self::Unfinished(Counts::default()),
+            Step::Label(_) => Self::NotReached,
             Step::Leave(reason) => Self::Left(reason.clone()),
             Step::Glance(reason, _) => Self::NotExamined(reason.clone()),
             Step::Fail(problem) => Self::Problem(problem.clone()),
@@ -55,20 +59,33 @@ impl Row {
         }
     }
 
+    pub fn has_hung(&self) -> bool {
+        matches!(self.verdict, Verdict::Hung(_))
+            || self.report().and_then(Report::interruption).is_some_and(|found| found.is_stuck)
+    }
+
     pub fn counts(&self) -> Counts {
         match &self.verdict {
             Verdict::Walked(report) => report.counts(),
-            Verdict::Usable(counts) | Verdict::Unfinished(counts) => *counts,
-            Verdict::Left(_) | Verdict::NotExamined(_) | Verdict::Problem(_) => Counts::default(),
+            Verdict::WalkedEarlier(counts) | Verdict::Usable(counts) | Verdict::Hung(counts) => {
+                *counts
+            }
+            Verdict::Left(_)
+            | Verdict::NotExamined(_)
+            | Verdict::Problem(_)
+            | Verdict::NotReached => Counts::default(),
         }
     }
 
     pub fn severity(&self, action: Action) -> Severity {
         match &self.verdict {
-            Verdict::Usable(_) | Verdict::Left(_) | Verdict::NotExamined(_) => Severity::Fine,
+            Verdict::WalkedEarlier(_)
+            | Verdict::Usable(_)
+            | Verdict::Left(_)
+            | Verdict::NotExamined(_) => Severity::Fine,
             // Bad input would promise that nothing was written, but other rows may have been.
             Verdict::Problem(problem) => problem.severity().max(Severity::Refused),
-            Verdict::Unfinished(_) => Severity::Stopped,
+            Verdict::NotReached | Verdict::Hung(_) => Severity::Stopped,
             Verdict::Walked(report) => match report.outcome() {
                 outcome if outcome.is_success() => Severity::Fine,
                 Outcome::TimedOut | Outcome::Cancelled => Severity::Stopped,

@@ -1,13 +1,14 @@
 //! One item's turn: the reads and the walk, with the planner's rules asked in between.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use selinux_relabel::{Counts, ErrorKind, Label, Outcome, Relabel, Top};
+use selinux_relabel::{Activity, ErrorKind, Label, Location, Outcome, Relabel, Top};
 
 use super::as_it_is::{Answer, Inspection, glance};
-use super::{Options, Row, Verdict};
+use super::earlier::{Earlier, Walked};
+use super::{Options, Row, Verdict, lock};
 use crate::model::Problem;
 use crate::node::{Reader, RealDisk, Snapshot};
 use crate::plan::{self, Action, Claim, Found, Item, Need, Request, Step};
@@ -15,12 +16,18 @@ use crate::plan::{self, Action, Claim, Found, Item, Need, Request, Step};
 /// How long a look at the node will do for a check, or for a volume that only one pod has.
 const LOOK_LASTS: Duration = Duration::from_secs(1);
 
-pub struct Turns<'a> {
-    request: &'a Request,
-    options: &'a Options,
-    reader: Reader,
+pub struct Turns {
+    request: Request,
+    pub options: Options,
+    earlier: Arc<Earlier>,
     /// Of the engines that are not in their usual places.
     engines_state: Vec<PathBuf>,
+    /// All lanes share it, so it is not held for the first call to a volume, nor during a walk.
+    view: Mutex<View>,
+}
+
+struct View {
+    reader: Reader,
     /// When the latest look at the node ended. Its start would be long past with little CPU.
     looked_at: Option<Instant>,
     mounts_read_at: Instant,
@@ -28,45 +35,49 @@ pub struct Turns<'a> {
     prepared: Option<(Label, Result<Relabel, Problem>)>,
 }
 
-impl<'a> Turns<'a> {
-    pub fn new(request: &'a Request, reader: Reader, options: &'a Options) -> Self {
-        Self {
-            request,
-            options,
-            engines_state: reader.engines_state(),
-            reader,
-            looked_at: None,
-            mounts_read_at: Instant::now(),
-            prepared: None,
-        }
+impl Turns {
+    pub fn new(request: Request, reader: Reader, options: Options, earlier: Arc<Earlier>) -> Self {
+        let engines_state = reader.engines_state();
+        let view = View { reader, looked_at: None, mounts_read_at: Instant::now(), prepared: None };
+        Self { request, options, earlier, engines_state, view: Mutex::new(view) }
     }
 
     pub fn take(
-        &mut self,
+        &self,
         item: &Arc<Item>,
-        on_progress: impl Fn(Counts) + Send + Sync + 'static,
+        location: Option<&Location>,
+        on_activity: impl Fn(Activity) + Send + Sync + 'static,
     ) -> Row {
         let mut row = Row::before_the_run(item);
         match (&item.step, item.subject.path()) {
-            (Step::Glance(_, uses), Some(path)) => row.found = glance(self.snapshot(), path, uses),
+            (Step::Glance(_, uses), Some(path)) => {
+                let view = lock(&self.view);
+                let look = glance(view.reader.snapshot(), path, uses);
+                drop(view);
+                row.found = look();
+            }
             (Step::Label(claim), Some(path)) => {
+                let key = self.earlier.key(item, location);
                 let result = self.relabel(&claim.label).and_then(|relabel| {
-                    self.label(&relabel.on_progress(on_progress), item, claim, path)
+                    let relabel = relabel.on_activity(on_activity);
+                    self.label(relabel, item, claim, path, self.earlier.walked(key))
                 });
                 (row.verdict, row.found) = result.unwrap_or_else(|p| (Verdict::Problem(p), None));
+                if let Some((key, report)) = key.zip(row.report())
+                    && matches!(report.outcome(), Outcome::Labelled | Outcome::AlreadyRight)
+                {
+                    self.earlier.was_found_right(key);
+                }
             }
             _ => {}
         }
         row
     }
 
-    fn snapshot(&self) -> &Snapshot {
-        self.reader.snapshot()
-    }
-
-    fn relabel(&mut self, label: &Label) -> Result<Relabel, Problem> {
-        self.prepared.take_if(|(previous, _)| previous != label);
-        let (_, relabel) = self.prepared.get_or_insert_with(|| {
+    fn relabel(&self, label: &Label) -> Result<Relabel, Problem> {
+        let view = &mut *lock(&self.view);
+        view.prepared.take_if(|(previous, _)| previous != label);
+        let (_, relabel) = view.prepared.get_or_insert_with(|| {
             let relabel = self.options.relabel(label);
             let relabel =
                 relabel.map(|relabel| self.engines_state.iter().fold(relabel, Relabel::protect));
@@ -74,11 +85,11 @@ impl<'a> Turns<'a> {
         });
         let relabel = relabel.clone()?;
         // The library would otherwise read the table anew for every volume after a change.
-        if self.mounts_read_at.elapsed() > LOOK_LASTS {
-            self.reader.read_mounts()?;
-            self.mounts_read_at = Instant::now();
+        if view.mounts_read_at.elapsed() > LOOK_LASTS {
+            view.reader.read_mounts()?;
+            view.mounts_read_at = Instant::now();
         }
-        let Snapshot { mounts, kubelet, .. } = self.snapshot();
+        let Snapshot { mounts, kubelet, .. } = view.reader.snapshot();
         let relabel = relabel.mount_table(Arc::clone(mounts)).kubelet_root(kubelet.path());
         Ok(if self.request.action == Action::Force {
             relabel.allow_protected_paths()
@@ -88,23 +99,32 @@ impl<'a> Turns<'a> {
     }
 
     fn label(
-        &mut self,
-        relabel: &Relabel,
+        &self,
+        mut relabel: Relabel,
         item: &Item,
         claim: &Claim,
         path: &Path,
+        walked: Walked,
     ) -> Result<(Verdict, Option<Found>), Problem> {
-        let snapshot = self.snapshot();
+        let view = lock(&self.view);
+        let snapshot = view.reader.snapshot();
+        let (mounts, need) = (Arc::clone(&snapshot.mounts), Need::of_claim(claim, item, snapshot));
+        let prefers_it_as_it_is = claim.prefers_it_as_it_is(path, snapshot);
+        drop(view);
+
+        if let Walked::At(time) = walked {
+            relabel = relabel.known_right_at(time);
+        }
+        let relabel = &relabel;
         let top = item.subject.volume().map_or(Top::without_symlinks(path), Top::from);
-        let trusts_top = self.request.trusts_tops()
-            && item.subject.volume().is_none_or(|v| v.has_trustworthy_top(&snapshot.mounts));
-        let Some(need) = Need::of_claim(claim, item, snapshot) else {
+        let trusts_top = walked == Walked::Enough
+            || (self.request.trusts_tops()
+                && item.subject.volume().is_none_or(|volume| volume.has_trustworthy_top(&mounts)));
+        let Some(need) = need else {
             return Ok((self.walk(relabel, item, top, trusts_top)?, None));
         };
-        let inspection = Inspection { top, path, need, trusts_top };
-        if claim.prefers_it_as_it_is(path, snapshot)
-            && let Answer::Settled(verdict, found) = inspection.ask(relabel, snapshot)?
-        {
+        let inspection = Inspection { top, path, need, mounts: &mounts, trusts_top };
+        if prefers_it_as_it_is && let Answer::Settled(verdict, found) = inspection.ask(relabel)? {
             return Ok((verdict, found));
         }
         match self.walk(relabel, item, top, trusts_top) {
@@ -115,7 +135,7 @@ impl<'a> Turns<'a> {
                     Outcome::Unsupported | Outcome::WrongMountContext
                 ) =>
             {
-                let found = inspection.mounts_label(self.snapshot());
+                let found = inspection.mounts_label();
                 let is_usable = found.as_ref().is_some_and(|found| found.is_enough);
                 let usable = is_usable.then(|| Verdict::Usable(report.counts()));
                 Ok((usable.unwrap_or(Verdict::Walked(report)), found))
@@ -124,7 +144,7 @@ impl<'a> Turns<'a> {
             Err(refusal)
                 if refusal.kind() == ErrorKind::Protected && item.subject.volume().is_some() =>
             {
-                match inspection.ask(relabel, self.snapshot())? {
+                match inspection.ask(relabel)? {
                     Answer::Settled(verdict, found) => Ok((verdict, found)),
                     Answer::GoOn => Err(refusal.into()),
                 }
@@ -135,7 +155,7 @@ impl<'a> Turns<'a> {
 
     /// Labels or checks the tree, unless a neighbour objects.
     fn walk(
-        &mut self,
+        &self,
         relabel: &Relabel,
         item: &Item,
         top: Top<'_>,
@@ -155,21 +175,25 @@ impl<'a> Turns<'a> {
         if report.outcome() == Outcome::Wrong && item.claim().is_some_and(|c| c.by.is_some()) {
             objection = self.objection(item);
         }
+        if report.outcome() == Outcome::NotChecked && !self.request.trusts_tops() {
+            return Ok(Verdict::WalkedEarlier(report.counts()));
+        }
         Ok(objection.as_ref().map_or(Verdict::Walked(report.into()), Verdict::from))
     }
 
-    fn objection(&mut self, item: &Item) -> Option<Step> {
-        if !plan::needs_a_look(item, self.request, self.snapshot(), &RealDisk) {
+    fn objection(&self, item: &Item) -> Option<Step> {
+        let view = &mut *lock(&self.view);
+        if !plan::needs_a_look(item, &self.request, view.reader.snapshot(), &RealDisk) {
             return None;
         }
         // Another pod may have been given a shared volume a moment before our turn came.
         let is_contested = self.request.action != Action::Check && item.subject.can_be_shared();
-        if is_contested || self.looked_at.is_none_or(|at| at.elapsed() > LOOK_LASTS) {
-            if let Err(problem) = self.reader.read_around(item.subject.path()?) {
+        if is_contested || view.looked_at.is_none_or(|at| at.elapsed() > LOOK_LASTS) {
+            if let Err(problem) = view.reader.read_around(item.subject.path()?) {
                 return Some(Step::Fail(problem));
             }
-            self.looked_at = Some(Instant::now());
+            view.looked_at = Some(Instant::now());
         }
-        plan::objection(item, self.request, self.snapshot(), &RealDisk)
+        plan::objection(item, &self.request, view.reader.snapshot(), &RealDisk)
     }
 }

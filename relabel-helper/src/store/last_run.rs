@@ -1,13 +1,10 @@
 //! The hook's record of its latest run, which `status` shows. It lasts until the next boot.
 
-use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::RUN_DIRECTORY;
+use super::run_file::RunFile;
 
 const FILE: &str = "last-hook.json";
 /// Later versions may add fields, but must keep these.
@@ -31,19 +28,11 @@ impl LastRun {
         Self { version: VERSION, time, pod, summary, had_problem, exit_code }
     }
 
-    /// Hooks run side by side, so the record is replaced whole.
     pub fn save(&self) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(RUN_DIRECTORY)?;
-        let mut file = tempfile::NamedTempFile::new_in(RUN_DIRECTORY)?;
-        file.write_all(&serde_json::to_vec(self)?)?;
-        file.persist(Path::new(RUN_DIRECTORY).join(FILE))?;
-        Ok(())
+        RunFile::named(FILE).save(self)
     }
 
     pub fn load() -> io::Result<Option<Self>> {
-        match fs::read(Path::new(RUN_DIRECTORY).join(FILE)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            text => Ok(Some(serde_json::from_slice(&text?)?)),
-        }
+        RunFile::named(FILE).load()
     }
 }

@@ -25,6 +25,11 @@ impl Location {
         self.contains(other) || other.contains(self)
     }
 
+    /// Whether both are in one filesystem.
+    pub fn is_on_the_filesystem_of(&self, other: &Self) -> bool {
+        self.device == other.device
+    }
+
     /// The directory that this place is in. `None` for the root of the filesystem.
     pub fn parent(&self) -> Option<Self> {
         Some(Self { path: self.path.parent()?.into(), ..*self })

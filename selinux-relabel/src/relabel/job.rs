@@ -1,20 +1,25 @@
 //! What every thread and pass of one run shares.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use nix::errno::Errno;
 
+use super::history::{self, Moment};
+use super::losses::Losses;
 use super::top::OpenTop;
-use super::{Relabel, Tolerance};
+use super::{Relabel, Tolerance, snapshot};
 use crate::exclude::Excludes;
 use crate::lock::Turn;
 use crate::mount::join;
 use crate::report::record;
 use crate::sys::{self, Address};
 use crate::walk::{Control, Place, lock};
-use crate::{Access, Accessor, Counts, Example, Failure, Group, Label, Mismatch, Operation, xattr};
+use crate::{
+    Access, Accessor, Cause, Counts, Example, Failure, Group, Label, Mismatch, Operation, xattr,
+};
 
 const REFUSALS: u64 = 64;
 
@@ -32,12 +37,12 @@ pub(super) struct Job {
     pub ledger: Mutex<Ledger>,
     /// Cleared for good by the first label that turns out to be right.
     pub may_write_unread: AtomicBool,
-    /// Set when an entry is gone, since it may only have been renamed.
-    pub has_lost_an_entry: AtomicBool,
+    /// Set by the first write to an entry, which is used to compare the clocks.
+    has_written: AtomicBool,
     /// Whether the top is in a state that allows writing beneath it.
     is_parked: OnceLock<bool>,
     /// Held here so that a worker that was left behind still keeps other runs out.
-    _turn: Option<Turn>,
+    pub turn: Option<Turn>,
 }
 
 #[derive(Clone, Default)]
@@ -45,7 +50,13 @@ pub(super) struct Ledger {
     pub counts: Counts,
     pub failures: Vec<Group<Failure>>,
     pub mismatches: Vec<Group<Mismatch>>,
-    pub nested_mounts: Vec<PathBuf>,
+    pub nested_mounts: BTreeSet<PathBuf>,
+    /// Of the latest walk.
+    pub losses: Losses,
+    /// The top's label as the run has left it so far.
+    pub top: Option<Label>,
+    /// How far the filesystem's clock is from ours, once that is known.
+    pub clock_error: Option<Moment>,
 }
 
 /// One write of a run.
@@ -82,6 +93,7 @@ impl Job {
         });
         Arc::new(Self {
             top,
+            ledger: Mutex::new(Ledger { top: found.clone(), ..Ledger::default() }),
             found,
             value: xattr::encode(&wanted),
             wanted,
@@ -89,30 +101,45 @@ impl Job {
             excludes,
             tolerated: options.tolerated.clone().filter(|_| !writes),
             control: Arc::new(control),
-            ledger: Mutex::default(),
             may_write_unread: AtomicBool::new(writes && is_untouched),
-            has_lost_an_entry: AtomicBool::new(false),
+            has_written: AtomicBool::new(false),
             is_parked: OnceLock::new(),
-            _turn: turn,
+            turn,
         })
     }
 
     /// The only function that writes a label. Before the first entry, it parks the top.
     pub fn write(&self, write: Write<'_>) -> Result<(), Unwritten> {
-        let mut path = Vec::new();
-        let parked;
-        let (address, value) = match write {
+        let set = |address, value| sys::set_label(address, value).map_err(Unwritten::Failed);
+        let label = match write {
             Write::Entry(_) if !*self.is_parked.get_or_init(|| self.park()) => {
                 return Err(Unwritten::Withheld);
             }
-            Write::Entry(address) => (address, &self.value),
-            Write::Top => (self.top.address(&mut path), &self.value),
-            Write::Parking => {
-                parked = xattr::encode(&self.wanted.parked());
-                (self.top.address(&mut path), &parked)
+            Write::Entry(address) if self.has_written.load(Relaxed) => {
+                return set(address, &self.value);
             }
+            Write::Entry(address) => {
+                let before = history::earliest_now();
+                return set(address, &self.value).map(|()| self.compare_clocks(address, before));
+            }
+            Write::Top => self.wanted.clone(),
+            Write::Parking => self.wanted.parked(),
         };
-        sys::set_label(address, value).map_err(Unwritten::Failed)
+        set(self.top.address(&mut Vec::new()), &xattr::encode(&label))?;
+        lock(&self.ledger).top = Some(label);
+        Ok(())
+    }
+
+    /// `written` has just got its label, from a call that began at `before`.
+    fn compare_clocks(&self, written: Address<'_>, before: Moment) {
+        self.has_written.store(true, Relaxed);
+        match sys::times(written, false) {
+            Ok(times) => {
+                lock(&self.ledger).clock_error = Some(history::clock_error(before, times.changed));
+            }
+            Err(Errno::ENOENT) => self.has_written.store(false, Relaxed),
+            Err(_) => {}
+        }
     }
 
     /// Returns whether it worked. A failure is recorded.
@@ -159,22 +186,36 @@ impl Job {
         place: Place<'_>,
         found: Option<Label>,
     ) {
-        let is_immutable = errno == Errno::EPERM && sys::is_immutable(address);
-        self.record_failure(
-            Failure { operation: Operation::Write, errno, is_immutable },
-            place,
-            found,
-        );
+        let diagnosis = match errno {
+            Errno::EPERM if sys::is_immutable(address) => Some(Cause::Immutable),
+            Errno::EROFS if snapshot::is_writable_btrfs(&self.top.fd) => {
+                Some(Cause::ReadOnlySnapshot)
+            }
+            _ => None,
+        };
+        let failure = Failure { operation: Operation::Write, errno, diagnosis };
+        self.record_failure(failure, || Example { path: self.path(place), found });
     }
 
     pub fn failed(&self, operation: Operation, errno: Errno, place: Place<'_>) {
-        self.record_failure(Failure { operation, errno, is_immutable: false }, place, None);
+        let example = || Example { path: self.path(place), found: None };
+        self.record_failure(Failure { operation, errno, diagnosis: None }, example);
     }
 
-    fn record_failure(&self, failure: Failure, place: Place<'_>, found: Option<Label>) {
+    /// Records the entries that every walk has lost as failures.
+    pub fn give_up_on(&self, losses: &Losses) {
+        let diagnosis = Some(Cause::KeptMoving);
+        let failure = Failure { operation: Operation::Open, errno: Errno::ENOENT, diagnosis };
+        for at in 0..losses.unvisited() {
+            let path = || losses.examples.get(at).unwrap_or(&self.top.shown).clone();
+            self.record_failure(failure, || Example { path: path(), found: None });
+        }
+    }
+
+    fn record_failure(&self, failure: Failure, example: impl FnOnce() -> Example) {
         let mut ledger = lock(&self.ledger);
         ledger.counts.failed += 1;
-        record(&mut ledger.failures, failure, || Example { path: self.path(place), found });
+        record(&mut ledger.failures, failure, example);
         // A filesystem that takes no label at all is asked a few times, not once for each file.
         let Counts { changed, already_right, failed, .. } = ledger.counts;
         if failure.errno == Errno::EOPNOTSUPP && failed >= REFUSALS && changed + already_right == 0

@@ -1,23 +1,30 @@
 //! The entry point.
 
+mod checkpoint;
+mod course;
+mod history;
 mod job;
+mod losses;
+mod memory;
 mod passes;
 mod run;
+mod snapshot;
 mod sweeper;
 mod top;
 mod visitor;
+mod watch;
 
 use std::fmt;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use self::run::Intent;
 pub use self::top::Top;
 use crate::exclude::Excludes;
-use crate::{Counts, Host, Label, MountTable, Report, Result, kubelet};
+use crate::{Activity, Counts, Host, Label, MountTable, Report, Result, kubelet};
 
 type Tolerance = Arc<dyn Fn(&Label) -> bool + Send + Sync>;
 
@@ -46,9 +53,11 @@ pub struct Relabel {
     deadline: Option<Instant>,
     cancel: Option<Arc<AtomicBool>>,
     progress: Option<Arc<dyn Fn(Counts) + Send + Sync>>,
+    activity: Option<Arc<dyn Fn(Activity) + Send + Sync>>,
     excludes: Excludes,
     tolerated: Option<Tolerance>,
     trusts_top: bool,
+    right_at: Option<SystemTime>,
     allows_protected: bool,
     kubelet_root: PathBuf,
     more_protected: Vec<PathBuf>,
@@ -71,9 +80,11 @@ impl Relabel {
             deadline: None,
             cancel: None,
             progress: None,
+            activity: None,
             excludes: Excludes::default(),
             tolerated: None,
             trusts_top: false,
+            right_at: None,
             allows_protected: false,
             kubelet_root: kubelet::DEFAULT_ROOT.into(),
             more_protected: Vec::new(),
@@ -90,6 +101,7 @@ impl Relabel {
     /// Fixes the concurrency, as far as the descriptor limit allows.
     ///
     /// By default threads start once there is a backlog, and their number follows the storage.
+    /// The runs that use one [lock directory](Self::lock_directory) then share 192 of them.
     pub fn threads(mut self, threads: NonZeroUsize) -> Self {
         self.threads = Some(threads);
         self
@@ -103,6 +115,8 @@ impl Relabel {
     }
 
     /// Visits at most this many entries a second. There is no limit by default.
+    ///
+    /// An entry whose label is not touched, as when a continued run rechecks it, counts as a tenth.
     pub fn max_rate(mut self, entries_per_second: NonZeroU64) -> Self {
         self.max_rate = Some(entries_per_second);
         self
@@ -126,6 +140,12 @@ impl Relabel {
     /// Reports the counts about ten times a second during a walk, on the calling thread.
     pub fn on_progress(mut self, callback: impl Fn(Counts) + Send + Sync + 'static) -> Self {
         self.progress = Some(Arc::new(callback));
+        self
+    }
+
+    /// Like [`on_progress`](Self::on_progress), but tells more, and also while the run waits.
+    pub fn on_activity(mut self, callback: impl Fn(Activity) + Send + Sync + 'static) -> Self {
+        self.activity = Some(Arc::new(callback));
         self
     }
 
@@ -162,6 +182,15 @@ impl Relabel {
         self
     }
 
+    /// Says that the whole tree had the label at `time`, as after an earlier run that succeeded.
+    ///
+    /// If the top is still right, [`apply`](Self::apply) then reads only the labels of entries that
+    /// have changed since, by the filesystem's clock.
+    pub fn known_right_at(mut self, time: SystemTime) -> Self {
+        self.right_at = Some(time);
+        self
+    }
+
     /// Accepts system directories, homes, the node's own state, and trees that hold kubelet's pods.
     ///
     /// They are refused by default. A container label there can lock users out of the host.
@@ -183,7 +212,8 @@ impl Relabel {
         self
     }
 
-    /// Sets where runs lock each other out. Only those that use one directory take turns.
+    /// Sets where runs lock each other out and keep their checkpoints. Only those that use one
+    /// directory take turns, and continue each other's work.
     ///
     /// The default is `/run/selinux-relabel`, or for other users than root a directory in
     /// `$XDG_RUNTIME_DIR` or `$TMPDIR`. It is created, and only its owner may write to it.
@@ -202,6 +232,9 @@ impl Relabel {
     }
 
     /// Labels a directory with everything on its mount beneath it, or a single file.
+    ///
+    /// If a run with the same label and patterns was interrupted, this one continues it, and then
+    /// checks by their timestamps that nobody has changed the finished entries in between.
     ///
     /// # Errors
     /// Only if nothing was written: the top cannot be opened, is protected, or is a volume that

@@ -1,91 +1,65 @@
-//! The order of a run's walks, and when the top gets its label.
-//!
-//! The top goes last, so what is created in it during the walk inherits its old label. Kubelet does
-//! just that when it updates a token or a configMap. So late entries get a look before the top is
-//! written, and again after.
-//!
-//! ```text
-//! Contents -> LateEntries -> Top -> LastLook -> Done
-//!                                      `-> Park -> Done
-//! ```
-//!
-//! A phase that leaves anything undone ends the run there, so the top is written only over a tree
-//! that is right. If the last look fails, the top is already written, and is taken back.
+//! Takes a run along its [course](super::course), from the start or from a checkpoint.
 
 use std::sync::Arc;
 
 use super::Relabel;
+use super::checkpoint::{Slot, Unfinished};
+use super::course::{Course, Phase, Scope, TopWas};
+use super::history::History;
 use super::job::{Job, Write};
 use super::sweeper::{Sweeper, Swept};
-use crate::Result;
 use crate::walk::{Place, lock};
+use crate::{Interruption, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
-    /// Label everything beneath the top.
-    Contents,
-    /// Label what appeared or was renamed meanwhile.
-    LateEntries,
-    /// Label the top.
-    Top,
-    /// Label what appeared between the last walk and the top's write, with the top's old label.
-    LastLook,
-    /// Mark the top as unfinished again.
-    Park,
-    Done,
-}
-
-/// How the top's label compared with the wanted one when the run began.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum TopWas {
-    Exact,
-    /// Right for a container, but CRI-O compares the whole context.
-    OfAnotherUser,
-    Wrong,
-}
-
-impl Phase {
-    /// `succeeded` says whether this phase left nothing undone.
-    fn next(self, succeeded: bool, top: TopWas) -> Self {
-        match (self, succeeded, top) {
-            (Self::Contents, true, _) => Self::LateEntries,
-            (Self::LateEntries, true, TopWas::OfAnotherUser | TopWas::Wrong) => Self::Top,
-            (Self::Top, true, TopWas::Wrong) => Self::LastLook,
-            (Self::LastLook, false, _) => Self::Park,
-            _ => Self::Done,
-        }
-    }
-}
-
-/// Reads the tree, and returns whether it got to the end.
-pub(super) fn check(options: &Relabel, job: &Arc<Job>, only_if_top_is_right: bool) -> Result<bool> {
+/// Reads the tree. `None` if it got to the end.
+pub(super) fn check(
+    options: &Relabel,
+    job: &Arc<Job>,
+    only_if_top_is_right: bool,
+) -> Result<Option<Interruption>> {
     match job.mismatch(job.found.as_ref()) {
         None => lock(&job.ledger).counts.already_right += 1,
         Some(mismatch) => job.mismatched(mismatch, Place::TOP, job.found.as_ref()),
     }
     if only_if_top_is_right && job.counts().wrong > 0 {
-        return Ok(true);
+        return Ok(None);
     }
-    let mut sweeper = Sweeper::new(options, job)?;
-    sweeper.everything();
-    Ok(sweeper.got_to_the_end())
+    Ok(match Sweeper::new(options, job)?.sweep(&mut Course::new(TopWas::Exact), None) {
+        Swept::Clean | Swept::Failed => None,
+        Swept::Stopped { is_stuck, .. } => {
+            Some(Interruption { is_stuck, ..Interruption::default() })
+        }
+    })
 }
 
-/// Labels the tree, and returns whether it got to the end.
-pub(super) fn apply(options: &Relabel, job: &Arc<Job>) -> Result<bool> {
-    let top = match &job.found {
-        Some(found) if *found == job.wanted => TopWas::Exact,
-        Some(found) if found.is_equivalent(&job.wanted) => TopWas::OfAnotherUser,
-        _ => TopWas::Wrong,
-    };
+/// Labels the tree. `None` if it got to the end.
+pub(super) fn apply(
+    options: &Relabel,
+    job: &Arc<Job>,
+    slot: Option<Slot>,
+) -> Result<Option<Interruption>> {
     let mut sweeper = Sweeper::new(options, job)?;
-    lock(&job.ledger).counts.already_right += u64::from(top == TopWas::Exact);
-    let mut phase = Phase::Contents;
+    let recalled = slot.filter(|_| sweeper.has_contents()).and_then(|s| sweeper.memory.recall(s));
+    let (mut course, mut interrupted) = match recalled {
+        Some((course, walk)) => (course, Some(walk)),
+        None => (set_out(options, job, &mut sweeper), None),
+    };
     loop {
-        let succeeded = match phase {
-            Phase::Contents => sweeper.everything() == Swept::Clean,
-            Phase::LateEntries | Phase::LastLook => {
-                sweeper.late_entries(top != TopWas::Wrong) == Swept::Clean
+        let succeeded = match course.phase {
+            Phase::Contents | Phase::LateEntries | Phase::LastLook => {
+                match sweeper.sweep(&mut course, interrupted.take()) {
+                    Swept::Clean => true,
+                    Swept::Failed => false,
+                    // Each entry has had its visit and one has failed, so no retry can succeed.
+                    Swept::Stopped { walk, .. }
+                        if walk.scope != Scope::First && job.counts().failed > 0 =>
+                    {
+                        false
+                    }
+                    Swept::Stopped { walk, is_stuck } => {
+                        return Ok(Some(break_off(job, &sweeper, &course, walk, is_stuck)));
+                    }
+                }
             }
             Phase::Top => {
                 let is_written = job.write_to_top(Write::Top);
@@ -94,34 +68,48 @@ pub(super) fn apply(options: &Relabel, job: &Arc<Job>) -> Result<bool> {
             }
             Phase::Park => {
                 let is_written = job.write_to_top(Write::Parking);
-                lock(&job.ledger).counts.changed -= u64::from(is_written);
+                let changed = &mut lock(&job.ledger).counts.changed;
+                *changed = changed.saturating_sub(is_written.into());
                 is_written
             }
-            Phase::Done => return Ok(sweeper.got_to_the_end()),
+            Phase::Done => {
+                sweeper.memory.forget();
+                return Ok(None);
+            }
         };
-        phase = phase.next(succeeded, top);
+        course.advance(succeeded);
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::Phase::{Contents, LastLook, LateEntries, Park, Top};
-    use super::*;
-
-    #[test]
-    fn the_top_is_written_last_and_only_over_a_clean_tree() {
-        for (top, failing, phases) in [
-            (TopWas::Wrong, None, &[Contents, LateEntries, Top, LastLook][..]),
-            (TopWas::Wrong, Some(Contents), &[Contents]),
-            (TopWas::Wrong, Some(LateEntries), &[Contents, LateEntries]),
-            (TopWas::Wrong, Some(Top), &[Contents, LateEntries, Top]),
-            (TopWas::Wrong, Some(LastLook), &[Contents, LateEntries, Top, LastLook, Park]),
-            (TopWas::OfAnotherUser, None, &[Contents, LateEntries, Top]),
-            (TopWas::Exact, None, &[Contents, LateEntries]),
-        ] {
-            let next = |phase: &Phase| Some(phase.next(Some(*phase) != failing, top));
-            let run = std::iter::successors(Some(Contents), next).take_while(|p| *p != Phase::Done);
-            assert_eq!(run.collect::<Vec<_>>(), phases, "{top:?}, {failing:?} fails");
+fn set_out(options: &Relabel, job: &Job, sweeper: &mut Sweeper<'_>) -> Course {
+    let top = match &job.found {
+        Some(found) if *found == job.wanted => TopWas::Exact,
+        Some(found) if found.is_equivalent(&job.wanted) => TopWas::OfAnotherUser,
+        _ => TopWas::Wrong,
+    };
+    lock(&job.ledger).counts.already_right += u64::from(top == TopWas::Exact);
+    match options.right_at.filter(|_| top == TopWas::Exact) {
+        Some(time) => {
+            sweeper.memory.assume(History::right_at(time));
+            Course::only_recheck(sweeper.modified())
         }
+        None => Course::new(top),
     }
+}
+
+fn break_off(
+    job: &Job,
+    Sweeper { memory, .. }: &Sweeper<'_>,
+    course: &Course,
+    walk: Unfinished,
+    is_stuck: bool,
+) -> Interruption {
+    // A run that has halted itself has met a failure that another would meet too.
+    let can_continue = job.control.is_interrupted() && memory.save_at_the_end(course, walk);
+    if !job.control.is_interrupted() {
+        memory.forget();
+    }
+    let has_advanced = job.counts().changed > 0
+        || (can_continue && job.control.visits() > 0 && memory.is_half_changed());
+    Interruption { can_continue, has_advanced, false_starts: memory.false_starts(), is_stuck }
 }

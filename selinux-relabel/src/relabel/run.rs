@@ -7,14 +7,20 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::sys::stat::{major, minor};
 
+use super::checkpoint::Slot;
+use super::course::Phase;
 use super::job::Job;
 use super::top::OpenTop;
+use super::watch::Timer;
 use super::{Relabel, Top, passes};
-use crate::lock::Turn;
+use crate::lock::{self, Tree, Turn, Wait};
 use crate::mount::Mount;
 use crate::protected::ProtectedPaths;
 use crate::walk::{Control, Place, lock};
-use crate::{Cause, Counts, Location, MountTable, Operation, Outcome, Report, Result};
+use crate::{
+    Activity, Cause, Counts, Interruption, Location, MountTable, Operation, Outcome, Report,
+    Result, Stage,
+};
 
 pub(super) enum Intent<'a> {
     Check,
@@ -37,6 +43,7 @@ pub(super) fn run(options: &Relabel, top: Top<'_>, intent: Intent<'_>) -> Result
         mismatches: Vec::new(),
         mount_context: None,
         lock_failure: None,
+        interruption: Interruption::default(),
         elapsed: Duration::ZERO,
     };
     report.outcome = decide(options, top, intent, mounts, &mut report)?;
@@ -70,9 +77,8 @@ fn decide(
     let _span = tracing::debug_span!("relabel", top = ?top.shown).entered();
     report.top.clone_from(&top.shown);
 
-    if options.trusts_top && top.label().is_ok_and(|found| found.as_ref() == Some(&options.label)) {
-        report.counts.already_right = 1;
-        return Ok(if top.is_directory()? { Outcome::NotChecked } else { Outcome::AlreadyRight });
+    if let Some(outcome) = settled_by_top(options, &top, report)? {
+        return Ok(outcome);
     }
     guard(&top.resolved, top.location(), &top.mounts)?;
     if let Some(outcome) = top.mount().and_then(|mount| settled_by(mount, &top.mounts, report)) {
@@ -83,8 +89,15 @@ fn decide(
     let control = Control::new(options.cancel.clone(), options.deadline, options.max_rate);
     let applies = matches!(intent, Intent::Apply(_));
     let writes = applies && !top.mount().is_some_and(|mount| mount.read_only);
-    let turn = if writes { take_turn(options, &top, &control, report)? } else { None };
+    let Wait { turn, has_waited, has_seen_advance } =
+        if writes { take_turn(options, &top, &control, report)? } else { Wait::default() };
+    // The run that went first may have done the work.
+    if has_waited && let Some(outcome) = settled_by_top(options, &top, report)? {
+        return Ok(outcome);
+    }
     if control.must_stop() {
+        report.interruption.can_continue = writes;
+        report.interruption.has_advanced = has_seen_advance;
         return Ok(stop_reason(&control));
     }
     // The wait for a turn may have been long.
@@ -102,17 +115,20 @@ fn decide(
         return Ok(Outcome::Declined);
     }
 
+    let slot = turn.as_ref().map(|_| slot(options, &top)).transpose()?;
     let job = Job::new(options, top, found.clone().ok().flatten(), excludes, writes, control, turn);
-    let is_complete = match found {
-        Ok(_) if writes => passes::apply(options, &job)?,
+    let interruption = match found {
+        Ok(_) if writes => passes::apply(options, &job, slot)?,
         Ok(_) => passes::check(options, &job, applies)?,
         // Without the old label there is no telling whether the top must be parked.
         Err(errno) => {
             job.failed(Operation::Read, errno, Place::TOP);
-            true
+            None
         }
     };
-    Ok(conclude(&job, applies, is_complete, report))
+    report.interruption = interruption.unwrap_or_default();
+    report.interruption.has_advanced |= has_seen_advance && job.found.as_ref() != Some(&job.wanted);
+    Ok(conclude(&job, applies, interruption.is_none(), report))
 }
 
 fn conclude(job: &Job, applies: bool, is_complete: bool, report: &mut Report) -> Outcome {
@@ -121,8 +137,7 @@ fn conclude(job: &Job, applies: bool, is_complete: bool, report: &mut Report) ->
     report.counts = ledger.counts;
     report.failures = ledger.failures;
     report.mismatches = ledger.mismatches;
-    report.nested_mounts = ledger.nested_mounts;
-    report.nested_mounts.sort();
+    report.nested_mounts = ledger.nested_mounts.into_iter().collect();
 
     let only_refusals =
         report.failures.iter().all(|group| group.kind().cause() == Cause::Unsupported);
@@ -151,25 +166,60 @@ fn settled_by(mount: &Mount, mounts: &MountTable, report: &mut Report) -> Option
     }
 }
 
+/// The outcome where the top is right and may be trusted.
+fn settled_by_top(
+    options: &Relabel,
+    top: &OpenTop,
+    report: &mut Report,
+) -> Result<Option<Outcome>> {
+    if !options.trusts_top || !top.label().is_ok_and(|found| found.as_ref() == Some(&options.label))
+    {
+        return Ok(None);
+    }
+    let outcome = if top.is_directory()? { Outcome::NotChecked } else { Outcome::AlreadyRight };
+    // A run may have been interrupted after it wrote the top.
+    let checkpoint = if outcome == Outcome::NotChecked { slot(options, top)?.load() } else { None };
+    if checkpoint.is_some_and(|found| {
+        found.course.phase == Phase::LastLook && found.subject.wanted == options.label.to_string()
+    }) {
+        return Ok(None);
+    }
+    report.counts.already_right = 1;
+    Ok(Some(outcome))
+}
+
 fn take_turn(
     options: &Relabel,
     top: &OpenTop,
     control: &Control,
     report: &mut Report,
-) -> Result<Option<Turn>> {
-    let (device, path) = if let Some(location) = top.location() {
-        (location.device, location.path)
-    } else {
-        let stat = top.stat()?;
-        let part = |number| u32::try_from(number).unwrap_or_default();
-        ((part(major(stat.st_dev)), part(minor(stat.st_dev))), format!("/{}", stat.st_ino).into())
+) -> Result<Wait> {
+    let mut timer = Timer::for_reports();
+    let tick = || {
+        if let Some(tell) = options.activity.as_ref().filter(|_| timer.is_due()) {
+            tell(Activity { stage: Stage::Waiting, ..Activity::default() });
+        }
     };
+    let directory = lock::directory(options.lock_directory.as_deref());
     // A full /run must not keep pods from starting, so the run goes on and says so.
-    let turn = Turn::take(options.lock_directory.as_deref(), device, &path, control);
-    Ok(turn.unwrap_or_else(|error| {
+    Ok(Turn::take(&directory, &tree(top)?, control, tick).unwrap_or_else(|error| {
         report.lock_failure = Some(error.to_string());
-        None
+        Wait::default()
     }))
+}
+
+fn slot(options: &Relabel, top: &OpenTop) -> Result<Slot> {
+    Ok(Slot::new(&lock::directory(options.lock_directory.as_deref()), &tree(top)?))
+}
+
+fn tree(top: &OpenTop) -> Result<Tree> {
+    if let Some(Location { device, path, .. }) = top.location() {
+        return Ok(Tree { device, path });
+    }
+    let stat = top.stat()?;
+    let part = |number| u32::try_from(number).unwrap_or_default();
+    let device = (part(major(stat.st_dev)), part(minor(stat.st_dev)));
+    Ok(Tree { device, path: format!("/{}", stat.st_ino).into() })
 }
 
 fn stop_reason(control: &Control) -> Outcome {

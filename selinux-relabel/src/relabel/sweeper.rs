@@ -1,36 +1,38 @@
-//! The walks of one run, and how it notices what has changed since the last.
-//!
-//! New entries in the top move its mtime. An entry that was gone by the time of its visit may be
-//! back under another name, anywhere in the tree.
+//! Carries out the walks that a run's course calls for.
 
+use std::mem;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use nix::sys::stat::fstat;
 
 use super::Relabel;
+use super::checkpoint::Unfinished;
+use super::course::{Course, Scope, Signs};
+use super::history::{self, Moment};
 use super::job::Job;
-use super::visitor::{Pass, Scope};
+use super::memory::Memory;
+use super::visitor::Pass;
+use super::watch::{Watch, Watching};
 use crate::error::Context;
-use crate::walk::{Boundary, Place, open_directory_itself, walk};
+use crate::walk::{Boundary, Frontier, Place, Stopped, lock, open_directory_itself, walk};
 use crate::{Operation, Result};
 
-const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 /// A tree up to this size, as those that kubelet writes are, is walked again in full.
 const SMALL_TREE: u64 = 4096;
-/// A tree that never comes to rest must not hold the run for ever.
-const MOST_REPEATS: usize = 8;
 /// Timestamps advance by the kernel's tick, so one this recent may hide a second change.
-const CLOCK_TICK: Duration = Duration::from_millis(10);
+const CLOCK_TICK: Moment = 10_000_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Swept {
     /// Nothing was left undone.
     Clean,
-    /// An entry failed, or the run was stopped.
-    Unfinished,
+    /// It got to the end, but an entry failed.
+    Failed,
+    Stopped {
+        walk: Unfinished,
+        is_stuck: bool,
+    },
 }
 
 pub(super) struct Sweeper<'a> {
@@ -38,13 +40,8 @@ pub(super) struct Sweeper<'a> {
     job: &'a Arc<Job>,
     /// `None` if the top is no directory, and so has nothing to sweep.
     boundary: Option<Arc<Boundary>>,
-    /// When the top's entries had last changed, as of the start of the latest walk.
-    listed_at: Option<(i128, i128)>,
-    may_hide_a_change: bool,
-    /// A large tree is read in full a second time at most.
-    has_repeated: bool,
-    progress_at: Instant,
-    got_to_the_end: bool,
+    watch: Watch,
+    pub memory: Memory<'a>,
 }
 
 impl<'a> Sweeper<'a> {
@@ -53,99 +50,89 @@ impl<'a> Sweeper<'a> {
         let boundary = || Boundary::new(top.fd.as_fd(), top.mount_id, top.nested_mounts());
         let boundary =
             top.is_directory()?.then(boundary).transpose().context("examine", &top.shown)?;
-        Ok(Self {
-            options,
-            job,
-            boundary: boundary.map(Arc::new),
-            listed_at: None,
-            may_hide_a_change: false,
-            has_repeated: false,
-            progress_at: Instant::now(),
-            got_to_the_end: true,
-        })
+        let (boundary, memory) = (boundary.map(Arc::new), Memory::new(job));
+        Ok(Self { options, job, boundary, watch: Watch::new(), memory })
     }
 
-    /// Whether the latest walk did.
-    pub fn got_to_the_end(&self) -> bool {
-        self.got_to_the_end
+    pub fn has_contents(&self) -> bool {
+        self.boundary.is_some()
     }
 
-    /// The first walk.
-    pub fn everything(&mut self) -> Swept {
-        self.walk(Scope::First)
-    }
-
-    /// Labels what has appeared since the last walk.
-    pub fn late_entries(&mut self, top_was_right: bool) -> Swept {
-        self.job.may_write_unread.store(false, Relaxed);
-        if self.boundary.is_none() {
-            Swept::Clean
-        } else if self.job.counts().total() <= SMALL_TREE {
-            self.until_at_rest()
-        } else if self.has_lost_an_entry() && !self.has_repeated {
-            self.has_repeated = true;
-            self.walk(Scope::Again)
-        } else if top_was_right || self.modified() == self.listed_at {
-            // Under a right top, new entries have inherited the right type.
-            Swept::Clean
-        } else {
-            self.walk(Scope::NewEntries)
-        }
-    }
-
-    fn until_at_rest(&mut self) -> Swept {
-        for _ in 0..MOST_REPEATS {
-            let has_lost_an_entry = self.has_lost_an_entry();
-            if !has_lost_an_entry && !self.may_hide_a_change && self.modified() == self.listed_at {
-                break;
-            }
-            if self.walk(Scope::Again) == Swept::Unfinished {
-                return Swept::Unfinished;
-            }
-        }
-        Swept::Clean
-    }
-
-    fn walk(&mut self, scope: Scope) -> Swept {
-        let Self { options, job, .. } = *self;
-        let Some(boundary) = &self.boundary else { return Swept::Clean };
-        self.listed_at = self.modified();
-        self.may_hide_a_change = scope == Scope::First && self.listed_at.is_some_and(is_recent);
-        let mut tick = || {
-            if let Some(progress) = &options.progress
-                && self.progress_at.elapsed() >= PROGRESS_EVERY
+    /// Does the walks of the course's present phase, after the rest of one that was `interrupted`.
+    pub fn sweep(&mut self, course: &mut Course, mut interrupted: Option<Unfinished>) -> Swept {
+        let Some(boundary) = self.boundary.clone() else { return Swept::Clean };
+        loop {
+            let is_continued = interrupted.is_some();
+            let Some(next) = interrupted.take().or_else(|| self.next_walk(course)) else { break };
+            if let swept @ (Swept::Failed | Swept::Stopped { .. }) =
+                self.walk(&boundary, course, next, is_continued)
             {
-                self.progress_at = Instant::now();
-                progress(job.counts());
+                return swept;
+            }
+        }
+        let losses = mem::take(&mut lock(&self.job.ledger).losses);
+        self.job.give_up_on(&losses);
+        self.verdict()
+    }
+
+    fn next_walk(&self, course: &mut Course) -> Option<Unfinished> {
+        let modified = self.modified();
+        let mut ledger = lock(&self.job.ledger);
+        let scope = course.next_walk(&Signs {
+            is_small: ledger.counts.total() <= SMALL_TREE,
+            modified,
+            is_just_modified: modified
+                .is_some_and(|at| (history::latest_now() - at).abs() <= CLOCK_TICK),
+            has_lost_any: mem::take(&mut ledger.losses.has_any),
+            has_lost_unvisited: ledger.losses.unvisited() > 0,
+        })?;
+        Some(Unfinished { scope, sought: mem::take(&mut ledger.losses), left: Frontier::whole() })
+    }
+
+    fn walk(
+        &mut self,
+        boundary: &Arc<Boundary>,
+        course: &Course,
+        Unfinished { scope, sought, left }: Unfinished,
+        is_continued: bool,
+    ) -> Swept {
+        let Self { options, job, ref memory, ref mut watch, .. } = *self;
+        if scope != Scope::First {
+            job.may_write_unread.store(false, Relaxed);
+        }
+        let top = match open_directory_itself(job.top.fd.as_fd()) {
+            Ok(top) => top,
+            Err(errno) => {
+                job.failed(Operation::Open, errno, Place::TOP);
+                return Swept::Failed;
             }
         };
-        match open_directory_itself(job.top.fd.as_fd()) {
-            Ok(top) => {
-                let pass = Pass::new(job, scope);
-                self.got_to_the_end =
-                    walk(top, pass, boundary, &job.control, options.threads, &mut tick);
+        let is_the_only_walk = scope == Scope::Recheck && !memory.is_continued();
+        let pass = Pass {
+            job: Arc::clone(job),
+            scope,
+            sought: sought.clone(),
+            history: memory.history(Moment::MAX),
+            counts_everything: scope == Scope::First || is_the_only_walk,
+            is_continued,
+            samples: AtomicU32::new(0),
+        };
+        let mut watching = Watching { watch, options, job, memory, course, scope, sought: &sought };
+        match walk(top, left, pass, boundary, &job.control, options.threads, &mut watching) {
+            Ok(()) => self.verdict(),
+            Err(Stopped { left, is_stuck }) => {
+                Swept::Stopped { walk: Unfinished { scope, sought, left }, is_stuck }
             }
-            Err(errno) => job.failed(Operation::Open, errno, Place::TOP),
-        }
-        if self.got_to_the_end && job.counts().failed == 0 {
-            Swept::Clean
-        } else {
-            Swept::Unfinished
         }
     }
 
-    /// Since this was last asked.
-    fn has_lost_an_entry(&self) -> bool {
-        self.job.has_lost_an_entry.swap(false, Relaxed)
+    fn verdict(&self) -> Swept {
+        if self.job.counts().failed == 0 { Swept::Clean } else { Swept::Failed }
     }
 
-    /// Writing a label moves the ctime only, so the mtime tells of other writers.
-    fn modified(&self) -> Option<(i128, i128)> {
-        fstat(&self.job.top.fd).ok().map(|stat| (stat.st_mtime.into(), stat.st_mtime_nsec.into()))
+    /// When the top's entries last changed. Writing a label does not move that.
+    pub fn modified(&self) -> Option<Moment> {
+        let stat = fstat(&self.job.top.fd).ok()?;
+        Some(Moment::from(stat.st_mtime) * 1_000_000_000 + Moment::from(stat.st_mtime_nsec))
     }
-}
-
-fn is_recent((seconds, nanoseconds): (i128, i128)) -> bool {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
-    now.cast_signed().abs_diff(seconds * 1_000_000_000 + nanoseconds) <= CLOCK_TICK.as_nanos()
 }

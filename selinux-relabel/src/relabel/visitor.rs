@@ -10,10 +10,14 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use nix::errno::Errno;
 
+use super::course::Scope;
+use super::history::History;
 use super::job::{Job, Unwritten, Write};
+use super::losses::Losses;
+use super::snapshot;
 use crate::label::without_nul;
-use crate::sys::Address;
-use crate::walk::{Inode, Obstacle, Place, Thread, Visitor, lock};
+use crate::sys::{self, Address};
+use crate::walk::{Descent, Effort, Inode, Obstacle, Place, Thread, Visitor, lock};
 use crate::xattr::{self, Addresser};
 use crate::{Counts, Label, Mismatch, Operation};
 
@@ -22,20 +26,18 @@ const FIRST_SAMPLES: u32 = 128;
 /// After that each thread reads one entry in so many, and every directory.
 const SAMPLE_EVERY: u32 = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Scope {
-    /// The first pass, which counts every entry.
-    First,
-    /// Everything once more. Only news is counted.
-    Again,
-    /// The top's own entries once more, and beneath them only directories that were wrong.
-    NewEntries,
-}
-
 pub(super) struct Pass {
-    job: Arc<Job>,
-    scope: Scope,
-    samples: AtomicU32,
+    pub job: Arc<Job>,
+    pub scope: Scope,
+    /// What the walk before this one has lost.
+    pub sought: Losses,
+    /// For a recheck.
+    pub history: History,
+    /// Whether it counts all that it finds, and not only what it changes.
+    pub counts_everything: bool,
+    /// Whether it continues the walk of an earlier attempt.
+    pub is_continued: bool,
+    pub samples: AtomicU32,
 }
 
 pub(super) struct Local {
@@ -49,20 +51,45 @@ enum Seen {
     Right,
     Changed,
     Vanished,
+    /// It can hold no label, and needs none.
+    Placeholder,
     /// Recorded as a mismatch or a failure, or passed over by a run that is halting.
     Left,
 }
 
 impl Pass {
-    pub fn new(job: &Arc<Job>, scope: Scope) -> Self {
-        Self { job: Arc::clone(job), scope, samples: AtomicU32::new(0) }
+    /// Whether no walk has visited the entry, as far as the run knows.
+    fn is_unvisited(&self, place: Place<'_>) -> bool {
+        matches!(self.scope, Scope::First | Scope::Recheck)
+            || place.is_marked()
+            || self.sought.may_include(place.inode())
+    }
+
+    /// Whether the entry's label can be left unread.
+    fn is_settled(&self, address: Address<'_>, place: Place<'_>) -> bool {
+        match self.scope {
+            Scope::First | Scope::Again | Scope::NewEntries => false,
+            Scope::Lost => !self.is_unvisited(place),
+            // Listing a directory has the kernel remember its times, which may be long ago.
+            Scope::Recheck => sys::times(address, matches!(address, Address::Open(_)))
+                .is_ok_and(|times| self.history.vouches_for(times, place.is_marked())),
+        }
+    }
+
+    fn lost(&self, counts: &mut Counts, place: Place<'_>) {
+        counts.vanished += 1;
+        let losses = &mut lock(&self.job.ledger).losses;
+        losses.has_any = true;
+        if self.is_unvisited(place) {
+            losses.add(place.inode(), || self.job.path(place));
+        }
     }
 
     fn must_read(&self, unread: &mut u32, inode: Inode<'_>) -> bool {
         if !self.job.may_write_unread.load(Relaxed) || matches!(inode, Inode::Open(_)) {
             return true;
         }
-        if self.samples.load(Relaxed) < FIRST_SAMPLES {
+        if !self.is_continued && self.samples.load(Relaxed) < FIRST_SAMPLES {
             self.samples.fetch_add(1, Relaxed);
             return true;
         }
@@ -74,11 +101,14 @@ impl Pass {
         let job = &*self.job;
         match judge.read(address, job) {
             Ok(None) => {
-                if job.may_write_unread.load(Relaxed) {
+                // A directory that the last attempt was just entering says nothing of the rest.
+                let is_telling = !(self.is_continued && matches!(address, Address::Open(_)));
+                if is_telling && job.may_write_unread.load(Relaxed) {
                     job.may_write_unread.store(false, Relaxed);
                 }
                 Seen::Right
             }
+            Ok(Some(_)) | Err(_) if !job.writes && is_placeholder(address) => Seen::Placeholder,
             Ok(Some(mismatch)) if !job.writes => {
                 job.mismatched(mismatch, place, judge.label.as_ref());
                 Seen::Left
@@ -99,6 +129,7 @@ impl Pass {
             Ok(()) => return Seen::Changed,
             Err(Unwritten::Withheld) => return Seen::Left,
             Err(Unwritten::Failed(errno)) if has_vanished(errno) => return Seen::Vanished,
+            Err(Unwritten::Failed(_)) if is_placeholder(address) => return Seen::Placeholder,
             Err(Unwritten::Failed(errno)) => errno,
         };
         // What cannot be written, such as an immutable file, may not need to be.
@@ -126,9 +157,25 @@ impl Visitor for Pass {
         !is_excluded
     }
 
-    fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> bool {
+    fn effort(&self) -> Effort {
+        if matches!(self.scope, Scope::Lost | Scope::Recheck) {
+            Effort::Glance
+        } else {
+            Effort::Full
+        }
+    }
+
+    fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
         let Local { addresser, judge, counts, unread } = local;
         let address = addresser.address(inode);
+        if self.is_settled(address, place) {
+            counts.already_right += 1;
+            return Descent::Enter;
+        }
+        if matches!(self.effort(), Effort::Glance) {
+            // The entry has been admitted, so it is finished even if the run must stop.
+            self.job.control.admit(Effort::Full);
+        }
         let seen = if self.must_read(unread, inode) {
             self.read_first(judge, address, place)
         } else {
@@ -137,18 +184,29 @@ impl Visitor for Pass {
         match seen {
             Seen::Right => counts.already_right += 1,
             Seen::Changed => counts.changed += 1,
-            Seen::Vanished => counts.vanished += 1,
+            Seen::Vanished => self.lost(counts, place),
+            Seen::Placeholder => counts.excluded += 1,
             Seen::Left => {}
         }
-        !(self.scope == Scope::NewEntries && matches!(seen, Seen::Right) && place.depth() == 1)
+        if self.is_unvisited(place) {
+            Descent::Mark
+        } else if self.scope == Scope::NewEntries
+            && matches!(seen, Seen::Right)
+            && place.depth() == 1
+        {
+            Descent::Skip
+        } else {
+            Descent::Enter
+        }
     }
 
     fn missed(&self, local: &mut Local, obstacle: Obstacle, place: Place<'_>) {
         match obstacle {
-            Obstacle::Mount if self.scope != Scope::First => {}
-            Obstacle::Mount => lock(&self.job.ledger).nested_mounts.push(self.job.path(place)),
+            Obstacle::Mount => {
+                _ = lock(&self.job.ledger).nested_mounts.insert(self.job.path(place));
+            }
             Obstacle::Open(errno) | Obstacle::List(errno) if has_vanished(errno) => {
-                local.counts.vanished += 1;
+                self.lost(&mut local.counts, place);
             }
             Obstacle::Open(errno) => self.job.failed(Operation::Open, errno, place),
             Obstacle::List(errno) => self.job.failed(Operation::List, errno, place),
@@ -157,14 +215,15 @@ impl Visitor for Pass {
 
     fn flush(&self, local: &mut Local) {
         let mut counts = mem::take(&mut local.counts);
-        if counts.vanished > 0 {
-            self.job.has_lost_an_entry.store(true, Relaxed);
-        }
-        if self.scope != Scope::First {
+        if !self.counts_everything {
             counts = Counts { changed: counts.changed, ..Counts::default() };
         }
         lock(&self.job.ledger).counts += counts;
     }
+}
+
+fn is_placeholder(address: Address<'_>) -> bool {
+    matches!(address, Address::Open(directory) if snapshot::is_placeholder(directory))
 }
 
 /// `ESTALE` is no such sign: NFS also gives it when a whole export has gone away.

@@ -1,5 +1,6 @@
 //! What a run returns.
 
+mod activity;
 mod problem;
 
 use std::fmt;
@@ -7,6 +8,7 @@ use std::ops::AddAssign;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use self::activity::{Activity, Interruption, Stage};
 pub(crate) use self::problem::record;
 pub use self::problem::{Cause, Example, Failure, Group, Mismatch, Operation};
 use crate::{Label, Level};
@@ -24,6 +26,7 @@ pub struct Report {
     pub(crate) mismatches: Vec<Group<Mismatch>>,
     pub(crate) mount_context: Option<Label>,
     pub(crate) lock_failure: Option<String>,
+    pub(crate) interruption: Interruption,
     pub(crate) elapsed: Duration,
 }
 
@@ -51,9 +54,9 @@ pub enum Outcome {
     Unsupported,
     /// The condition of [`Relabel::apply_if`](crate::Relabel::apply_if) did not hold.
     Declined,
-    /// The deadline passed. Running again continues the work.
+    /// The deadline passed; see [`Report::interruption`].
     TimedOut,
-    /// The run was cancelled. Running again continues the work.
+    /// The run was cancelled; see [`Report::interruption`].
     Cancelled,
     /// Another mount, beneath the top. It was not entered.
     NestedMount,
@@ -65,7 +68,7 @@ pub enum Outcome {
 pub struct Counts {
     /// Given the label.
     pub changed: u64,
-    /// Found with the wanted type and level.
+    /// Found with the wanted type and level, or dealt with by an attempt that was interrupted.
     pub already_right: u64,
     /// Found wrong and left so: by a check, or on a read-only mount.
     pub wrong: u64,
@@ -73,7 +76,7 @@ pub struct Counts {
     pub failed: u64,
     /// Removed between being listed and being visited, which is normal.
     pub vanished: u64,
-    /// Left out by a pattern. A directory counts once.
+    /// Left out by a pattern, or an empty placeholder in a btrfs snapshot. A directory counts once.
     pub excluded: u64,
 }
 
@@ -131,6 +134,11 @@ impl Report {
     /// Why the run went ahead without the lock that makes runs take turns, if it did.
     pub fn lock_failure(&self) -> Option<&str> {
         self.lock_failure.as_deref()
+    }
+
+    /// What another run would do, if this one timed out or was cancelled.
+    pub fn interruption(&self) -> Option<Interruption> {
+        matches!(self.outcome, Outcome::TimedOut | Outcome::Cancelled).then_some(self.interruption)
     }
 
     /// How long the run took, including any wait for its turn.

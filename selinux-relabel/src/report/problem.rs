@@ -30,7 +30,8 @@ pub struct Example {
 pub struct Failure {
     pub(crate) operation: Operation,
     pub(crate) errno: Errno,
-    pub(crate) is_immutable: bool,
+    /// Where a closer look has told more than the error number does.
+    pub(crate) diagnosis: Option<Cause>,
 }
 
 /// What was being done to an entry.
@@ -69,6 +70,10 @@ pub enum Cause {
     TooManyOpenFiles,
     /// See the error number.
     Other,
+    /// The entry is in a read-only btrfs snapshot, on a filesystem that is writable.
+    ReadOnlySnapshot,
+    /// The entry was renamed before each visit, so it may have kept its old label.
+    KeptMoving,
 }
 
 /// How a label differs from the wanted one.
@@ -142,8 +147,7 @@ impl Failure {
 
     /// The likely reason.
     pub fn cause(self) -> Cause {
-        match self.errno {
-            Errno::EPERM if self.is_immutable => Cause::Immutable,
+        self.diagnosis.unwrap_or(match self.errno {
             Errno::EPERM => Cause::NotPermitted,
             Errno::EACCES => Cause::Denied,
             Errno::EROFS => Cause::ReadOnly,
@@ -152,7 +156,7 @@ impl Failure {
             Errno::EOPNOTSUPP => Cause::Unsupported,
             Errno::EMFILE | Errno::ENFILE => Cause::TooManyOpenFiles,
             _ => Cause::Other,
-        }
+        })
     }
 
     /// The likely reason in words, with what an operator can do.
@@ -169,6 +173,14 @@ impl Failure {
             Cause::InvalidLabel => "the loaded policy does not know the label",
             Cause::Unsupported => "the filesystem holds no label here; use a context= mount",
             Cause::TooManyOpenFiles => "out of descriptors; raise ulimit -n",
+            Cause::ReadOnlySnapshot => {
+                "in a read-only btrfs snapshot; move the snapshot out of the volume, exclude it, \
+                 or make it writable with btrfs property set SNAPSHOT ro false"
+            }
+            Cause::KeptMoving => {
+                "renamed before each visit, so it and its contents may have been missed; stop what \
+                 renames it and run again"
+            }
             Cause::Other => "look for storage errors in dmesg",
         }
     }

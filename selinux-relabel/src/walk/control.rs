@@ -1,7 +1,7 @@
 //! When a run must stop, and how fast it may go.
 
 use std::num::NonZeroU64;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -13,11 +13,21 @@ const NAP: Duration = Duration::from_millis(10);
 /// How much lost time a rate-limited run may make up at once. Sleeps always overshoot a little.
 const BURST: Duration = Duration::from_millis(5);
 
+/// What the visit of one entry counts for under a rate limit, in tenths.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Effort {
+    Full = 10,
+    /// No label is read or written.
+    Glance = 1,
+}
+
 #[derive(Debug)]
 pub(crate) struct Control {
     cancel: Option<Arc<AtomicBool>>,
     deadline: Option<Instant>,
     halted: AtomicBool,
+    /// Over all the walks of the run.
+    visits: AtomicU64,
     /// The time between entries, and when the next one is due.
     pace: Option<(Duration, Mutex<Instant>)>,
 }
@@ -30,7 +40,15 @@ impl Control {
     ) -> Self {
         let pace = entries_per_second
             .map(|rate| (Duration::from_nanos(1_000_000_000 / rate), Mutex::new(Instant::now())));
-        Self { cancel, deadline, halted: AtomicBool::new(false), pace }
+        Self { cancel, deadline, halted: AtomicBool::new(false), visits: AtomicU64::new(0), pace }
+    }
+
+    pub(super) fn count_visits(&self, visits: u64) {
+        self.visits.fetch_add(visits, Relaxed);
+    }
+
+    pub fn visits(&self) -> u64 {
+        self.visits.load(Relaxed)
     }
 
     /// Stops the run from within.
@@ -52,12 +70,13 @@ impl Control {
     }
 
     /// Waits until the rate limit allows one more entry. False if the run must stop instead.
-    pub fn admit(&self) -> bool {
+    pub fn admit(&self, effort: Effort) -> bool {
         let Some((interval, next)) = &self.pace else { return !self.must_stop() };
         let now = Instant::now();
         let due = {
             let mut next = lock(next);
-            *next = (*next).max(now.checked_sub(BURST).unwrap_or(now)) + *interval;
+            *next = (*next).max(now.checked_sub(BURST).unwrap_or(now))
+                + *interval * effort as u32 / Effort::Full as u32;
             *next
         };
         self.sleep(due.saturating_duration_since(now))

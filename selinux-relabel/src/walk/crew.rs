@@ -10,42 +10,44 @@ use nix::time::{ClockId, clock_gettime};
 
 use super::step::Stepper;
 use super::tuner::{Reading, Tuner};
-use super::{Thread, Visitor, Walk};
+use super::{Frontier, Supervisor, Thread, Visitor, Walk};
 
 /// A thread costs as much as a few dozen entries, so the caller does this many alone...
 const ENTRIES_ALONE: u64 = 256;
 /// ...unless they take this long, which means slow storage.
 const TIME_ALONE: Duration = Duration::from_millis(10);
 const SUPERVISE_EVERY: Duration = Duration::from_millis(5);
+/// How often the supervisor is asked how many workers there may be.
+const ASK_EVERY: Duration = Duration::from_millis(100);
 /// How long a stopped run waits for its workers to come back from the kernel.
 const GRACE: Duration = Duration::from_millis(250);
 /// Nothing recurses, and there can be many threads.
 const STACK_SIZE: usize = 256 << 10;
 
-/// Runs the walk, and returns whether it got to the end.
+/// Runs the walk, and returns whether it ended with its workers stuck.
 pub(super) fn run<V: Visitor>(
     walk: &Arc<Walk<V>>,
     fixed: Option<NonZeroUsize>,
     most: usize,
-    tick: &mut dyn FnMut(),
+    supervisor: &mut dyn Supervisor,
 ) -> bool {
     let most = fixed.map_or(most, |fixed| most.min(fixed.get()));
     let mut may_hire = most > 1;
-    let started = Instant::now();
+    let (started, earlier_visits) = (Instant::now(), walk.control.visits());
     let mut alone = Stepper::new(walk, Thread::Caller);
     while !walk.control.must_stop() && alone.step() {
-        tick();
-        let is_long =
-            walk.visited.load(Relaxed) >= ENTRIES_ALONE || started.elapsed() >= TIME_ALONE;
+        supervisor.tick(&|| Frontier::of(&walk.queue.describe()));
+        let is_long = walk.control.visits() - earlier_visits >= ENTRIES_ALONE
+            || started.elapsed() >= TIME_ALONE;
         if may_hire && is_long && walk.queue.has_work() {
-            let tuner = fixed.is_none().then(|| Tuner::new(cores(), most));
-            Crew::new(walk).supervise(tuner, most, tick);
-            // If no thread could be started, the work is still there.
+            let mut crew = Crew::new(walk);
+            if crew.supervise(fixed.is_none(), most, supervisor) {
+                return crew.dismiss();
+            }
             may_hire = false;
         }
     }
-    let is_unfinished = walk.queue.close();
-    !is_unfinished && !walk.is_cut_short.load(Relaxed)
+    false
 }
 
 fn cores() -> usize {
@@ -63,56 +65,81 @@ impl<'a, V: Visitor> Crew<'a, V> {
         Self { walk, workers: Vec::new(), cpu_nanoseconds: Arc::default() }
     }
 
-    fn supervise(mut self, mut tuner: Option<Tuner>, most: usize, tick: &mut dyn FnMut()) {
-        let Walk { queue, control, visited, .. } = &**self.walk;
-        let started = Instant::now();
-        self.resize(tuner.as_ref().map_or(most, Tuner::threads));
-        while !self.workers.is_empty() && !queue.ends_within(SUPERVISE_EVERY) {
-            tick();
+    /// Returns once the walk has ended or must stop, or with false if no thread can be started.
+    fn supervise(&mut self, is_tuned: bool, most: usize, supervisor: &mut dyn Supervisor) -> bool {
+        let Walk { queue, control, .. } = &**self.walk;
+        let (started, earlier_visits) = (Instant::now(), control.visits());
+        let (allowed, mut asked_at) = (supervisor.most_workers(), started);
+        let mut tuner = is_tuned.then(|| Tuner::new(cores(), most.min(allowed)));
+        let mut threads = tuner.as_ref().map_or(most, Tuner::threads);
+        if !self.resize(threads) {
+            return false;
+        }
+        while !queue.ends_within(SUPERVISE_EVERY) {
+            supervisor.tick(&|| Frontier::of(&queue.describe()));
             if control.must_stop() {
-                return;
+                break;
             }
-            let reading = Reading {
+            let Some(tuner) = &mut tuner else { continue };
+            if asked_at.elapsed() >= ASK_EVERY {
+                tuner.limit(most.min(supervisor.most_workers()));
+                asked_at = Instant::now();
+            }
+            tuner.observe(Reading {
                 time: started.elapsed(),
-                entries: visited.load(Relaxed),
+                entries: control.visits() - earlier_visits,
                 cpu: Duration::from_nanos(self.cpu_nanoseconds.load(Relaxed)),
-            };
-            if let Some(threads) = tuner.as_mut().and_then(|tuner| tuner.observe(reading)) {
+            });
+            if tuner.threads() != threads {
+                threads = tuner.threads();
                 tracing::debug!(threads, "concurrency changed");
                 self.resize(threads);
             }
         }
+        true
     }
 
-    fn resize(&mut self, threads: usize) {
-        self.walk.queue.allow(threads);
-        while self.workers.len() < threads {
+    /// Returns whether there is any worker.
+    fn resize(&mut self, threads: usize) -> bool {
+        self.join(JoinHandle::is_finished);
+        self.walk.queue.staff(threads, || {
             let (walk, cpu) = (Arc::clone(self.walk), Arc::clone(&self.cpu_nanoseconds));
             let builder = thread::Builder::new().name("relabel".into()).stack_size(STACK_SIZE);
-            let Ok(worker) = builder.spawn(move || work(&walk, &cpu)) else { return };
-            self.workers.push(worker);
-        }
+            let worker = builder.spawn(move || work(&walk, &cpu));
+            worker.map(|worker| self.workers.push(worker)).is_ok()
+        })
     }
-}
 
-impl<V: Visitor> Drop for Crew<'_, V> {
-    /// Also runs if the progress callback panics, so that no worker goes on unsupervised.
-    fn drop(&mut self) {
-        if self.workers.is_empty() {
-            return;
+    /// Stops the workers, and returns whether they are stuck.
+    fn dismiss(&mut self) -> bool {
+        let Walk { queue, control, .. } = &**self.walk;
+        if queue.close() {
+            control.halt();
         }
-        if self.walk.queue.close() {
-            self.walk.is_cut_short.store(true, Relaxed);
-            self.walk.control.halt();
-        }
+        let visits = control.visits();
         // A worker that is left behind finishes the call that it is in, and starts no other.
-        let all_returned = self.walk.queue.ends_within(GRACE);
-        for worker in self.workers.drain(..).filter(|worker| all_returned || worker.is_finished()) {
+        let all_returned = queue.ends_within(GRACE);
+        self.join(|worker| all_returned || worker.is_finished());
+        self.workers.clear();
+        !all_returned && control.visits() == visits
+    }
+
+    fn join(&mut self, is_ready: impl Fn(&JoinHandle<()>) -> bool) {
+        for worker in self.workers.extract_if(.., |worker| is_ready(worker)) {
             if let Err(panic) = worker.join()
                 && !thread::panicking()
             {
                 std::panic::resume_unwind(panic);
             }
+        }
+    }
+}
+
+impl<V: Visitor> Drop for Crew<'_, V> {
+    /// If the progress callback panics, no worker may go on unsupervised.
+    fn drop(&mut self) {
+        if !self.workers.is_empty() {
+            self.dismiss();
         }
     }
 }

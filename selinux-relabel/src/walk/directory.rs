@@ -1,6 +1,6 @@
 //! The directories that a walk is inside of, and the few descriptors kept for them.
 
-use std::ffi::{CStr, CString, OsStr};
+use std::ffi::{CString, OsStr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -11,6 +11,7 @@ use std::{iter, thread};
 
 use nix::errno::Errno;
 
+use super::names::Entry;
 use super::{Boundary, lock};
 
 /// Out of descriptors, a thread waits this many milliseconds for another to close one.
@@ -19,37 +20,61 @@ const PATIENCE: usize = 200;
 pub(super) struct Directory {
     parent: Option<Arc<Directory>>,
     name: CString,
+    inode: u64,
     depth: usize,
     /// Always there for the top; for the others, while [`Handles`] keeps it.
     handle: Mutex<Option<Arc<OwnedFd>>>,
     /// See [`Place::inherited`].
     note: OnceLock<Vec<usize>>,
+    /// See [`Place::is_marked`].
+    is_marked: AtomicBool,
 }
 
 impl Directory {
     pub fn top(fd: OwnedFd) -> Arc<Self> {
-        let handle = Mutex::new(Some(Arc::new(fd)));
+        let top = Self::new(None, Place::TOP.entry);
+        *lock(&top.handle) = Some(Arc::new(fd));
+        top
+    }
+
+    pub fn child(self: &Arc<Self>, entry: Entry<'_>) -> Arc<Self> {
+        Self::new(Some(self), entry)
+    }
+
+    fn new(parent: Option<&Arc<Self>>, Entry { name, inode }: Entry<'_>) -> Arc<Self> {
         Arc::new(Self {
-            parent: None,
-            name: CString::default(),
-            depth: 0,
-            handle,
+            parent: parent.cloned(),
+            name: name.into(),
+            inode,
+            depth: parent.map_or(0, |parent| parent.depth + 1),
+            handle: Mutex::new(None),
             note: OnceLock::new(),
+            is_marked: AtomicBool::new(parent.is_some_and(|parent| parent.is_marked())),
         })
     }
 
-    pub fn child(self: &Arc<Self>, name: CString) -> Arc<Self> {
-        let parent = Some(Arc::clone(self));
-        let (handle, note) = (Mutex::new(None), OnceLock::new());
-        Arc::new(Self { parent, name, depth: self.depth + 1, handle, note })
+    pub fn parent(&self) -> Option<&Arc<Self>> {
+        self.parent.as_ref()
+    }
+
+    pub fn entry(&self) -> Entry<'_> {
+        Entry { name: &self.name, inode: self.inode }
+    }
+
+    pub fn mark(&self) {
+        self.is_marked.store(true, Relaxed);
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.is_marked.load(Relaxed)
     }
 
     pub fn place(&self) -> Place<'_> {
-        Place { parent: self.parent.as_deref(), name: &self.name }
+        Place { parent: self.parent.as_deref(), entry: self.entry() }
     }
 
-    pub fn place_of<'a>(&'a self, name: &'a CStr) -> Place<'a> {
-        Place { parent: Some(self), name }
+    pub fn place_of<'a>(&'a self, entry: Entry<'a>) -> Place<'a> {
+        Place { parent: Some(self), entry }
     }
 }
 
@@ -67,14 +92,28 @@ impl Drop for Directory {
 #[derive(Clone, Copy)]
 pub(crate) struct Place<'a> {
     parent: Option<&'a Directory>,
-    name: &'a CStr,
+    entry: Entry<'a>,
 }
 
 impl<'a> Place<'a> {
-    pub const TOP: Self = Self { parent: None, name: c"" };
+    pub const TOP: Self = Self { parent: None, entry: Entry { name: c"", inode: 0 } };
+
+    pub(super) fn entry(self) -> Entry<'a> {
+        self.entry
+    }
 
     pub fn name(self) -> &'a OsStr {
-        OsStr::from_bytes(self.name.to_bytes())
+        OsStr::from_bytes(self.entry.name.to_bytes())
+    }
+
+    /// The number that the listing gave. Unlike the name, it stays through a rename.
+    pub fn inode(self) -> u64 {
+        self.entry.inode
+    }
+
+    /// Whether the visitor answered [`Mark`](super::Descent::Mark) for a directory above it.
+    pub fn is_marked(self) -> bool {
+        self.parent.is_some_and(Directory::is_marked)
     }
 
     /// 0 for the top, and 1 for its entries.

@@ -3,22 +3,29 @@
 //! **Containment.** A directory is only ever opened by one name, relative to its open parent,
 //! without following a link or crossing a mount ([`boundary`]). Paths exist for messages only.
 //!
-//! **Sharing.** A thread takes a listing, reads one batch of names, puts the listing back for the
-//! next thread and then visits its batch ([`step`]). One huge directory is thus shared as well as
-//! many small ones, and no names queue up. A batch holds about two milliseconds of work.
+//! **Sharing.** A directory is read in chunks ([`listing`]), and a thread takes about two
+//! milliseconds of a chunk at a time ([`step`]). One huge directory is thus shared as well as many
+//! small ones, though threads spread over directories where they can ([`backlog`]).
 //!
-//! **Bounds.** Subdirectories wait on a stack, so the walk is depth-first and nothing recurses
-//! ([`queue`]). A few of their parents stay open; the rest are reopened name by name from the
-//! nearest open ancestor ([`directory`]). Memory grows with depth, not with breadth.
+//! **Bounds.** Subdirectories wait on a stack, so the walk is depth-first and nothing recurses. A
+//! few of their parents stay open; the rest are reopened name by name from the nearest open
+//! ancestor ([`directory`]). Memory grows with depth, not with breadth.
 //!
 //! **Threads.** The caller walks alone until there is a backlog. Then it starts workers and only
 //! supervises ([`crew`]): it reports progress, sets how many may run ([`tuner`]), and can leave
 //! one behind that is stuck in the kernel.
+//!
+//! **Stopping.** All work is either waiting or known to be under way ([`queue`]). So what is left
+//! can be written down at any moment, and a later walk can start from there ([`frontier`]).
 
+mod backlog;
 mod boundary;
 mod control;
 mod crew;
 mod directory;
+mod frontier;
+mod listing;
+mod names;
 mod queue;
 mod step;
 mod tuner;
@@ -26,16 +33,18 @@ mod tuner;
 use std::ffi::CStr;
 use std::num::NonZeroUsize;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 
+use self::backlog::Backlog;
 pub(crate) use self::boundary::{Boundary, mount_id, open_directory_itself};
-pub(crate) use self::control::Control;
+pub(crate) use self::control::{Control, Effort};
 pub(crate) use self::directory::Place;
 use self::directory::{Directory, Handles};
+pub(crate) use self::frontier::Frontier;
 use self::queue::Queue;
 
 /// Whose thread a visitor runs on. The caller's must be left as it was found.
@@ -64,6 +73,15 @@ pub(crate) enum Obstacle {
     List(Errno),
 }
 
+/// What to do with a directory that has been visited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Descent {
+    Skip,
+    Enter,
+    /// Enter it, and have everything beneath it be [marked](Place::is_marked).
+    Mark,
+}
+
 pub(crate) trait Visitor: Send + Sync + 'static {
     /// What each thread keeps to itself.
     type Local;
@@ -71,11 +89,27 @@ pub(crate) trait Visitor: Send + Sync + 'static {
     fn start(&self, thread: Thread) -> Self::Local;
     /// Asked before an entry is touched.
     fn wants(&self, local: &mut Self::Local, place: Place<'_>) -> bool;
-    /// Returns whether to list the entry, if it is a directory.
-    fn visit(&self, local: &mut Self::Local, inode: Inode<'_>, place: Place<'_>) -> bool;
+    fn effort(&self) -> Effort;
+    /// The answer counts only for a directory.
+    fn visit(&self, local: &mut Self::Local, inode: Inode<'_>, place: Place<'_>) -> Descent;
     fn missed(&self, local: &mut Self::Local, obstacle: Obstacle, place: Place<'_>);
     /// Called after each batch, to publish what was counted locally.
     fn flush(&self, local: &mut Self::Local);
+}
+
+/// Is in charge of a walk, on the calling thread.
+pub(crate) trait Supervisor {
+    /// Called often. `left` writes down what is left of the walk.
+    fn tick(&mut self, left: &dyn Fn() -> Frontier);
+    /// How many workers the walk may have now. It is asked only once the walk wants any.
+    fn most_workers(&mut self) -> usize;
+}
+
+/// A walk that was stopped.
+pub(crate) struct Stopped {
+    pub left: Frontier,
+    /// Whether its workers were in calls that did not return.
+    pub is_stuck: bool,
 }
 
 /// What the threads of one walk share.
@@ -86,22 +120,20 @@ struct Walk<V> {
     queue: Queue,
     handles: Handles,
     batch_size: AtomicUsize,
-    visited: AtomicU64,
-    /// Set when any entry is passed over because the run was stopped.
-    is_cut_short: AtomicBool,
 }
 
-/// Visits everything beneath the open directory `top`, and returns whether it got to the end.
+/// Visits what `work` names beneath the open directory `top`.
 ///
-/// `threads` is fixed if given, and 1 starts none. `tick` is called often, on the calling thread.
+/// `threads` is fixed if given, and 1 starts none.
 pub(crate) fn walk<V: Visitor>(
     top: OwnedFd,
+    work: Frontier,
     visitor: V,
     boundary: &Arc<Boundary>,
     control: &Arc<Control>,
     threads: Option<NonZeroUsize>,
-    tick: &mut dyn FnMut(),
-) -> bool {
+    supervisor: &mut dyn Supervisor,
+) -> Result<(), Stopped> {
     // Descriptors are handed out lowest first, so the newest one tells how many are in use.
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
     let in_use = usize::try_from(top.as_raw_fd()).unwrap_or_default() + 1;
@@ -109,18 +141,25 @@ pub(crate) fn walk<V: Visitor>(
     // A thread holds up to five at a time, and a paused listing two.
     let (most_threads, open_parents, paused) = (spare / 8, spare / 4, spare / 16);
 
-    let top = Directory::top(top);
+    let mut backlog = Backlog::new(paused.clamp(1, 32));
+    let mut local = None;
+    // What a visitor works out for a directory rests on its having been asked about those above.
+    let ask = |directory: &Directory| {
+        let local = local.get_or_insert_with(|| visitor.start(Thread::Caller));
+        visitor.wants(local, directory.place());
+    };
+    work.into_tasks(Directory::top(top), ask).for_each(|task| backlog.put(task));
     let walk = Arc::new(Walk {
         visitor,
         boundary: Arc::clone(boundary),
         control: Arc::clone(control),
-        queue: Queue::new(top, paused.clamp(1, 32)),
+        queue: Queue::new(backlog),
         handles: Handles::new(open_parents.clamp(1, 32)),
         batch_size: AtomicUsize::new(step::FIRST_BATCH),
-        visited: AtomicU64::new(0),
-        is_cut_short: AtomicBool::new(false),
     });
-    crew::run(&walk, threads, most_threads.max(1), tick)
+    let is_stuck = crew::run(&walk, threads, most_threads.max(1), supervisor);
+    let left = walk.queue.describe();
+    if left.is_empty() { Ok(()) } else { Err(Stopped { left: Frontier::of(&left), is_stuck }) }
 }
 
 /// No lock here guards anything that a panic could leave half-made.

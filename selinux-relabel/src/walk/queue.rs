@@ -1,215 +1,145 @@
-//! The work that is waiting, and the threads that wait for it.
+//! The backlog, shared among threads: who is doing what, and who waits for work.
 
-use std::ffi::{CStr, CString};
-use std::os::fd::OwnedFd;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use walkdir::cursor::ReadDir;
-
-use super::{Directory, lock};
-
-/// Names packed into one allocation.
-#[derive(Default)]
-pub(super) struct Names {
-    bytes: Vec<u8>,
-    count: usize,
-}
-
-impl Names {
-    pub fn push(&mut self, name: &[u8]) {
-        self.bytes.extend_from_slice(name);
-        self.bytes.push(0);
-        self.count += 1;
-    }
-
-    fn pop(&mut self) -> Option<CString> {
-        self.bytes.pop()?;
-        self.count -= 1;
-        let start = self.bytes.iter().rposition(|&byte| byte == 0).map_or(0, |end| end + 1);
-        CString::new(self.bytes.drain(start..).as_slice()).ok()
-    }
-
-    pub fn len(&self) -> usize {
-        self.count
-    }
-
-    pub fn clear(&mut self) {
-        self.bytes.clear();
-        self.count = 0;
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &CStr> {
-        let mut rest = self.bytes.as_slice();
-        std::iter::from_fn(move || {
-            let name = CStr::from_bytes_until_nul(rest).ok()?;
-            rest = &rest[name.count_bytes() + 1..];
-            Some(name)
-        })
-    }
-}
-
-/// A directory that has not been read to its end.
-pub(super) struct Listing {
-    pub directory: Arc<Directory>,
-    pub fd: Arc<OwnedFd>,
-    pub entries: ReadDir,
-    pub subdirectories: Names,
-}
-
-pub(super) enum Task {
-    /// Lists a directory from a position that the kernel gave earlier, or from 0.
-    List {
-        directory: Arc<Directory>,
-        offset: libc::off_t,
-    },
-    Continue(Box<Listing>),
-    Enter {
-        parent: Arc<Directory>,
-        name: CString,
-    },
-}
-
-/// Subdirectories to enter, and the rest of their parent's listing, for when they are all taken.
-struct Branch {
-    parent: Arc<Directory>,
-    names: Names,
-    rest: Option<Task>,
-}
+use super::backlog::{Backlog, Found, Task};
+use super::lock;
 
 pub(super) struct Queue {
     state: Mutex<State>,
     has_work: Condvar,
     has_ended: Condvar,
-    most_paused: usize,
+}
+
+/// Stands for a task that a thread has taken.
+pub(super) struct Ticket(usize);
+
+/// How a task ended.
+pub(super) enum Done {
+    Finished,
+    Found(Found),
+    /// With what is left of it.
+    Unfinished(Task),
 }
 
 struct State {
-    /// Taken first, so that a thread opens a new directory only when no open one needs it.
-    started: Vec<Task>,
-    branches: Vec<Branch>,
-    paused: usize,
+    backlog: Backlog,
+    /// The tasks that threads are doing, by ticket. A thread may never return from one.
+    taken: Vec<Option<Task>>,
     busy: usize,
     idle: usize,
-    allowed: usize,
+    /// How many workers there are, and how many there should be.
+    workers: usize,
+    wanted: usize,
     is_closed: bool,
 }
 
 impl State {
     fn has_work(&self) -> bool {
-        !self.is_closed && (!self.started.is_empty() || !self.branches.is_empty())
+        !self.is_closed && self.backlog.has_work()
     }
 
     fn has_ended(&self) -> bool {
         self.busy == 0 && !self.has_work()
     }
 
-    fn next(&mut self) -> Option<Task> {
-        if self.is_closed || self.busy >= self.allowed {
-            return None;
-        }
-        let task = self.started.pop().or_else(|| self.next_subdirectory())?;
+    fn take(&mut self, batch: usize) -> Option<(Ticket, Task)> {
+        let task = self.backlog.take(batch)?;
+        let free = self.taken.iter().position(Option::is_none).unwrap_or_else(|| {
+            self.taken.push(None);
+            self.taken.len() - 1
+        });
+        self.taken[free] = Some(task.describe());
         self.busy += 1;
-        Some(task)
-    }
-
-    fn next_subdirectory(&mut self) -> Option<Task> {
-        let branch = self.branches.last_mut()?;
-        if let Some(name) = branch.names.pop() {
-            let parent = Arc::clone(&branch.parent);
-            if branch.names.len() == 0 && branch.rest.is_none() {
-                self.branches.pop();
-            }
-            return Some(Task::Enter { parent, name });
-        }
-        // Only now, with everything beneath it taken, or its branches would pile up.
-        let rest = self.branches.pop()?.rest;
-        self.paused -= usize::from(matches!(rest, Some(Task::Continue(_))));
-        rest
+        Some((Ticket(free), task))
     }
 }
 
 impl Queue {
-    pub fn new(top: Arc<Directory>, most_paused: usize) -> Self {
+    pub fn new(backlog: Backlog) -> Self {
         let state = State {
-            started: vec![Task::List { directory: top, offset: 0 }],
-            branches: Vec::new(),
-            paused: 0,
+            backlog,
+            taken: Vec::new(),
             busy: 0,
             idle: 0,
-            allowed: 1,
+            workers: 0,
+            wanted: 0,
             is_closed: false,
         };
-        let (has_work, has_ended) = (Condvar::new(), Condvar::new());
-        Self { state: Mutex::new(state), has_work, has_ended, most_paused }
+        Self { state: Mutex::new(state), has_work: Condvar::new(), has_ended: Condvar::new() }
     }
 
-    /// Offers the rest of a listing to any thread.
-    pub fn resume(&self, listing: Box<Listing>) {
+    /// Waits for a task, to be followed by [`Self::done`]. `None` when the walk is over, or has
+    /// one worker too many.
+    pub fn take(&self, batch: usize) -> Option<(Ticket, Task)> {
         let mut state = lock(&self.state);
-        state.started.push(Task::Continue(listing));
-        self.wake_one(state);
-    }
-
-    /// Sets a listing aside until the subdirectories that it has gathered are dealt with.
-    ///
-    /// Paused listings hold descriptors, so past their limit it is handed back.
-    pub fn pause(&self, mut listing: Box<Listing>) -> Option<Box<Listing>> {
-        let mut state = lock(&self.state);
-        if state.paused == self.most_paused {
-            return Some(listing);
-        }
-        state.paused += 1;
-        let (parent, names) =
-            (Arc::clone(&listing.directory), std::mem::take(&mut listing.subdirectories));
-        state.branches.push(Branch { parent, names, rest: Some(Task::Continue(listing)) });
-        self.wake_one(state);
-        None
-    }
-
-    /// Adds subdirectories of `parent`, at least one, and where its listing goes on, if it does.
-    pub fn branch(&self, parent: Arc<Directory>, names: Names, offset: Option<libc::off_t>) {
-        let rest = offset.map(|offset| Task::List { directory: Arc::clone(&parent), offset });
-        let mut state = lock(&self.state);
-        state.branches.push(Branch { parent, names, rest });
-        self.wake_one(state);
-    }
-
-    /// Waits for a task, to be followed by [`Self::done`]. `None` when the walk is over.
-    pub fn take(&self) -> Option<Task> {
-        let mut state = lock(&self.state);
-        loop {
-            if let Some(task) = state.next() {
+        while !state.is_closed && !state.has_ended() {
+            if state.workers > state.wanted {
+                state.workers -= 1;
                 self.wake_one(state);
-                return Some(task);
-            }
-            if state.is_closed || state.has_ended() {
                 return None;
+            }
+            if let Some(taken) = state.take(batch) {
+                self.wake_one(state);
+                return Some(taken);
             }
             state.idle += 1;
             state = self.has_work.wait(state).unwrap_or_else(PoisonError::into_inner);
             state.idle -= 1;
         }
+        None
     }
 
-    pub fn done(&self) {
+    /// Replaces a task with what came of it, in one step, so that no work is ever out of sight.
+    pub fn done(&self, Ticket(slot): Ticket, done: Done) {
         let mut state = lock(&self.state);
+        match done {
+            Done::Finished => {}
+            Done::Found(found) => state.backlog.add(found),
+            Done::Unfinished(task) => state.backlog.put(task),
+        }
+        let task = state.taken[slot].take().expect("a ticket is used once");
+        state.backlog.done(&task);
         state.busy -= 1;
         if state.has_ended() {
             self.has_work.notify_all();
             self.has_ended.notify_all();
         }
+        // Dropping the task may close a directory, which must not hold up the others.
+        drop(state);
     }
 
     pub fn has_work(&self) -> bool {
         lock(&self.state).has_work()
     }
 
-    /// Sets how many tasks may run at once.
-    pub fn allow(&self, tasks: usize) {
+    /// Every task that is waiting or under way.
+    pub fn describe(&self) -> Vec<Task> {
+        let state = lock(&self.state);
+        let mut tasks = state.backlog.describe();
+        tasks.extend(state.taken.iter().flatten().map(Task::describe));
+        tasks
+    }
+
+    /// Has the surplus workers leave, or calls `hire` for each missing one until that fails.
+    /// Returns whether there is any worker.
+    pub fn staff(&self, wanted: usize, mut hire: impl FnMut() -> bool) -> bool {
         let mut state = lock(&self.state);
-        state.allowed = tasks;
-        self.wake_one(state);
+        state.wanted = wanted;
+        if state.workers > wanted {
+            self.has_work.notify_all();
+        }
+        while state.workers < wanted {
+            drop(state);
+            let is_hired = hire();
+            state = lock(&self.state);
+            if !is_hired {
+                break;
+            }
+            state.workers += 1;
+        }
+        state.workers > 0
     }
 
     /// Hands out no more tasks, and returns whether any was unfinished.
@@ -230,7 +160,7 @@ impl Queue {
 
     /// A thread that takes a task calls this too, so a backlog wakes as many as it needs.
     fn wake_one(&self, state: MutexGuard<'_, State>) {
-        let is_wanted = state.idle > 0 && state.busy < state.allowed && state.has_work();
+        let is_wanted = state.idle > 0 && state.has_work();
         drop(state);
         if is_wanted {
             self.has_work.notify_one();

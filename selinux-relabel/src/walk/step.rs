@@ -1,95 +1,118 @@
 //! What one thread does with one task.
 
-use std::ffi::{CStr, CString};
+use std::mem;
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
-use std::{io, mem};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::unistd::{Whence, lseek};
-use walkdir::cursor::{Dir, ReadDirBuffer};
+use walkdir::cursor::ReadDirBuffer;
 
-use super::queue::{Listing, Names, Task};
-use super::{Directory, Inode, Obstacle, Place, Thread, Visitor, Walk, open_directory_itself};
+use super::backlog::{Files, Found, Rest, Task};
+use super::listing::{Listing, Next, errno};
+use super::queue::Done;
+use super::{
+    Descent, Directory, Inode, Obstacle, Place, Thread, Visitor, Walk, open_directory_itself,
+};
 
 /// Small, since the storage may turn out to be slow.
-pub(super) const FIRST_BATCH: usize = 4;
+pub(super) const FIRST_BATCH: usize = 2;
 const LARGEST_BATCH: usize = 1024;
 /// Long enough to hide the queue's lock, short enough to spread slow storage over many threads.
-const BATCH_NANOSECONDS: u128 = 2_000_000;
-/// A listing pauses when it has gathered this many subdirectories.
-const MOST_SUBDIRECTORIES: usize = 512;
+const BATCH_TIME: Duration = Duration::from_millis(2);
+/// A batch that has taken this long is handed back, as where cached entries give way to cold ones.
+const OVERDUE: Duration = Duration::from_millis(50);
+const ASK_THE_TIME_EVERY: usize = 16;
+/// A chunk of a listing holds a few batches, within these bounds.
+const CHUNK: Range<usize> = 256..4096;
 
 pub(super) struct Stepper<'a, V: Visitor> {
     walk: &'a Walk<V>,
     local: V::Local,
-    batch: Names,
     spare_buffer: Option<ReadDirBuffer>,
     visited: u64,
 }
 
+enum Admission {
+    Granted,
+    /// The entry is not for this walk.
+    Denied,
+    /// The walk must stop.
+    TooLate,
+}
+
 impl<'a, V: Visitor> Stepper<'a, V> {
     pub fn new(walk: &'a Walk<V>, thread: Thread) -> Self {
-        let local = walk.visitor.start(thread);
-        Self { walk, local, batch: Names::default(), spare_buffer: None, visited: 0 }
+        Self { walk, local: walk.visitor.start(thread), spare_buffer: None, visited: 0 }
     }
 
-    /// Takes one task and does it. False when the walk is over.
+    /// Takes one task and does it. False when there is none for this thread any more.
     pub fn step(&mut self) -> bool {
         let walk = self.walk;
-        let Some(task) = walk.queue.take() else { return false };
-        let listing = match task {
-            Task::Continue(listing) => Some(listing),
-            Task::Enter { parent, name } => self.enter(&parent, name),
-            Task::List { directory, offset } => self.list_from(directory, offset),
+        let Some((ticket, task)) = walk.queue.take(walk.batch_size.load(Relaxed)) else {
+            return false;
         };
-        if let Some(listing) = listing {
-            self.advance(listing);
-        }
+        let done = match task {
+            Task::Enter(directory) => self.enter(directory),
+            Task::List(directory, rest) => self.list(directory, rest),
+            Task::Visit(files, range) => self.visit(files, range),
+        };
         walk.visitor.flush(&mut self.local);
-        walk.visited.fetch_add(mem::take(&mut self.visited), Relaxed);
-        walk.queue.done();
+        walk.control.count_visits(mem::take(&mut self.visited));
+        walk.queue.done(ticket, done.unwrap_or(Done::Finished));
         true
     }
 
-    fn enter(&mut self, parent: &Arc<Directory>, name: CString) -> Option<Box<Listing>> {
+    fn enter(&mut self, directory: Arc<Directory>) -> Option<Done> {
         let Walk { handles, boundary, visitor, .. } = self.walk;
-        let place = parent.place_of(&name);
-        if !self.admit(place) {
-            return None;
+        let place = directory.place();
+        match self.admit(place) {
+            Admission::Granted => {}
+            Admission::Denied => return None,
+            Admission::TooLate => return Some(Done::Unfinished(Task::Enter(directory))),
         }
-        let parent_fd = self.reopen(parent, place)?;
-        let fd = match handles.making_room(|| boundary.open_directory(parent_fd.as_fd(), &name)) {
+        let parent = self.reopen(directory.parent()?, place)?;
+        let name = place.entry().name;
+        let fd = match handles.making_room(|| boundary.open_directory(parent.as_fd(), name)) {
             Ok(fd) => fd,
             // No longer a directory. Whatever has its name now is an entry like any other.
             Err(Errno::ENOTDIR | Errno::ELOOP) => {
-                self.visit_leaf(&parent_fd, &name, place);
+                self.visit_leaf(&parent, place);
                 return None;
             }
-            Err(errno) => return self.not_opened(errno, place),
+            Err(errno) => {
+                self.not_opened(errno, place);
+                return None;
+            }
         };
-        drop(parent_fd);
-        if !visitor.visit(&mut self.local, Inode::Open(fd.as_fd()), place) {
-            return None;
+        drop(parent);
+        match visitor.visit(&mut self.local, Inode::Open(fd.as_fd()), place) {
+            Descent::Skip => return None,
+            Descent::Mark => directory.mark(),
+            Descent::Enter => {}
         }
         // The reader takes over the descriptor that it is given, and other threads need one too.
         let copy = handles.making_room(|| fd.try_clone().map_err(|error| errno(&error)));
-        self.start_listing(parent.child(name), Arc::new(fd), copy)
+        let listing = self.start_listing(&directory, Arc::new(fd), copy)?;
+        Some(self.read_chunk(directory, listing))
     }
 
-    fn list_from(
-        &mut self,
-        directory: Arc<Directory>,
-        offset: libc::off_t,
-    ) -> Option<Box<Listing>> {
-        let fd = self.reopen(&directory, directory.place())?;
-        let reader = self.walk.handles.making_room(|| open_directory_itself(fd.as_fd()));
-        let reader =
-            reader.and_then(|reader| lseek(&reader, offset, Whence::SeekSet).map(|_| reader));
-        self.start_listing(directory, fd, reader)
+    fn list(&mut self, directory: Arc<Directory>, rest: Rest) -> Option<Done> {
+        let listing = if let Some(listing) = rest.listing {
+            *listing
+        } else {
+            let fd = self.reopen(&directory, directory.place())?;
+            let reader = self.walk.handles.making_room(|| open_directory_itself(fd.as_fd()));
+            let reader = reader.and_then(|reader| {
+                rest.offset.map(|offset| lseek(&reader, offset, Whence::SeekSet)).transpose()?;
+                Ok(reader)
+            });
+            self.start_listing(&directory, fd, reader)?
+        };
+        Some(self.read_chunk(directory, listing))
     }
 
     fn reopen(&mut self, directory: &Arc<Directory>, place: Place<'_>) -> Option<Arc<OwnedFd>> {
@@ -98,141 +121,106 @@ impl<'a, V: Visitor> Stepper<'a, V> {
         let is_replaced = |errno| matches!(errno, Errno::ENOTDIR | Errno::ELOOP);
         opened
             .map_err(|errno| {
-                self.not_opened(if is_replaced(errno) { Errno::ENOENT } else { errno }, place)
+                self.not_opened(if is_replaced(errno) { Errno::ENOENT } else { errno }, place);
             })
             .ok()
     }
 
     fn start_listing(
         &mut self,
-        directory: Arc<Directory>,
+        directory: &Directory,
         fd: Arc<OwnedFd>,
         reader: nix::Result<OwnedFd>,
-    ) -> Option<Box<Listing>> {
+    ) -> Option<Listing> {
         let buffer = self.spare_buffer.take().unwrap_or_default();
-        let entries =
-            reader.and_then(|fd| Dir::from(fd).read_dir(buffer).map_err(|error| errno(&error)));
-        let entries =
-            entries.map_err(|errno| self.missed(Obstacle::List(errno), directory.place())).ok()?;
-        Some(Box::new(Listing { directory, fd, entries, subdirectories: Names::default() }))
+        let listing = reader.and_then(|reader| Listing::new(fd, reader, buffer));
+        listing.map_err(|errno| self.missed(Obstacle::List(errno), directory.place())).ok()
     }
 
-    /// Reads one batch, hands the listing on, and visits the batch.
-    fn advance(&mut self, mut listing: Box<Listing>) {
-        let Walk { queue, handles, batch_size, .. } = self.walk;
-        let (directory, fd) = (Arc::clone(&listing.directory), Arc::clone(&listing.fd));
-        let size = batch_size.load(Relaxed);
-        let mut has_more = true;
-        while has_more
-            && self.batch.len() < size
-            && listing.subdirectories.len() < MOST_SUBDIRECTORIES
-        {
-            has_more = self.read_entry(&mut listing, |_| true);
+    fn read_chunk(&mut self, directory: Arc<Directory>, mut listing: Listing) -> Done {
+        let size = (4 * self.walk.batch_size.load(Relaxed)).clamp(CHUNK.start, CHUNK.end);
+        let (chunk, next) = listing.read(size);
+        for errno in chunk.errors {
+            self.missed(Obstacle::List(errno), directory.place());
         }
-        if !has_more {
-            self.close(*listing, None);
-        } else if listing.subdirectories.len() < MOST_SUBDIRECTORIES {
-            queue.resume(listing);
-        } else {
-            handles.keep(&directory, &fd);
-            if let Some(mut listing) = queue.pause(listing) {
-                let offset = self.drain_buffer(&mut listing);
-                self.close(*listing, offset);
-            }
-        }
-
-        let mut batch = mem::take(&mut self.batch);
-        let started = Instant::now();
-        for name in batch.iter() {
-            let place = directory.place_of(name);
-            if self.admit(place) {
-                self.visit_leaf(&fd, name, place);
-            }
-        }
-        if let Some(each) = started.elapsed().as_nanos().checked_div(batch.len() as u128) {
-            let fitting = usize::try_from(BATCH_NANOSECONDS / each.max(1)).unwrap_or(usize::MAX);
-            batch_size.store(fitting.clamp(1, LARGEST_BATCH.min(size * 4)), Relaxed);
-        }
-        batch.clear();
-        self.batch = batch;
-    }
-
-    /// Takes one entry, if `is_wanted` agrees once it is read. False if it does not, or at the end.
-    fn read_entry(&mut self, listing: &mut Listing, is_wanted: impl FnOnce(&Dir) -> bool) -> bool {
-        match listing.entries.next() {
-            None => return false,
-            Some(Ok(entry)) if !is_wanted(entry.parent()) => return false,
-            Some(Ok(entry)) if entry.file_type().is_dir() => {
-                listing.subdirectories.push(entry.file_name().as_bytes());
-            }
-            Some(Ok(entry)) => self.batch.push(entry.file_name().as_bytes()),
-            // After a failed read the reader ends; after a failed look at one entry it goes on.
-            Some(Err(error)) => {
-                self.missed(Obstacle::List(errno(&error)), listing.directory.place());
-            }
-        }
-        true
-    }
-
-    /// Takes what the reader has buffered, and returns the position from which to list the rest.
-    ///
-    /// The reader does not tell when its buffer is used up, but the descriptor's position moves then.
-    fn drain_buffer(&mut self, listing: &mut Listing) -> Option<libc::off_t> {
-        let position = |directory: &Dir| lseek(directory, 0, Whence::SeekCur).ok();
-        let start = position(listing.entries.dir());
-        while self.read_entry(listing, |directory| position(directory) == start) {}
-        start
-    }
-
-    fn close(&mut self, listing: Listing, offset: Option<libc::off_t>) {
-        let Listing { directory, fd, mut entries, subdirectories } = listing;
-        self.spare_buffer = entries.take_buffer();
-        if subdirectories.len() > 0 {
+        let fd = Arc::clone(&listing.fd);
+        if chunk.subdirectories.len() > 0 {
             self.walk.handles.keep(&directory, &fd);
-            self.walk.queue.branch(directory, subdirectories, offset);
         }
+        let rest = match next {
+            Next::More(offset) => Some(Rest { offset, listing: Some(Box::new(listing)) }),
+            Next::End => {
+                self.spare_buffer = listing.into_buffer();
+                None
+            }
+        };
+        let files = Files { directory, fd: Some(fd), names: chunk.files };
+        Done::Found(Found { files, subdirectories: chunk.subdirectories, rest })
     }
 
-    fn admit(&mut self, place: Place<'_>) -> bool {
+    fn visit(&mut self, files: Arc<Files>, batch: Range<usize>) -> Option<Done> {
+        let Files { directory, fd, names } = &*files;
+        let fd = fd.clone().or_else(|| self.reopen(directory, directory.place()))?;
+        let started = Instant::now();
+        let mut left = batch.clone();
+        while !left.is_empty() {
+            let place = directory.place_of(names.get(left.start));
+            match self.admit(place) {
+                Admission::Granted => self.visit_leaf(&fd, place),
+                Admission::Denied => {}
+                Admission::TooLate => break,
+            }
+            left.start += 1;
+            if left.start.is_multiple_of(ASK_THE_TIME_EVERY) && started.elapsed() > OVERDUE {
+                break;
+            }
+        }
+        self.fit_batches(started.elapsed(), left.start - batch.start);
+        Some(Done::Unfinished(Task::Visit(files, left)))
+    }
+
+    fn fit_batches(&self, time: Duration, entries: usize) {
+        let Some(each) = time.as_nanos().checked_div(entries as u128) else { return };
+        let fitting = usize::try_from(BATCH_TIME.as_nanos() / each.max(1)).unwrap_or(usize::MAX);
+        let largest = LARGEST_BATCH.min(4 * self.walk.batch_size.load(Relaxed));
+        self.walk.batch_size.store(fitting.clamp(1, largest), Relaxed);
+    }
+
+    fn admit(&mut self, place: Place<'_>) -> Admission {
         let walk = self.walk;
         if !walk.visitor.wants(&mut self.local, place) {
-            return false;
+            return Admission::Denied;
         }
         if walk.boundary.is_listed_mount(place) {
             self.missed(Obstacle::Mount, place);
-            return false;
+            return Admission::Denied;
         }
-        if !walk.control.admit() {
-            walk.is_cut_short.store(true, Relaxed);
-            return false;
+        if !walk.control.admit(walk.visitor.effort()) {
+            return Admission::TooLate;
         }
         self.visited += 1;
-        true
+        Admission::Granted
     }
 
-    fn visit_leaf(&mut self, parent: &Arc<OwnedFd>, name: &CStr, place: Place<'_>) {
+    fn visit_leaf(&mut self, parent: &Arc<OwnedFd>, place: Place<'_>) {
         let Walk { handles, boundary, visitor, .. } = self.walk;
+        let name = place.entry().name;
         if !boundary.may_hold_mounts() {
             visitor.visit(&mut self.local, Inode::Named(parent, name), place);
             return;
         }
         match handles.making_room(|| boundary.pin(parent.as_fd(), name)) {
             Ok(fd) => _ = visitor.visit(&mut self.local, Inode::Pinned(fd.as_fd()), place),
-            Err(errno) => _ = self.not_opened(errno, place),
+            Err(errno) => self.not_opened(errno, place),
         }
     }
 
-    fn not_opened(&mut self, errno: Errno, place: Place<'_>) -> Option<Box<Listing>> {
+    fn not_opened(&mut self, errno: Errno, place: Place<'_>) {
         let obstacle = if errno == Errno::EXDEV { Obstacle::Mount } else { Obstacle::Open(errno) };
         self.missed(obstacle, place);
-        None
     }
 
     fn missed(&mut self, obstacle: Obstacle, place: Place<'_>) {
         self.walk.visitor.missed(&mut self.local, obstacle, place);
     }
-}
-
-fn errno(error: &io::Error) -> Errno {
-    error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
 }

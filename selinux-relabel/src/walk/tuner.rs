@@ -69,29 +69,35 @@ impl Tuner {
         self.threads
     }
 
-    /// Returns the new number of threads, if it changes.
-    pub fn observe(&mut self, now: Reading) -> Option<usize> {
+    /// Sets a new upper bound.
+    pub fn limit(&mut self, most: usize) {
+        self.most = most.min(MOST_THREADS);
+        if self.threads > self.most {
+            self.threads = self.most;
+            self.phase = Phase::Rest { until: Duration::ZERO };
+        }
+    }
+
+    pub fn observe(&mut self, now: Reading) {
         let time = now.time.saturating_sub(self.window_start.time);
         let entries = now.entries - self.window_start.entries;
         if time < SHORTEST_WINDOW || entries < ENTRIES_PER_THREAD * self.threads as u64 {
-            return None;
+            return;
         }
         let rate = entries as f64 / time.as_secs_f64();
         let cores_used = now.cpu.saturating_sub(self.window_start.cpu).div_duration_f64(time);
         self.window_start = now;
 
-        let before = self.threads;
         match self.phase {
             Phase::Rest { until } if now.time < until => {}
             Phase::Trial { previous, previous_rate }
                 if !self.has_won(previous, previous_rate, rate) =>
             {
-                self.threads = previous;
+                self.threads = previous.min(self.most);
                 self.turn_round(now.time);
             }
             _ => self.start_trial(rate, cores_used >= CPU_BOUND * self.cores as f64, now.time),
         }
-        (self.threads != before).then_some(self.threads)
     }
 
     fn has_won(&self, previous: usize, previous_rate: f64, rate: f64) -> bool {

@@ -1,0 +1,80 @@
+//! Has a child process do the work, so that the command ends on time even if the work cannot.
+//!
+//! A call that a file server or a FUSE daemon has accepted and never answers cannot be interrupted.
+//! The process that made it cannot end either, and whoever waits for that process waits for ever.
+
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsFd;
+use std::process;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use fork::Fork;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{Pid, dup2_stderr, dup2_stdout, getpid, getppid};
+
+/// Not SIGTERM: a terminal signals both processes, and a second such signal exits at once.
+const STOP: Signal = Signal::SIGUSR1;
+const POLL_MILLISECONDS: u8 = 20;
+/// A child that has not ended this long after it gave its exit code is left behind.
+const GRACE_MILLISECONDS: u8 = 200;
+
+static TO_PARENT: OnceLock<PipeWriter> = OnceLock::new();
+
+/// Returns in the child, or in this process if it can have none. No other thread may be running.
+///
+/// The parent exits with the code that the child gives to [`finish`], or else with `if_killed`.
+pub fn take_over(cancel: &Arc<AtomicBool>, if_killed: u8) {
+    let parent = getpid();
+    let Ok((from_child, to_parent)) = io::pipe() else { return };
+    _ = signal_hook::flag::register(STOP as i32, Arc::clone(cancel));
+    match fork::fork() {
+        Ok(Fork::Parent(child)) => {
+            drop(to_parent);
+            let code = wait_for(Pid::from_raw(child), &from_child, cancel);
+            process::exit(code.unwrap_or(if_killed.into()));
+        }
+        Ok(Fork::Child) => {
+            // Whoever kills the command means the work.
+            _ = set_pdeathsig(Signal::SIGKILL);
+            if getppid() != parent {
+                process::exit(if_killed.into());
+            }
+            _ = TO_PARENT.set(to_parent);
+        }
+        Err(_) => {}
+    }
+}
+
+/// In a child, hands the exit code to the parent.
+pub fn finish(code: u8) {
+    if let Some(mut to_parent) = TO_PARENT.get() {
+        _ = io::stdout().flush();
+        // runc waits for the output to be closed, which a stuck thread would prevent.
+        _ = to_parent.write_all(&[code]);
+        _ = (dup2_stdout(to_parent), dup2_stderr(to_parent));
+    }
+}
+
+fn wait_for(child: Pid, mut from_child: &PipeReader, cancel: &AtomicBool) -> Option<i32> {
+    let is_readable = move |milliseconds: u8| {
+        poll(&mut [PollFd::new(from_child.as_fd(), PollFlags::POLLIN)], milliseconds) == Ok(1)
+    };
+    while !is_readable(POLL_MILLISECONDS) {
+        if cancel.load(Relaxed) {
+            _ = kill(child, STOP);
+        }
+    }
+    let mut code = [0];
+    let code = from_child.read_exact(&mut code).ok().map(|()| code[0].into());
+    // The pipe is closed once the last of the child's threads has ended.
+    let has_ended =
+        is_readable(GRACE_MILLISECONDS) && from_child.read(&mut [0]).is_ok_and(|n| n == 0);
+    match has_ended.then(|| waitpid(child, None)) {
+        Some(Ok(WaitStatus::Exited(_, own))) => code.or(Some(own)),
+        _ => code,
+    }
+}

@@ -1,0 +1,192 @@
+//! Works through a plan so that one volume that stands still holds up no other.
+//!
+//! A *lane* is a thread that takes one item after another. The calling thread touches no volume and
+//! only watches. If a lane's item stands still, on dead storage or behind another run, that lane is
+//! *passed*: a new one takes the remaining items, and the old one ends with its item, if ever.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use selinux_relabel::Location;
+
+use super::turn::Turns;
+use super::underway::{self, Underway};
+use super::{GRACE, Observer, Options, Row, Verdict, lock, watchdog};
+use crate::model::Problem;
+
+const WATCH_EVERY: Duration = Duration::from_millis(50);
+/// How long an item may stand still before its lane is passed, unless time is short.
+const PATIENCE: Duration = Duration::from_secs(1);
+const LEAST_PATIENCE: Duration = Duration::from_millis(200);
+const MOST_PASSED: usize = 32;
+
+/// An item to work on.
+pub struct Job {
+    /// The position of its row.
+    pub row: usize,
+    pub location: Option<Location>,
+}
+
+struct Lanes {
+    turns: Turns,
+    state: Mutex<State>,
+    lane_has_ended: Condvar,
+}
+
+struct State {
+    rows: Vec<Row>,
+    waiting: VecDeque<Job>,
+    /// By row.
+    taken: BTreeMap<usize, Taken>,
+    /// Whether there is a lane that has not been passed.
+    has_open_lane: bool,
+}
+
+struct Taken {
+    underway: Underway,
+    location: Option<Location>,
+    is_passed: bool,
+}
+
+/// Returns the rows as they are when all is done, or shortly after the run must stop.
+pub fn work_through(
+    turns: Turns,
+    rows: Vec<Row>,
+    waiting: VecDeque<Job>,
+    observer: &impl Observer,
+) -> Vec<Row> {
+    let state = Mutex::new(State { rows, waiting, taken: BTreeMap::new(), has_open_lane: false });
+    let lanes = Arc::new(Lanes { turns, state, lane_has_ended: Condvar::new() });
+    lanes.watch(observer);
+    observer.underway(&[]);
+    let mut state = lock(&lanes.state);
+    state.waiting.clear();
+    let mut rows = state.rows.clone();
+    for (&row, taken) in &state.taken {
+        rows[row].verdict = Verdict::Hung(taken.underway.activity.counts);
+    }
+    rows
+}
+
+impl Lanes {
+    fn watch(self: &Arc<Self>, observer: &impl Observer) {
+        let options = &self.turns.options;
+        let mut stopped_at = None;
+        loop {
+            let mut state = lock(&self.state);
+            if options.must_stop() {
+                state.waiting.clear();
+                stopped_at.get_or_insert_with(Instant::now);
+            }
+            let is_done = state.waiting.is_empty() && state.taken.is_empty();
+            if is_done || stopped_at.is_some_and(|at| at.elapsed() >= GRACE) {
+                return;
+            }
+            state.pass_what_stands_still(patience(options));
+            if !state.has_open_lane && state.next().is_some() {
+                state.has_open_lane = true;
+                drop(state);
+                self.open_lane(observer);
+                continue;
+            }
+            let waited = self.lane_has_ended.wait_timeout(state, WATCH_EVERY);
+            let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+            let underway: Vec<_> = state.taken.values().map(|t| t.underway.clone()).collect();
+            drop(state);
+            observer.underway(&underway);
+        }
+    }
+
+    /// If there is no thread to be had, as at a limit on processes, this one is the lane.
+    fn open_lane(self: &Arc<Self>, observer: &impl Observer) {
+        let lanes = Arc::clone(self);
+        if let Err(error) = thread::Builder::new().spawn(move || lanes.drive()) {
+            if self.turns.options.deadline.is_some() {
+                observer.unwatched(&error);
+            }
+            self.drive();
+        }
+    }
+
+    fn drive(self: &Arc<Self>) {
+        let mut state = lock(&self.state);
+        loop {
+            let next = state.next().filter(|_| !self.turns.options.must_stop());
+            let Some(Job { row, location }) = next.and_then(|at| state.waiting.remove(at)) else {
+                state.has_open_lane = false;
+                break;
+            };
+            let mut result = state.rows[row].clone();
+            let underway = Underway::new(&result.item);
+            state
+                .taken
+                .insert(row, Taken { underway, location: location.clone(), is_passed: false });
+            drop(state);
+
+            match watchdog::attempt(|| self.work_on(&result, row, location.as_ref())) {
+                Ok(done) => result = done,
+                Err(message) => result.verdict = Verdict::Problem(Problem::Panicked(message)),
+            }
+
+            state = lock(&self.state);
+            state.rows[row] = result;
+            if state.taken.remove(&row).is_some_and(|taken| taken.is_passed) {
+                break;
+            }
+        }
+        drop(state);
+        self.lane_has_ended.notify_one();
+    }
+
+    fn work_on(
+        self: &Arc<Self>,
+        Row { item, .. }: &Row,
+        row: usize,
+        location: Option<&Location>,
+    ) -> Row {
+        let (lanes, owned, place) = (Arc::clone(self), Arc::clone(item), location.cloned());
+        let total_entries = OnceLock::new();
+        self.turns.take(item, location, move |activity| {
+            // This asks the filesystem, which the watching thread must never do.
+            let count = || underway::total_entries(owned.subject.path()?, place.as_ref()?);
+            let total_entries = (activity.visits > 0).then(|| *total_entries.get_or_init(count));
+            if let Some(Taken { underway, .. }) = lock(&lanes.state).taken.get_mut(&row) {
+                underway.total_entries = total_entries.flatten();
+                underway.observe(activity);
+            }
+        })
+    }
+}
+
+impl State {
+    fn pass_what_stands_still(&mut self, patience: Duration) {
+        let may_pass = self.taken.len() <= MOST_PASSED;
+        let mut open = self.taken.values_mut().filter(|taken| !taken.is_passed);
+        if let Some(taken) = open.find(|taken| may_pass && taken.underway.standstill() >= patience)
+        {
+            taken.is_passed = true;
+            self.has_open_lane = false;
+        }
+    }
+
+    /// The position of the job to take next.
+    ///
+    /// One that shares files with an unfinished one must wait for it. One on the same filesystem
+    /// goes last, since it will probably stand still too.
+    fn next(&self) -> Option<usize> {
+        let first_apart = |are_close: fn(&Location, &Location) -> bool| {
+            self.waiting.iter().position(|job| {
+                let mut unfinished = self.taken.values().flat_map(|taken| &taken.location);
+                !unfinished.any(|other| job.location.iter().any(|own| are_close(own, other)))
+            })
+        };
+        first_apart(Location::is_on_the_filesystem_of).or_else(|| first_apart(Location::overlaps))
+    }
+}
+
+fn patience(options: &Options) -> Duration {
+    let left = options.deadline.map(|end| end.saturating_duration_since(Instant::now()));
+    left.map_or(PATIENCE, |left| (left / 8).clamp(LEAST_PATIENCE, PATIENCE))
+}

@@ -1,0 +1,90 @@
+//! What became of a whole plan, and whether another attempt would get further.
+
+use selinux_relabel::kubelet::VolumeKind;
+use selinux_relabel::{Counts, Interruption};
+
+use super::Row;
+use crate::model::Severity;
+use crate::plan::Action;
+
+/// A pod whose level changes with every attempt would be held up for ever.
+const MOST_FALSE_STARTS: u32 = 3;
+
+/// The results of a run, in the order of its plan.
+#[derive(Debug)]
+pub struct Results {
+    pub action: Action,
+    pub rows: Vec<Row>,
+}
+
+/// What to expect of another attempt, after one that was stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prospect {
+    /// Labels are being changed, and it does only what is left.
+    Continues,
+    /// Labels are being changed, but it has no checkpoint and reads everything again.
+    Rereads,
+    /// This attempt could not use the work of the last, so the next may not either.
+    StartedOver,
+    /// That has happened so many times in a row that the work will never end.
+    AlwaysStartsOver,
+    /// Nobody was getting anywhere with a half-changed tree.
+    NoHeadway,
+}
+
+impl Results {
+    pub(super) fn new(action: Action, mut rows: Vec<Row>) -> Self {
+        // Both sides of a conflict within one pod have a row for the same volume.
+        rows.dedup_by(|a, b| {
+            (&a.item.pod, a.item.subject.path()) == (&b.item.pod, b.item.subject.path())
+                && a.conflict().and(b.conflict()).is_some()
+        });
+        Self { action, rows }
+    }
+
+    pub fn severity(&self) -> Severity {
+        self.rows.iter().map(|row| row.severity(self.action)).max().unwrap_or_default()
+    }
+
+    /// The rows that the run did not finish.
+    pub fn stopped(&self) -> impl Iterator<Item = &Row> {
+        self.rows.iter().filter(|row| row.severity(self.action) == Severity::Stopped)
+    }
+
+    /// Whether the same command would do only what is left.
+    pub fn can_continue(&self) -> bool {
+        self.action != Action::Check && self.interruptions().all(|found| found.can_continue)
+    }
+
+    /// `None` if the run was not stopped.
+    pub fn prospect(&self) -> Option<Prospect> {
+        self.stopped().next()?;
+        // Every attempt has a new termination log. Counting it would fail every retry, for ever.
+        let lasts = |row: &&Row| row.item.subject.kind() != Some(VolumeKind::TerminationLog);
+        let has_advanced = self.interruptions().any(|found| found.has_advanced)
+            || self.rows.iter().filter(lasts).any(|row| row.counts().changed > 0);
+        Some(match self.interruptions().map(|found| found.false_starts).max().unwrap_or(0) {
+            _ if !has_advanced => Prospect::NoHeadway,
+            MOST_FALSE_STARTS.. => Prospect::AlwaysStartsOver,
+            1.. => Prospect::StartedOver,
+            0 if self.can_continue() => Prospect::Continues,
+            0 => Prospect::Rereads,
+        })
+    }
+
+    pub fn total(&self) -> Counts {
+        let mut total = Counts::default();
+        self.rows.iter().for_each(|row| total += row.counts());
+        total
+    }
+
+    fn interruptions(&self) -> impl Iterator<Item = Interruption> {
+        self.rows.iter().filter_map(|row| row.report()?.interruption())
+    }
+}
+
+impl Prospect {
+    pub fn is_worth_a_retry(self) -> bool {
+        matches!(self, Self::Continues | Self::Rereads | Self::StartedOver)
+    }
+}

@@ -1,0 +1,81 @@
+//! An item that is being worked on: how fast it goes, and whether it goes at all.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::sys::statvfs::statvfs;
+use selinux_relabel::{Activity, Location, Stage};
+
+use crate::plan::Item;
+use crate::store::walks::{State, Walk};
+
+/// A walk that has not moved for this long is shown as not answering.
+const SILENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug)]
+pub struct Underway {
+    pub item: Arc<Item>,
+    pub(super) activity: Activity,
+    pub(super) total_entries: Option<u64>,
+    pub began: Instant,
+    /// When it last waited for its turn.
+    walk_began: Instant,
+    moved_at: Instant,
+}
+
+impl Underway {
+    pub(super) fn new(item: &Arc<Item>) -> Self {
+        let (item, now) = (Arc::clone(item), Instant::now());
+        let activity = Activity::default();
+        Self { item, activity, total_entries: None, began: now, walk_began: now, moved_at: now }
+    }
+
+    pub(super) fn observe(&mut self, activity: Activity) {
+        if activity.stage == Stage::Waiting {
+            self.walk_began = Instant::now();
+        } else if activity.visits != self.activity.visits {
+            self.moved_at = Instant::now();
+        }
+        self.activity = activity;
+    }
+
+    /// For how long it has got nowhere, be it in the kernel or behind another run.
+    pub(super) fn standstill(&self) -> Duration {
+        self.moved_at.elapsed()
+    }
+
+    /// Its figures, under the names that it is shown by.
+    pub fn to_walk(&self, pod: Option<String>, volume: String) -> Walk {
+        let Activity { stage, counts, visits, .. } = self.activity;
+        let walked_for = self.walk_began.elapsed();
+        let state = match stage {
+            _ if self.standstill().min(walked_for) >= SILENCE => State::NotAnswering,
+            Stage::Waiting => State::Waiting,
+            Stage::Walking => State::Walking,
+            _ => State::LookingAgain,
+        };
+        let rate = (u128::from(visits) * 1000).checked_div(walked_for.as_millis());
+        let entries_per_second = rate.and_then(|rate| rate.try_into().ok()).unwrap_or(0);
+        let total_entries = self.total_entries.filter(|&total| total >= counts.total());
+        let left = total_entries.filter(|_| state == State::Walking && entries_per_second > 0);
+        Walk {
+            pod,
+            volume,
+            state,
+            entries: counts.total(),
+            changed: counts.changed,
+            entries_per_second,
+            seconds: self.began.elapsed().as_secs(),
+            total_entries,
+            seconds_left: left.map(|total| (total - counts.total()).div_ceil(entries_per_second)),
+        }
+    }
+}
+
+/// The number of inodes in use, if the tree is a whole filesystem that counts them.
+#[allow(clippy::useless_conversion, reason = "the counts are narrower on some targets")]
+pub(super) fn total_entries(path: &Path, location: &Location) -> Option<u64> {
+    let found = location.parent().is_none().then(|| statvfs(path).ok())??;
+    u64::from(found.files()).checked_sub(found.files_free().into()).filter(|&used| used > 0)
+}

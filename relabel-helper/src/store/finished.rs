@@ -1,0 +1,49 @@
+//! The trees that an interrupted command had finished, so that its retry starts with the others.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::run_file::RunFile;
+
+const DIRECTORY: &str = "finished";
+const VERSION: u32 = 1;
+/// The same command after this long is no retry.
+const LIFETIME: Duration = Duration::from_secs(60 * 60);
+
+/// By a hash of the tree and its label.
+pub type Trees = BTreeMap<u64, Finished>;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Finished {
+    /// The end of the attempt that last found the tree right.
+    pub at: SystemTime,
+    pub is_rechecked: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u32,
+    trees: Trees,
+}
+
+/// `command` is a hash of what was asked for. Without a sound record, nothing counts as finished.
+pub fn load(command: u64) -> Trees {
+    let file = file(command);
+    let record = file.was_saved_within(LIFETIME).then(|| file.load::<Record>().ok()).flatten();
+    record.flatten().filter(|r| r.version == VERSION).map(|r| r.trees).unwrap_or_default()
+}
+
+pub fn save(command: u64, trees: Trees) {
+    RunFile::prune(DIRECTORY, LIFETIME);
+    _ = file(command).save(&Record { version: VERSION, trees });
+}
+
+pub fn remove(command: u64) {
+    file(command).remove();
+}
+
+fn file(command: u64) -> RunFile {
+    RunFile::named(format!("{DIRECTORY}/{command:016x}.json"))
+}

@@ -1,0 +1,78 @@
+//! The node's one budget of worker threads, which its walks share equally.
+//!
+//! A walk that has workers locks a byte of one file. Counting the locks tells each walk its share.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use libc::off_t;
+
+use super::bytes::{Hold, any_locked, try_lock, unlock_all};
+
+const FILE: &str = "budget-v1";
+/// After a boot every pod starts at once, and their volumes may all be on one server.
+const WORKERS: usize = 192;
+/// With more walks than this, each has the one worker that it is always allowed.
+const SEATS: off_t = 128;
+/// Counting takes longer the more walks there are, and matters less, so a count lasts this long
+/// for each of them.
+const COUNT_LASTS: Duration = Duration::from_millis(20);
+
+#[derive(Debug)]
+pub(crate) struct Share {
+    file: File,
+    walks: u32,
+    counted_at: Option<Instant>,
+}
+
+impl Share {
+    pub fn join(directory: &Path) -> io::Result<Self> {
+        Ok(Self { file: super::open(directory, FILE)?, walks: 0, counted_at: None })
+    }
+
+    /// How many workers this walk may have now.
+    pub fn workers(&mut self) -> io::Result<usize> {
+        if self.counted_at.is_none_or(|at| at.elapsed() >= COUNT_LASTS * self.walks) {
+            self.walks = self.count()?;
+            self.counted_at = Some(Instant::now());
+        }
+        Ok((WORKERS / self.walks as usize).max(1))
+    }
+
+    /// Moves to the first free seat, and counts this walk and the others.
+    fn count(&self) -> io::Result<u32> {
+        unlock_all(&self.file)?;
+        let (mut walks, mut is_seated) = (1, false);
+        for seat in 0..SEATS {
+            if !is_seated && try_lock(&self.file, Hold::Exclusive, seat)? {
+                is_seated = true;
+            } else if any_locked(&self.file, seat..seat + 1)?.is_some() {
+                walks += 1;
+            } else if is_seated && any_locked(&self.file, seat..SEATS)?.is_none() {
+                break;
+            }
+        }
+        Ok(walks)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn walks_share_the_workers_and_get_them_back() {
+        let scratch = tempfile::tempdir().unwrap();
+        let directory = scratch.path().join("locks");
+        super::super::create(&directory).unwrap();
+        let mut shares: Vec<_> = (0..200).map(|_| Share::join(&directory).unwrap()).collect();
+        let on_joining: Vec<_> = shares.iter_mut().map(|share| share.workers().unwrap()).collect();
+        assert_eq!([0, 1, 49, 199].map(|at| on_joining[at]), [192, 96, 3, 1]);
+
+        let (last, _middle) = (shares.pop().unwrap(), shares.swap_remove(70));
+        drop(shares);
+        assert_eq!(last.count().unwrap(), 2);
+    }
+}

@@ -1,0 +1,52 @@
+//! Locks on bytes of a file. They belong to the open file, so two threads of one runtime exclude
+//! each other as two processes do.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+
+use libc::off_t;
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Hold {
+    Shared,
+    Exclusive,
+}
+
+/// False if someone else has the byte.
+pub(super) fn try_lock(file: &File, hold: Hold, byte: off_t) -> io::Result<bool> {
+    let kind = if hold == Hold::Shared { libc::F_RDLCK } else { libc::F_WRLCK };
+    match fcntl(file, FcntlArg::F_OFD_SETLK(&request(kind, byte..byte + 1))) {
+        Ok(_) => Ok(true),
+        Err(Errno::EAGAIN) => Ok(false),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+pub(super) fn unlock_all(file: &File) -> io::Result<()> {
+    // A length of zero reaches to the end.
+    Ok(fcntl(file, FcntlArg::F_OFD_SETLK(&request(libc::F_UNLCK, 0..0))).map(drop)?)
+}
+
+/// Any one byte among `bytes` that someone else has locked.
+pub(super) fn any_locked(file: &File, bytes: Range<off_t>) -> io::Result<Option<off_t>> {
+    if bytes.is_empty() {
+        return Ok(None);
+    }
+    let mut found = request(libc::F_WRLCK, bytes.clone());
+    fcntl(file, FcntlArg::F_OFD_GETLK(&mut found))?;
+    Ok((libc::c_int::from(found.l_type) != libc::F_UNLCK).then(|| found.l_start.max(bytes.start)))
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "the constants are below 3")]
+fn request(kind: libc::c_int, bytes: Range<off_t>) -> libc::flock {
+    libc::flock {
+        l_type: kind as libc::c_short,
+        l_whence: libc::SEEK_SET as libc::c_short,
+        l_start: bytes.start,
+        l_len: bytes.end - bytes.start,
+        l_pid: 0,
+    }
+}

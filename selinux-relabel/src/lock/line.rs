@@ -1,0 +1,90 @@
+//! The order of the runs that wait for a turn, and the signs of life that they watch meanwhile.
+//!
+//! One file has a *lane* for each place and way of holding it. A waiting run locks one byte in each
+//! of its lanes, at the time of its arrival, and lets those go first that have an earlier byte in a
+//! lane that conflicts. The file's contents are a stamp for each lane, which the run that has the
+//! turn renews while it gets on. A collision only changes the order, or causes one more retry.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::Duration;
+
+use libc::off_t;
+use nix::time::{ClockId, clock_gettime};
+
+use super::bytes::{Hold, any_locked, try_lock, unlock_all};
+
+const FILE: &str = "line-v1";
+/// The high bits of a byte's number are its lane. The rest count milliseconds, for decades.
+const LANE_BITS: u32 = off_t::BITS / 2 - 11;
+const TIME_BITS: u32 = off_t::BITS - 2 - LANE_BITS;
+const STAMPS: u64 = 8192;
+/// The hashes of names that differ only at their end have the same high bits.
+const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+#[derive(Debug)]
+pub(super) struct Line {
+    file: File,
+    own: Vec<u64>,
+    conflicting: Vec<u64>,
+    arrived: off_t,
+}
+
+impl Line {
+    /// `places` are the hashes of what the run wants to hold, and how.
+    pub fn join(directory: &Path, places: &[(u64, Hold)]) -> io::Result<Self> {
+        let lane = |hash: u64, hold| {
+            (hash.wrapping_mul(SCATTER) >> (u64::BITS - LANE_BITS) & !1) | hold as u64
+        };
+        let own: Vec<_> = places.iter().map(|&(hash, hold)| lane(hash, hold)).collect();
+        let conflicting = places.iter().flat_map(|&(hash, hold)| {
+            let readers = (hold == Hold::Exclusive).then(|| lane(hash, Hold::Shared));
+            readers.into_iter().chain([lane(hash, Hold::Exclusive)])
+        });
+        let arrived = off_t::try_from(now()?.as_millis() % (1 << TIME_BITS)).unwrap_or_default();
+        let file = super::open(directory, FILE)?;
+        for &lane in &own {
+            try_lock(&file, Hold::Shared, start(lane) + arrived)?;
+        }
+        Ok(Self { file, own, conflicting: conflicting.collect(), arrived })
+    }
+
+    /// Whether no run that came earlier is waiting for any of the same files.
+    pub fn is_first(&self) -> bool {
+        self.conflicting.iter().map(|&lane| start(lane)).all(|start| {
+            !matches!(any_locked(&self.file, start..start + self.arrived), Ok(Some(_)))
+        })
+    }
+
+    pub fn leave(&self) {
+        _ = unlock_all(&self.file);
+    }
+
+    /// Tells the waiting runs that this one is getting on.
+    pub fn stamp(&self) {
+        let stamp = now().unwrap_or_default().as_nanos().to_le_bytes();
+        for lane in &self.own {
+            _ = self.file.write_at(&stamp[..8], lane % STAMPS * 8);
+        }
+    }
+
+    /// It changes when a run that stands in this one's way gets on.
+    pub fn stamps(&self) -> Vec<[u8; 8]> {
+        let read = |lane: &u64| {
+            let mut stamp = [0; 8];
+            _ = self.file.read_at(&mut stamp, lane % STAMPS * 8);
+            stamp
+        };
+        self.conflicting.iter().map(read).collect()
+    }
+}
+
+fn start(lane: u64) -> off_t {
+    off_t::try_from(lane << TIME_BITS).unwrap_or_default()
+}
+
+fn now() -> io::Result<Duration> {
+    Ok(clock_gettime(ClockId::CLOCK_MONOTONIC)?.into())
+}

@@ -1,0 +1,188 @@
+//! Turn-taking between runs on the same files.
+//!
+//! One empty file serves every volume: a run locks the byte that its location hashes to, and shares
+//! the bytes of the directories above it. A volume and its subPath thus take turns, while two
+//! subPaths do not. Runs that have to wait go in the order of their arrival ([`Line`]).
+
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::bytes::{Hold, try_lock};
+use super::line::Line;
+use crate::mount::stable_hash;
+use crate::walk::Control;
+
+const FILE: &str = "lock";
+/// A blocking wait could not be cancelled, so the lock is polled.
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// A place in a filesystem.
+#[derive(Debug)]
+pub(crate) struct Tree {
+    pub device: (u32, u32),
+    pub path: PathBuf,
+}
+
+/// The right to write to one tree, until it is dropped.
+#[derive(Debug)]
+pub(crate) struct Turn {
+    _locked: File,
+    /// Without it runs still exclude each other, but in no order.
+    line: Option<Line>,
+}
+
+/// How the wait for a turn went.
+#[derive(Debug, Default)]
+pub(crate) struct Wait {
+    /// `None` if the run was stopped first.
+    pub turn: Option<Turn>,
+    pub has_waited: bool,
+    /// Whether a run in the way [advanced](Turn::advance) meanwhile.
+    pub has_seen_advance: bool,
+}
+
+impl Tree {
+    /// Every release must agree on this. A collision only makes a run wait.
+    pub fn hash(&self) -> u64 {
+        self.hash_of(&self.path)
+    }
+
+    fn hash_of(&self, path: &Path) -> u64 {
+        let (major, minor) = (self.device.0.to_le_bytes(), self.device.1.to_le_bytes());
+        stable_hash(&[&major, &minor, path.as_os_str().as_bytes()].concat())
+    }
+
+    /// Every run locks from the outside in, so no two can wait for each other.
+    fn places(&self) -> Vec<(u64, Hold)> {
+        let above = self.path.ancestors().skip(1).map(|path| (self.hash_of(path), Hold::Shared));
+        let mut places: Vec<_> =
+            [(self.hash(), Hold::Exclusive)].into_iter().chain(above).collect();
+        places.reverse();
+        places
+    }
+}
+
+impl Turn {
+    /// `tick` is called often for as long as the run waits.
+    pub fn take(
+        directory: &Path,
+        tree: &Tree,
+        control: &Control,
+        mut tick: impl FnMut(),
+    ) -> io::Result<Wait> {
+        let file = (super::create(directory).and_then(|()| super::open(directory, FILE)))
+            .map_err(|error| io::Error::other(format!("cannot use {directory:?}: {error}")))?;
+        let places = tree.places();
+        let line = Line::join(directory, &places).ok();
+        let mut missing = &places[..];
+        let mut stamps_at_first = None;
+        loop {
+            if line.as_ref().is_none_or(Line::is_first) {
+                missing = lock_in_order(&file, missing)?;
+            }
+            if missing.is_empty() {
+                break;
+            }
+            stamps_at_first.get_or_insert_with(|| line.as_ref().map(Line::stamps));
+            tick();
+            if !control.sleep(POLL_INTERVAL) {
+                break;
+            }
+        }
+        line.iter().for_each(Line::leave);
+        Ok(Wait {
+            has_waited: stamps_at_first.is_some(),
+            has_seen_advance: stamps_at_first.is_some_and(|s| s != line.as_ref().map(Line::stamps)),
+            turn: missing.is_empty().then_some(Self { _locked: file, line }),
+        })
+    }
+
+    /// Tells the runs that wait that this one is getting on with a half-changed tree.
+    pub fn advance(&self) {
+        self.line.iter().for_each(Line::stamp);
+    }
+}
+
+/// Returns the places from the first on that someone else holds.
+fn lock_in_order<'a>(file: &File, mut places: &'a [(u64, Hold)]) -> io::Result<&'a [(u64, Hold)]> {
+    let byte = |hash: u64| {
+        libc::off_t::try_from(hash >> (u64::BITS + 2 - libc::off_t::BITS)).unwrap_or_default()
+    };
+    while let [(hash, hold), rest @ ..] = places
+        && try_lock(file, *hold, byte(*hash))?
+    {
+        places = rest;
+    }
+    Ok(places)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Mutex, mpsc};
+    use std::thread;
+    use std::time::Instant;
+
+    use super::*;
+
+    fn tree(minor: u32, path: &str) -> Tree {
+        Tree { device: (8, minor), path: path.into() }
+    }
+
+    #[test]
+    fn overlapping_trees_take_turns_and_others_do_not() {
+        let scratch = tempfile::tempdir().unwrap();
+        let directory = scratch.path().join("locks");
+        let impatient = Control::new(None, Some(Instant::now()), None);
+        let take = |minor, path: &str| {
+            Turn::take(&directory, &tree(minor, path), &impatient, || ()).unwrap().turn
+        };
+        let held = take(0, "/pv/a").unwrap();
+        assert!(["/pv/a", "/pv/a/inner", "/pv"].iter().all(|path| take(0, path).is_none()));
+        assert!(take(0, "/pv/b").is_some() && take(1, "/pv/a").is_some());
+        drop(held);
+        assert!(take(0, "/pv").is_some());
+    }
+
+    #[test]
+    fn runs_go_in_the_order_of_their_arrival() {
+        let scratch = tempfile::tempdir().unwrap();
+        let directory = &scratch.path().join("locks");
+        let patient = &Control::new(None, None, None);
+        let order = &Mutex::new(Vec::new());
+        // The second could go at once, but a stream of such subPaths would starve the first.
+        let paths = ["/pv", "/pv/b", "/pv", "/pv/a", "/pv/a", "/pv", "/pv/c", "/pv"];
+        thread::scope(|scope| {
+            let _held = Turn::take(directory, &tree(0, "/pv/a"), patient, || ()).unwrap();
+            for (number, path) in paths.into_iter().enumerate() {
+                let (tell, told) = mpsc::channel();
+                scope.spawn(move || {
+                    let _turn =
+                        Turn::take(directory, &tree(0, path), patient, || _ = tell.send(()));
+                    order.lock().unwrap().push(number);
+                });
+                // The second tick comes a few milliseconds after the arrival.
+                assert_eq!(told.iter().take(2).count(), 2, "{path} did not wait");
+            }
+        });
+        assert_eq!(*order.lock().unwrap(), [0, 1, 2, 3, 4, 5, 6, 7]);
+    }
+
+    #[test]
+    fn a_waiting_run_sees_only_those_in_its_way_advance() {
+        let scratch = tempfile::tempdir().unwrap();
+        let directory = scratch.path().join("locks");
+        let impatient = Control::new(None, Some(Instant::now()), None);
+        let take = |path, tick: &dyn Fn()| {
+            Turn::take(&directory, &tree(0, path), &impatient, tick).unwrap()
+        };
+        let [a, b] = ["/pv/a", "/pv/b"].map(|path| take(path, &|| ()).turn.unwrap());
+        for path in ["/pv", "/pv/a", "/pv/a/inner"] {
+            assert!(take(path, &|| a.advance()).has_seen_advance, "{path}");
+            assert!(!take(path, &|| ()).has_seen_advance, "{path}");
+        }
+        assert!(!take("/pv/a", &|| b.advance()).has_seen_advance);
+    }
+}

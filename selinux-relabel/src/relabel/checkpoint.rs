@@ -1,0 +1,104 @@
+//! What an interrupted run leaves for the next, in a file for each tree.
+//!
+//! A checkpoint only saves work. One that is damaged, old, of another version or made for another
+//! label or tree is passed over, and whatever one claims is [rechecked](super::history).
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::course::{Course, Scope};
+use super::history::History;
+use super::losses::Losses;
+use crate::lock::Tree;
+use crate::mount::stable_hash;
+use crate::walk::Frontier;
+
+const DIRECTORY: &str = "checkpoints";
+/// The file's first line. A hash of the rest follows, and then the checkpoint as `postcard` has it.
+const HEADER: &[u8] = b"selinux-relabel checkpoint 1\n";
+const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Checkpoint {
+    pub subject: Subject,
+    /// A hash of the path by which the run reached the tree. Each pod has its own.
+    pub reached_by: u64,
+    pub false_starts: u32,
+    pub course: Course,
+    pub history: History,
+    pub walk: Unfinished,
+    pub losses: Losses,
+    pub may_write_unread: bool,
+}
+
+/// What must be the same for a run to continue another.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Subject {
+    pub wanted: String,
+    /// A hash of the patterns and the mounts that hide entries.
+    pub left_out: u64,
+    /// The top's inode number and time of birth.
+    pub top: (u64, i128),
+    pub top_label: Option<String>,
+}
+
+/// A walk, and what is left of it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Unfinished {
+    pub scope: Scope,
+    pub sought: Losses,
+    pub left: Frontier,
+}
+
+/// Where one tree's checkpoint is kept. Only the run whose turn it is may write there.
+pub(super) struct Slot(PathBuf);
+
+impl Slot {
+    pub fn new(lock_directory: &Path, tree: &Tree) -> Self {
+        Self(lock_directory.join(DIRECTORY).join(format!("{:016x}", tree.hash())))
+    }
+
+    pub fn load(&self) -> Option<Checkpoint> {
+        let bytes = fs::read(&self.0).ok().filter(|_| !has_expired(&self.0))?;
+        let (hash, body) = bytes.strip_prefix(HEADER)?.split_first_chunk()?;
+        let body = (u64::from_le_bytes(*hash) == stable_hash(body)).then_some(body)?;
+        postcard::from_bytes(body)
+            .ok()
+            .filter(|found: &Checkpoint| found.walk.left.is_well_formed())
+    }
+
+    pub fn save(&self, checkpoint: &Checkpoint) -> io::Result<()> {
+        let body = postcard::to_stdvec(checkpoint).map_err(io::Error::other)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(self.directory())?;
+        let draft = self.0.with_extension("new");
+        fs::write(&draft, [HEADER, &stable_hash(&body).to_le_bytes(), &body].concat())
+            .and_then(|()| fs::rename(&draft, &self.0))
+            .inspect_err(|_| _ = fs::remove_file(&draft))
+    }
+
+    pub fn clear(&self) {
+        _ = fs::remove_file(&self.0);
+    }
+
+    /// Removes the old checkpoints of all trees, since nobody may come back for them.
+    pub fn prune_others(&self) {
+        let paths =
+            fs::read_dir(self.directory()).into_iter().flatten().flatten().map(|e| e.path());
+        paths.filter(|path| has_expired(path)).for_each(|path| _ = fs::remove_file(path));
+    }
+
+    fn directory(&self) -> &Path {
+        self.0.parent().expect("it was joined to one")
+    }
+}
+
+/// One from the future has too: the clock has been set back, and so cannot tell what came later.
+fn has_expired(path: &Path) -> bool {
+    let saved_at = fs::metadata(path).and_then(|metadata| metadata.modified());
+    saved_at.is_ok_and(|saved_at| !saved_at.elapsed().is_ok_and(|age| age < LIFETIME))
+}

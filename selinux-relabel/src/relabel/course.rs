@@ -1,0 +1,265 @@
+//! The order of a run's walks, and when the top gets its label. Nothing here touches a file.
+//!
+//! The top goes last, so what is created in it during the walk inherits its old label. Kubelet does
+//! just that when it updates a token or a configMap. So late entries get a look before the top is
+//! written, and again after.
+//!
+//! ```text
+//! Contents -> LateEntries -> Top -> LastLook -> Done
+//!                                      `-> Park -> Done
+//! ```
+//!
+//! A phase in which an entry fails ends the run there, so the top is written only over a tree that
+//! is right. If that happens in the last look, the top is already written, and is taken back. A
+//! phase that is interrupted is continued by the next attempt, and ends with a
+//! [recheck](Scope::Recheck).
+
+use std::mem::take;
+
+use serde::{Deserialize, Serialize};
+
+use super::history::Moment;
+
+/// A tree that never comes to rest must not hold the run for ever. This is for each phase.
+const MOST_REPEATS: u8 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Phase {
+    /// Label everything beneath the top.
+    Contents,
+    /// Label what appeared or was renamed meanwhile.
+    LateEntries,
+    /// Label the top.
+    Top,
+    /// Label what appeared between the last walk and the top's write, with the top's old label.
+    LastLook,
+    /// Mark the top as unfinished again.
+    Park,
+    Done,
+}
+
+/// How the top's label compared with the wanted one when the first attempt began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum TopWas {
+    Exact,
+    /// Right for a container, but CRI-O compares the whole context.
+    OfAnotherUser,
+    Wrong,
+}
+
+/// What one walk looks at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Scope {
+    /// Everything. It is the only walk that counts what it finds right.
+    First,
+    /// Everything once more.
+    Again,
+    /// The top's own entries once more, and beneath them only directories that were wrong.
+    NewEntries,
+    /// Only the entries that the last walk [lost](super::losses), wherever they are now.
+    Lost,
+    /// Every entry's timestamps, and its label if it [may have changed](super::history) between
+    /// two attempts.
+    Recheck,
+}
+
+/// How far a run has got.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
+pub(super) struct Course {
+    pub phase: Phase,
+    pub top_was: TopWas,
+    has_walked: bool,
+    /// When the top's entries had last changed, as of the latest walk that looked for new ones.
+    listed_at: Option<Moment>,
+    may_hide_a_change: bool,
+    has_lost_an_entry: bool,
+    /// A large tree is read in full a second time at most.
+    has_repeated: bool,
+    looks: u8,
+    searches: u8,
+    recheck: Recheck,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Recheck {
+    NotDue,
+    Due,
+    /// It starts once more if it is interrupted, since one attempt may be enough for all of it.
+    Begun,
+    /// It did not fit into what was left of an attempt, and is continued from now on.
+    BegunAgain,
+}
+
+/// What the choice of the next walk depends on.
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
+pub(super) struct Signs {
+    pub is_small: bool,
+    /// The top's modification time, which writing a label does not move.
+    pub modified: Option<Moment>,
+    /// Whether that is so recent that it may hide a second change.
+    pub is_just_modified: bool,
+    pub has_lost_any: bool,
+    pub has_lost_unvisited: bool,
+}
+
+impl Course {
+    pub fn new(top_was: TopWas) -> Self {
+        Self {
+            phase: Phase::Contents,
+            top_was,
+            has_walked: false,
+            listed_at: None,
+            may_hide_a_change: false,
+            has_lost_an_entry: false,
+            has_repeated: false,
+            looks: 0,
+            searches: 0,
+            recheck: Recheck::NotDue,
+        }
+    }
+
+    /// For a tree that an earlier run has finished.
+    pub fn only_recheck(modified: Option<Moment>) -> Self {
+        Self {
+            has_walked: true,
+            listed_at: modified,
+            recheck: Recheck::Due,
+            ..Self::new(TopWas::Exact)
+        }
+    }
+
+    /// Takes up the course after an interruption. Returns whether that walk is to start anew.
+    pub fn resume(&mut self, interrupted: Scope) -> bool {
+        let is_recheck = interrupted == Scope::Recheck;
+        let starts_anew = is_recheck && self.recheck == Recheck::Begun;
+        self.recheck = if is_recheck { Recheck::BegunAgain } else { Recheck::Due };
+        starts_anew
+    }
+
+    /// `succeeded` says whether the present phase left nothing undone.
+    pub fn advance(&mut self, succeeded: bool) {
+        (self.looks, self.searches) = (0, 0);
+        self.phase = match (self.phase, succeeded, self.top_was) {
+            (Phase::Contents, true, _) => Phase::LateEntries,
+            (Phase::LateEntries, true, TopWas::OfAnotherUser | TopWas::Wrong) => Phase::Top,
+            (Phase::Top, true, TopWas::Wrong) => Phase::LastLook,
+            (Phase::LastLook, false, _) => Phase::Park,
+            _ => Phase::Done,
+        };
+    }
+
+    /// The next walk of the present phase, if it has any more.
+    pub fn next_walk(&mut self, signs: &Signs) -> Option<Scope> {
+        self.has_lost_an_entry |= signs.has_lost_any;
+        if !self.has_walked {
+            self.has_walked = true;
+            self.listed_at = signs.modified;
+            self.may_hide_a_change = signs.is_just_modified;
+            return Some(Scope::First);
+        }
+        if let Some(scope) = self.next_look(signs) {
+            self.looks += 1;
+            self.listed_at = signs.modified;
+            return Some(scope);
+        }
+        if signs.has_lost_unvisited && self.searches < MOST_REPEATS {
+            self.searches += 1;
+            return Some(Scope::Lost);
+        }
+        let is_due = self.recheck == Recheck::Due && !signs.has_lost_unvisited;
+        is_due.then(|| {
+            // It looks at every entry, and so takes the place of a second walk.
+            (self.recheck, self.has_lost_an_entry) = (Recheck::Begun, false);
+            Scope::Recheck
+        })
+    }
+
+    /// The next walk that looks for late entries.
+    fn next_look(&mut self, signs: &Signs) -> Option<Scope> {
+        let is_modified = signs.modified != self.listed_at;
+        if self.phase == Phase::Contents {
+            None
+        } else if signs.is_small {
+            let is_restless =
+                take(&mut self.has_lost_an_entry) | take(&mut self.may_hide_a_change) | is_modified;
+            (is_restless && self.looks < MOST_REPEATS).then_some(Scope::Again)
+        } else if self.looks > 0 {
+            None
+        } else if self.has_lost_an_entry && !self.has_repeated {
+            self.has_repeated = true;
+            Some(Scope::Again)
+        } else {
+            // Under a right top, new entries have inherited the right type.
+            (is_modified && self.top_was == TopWas::Wrong).then_some(Scope::NewEntries)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Phase::{Contents, LastLook, LateEntries, Park, Top};
+    use super::Scope::{Again, First, Lost, NewEntries};
+    use super::*;
+
+    #[test]
+    fn the_top_is_written_last_and_only_over_a_clean_tree() {
+        for (top, failing, phases) in [
+            (TopWas::Wrong, None, &[Contents, LateEntries, Top, LastLook][..]),
+            (TopWas::Wrong, Some(Contents), &[Contents]),
+            (TopWas::Wrong, Some(LateEntries), &[Contents, LateEntries]),
+            (TopWas::Wrong, Some(Top), &[Contents, LateEntries, Top]),
+            (TopWas::Wrong, Some(LastLook), &[Contents, LateEntries, Top, LastLook, Park]),
+            (TopWas::OfAnotherUser, None, &[Contents, LateEntries, Top]),
+            (TopWas::Exact, None, &[Contents, LateEntries]),
+        ] {
+            let (mut course, mut run) = (Course::new(top), Vec::new());
+            while course.phase != Phase::Done {
+                run.push(course.phase);
+                course.advance(Some(course.phase) != failing);
+            }
+            assert_eq!(run, phases, "{top:?}, {failing:?} fails");
+        }
+    }
+
+    /// The walks of a run on a large tree. The one with the number `interrupted` is continued.
+    fn walks(is_busy: bool, lost_after: usize, interrupted: usize) -> Vec<Scope> {
+        let (mut course, mut walks) = (Course::new(TopWas::Wrong), Vec::new());
+        while course.phase != Phase::Done {
+            let has_lost = (1..=lost_after).contains(&walks.len());
+            let signs = Signs {
+                is_small: false,
+                modified: Some(if is_busy { walks.len() as Moment } else { 0 }),
+                is_just_modified: false,
+                has_lost_any: has_lost,
+                has_lost_unvisited: has_lost,
+            };
+            let Some(scope) = (course.phase != Top).then(|| course.next_walk(&signs)).flatten()
+            else {
+                course.advance(true);
+                continue;
+            };
+            walks.push(scope);
+            if walks.len() == interrupted {
+                course.resume(scope);
+            }
+        }
+        walks
+    }
+
+    #[test]
+    fn each_walk_has_a_reason() {
+        assert_eq!(walks(false, 0, 0), [First]);
+        assert_eq!(walks(false, 0, 1), [First, Scope::Recheck]);
+        assert_eq!(walks(true, 0, 0), [First, NewEntries, NewEntries]);
+        assert_eq!(walks(true, 0, 3), [First, NewEntries, NewEntries, Scope::Recheck]);
+        assert_eq!(walks(false, 2, 0), [First, Lost, Lost, Again]);
+    }
+
+    #[test]
+    fn a_recheck_starts_anew_only_once() {
+        let mut course = Course::only_recheck(None);
+        course.recheck = Recheck::Begun;
+        assert_eq!([(); 3].map(|()| course.resume(Scope::Recheck)), [true, false, false]);
+    }
+}

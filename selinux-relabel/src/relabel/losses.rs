@@ -1,0 +1,50 @@
+//! Entries that were listed, but gone by the time of their visit.
+//!
+//! Most have been removed, which is normal. One that was renamed is listed again by the next walk,
+//! with the same inode number. If it is gone again each time, the run knows that it has missed it.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// Past this many, every entry is looked at again.
+const MOST_REMEMBERED: usize = 1 << 16;
+const MOST_EXAMPLES: usize = 5;
+/// What FUSE lists for every entry if its server gives no numbers.
+const UNKNOWN_INODE: u64 = 0xffff_ffff;
+
+/// What one walk has lost.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Losses {
+    /// Even one that an earlier walk has visited.
+    pub has_any: bool,
+    unvisited: BTreeSet<u64>,
+    #[serde(skip)]
+    pub examples: Vec<PathBuf>,
+}
+
+impl Losses {
+    /// Adds an entry that no walk has visited.
+    pub fn add(&mut self, inode: u64, path: impl FnOnce() -> PathBuf) {
+        if inode != UNKNOWN_INODE
+            && !self.is_full()
+            && self.unvisited.insert(inode)
+            && self.examples.len() < MOST_EXAMPLES
+        {
+            self.examples.push(path());
+        }
+    }
+
+    pub fn unvisited(&self) -> usize {
+        self.unvisited.len()
+    }
+
+    pub fn may_include(&self, inode: u64) -> bool {
+        self.is_full() || self.unvisited.contains(&inode)
+    }
+
+    fn is_full(&self) -> bool {
+        self.unvisited.len() >= MOST_REMEMBERED
+    }
+}

@@ -1,0 +1,229 @@
+//! The work that is waiting, and which of it a thread gets next.
+//!
+//! Threads spread over directories before they share one. Some filesystems look up only one name
+//! of a directory at a time, and on the others threads in one directory contend for its locks. So a
+//! thread gets, in this order:
+//!
+//! 1. work in an open directory that no thread attends, which keeps few directories open;
+//! 2. the newest subdirectory, which keeps the walk depth-first and the backlog small;
+//! 3. work in the open directory that the fewest threads attend.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use super::Directory;
+use super::listing::Listing;
+use super::names::Names;
+
+pub(super) enum Task {
+    /// Visits a directory, and reads its first chunk.
+    Enter(Arc<Directory>),
+    /// Reads the next chunk.
+    List(Arc<Directory>, Rest),
+    Visit(Arc<Files>, Range<usize>),
+}
+
+/// The entries of one chunk that are no directories.
+pub(super) struct Files {
+    pub directory: Arc<Directory>,
+    /// `None` if they were listed by an earlier walk.
+    pub fd: Option<Arc<OwnedFd>>,
+    pub names: Names,
+}
+
+/// What is left of a listing. With neither part, that is all of it.
+#[derive(Default)]
+pub(super) struct Rest {
+    pub offset: Option<libc::off_t>,
+    pub listing: Option<Box<Listing>>,
+}
+
+/// What one chunk of a directory has added to the work.
+pub(super) struct Found {
+    pub files: Files,
+    pub subdirectories: Names,
+    pub rest: Option<Rest>,
+}
+
+pub(super) struct Backlog {
+    open: Vec<Open>,
+    stack: Vec<Stacked>,
+    /// How many more listings may stay open on the stack.
+    may_pause: usize,
+}
+
+/// A directory whose files are being visited.
+struct Open {
+    directory: Arc<Directory>,
+    files: VecDeque<(Arc<Files>, Range<usize>)>,
+    rest: Option<Rest>,
+    threads: usize,
+}
+
+enum Stacked {
+    Subdirectories(Arc<Directory>, Names, Range<usize>),
+    Enter(Arc<Directory>),
+    /// It lies beneath the subdirectories of its last chunk, or those would pile up.
+    List(Arc<Directory>, Rest),
+}
+
+impl Task {
+    /// The same work, without what only one thread can hold.
+    pub fn describe(&self) -> Self {
+        match self {
+            Self::Enter(directory) => Self::Enter(Arc::clone(directory)),
+            Self::List(directory, rest) => rest.describe(directory),
+            Self::Visit(files, range) => Self::Visit(Arc::clone(files), range.clone()),
+        }
+    }
+
+    pub fn directory(&self) -> &Arc<Directory> {
+        match self {
+            Self::Enter(directory) | Self::List(directory, _) => directory,
+            Self::Visit(files, _) => &files.directory,
+        }
+    }
+}
+
+impl Rest {
+    fn describe(&self, directory: &Arc<Directory>) -> Task {
+        Task::List(Arc::clone(directory), Self { offset: self.offset, listing: None })
+    }
+}
+
+impl Open {
+    fn has_work(&self) -> bool {
+        !self.files.is_empty() || self.rest.is_some()
+    }
+
+    fn take(&mut self, batch: usize) -> Option<Task> {
+        self.threads += 1;
+        // The next chunk is read while the last is visited, so that threads do not run dry.
+        let may_read_ahead = self.files.len() <= usize::from(self.threads > 1);
+        if let Some(rest) = self.rest.take_if(|_| may_read_ahead) {
+            return Some(Task::List(Arc::clone(&self.directory), rest));
+        }
+        let (files, waiting) = self.files.front_mut()?;
+        let taken = waiting.start..waiting.end.min(waiting.start + batch);
+        waiting.start = taken.end;
+        let task = Task::Visit(Arc::clone(files), taken);
+        if Range::is_empty(waiting) {
+            self.files.pop_front();
+        }
+        Some(task)
+    }
+}
+
+impl Backlog {
+    pub fn new(most_paused: usize) -> Self {
+        Self { open: Vec::new(), stack: Vec::new(), may_pause: most_paused }
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.stack.is_empty() || self.open.iter().any(Open::has_work)
+    }
+
+    /// Hands out a task of at most `batch` files, to be followed by [`Self::done`].
+    pub fn take(&mut self, batch: usize) -> Option<Task> {
+        let least_attended = (self.open.iter_mut().rev().filter(|open| open.has_work()))
+            .min_by_key(|open| open.threads);
+        if let Some(open) = least_attended.filter(|o| o.threads == 0 || self.stack.is_empty()) {
+            return open.take(batch);
+        }
+        match self.stack.pop()? {
+            Stacked::Enter(directory) => Some(Task::Enter(directory)),
+            Stacked::List(directory, rest) => {
+                self.may_pause = self.may_pause.saturating_add(rest.listing.is_some().into());
+                self.opened(&directory).threads += 1;
+                Some(Task::List(directory, rest))
+            }
+            Stacked::Subdirectories(parent, names, mut waiting) => {
+                let directory = parent.child(names.get(waiting.next()?));
+                if !waiting.is_empty() {
+                    self.stack.push(Stacked::Subdirectories(parent, names, waiting));
+                }
+                Some(Task::Enter(directory))
+            }
+        }
+    }
+
+    pub fn done(&mut self, task: &Task) {
+        let Some(at) = self.position(task.directory()) else { return };
+        let open = &mut self.open[at];
+        open.threads -= usize::from(!matches!(task, Task::Enter(_)));
+        if open.threads == 0 && !open.has_work() {
+            self.open.remove(at);
+        }
+    }
+
+    /// Adds a task that was not finished, or one of an earlier walk.
+    pub fn put(&mut self, task: Task) {
+        match task {
+            Task::Enter(directory) => self.stack.push(Stacked::Enter(directory)),
+            Task::List(directory, rest) => self.pause(directory, rest),
+            Task::Visit(_, range) if range.is_empty() => {}
+            Task::Visit(files, range) => {
+                self.opened(&Arc::clone(&files.directory)).files.push_back((files, range));
+            }
+        }
+    }
+
+    pub fn add(&mut self, Found { files, subdirectories, rest }: Found) {
+        let (directory, all) = (Arc::clone(&files.directory), 0..files.names.len());
+        self.put(Task::Visit(Arc::new(files), all));
+        match (subdirectories.len(), rest) {
+            (0, None) => {}
+            (0, rest) => self.opened(&directory).rest = rest,
+            (count, rest) => {
+                if let Some(rest) = rest {
+                    self.pause(Arc::clone(&directory), rest);
+                }
+                self.stack.push(Stacked::Subdirectories(directory, subdirectories, 0..count));
+            }
+        }
+    }
+
+    /// Everything that is waiting, in an order in which [`Self::put`] restores it.
+    pub fn describe(&self) -> Vec<Task> {
+        let mut tasks = Vec::new();
+        for stacked in &self.stack {
+            match stacked {
+                Stacked::Enter(directory) => tasks.push(Task::Enter(Arc::clone(directory))),
+                Stacked::List(directory, rest) => tasks.push(rest.describe(directory)),
+                Stacked::Subdirectories(parent, names, waiting) => tasks.extend(
+                    waiting.clone().rev().map(|at| Task::Enter(parent.child(names.get(at)))),
+                ),
+            }
+        }
+        for Open { directory, files, rest, .. } in &self.open {
+            tasks.extend(rest.as_ref().map(|rest| rest.describe(directory)));
+            tasks
+                .extend(files.iter().map(|(files, at)| Task::Visit(Arc::clone(files), at.clone())));
+        }
+        tasks
+    }
+
+    /// A listing holds descriptors, so past their limit only its position is kept.
+    fn pause(&mut self, directory: Arc<Directory>, mut rest: Rest) {
+        if self.may_pause == 0 && rest.offset.is_some() {
+            rest.listing = None;
+        }
+        self.may_pause = self.may_pause.saturating_sub(rest.listing.is_some().into());
+        self.stack.push(Stacked::List(directory, rest));
+    }
+
+    fn position(&self, directory: &Arc<Directory>) -> Option<usize> {
+        self.open.iter().rposition(|open| Arc::ptr_eq(&open.directory, directory))
+    }
+
+    fn opened(&mut self, directory: &Arc<Directory>) -> &mut Open {
+        let at = self.position(directory).unwrap_or_else(|| {
+            let directory = Arc::clone(directory);
+            self.open.push(Open { directory, files: VecDeque::new(), rest: None, threads: 0 });
+            self.open.len() - 1
+        });
+        &mut self.open[at]
+    }
+}

@@ -1,0 +1,172 @@
+//! What is left of a walk, as plain data that a later walk can start from.
+//!
+//! It holds names, and they are opened like any that a listing gives: one at a time, from the top.
+//! Its size follows that of the backlog, and so does not grow with the number of entries.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Directory;
+use super::backlog::{Files, Rest, Task};
+use super::names::{Entry, Names};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Frontier {
+    /// They are numbered from 1, since 0 is the top. Each comes after its parent.
+    directories: Vec<Subdirectory>,
+    /// With the number of its directory.
+    work: Vec<(usize, Work)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Subdirectory {
+    parent: usize,
+    entry: OwnedEntry,
+    is_marked: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct OwnedEntry {
+    name: CString,
+    inode: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum Work {
+    Enter,
+    List(Option<libc::off_t>),
+    Visit(Vec<OwnedEntry>),
+}
+
+impl Frontier {
+    /// All of a tree.
+    pub fn whole() -> Self {
+        Self { directories: Vec::new(), work: vec![(0, Work::List(None))] }
+    }
+
+    pub(super) fn of(tasks: &[Task]) -> Self {
+        let mut frontier = Self { directories: Vec::new(), work: Vec::new() };
+        let mut numbers = HashMap::new();
+        for task in tasks {
+            let work = match task {
+                Task::Enter(_) => Work::Enter,
+                Task::List(_, rest) => Work::List(rest.offset),
+                Task::Visit(files, range) => {
+                    Work::Visit(range.clone().map(|at| files.names.get(at).into()).collect())
+                }
+            };
+            let number = frontier.number(task.directory(), &mut numbers);
+            frontier.work.push((number, work));
+        }
+        frontier
+    }
+
+    /// Adds `directory` and those above it, unless they have a number already.
+    fn number(
+        &mut self,
+        directory: &Directory,
+        numbers: &mut HashMap<*const Directory, usize>,
+    ) -> usize {
+        let mut unnumbered = Vec::new();
+        let mut next = directory;
+        let mut number = loop {
+            match (numbers.get(&std::ptr::from_ref(next)), next.parent()) {
+                (Some(&number), _) => break number,
+                (None, None) => break 0,
+                (None, Some(parent)) => unnumbered.push(std::mem::replace(&mut next, parent)),
+            }
+        };
+        for directory in unnumbered.into_iter().rev() {
+            let (entry, is_marked) = (directory.entry().into(), directory.is_marked());
+            self.directories.push(Subdirectory { parent: number, entry, is_marked });
+            number = self.directories.len();
+            numbers.insert(directory, number);
+        }
+        number
+    }
+
+    /// Whether a walk could have made it. One that was stored must be asked before it is used.
+    pub fn is_well_formed(&self) -> bool {
+        let is_sound = |(at, directory): (usize, &Subdirectory)| {
+            directory.parent <= at && directory.entry.is_one_name()
+        };
+        self.directories.iter().enumerate().all(is_sound)
+            && self.work.iter().all(|(number, work)| {
+                *number <= self.directories.len()
+                    && match work {
+                        Work::Enter => *number > 0,
+                        Work::List(_) => true,
+                        Work::Visit(files) => files.iter().all(OwnedEntry::is_one_name),
+                    }
+            })
+    }
+
+    /// `restored` is shown each directory, after its parent.
+    pub(super) fn into_tasks(
+        self,
+        top: Arc<Directory>,
+        mut restored: impl FnMut(&Directory),
+    ) -> impl Iterator<Item = Task> {
+        let mut directories = vec![top];
+        for Subdirectory { parent, entry, is_marked } in self.directories {
+            let directory =
+                directories[parent].child(Entry { name: &entry.name, inode: entry.inode });
+            if is_marked {
+                directory.mark();
+            }
+            restored(&directory);
+            directories.push(directory);
+        }
+        self.work.into_iter().map(move |(number, work)| {
+            let directory = Arc::clone(&directories[number]);
+            match work {
+                Work::Enter => Task::Enter(directory),
+                Work::List(offset) => Task::List(directory, Rest { offset, listing: None }),
+                Work::Visit(files) => {
+                    let mut names = Names::default();
+                    for file in &files {
+                        names.push(file.name.as_bytes(), file.inode);
+                    }
+                    Task::Visit(Arc::new(Files { directory, fd: None, names }), 0..files.len())
+                }
+            }
+        })
+    }
+}
+
+impl OwnedEntry {
+    fn is_one_name(&self) -> bool {
+        let name = self.name.as_bytes();
+        !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/')
+    }
+}
+
+impl From<Entry<'_>> for OwnedEntry {
+    fn from(Entry { name, inode }: Entry<'_>) -> Self {
+        Self { name: name.into(), inode }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_could_lead_out_of_the_tree_is_not_well_formed() {
+        let entry = |name: &str| OwnedEntry { name: CString::new(name).unwrap(), inode: 1 };
+        let frontier = |parent, directory: &str, number, file: &str| Frontier {
+            directories: vec![Subdirectory { parent, entry: entry(directory), is_marked: false }],
+            work: vec![(number, Work::Visit(vec![entry(file)]))],
+        };
+        assert!(frontier(0, "a", 1, "..b").is_well_formed());
+        for name in ["", ".", "..", "a/b", "/etc"] {
+            assert!(!frontier(0, name, 1, "b").is_well_formed(), "{name}");
+            assert!(!frontier(0, "a", 1, name).is_well_formed(), "{name}");
+        }
+        assert!(!frontier(1, "a", 1, "b").is_well_formed());
+        assert!(!frontier(0, "a", 2, "b").is_well_formed());
+    }
+}

@@ -1,0 +1,99 @@
+//! Reading a directory in chunks, each of which ends at a position that can be returned to.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::unistd::{Whence, lseek};
+use walkdir::cursor::{Dir, ReadDir, ReadDirBuffer, ReadDirEntry};
+use walkdir::os::unix::DirEntryExt;
+
+use super::names::Names;
+
+/// A chunk ends once it has this many subdirectories, since they wait for longer than files do.
+const MOST_SUBDIRECTORIES: usize = 512;
+/// More entries than one read of the kernel's can return.
+const MORE_THAN_A_BUFFER: usize = 2048;
+
+/// An open directory that has not been read to its end.
+pub(super) struct Listing {
+    pub fd: Arc<OwnedFd>,
+    entries: ReadDir,
+    /// Whether the reader's current entry belongs to the next chunk.
+    holds_an_entry: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Chunk {
+    pub files: Names,
+    pub subdirectories: Names,
+    pub errors: Vec<Errno>,
+}
+
+/// What follows a chunk.
+pub(super) enum Next {
+    End,
+    /// More entries, which a new reader finds at this position, if the filesystem gives one.
+    More(Option<libc::off_t>),
+}
+
+impl Listing {
+    /// The listing takes over `reader`, while `fd` is for the threads that visit the entries.
+    pub fn new(fd: Arc<OwnedFd>, reader: OwnedFd, buffer: ReadDirBuffer) -> nix::Result<Self> {
+        let entries = Dir::from(reader).read_dir(buffer).map_err(|error| errno(&error))?;
+        Ok(Self { fd, entries, holds_an_entry: false })
+    }
+
+    /// Reads `size` entries and then the rest of what the kernel has already returned.
+    pub fn read(&mut self, size: usize) -> (Chunk, Next) {
+        let mut chunk = Chunk::default();
+        if let Some(entry) = self.entries.current().filter(|_| self.holds_an_entry) {
+            chunk.push(&entry);
+        }
+        self.holds_an_entry = false;
+        while chunk.files.len() + chunk.errors.len() < size
+            && chunk.subdirectories.len() < MOST_SUBDIRECTORIES
+        {
+            match self.entries.next() {
+                None => return (chunk, Next::End),
+                Some(Ok(entry)) => chunk.push(&entry),
+                // After a failed read the reader ends; after a failed look at one entry it goes on.
+                Some(Err(error)) => chunk.errors.push(errno(&error)),
+            }
+        }
+
+        // The reader does not tell when its buffer is used up, but the descriptor's position moves.
+        let position = |directory: &Dir| lseek(directory, 0, Whence::SeekCur).ok();
+        let end = position(self.entries.dir());
+        for _ in 0..MORE_THAN_A_BUFFER {
+            match self.entries.next() {
+                None => return (chunk, Next::End),
+                Some(Ok(entry)) if position(entry.parent()) == end => chunk.push(&entry),
+                Some(Ok(_)) => {
+                    self.holds_an_entry = true;
+                    return (chunk, Next::More(end));
+                }
+                Some(Err(error)) => chunk.errors.push(errno(&error)),
+            }
+        }
+        (chunk, Next::More(None))
+    }
+
+    pub fn into_buffer(mut self) -> Option<ReadDirBuffer> {
+        self.entries.take_buffer()
+    }
+}
+
+impl Chunk {
+    fn push(&mut self, entry: &ReadDirEntry<'_>) {
+        let names =
+            if entry.file_type().is_dir() { &mut self.subdirectories } else { &mut self.files };
+        names.push(entry.file_name().as_bytes(), entry.ino());
+    }
+}
+
+pub(super) fn errno(error: &io::Error) -> Errno {
+    error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
+}

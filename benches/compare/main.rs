@@ -10,9 +10,10 @@ mod hook;
 #[expect(dead_code, reason = "the tests use more kernels than the benchmark")]
 mod kernel;
 mod node;
+#[path = "../../tests/suite/support/server.rs"]
+mod server;
 #[path = "../shapes.rs"]
 mod shapes;
-mod slow;
 mod storage;
 mod tools;
 
@@ -20,6 +21,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use self::chart::Chart;
+use self::server::Latency;
 use self::storage::Volume;
 use self::tools::{Programs, Tool};
 
@@ -85,21 +87,10 @@ fn main() {
         );
     }
     if wants("slow") {
-        let volume = Volume::slow(shapes::wide, 10_000);
-        bench.race(
-            "2 ms a call",
-            &volume,
-            Start::NewLabel,
-            &[Tool::Ours, Tool::WithoutXattrat, Tool::Go],
-            5,
-        );
-        bench.race(
-            "2 ms a call, others",
-            &volume,
-            Start::NewLabel,
-            &[Tool::Ours, Tool::Chcon, Tool::Setfiles],
-            1,
-        );
+        bench.slow_labels();
+    }
+    if wants("remote") {
+        bench.slow_and_cold();
     }
     if wants("memory") {
         bench.memory();
@@ -163,6 +154,31 @@ impl Bench {
             if *tool == Tool::Go {
                 self.chart.add(title, ratio);
             }
+        }
+    }
+
+    fn slow_labels(&mut self) {
+        let latency = Latency { delay: Duration::from_millis(2), ..Latency::default() };
+        let volume = Volume::slow(shapes::wide, 10_000, latency);
+        let tools = [Tool::Ours, Tool::WithoutXattrat, Tool::Go];
+        self.race("2 ms a call", &volume, Start::NewLabel, &tools, 5);
+        let tools = [Tool::Ours, Tool::Chcon, Tool::Setfiles];
+        self.race("2 ms a call, others", &volume, Start::NewLabel, &tools, 1);
+    }
+
+    fn slow_and_cold(&mut self) {
+        let cases: [(_, shapes::Shape, _, _); 4] = [
+            ("nested, lookups in turn", shapes::wide, 3000, false),
+            ("nested", shapes::wide, 3000, true),
+            ("flat, lookups in turn", shapes::flat, 600, false),
+            ("flat", shapes::flat, 3000, true),
+        ];
+        for (name, build, files, has_parallel_lookups) in cases {
+            let delay = Duration::from_millis(10);
+            let latency = Latency { delay, delays_names: true, has_parallel_lookups };
+            let volume = Volume::slow(build, files, latency);
+            let tools = [Tool::Ours, Tool::Xargs, Tool::Go];
+            self.race(&format!("10 ms, cold, {name}"), &volume, Start::Cold, &tools, 3);
         }
     }
 

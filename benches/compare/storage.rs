@@ -18,8 +18,8 @@ use nix::unistd::{chdir, fchdir};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
+use crate::server::{Latency, Server};
 use crate::shapes::{LABELS, Shape};
-use crate::slow;
 
 pub const ATTRIBUTE: &CStr = c"security.selinux";
 pub const POD: &str = "/var/lib/kubelet/pods/44d24068-8a44-493e-a299-a4bb5dce3949";
@@ -53,7 +53,7 @@ pub struct Volume {
     stored: PathBuf,
     listed: OnceCell<Listing>,
     turn: Cell<usize>,
-    server: Option<fuser::BackgroundSession>,
+    server: Option<Server>,
     scratch: TempDir,
 }
 
@@ -79,11 +79,11 @@ impl Volume {
         volume
     }
 
-    pub fn slow(build: Shape, files: usize) -> Self {
+    pub fn slow(build: Shape, files: usize, latency: Latency) -> Self {
         let mut volume = Self::unmounted(files);
         volume.stored = volume.scratch.path().into();
         build(&volume.stored, files);
-        volume.server = Some(slow::mount(&volume.stored, &volume.top));
+        volume.server = Some(Server::mount(&volume.stored, &volume.top, latency));
         volume
     }
 
@@ -155,6 +155,20 @@ impl Volume {
 
     pub fn verify(&self, label: &str) {
         self.for_each_name(|name| assert_eq!(label_of(name), label, "{name:?}"));
+    }
+
+    /// For each hundred entries of a directory, a line with the directory and their names.
+    pub fn hundreds(&self) -> String {
+        let mut lines = Vec::new();
+        for (directory, names) in self.listed.get_or_init(|| list(&self.stored)) {
+            let Ok(directory) = directory.strip_prefix(&self.stored) else { continue };
+            for hundred in names.chunks(100) {
+                let names: Vec<_> = hundred.iter().map(|name| name.to_str().unwrap()).collect();
+                lines.push(format!("{} {}", self.top.join(directory).display(), names.join(" ")));
+            }
+        }
+        lines.push(format!("{} .", self.top.display()));
+        lines.join("\n")
     }
 
     /// In nanoseconds.

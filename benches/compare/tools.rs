@@ -19,6 +19,8 @@ pub enum Tool {
     Go,
     Chcon,
     Setfiles,
+    /// The shell loop that operators fall back on. It is given the names, and so lists nothing.
+    Xargs,
 }
 
 impl Tool {
@@ -31,6 +33,7 @@ impl Tool {
             Self::Go => "opencontainers/selinux",
             Self::Chcon => "chcon -R",
             Self::Setfiles => "setfiles -T 0",
+            Self::Xargs => "xargs -P30 setfattr",
         }
     }
 }
@@ -63,6 +66,12 @@ impl Programs {
             Tool::Floor => floor(volume, label),
             Tool::Go => time(&[self.go, label, top]),
             Tool::Chcon => time(&["chcon", "-R", label, top]),
+            Tool::Xargs => {
+                fs::write("/run/names", volume.hundreds()).unwrap();
+                let script =
+                    format!(r#"cd "$0" && setfattr -h -n security.selinux -v {label} "$@""#);
+                time(&["xargs", "-a", "/run/names", "-P30", "-L1", "sh", "-c", &script])
+            }
             Tool::Setfiles => {
                 fs::write("/run/contexts", format!("/.* {label}\n")).unwrap();
                 time(&["setfiles", "-F", "-m", "-T", "0", "/run/contexts", top])

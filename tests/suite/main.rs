@@ -17,6 +17,8 @@ macro_rules! tests {
 }
 
 mod commands;
+mod continuing;
+mod crowds;
 mod enforcing;
 mod engines;
 mod explain;
@@ -28,6 +30,7 @@ mod kubelet;
 mod neighbours;
 mod pods;
 mod races;
+mod snapshots;
 mod support;
 mod usable;
 mod walk;
@@ -37,6 +40,9 @@ fn main() -> std::process::ExitCode {
         walk::TESTS,
         races::TESTS,
         failures::TESTS,
+        continuing::TESTS,
+        crowds::TESTS,
+        snapshots::TESTS,
         commands::TESTS,
         kubelet::TESTS,
         hook::TESTS,

@@ -10,7 +10,7 @@ use std::thread;
 use nix::fcntl::{AT_FDCWD, Flock, FlockArg, RenameFlags, renameat2};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use selinux_relabel::{Outcome, Relabel};
+use selinux_relabel::{Cause, Outcome, Relabel};
 
 use crate::support::command::{finish, start};
 use crate::support::kernel::Kernel;
@@ -21,6 +21,7 @@ tests! {
         swapping_directories_for_links_never_leads_outside,
         a_mount_point_that_is_moved_is_still_not_crossed,
         entries_that_vanish_are_normal, a_directory_renamed_ahead_of_the_walk_is_found_again,
+        a_directory_that_dodges_every_walk_is_a_failure,
         a_token_rotated_during_the_run_ends_up_right,
         what_appears_in_a_large_top_during_the_run_is_labelled,
         a_killed_run_leaves_a_top_that_no_pod_takes_for_its_own,
@@ -125,6 +126,32 @@ fn a_directory_renamed_ahead_of_the_walk_is_found_again() {
         let report = interrupted_by(rate, rename_all).0.apply(top).unwrap();
         assert!(report.counts().vanished > 0);
         assert_all(top, A);
+    }
+}
+
+fn a_directory_that_dodges_every_walk_is_a_failure() {
+    for (dodges, outcome) in [(3, Outcome::Labelled), (usize::MAX, Outcome::Failed)] {
+        sh("rm -rf /mnt/v").exits(0);
+        tree("/mnt/v/moving-0", 1, 1, B);
+        // Visiting these takes long enough for a rename between each listing and the directory.
+        (0..40).for_each(|name| file(format!("/mnt/v/f{name}")));
+        let renames = AtomicUsize::new(0);
+        let slow = relabel(A).without_threads().max_rate(NonZeroU64::new(16).unwrap());
+        let dodging = slow.on_progress(move |_| {
+            let old = renames.fetch_add(1, Relaxed);
+            if old / 10 < dodges {
+                fs::rename(format!("/mnt/v/moving-{old}"), format!("/mnt/v/moving-{}", old + 1))
+                    .unwrap();
+            }
+        });
+        let report = dodging.apply("/mnt/v").unwrap();
+        assert_eq!(report.outcome(), outcome);
+        if outcome == Outcome::Failed {
+            assert_eq!(report.failures()[0].kind().cause(), Cause::KeptMoving);
+            assert_eq!((count_with("/mnt/v", B), label("/mnt/v") == A), (3, false));
+        } else {
+            assert_all("/mnt/v", A);
+        }
     }
 }
 

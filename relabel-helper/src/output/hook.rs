@@ -29,7 +29,8 @@ pub struct HookLog {
 
 impl Observer for HookLog {
     fn underway(&self, items: &[Underway]) {
-        let walks = self.noticeboard.post(items);
+        let mut walks = self.noticeboard.post(items);
+        walks.retain(|walk| walk.seconds > 0);
         if walks.is_empty()
             || self.logged_at.get().is_some_and(|at| at.elapsed() < LOG_PROGRESS_EVERY)
         {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use selinux_relabel::kubelet::VolumeKind;
-use selinux_relabel::{Access, Counts, Example, Group, Level, Outcome, Report};
+use selinux_relabel::{Access, Counts, Example, Group, Level, Outcome, Report, Stage};
 
 use super::{counted, escape, number, short};
 use crate::model::{Problem, Severity};
@@ -68,7 +68,16 @@ pub fn result(row: &Row) -> String {
                 counts(report.counts())
             }
             outcome @ (Outcome::TimedOut | Outcome::Cancelled) => {
-                format!("{outcome} after {}", counts(report.counts()))
+                let so_far = counts(report.counts());
+                match report.interruption().map(|interruption| interruption.stage) {
+                    Some(Stage::Waiting) => {
+                        format!("{outcome} behind another run on the same files")
+                    }
+                    Some(Stage::LookingAgain) => {
+                        format!("{outcome} in a last look for changes, after {so_far}")
+                    }
+                    _ => format!("{outcome} after {so_far}"),
+                }
             }
             outcome => outcome.to_string(),
         },

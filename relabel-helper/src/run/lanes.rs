@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use selinux_relabel::Location;
+use selinux_relabel::{Counts, Location};
 
 use super::turn::Turns;
 use super::underway::{self, Underway};
@@ -61,11 +61,13 @@ pub fn work_through(
     let lanes = Arc::new(Lanes { turns, state, lane_has_ended: Condvar::new() });
     lanes.watch(observer);
     observer.underway(&[]);
-    let mut state = lock(&lanes.state);
-    state.waiting.clear();
+    let state = lock(&lanes.state);
     let mut rows = state.rows.clone();
     for (&row, taken) in &state.taken {
         rows[row].verdict = Verdict::Hung(taken.underway.activity.counts);
+    }
+    for job in state.waiting.iter().filter(|job| state.is_near(job, Location::overlaps)) {
+        rows[job.row].verdict = Verdict::Hung(Counts::default());
     }
     rows
 }
@@ -77,15 +79,15 @@ impl Lanes {
         loop {
             let mut state = lock(&self.state);
             if options.must_stop() {
-                state.waiting.clear();
                 stopped_at.get_or_insert_with(Instant::now);
             }
-            let is_done = state.waiting.is_empty() && state.taken.is_empty();
+            let is_done =
+                state.taken.is_empty() && (state.waiting.is_empty() || stopped_at.is_some());
             if is_done || stopped_at.is_some_and(|at| at.elapsed() >= GRACE) {
                 return;
             }
             state.pass_what_stands_still(patience(options));
-            if !state.has_open_lane && state.next().is_some() {
+            if stopped_at.is_none() && !state.has_open_lane && state.next().is_some() {
                 state.has_open_lane = true;
                 drop(state);
                 self.open_lane(observer);
@@ -176,13 +178,14 @@ impl State {
     /// One that shares files with an unfinished one must wait for it. One on the same filesystem
     /// goes last, since it will probably stand still too.
     fn next(&self) -> Option<usize> {
-        let first_apart = |are_close: fn(&Location, &Location) -> bool| {
-            self.waiting.iter().position(|job| {
-                let mut unfinished = self.taken.values().flat_map(|taken| &taken.location);
-                !unfinished.any(|other| job.location.iter().any(|own| are_close(own, other)))
-            })
-        };
+        let first_apart = |near| self.waiting.iter().position(|job| !self.is_near(job, near));
         first_apart(Location::is_on_the_filesystem_of).or_else(|| first_apart(Location::overlaps))
+    }
+
+    /// Whether `job` is `near` to one that is unfinished.
+    fn is_near(&self, job: &Job, near: fn(&Location, &Location) -> bool) -> bool {
+        let mut unfinished = self.taken.values().flat_map(|taken| &taken.location);
+        job.location.as_ref().is_some_and(|own| unfinished.any(|other| near(own, other)))
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use libc::off_t;
 
-use super::bytes::{Hold, any_locked, try_lock, unlock_all};
+use super::bytes::{Hold, is_taken, try_lock, unlock_all};
 
 const FILE: &str = "budget-v1";
 /// After a boot every pod starts at once, and their volumes may all be on one server.
@@ -48,9 +48,9 @@ impl Share {
         for seat in 0..SEATS {
             if !is_seated && try_lock(&self.file, Hold::Exclusive, seat)? {
                 is_seated = true;
-            } else if any_locked(&self.file, seat..seat + 1)?.is_some() {
+            } else if is_taken(&self.file, Hold::Exclusive, seat..seat + 1)? {
                 walks += 1;
-            } else if is_seated && any_locked(&self.file, seat..SEATS)?.is_none() {
+            } else if is_seated && !is_taken(&self.file, Hold::Exclusive, seat..SEATS)? {
                 break;
             }
         }

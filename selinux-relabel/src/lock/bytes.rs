@@ -15,10 +15,15 @@ pub(super) enum Hold {
     Exclusive,
 }
 
+impl Hold {
+    fn kind(self) -> libc::c_int {
+        if self == Self::Shared { libc::F_RDLCK } else { libc::F_WRLCK }
+    }
+}
+
 /// False if someone else has the byte.
 pub(super) fn try_lock(file: &File, hold: Hold, byte: off_t) -> io::Result<bool> {
-    let kind = if hold == Hold::Shared { libc::F_RDLCK } else { libc::F_WRLCK };
-    match fcntl(file, FcntlArg::F_OFD_SETLK(&request(kind, byte..byte + 1))) {
+    match fcntl(file, FcntlArg::F_OFD_SETLK(&request(hold.kind(), byte..byte + 1))) {
         Ok(_) => Ok(true),
         Err(Errno::EAGAIN) => Ok(false),
         Err(errno) => Err(errno.into()),
@@ -30,14 +35,14 @@ pub(super) fn unlock_all(file: &File) -> io::Result<()> {
     Ok(fcntl(file, FcntlArg::F_OFD_SETLK(&request(libc::F_UNLCK, 0..0))).map(drop)?)
 }
 
-/// Any one byte among `bytes` that someone else has locked.
-pub(super) fn any_locked(file: &File, bytes: Range<off_t>) -> io::Result<Option<off_t>> {
+/// Whether someone else's lock on any of `bytes` would keep this one out.
+pub(super) fn is_taken(file: &File, hold: Hold, bytes: Range<off_t>) -> io::Result<bool> {
     if bytes.is_empty() {
-        return Ok(None);
+        return Ok(false);
     }
-    let mut found = request(libc::F_WRLCK, bytes.clone());
+    let mut found = request(hold.kind(), bytes);
     fcntl(file, FcntlArg::F_OFD_GETLK(&mut found))?;
-    Ok((libc::c_int::from(found.l_type) != libc::F_UNLCK).then(|| found.l_start.max(bytes.start)))
+    Ok(libc::c_int::from(found.l_type) != libc::F_UNLCK)
 }
 
 #[expect(clippy::cast_possible_truncation, reason = "the constants are below 3")]

@@ -14,7 +14,7 @@ use std::time::Duration;
 use libc::off_t;
 use nix::time::{ClockId, clock_gettime};
 
-use super::bytes::{Hold, any_locked, try_lock, unlock_all};
+use super::bytes::{Hold, is_taken, try_lock, unlock_all};
 
 const FILE: &str = "line-v1";
 /// The high bits of a byte's number are its lane. The rest count milliseconds, for decades.
@@ -54,7 +54,7 @@ impl Line {
     /// Whether no run that came earlier is waiting for any of the same files.
     pub fn is_first(&self) -> bool {
         self.conflicting.iter().map(|&lane| start(lane)).all(|start| {
-            !matches!(any_locked(&self.file, start..start + self.arrived), Ok(Some(_)))
+            !is_taken(&self.file, Hold::Exclusive, start..start + self.arrived).unwrap_or(false)
         })
     }
 

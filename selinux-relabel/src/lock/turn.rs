@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::bytes::{Hold, try_lock};
+use super::bytes::{Hold, is_taken, try_lock};
 use super::line::Line;
 use crate::mount::stable_hash;
 use crate::walk::Control;
@@ -47,19 +47,19 @@ pub(crate) struct Wait {
 impl Tree {
     /// Every release must agree on this. A collision only makes a run wait.
     pub fn hash(&self) -> u64 {
-        self.hash_of(&self.path)
+        let (major, minor) = (self.device.0.to_le_bytes(), self.device.1.to_le_bytes());
+        stable_hash(&[&major, &minor, self.path.as_os_str().as_bytes()].concat())
     }
 
-    fn hash_of(&self, path: &Path) -> u64 {
-        let (major, minor) = (self.device.0.to_le_bytes(), self.device.1.to_le_bytes());
-        stable_hash(&[&major, &minor, path.as_os_str().as_bytes()].concat())
+    /// The trees that contain this one, from the nearest.
+    pub fn above(&self) -> impl Iterator<Item = Self> {
+        self.path.ancestors().skip(1).map(|path| Self { device: self.device, path: path.into() })
     }
 
     /// Every run locks from the outside in, so no two can wait for each other.
     fn places(&self) -> Vec<(u64, Hold)> {
-        let above = self.path.ancestors().skip(1).map(|path| (self.hash_of(path), Hold::Shared));
-        let mut places: Vec<_> =
-            [(self.hash(), Hold::Exclusive)].into_iter().chain(above).collect();
+        let mut places = vec![(self.hash(), Hold::Exclusive)];
+        places.extend(self.above().map(|tree| (tree.hash(), Hold::Shared)));
         places.reverse();
         places
     }
@@ -100,6 +100,15 @@ impl Turn {
         })
     }
 
+    /// Whether a run has the turn on a tree that contains `tree`.
+    pub fn is_taken_above(directory: &Path, tree: &Tree) -> bool {
+        let mut bytes = tree.above().map(|tree| byte(tree.hash())).peekable();
+        bytes.peek().is_some()
+            && super::open(directory, FILE).is_ok_and(|file| {
+                bytes.any(|byte| is_taken(&file, Hold::Shared, byte..byte + 1).unwrap_or(false))
+            })
+    }
+
     /// Tells the runs that wait that this one is getting on with a half-changed tree.
     pub fn advance(&self) {
         self.line.iter().for_each(Line::stamp);
@@ -108,15 +117,16 @@ impl Turn {
 
 /// Returns the places from the first on that someone else holds.
 fn lock_in_order<'a>(file: &File, mut places: &'a [(u64, Hold)]) -> io::Result<&'a [(u64, Hold)]> {
-    let byte = |hash: u64| {
-        libc::off_t::try_from(hash >> (u64::BITS + 2 - libc::off_t::BITS)).unwrap_or_default()
-    };
     while let [(hash, hold), rest @ ..] = places
         && try_lock(file, *hold, byte(*hash))?
     {
         places = rest;
     }
     Ok(places)
+}
+
+fn byte(hash: u64) -> libc::off_t {
+    libc::off_t::try_from(hash >> (u64::BITS + 2 - libc::off_t::BITS)).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -19,6 +19,7 @@ use std::mem::take;
 use serde::{Deserialize, Serialize};
 
 use super::history::Moment;
+use crate::Stage;
 
 /// A tree that never comes to rest must not hold the run for ever. This is for each phase.
 const MOST_REPEATS: u8 = 8;
@@ -101,6 +102,12 @@ pub(super) struct Signs {
     pub is_just_modified: bool,
     pub has_lost_any: bool,
     pub has_lost_unvisited: bool,
+}
+
+impl Scope {
+    pub fn stage(self) -> Stage {
+        if self == Self::First { Stage::Walking } else { Stage::LookingAgain }
+    }
 }
 
 impl Course {

@@ -26,8 +26,8 @@ pub(super) fn check(
     }
     Ok(match Sweeper::new(options, job)?.sweep(&mut Course::new(TopWas::Exact), None) {
         Swept::Clean | Swept::Failed => None,
-        Swept::Stopped { is_stuck, .. } => {
-            Some(Interruption { is_stuck, ..Interruption::default() })
+        Swept::Stopped { walk, is_stuck } => {
+            Some(Interruption { stage: walk.scope.stage(), is_stuck, ..Interruption::default() })
         }
     })
 }
@@ -104,6 +104,7 @@ fn break_off(
     walk: Unfinished,
     is_stuck: bool,
 ) -> Interruption {
+    let stage = walk.scope.stage();
     // A run that has halted itself has met a failure that another would meet too.
     let can_continue = job.control.is_interrupted() && memory.save_at_the_end(course, walk);
     if !job.control.is_interrupted() {
@@ -111,5 +112,11 @@ fn break_off(
     }
     let has_advanced = job.counts().changed > 0
         || (can_continue && job.control.visits() > 0 && memory.is_half_changed());
-    Interruption { can_continue, has_advanced, false_starts: memory.false_starts(), is_stuck }
+    Interruption {
+        stage,
+        can_continue,
+        has_advanced,
+        false_starts: memory.false_starts(),
+        is_stuck,
+    }
 }

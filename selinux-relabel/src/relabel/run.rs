@@ -96,6 +96,7 @@ fn decide(
         return Ok(outcome);
     }
     if control.must_stop() {
+        report.interruption.stage = if has_waited { Stage::Waiting } else { Stage::Walking };
         report.interruption.can_continue = writes;
         report.interruption.has_advanced = has_seen_advance;
         return Ok(stop_reason(&control));
@@ -115,7 +116,8 @@ fn decide(
         return Ok(Outcome::Declined);
     }
 
-    let slot = turn.as_ref().map(|_| slot(options, &top)).transpose()?;
+    let directory = lock::directory(options.lock_directory.as_deref());
+    let slot = turn.is_some().then_some(Slot::new(&directory, &tree(&top)?));
     let job = Job::new(options, top, found.clone().ok().flatten(), excludes, writes, control, turn);
     let interruption = match found {
         Ok(_) if writes => passes::apply(options, &job, slot)?,
@@ -176,16 +178,26 @@ fn settled_by_top(
     {
         return Ok(None);
     }
-    let outcome = if top.is_directory()? { Outcome::NotChecked } else { Outcome::AlreadyRight };
-    // A run may have been interrupted after it wrote the top.
-    let checkpoint = if outcome == Outcome::NotChecked { slot(options, top)?.load() } else { None };
-    if checkpoint.is_some_and(|found| {
-        found.course.phase == Phase::LastLook && found.subject.wanted == options.label.to_string()
-    }) {
+    let is_directory = top.is_directory()?;
+    if is_directory && may_be_unfinished(options, &tree(top)?) {
         return Ok(None);
     }
     report.counts.already_right = 1;
-    Ok(Some(outcome))
+    Ok(Some(if is_directory { Outcome::NotChecked } else { Outcome::AlreadyRight }))
+}
+
+/// Whether a run may have labelled the top of `tree`, but not yet all beneath it.
+///
+/// That is so during its last look, and for any directory inside the tree that it walks.
+fn may_be_unfinished(options: &Relabel, tree: &Tree) -> bool {
+    let directory = lock::directory(options.lock_directory.as_deref());
+    let checkpoint = |tree: &Tree| {
+        let found = Slot::new(&directory, tree).load();
+        found.filter(|found| found.subject.wanted == options.label.to_string())
+    };
+    checkpoint(tree).is_some_and(|own| own.course.phase == Phase::LastLook)
+        || Turn::is_taken_above(&directory, tree)
+        || tree.above().any(|tree| checkpoint(&tree).is_some_and(|found| found.history.changed > 0))
 }
 
 fn take_turn(
@@ -206,10 +218,6 @@ fn take_turn(
         report.lock_failure = Some(error.to_string());
         Wait::default()
     }))
-}
-
-fn slot(options: &Relabel, top: &OpenTop) -> Result<Slot> {
-    Ok(Slot::new(&lock::directory(options.lock_directory.as_deref()), &tree(top)?))
 }
 
 fn tree(top: &OpenTop) -> Result<Tree> {

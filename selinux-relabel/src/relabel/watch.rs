@@ -8,9 +8,9 @@ use super::course::{Course, Scope};
 use super::job::Job;
 use super::losses::Losses;
 use super::memory::Memory;
+use crate::Activity;
 use crate::lock::{self, Share, Turn};
 use crate::walk::{Frontier, Supervisor};
-use crate::{Activity, Stage};
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 /// The most work that a run loses if it is killed.
@@ -69,7 +69,7 @@ impl Watching<'_> {
             self.job.turn.iter().for_each(Turn::advance);
         }
         self.watch.reported_visits = visits;
-        let stage = if self.scope == Scope::First { Stage::Walking } else { Stage::LookingAgain };
+        let stage = self.scope.stage();
         self.options.progress.iter().for_each(|tell| tell(counts));
         self.options.activity.iter().for_each(|tell| tell(Activity { stage, counts, visits }));
     }

@@ -31,6 +31,8 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Interruption {
+    /// What it was doing.
+    pub stage: Stage,
     /// Whether the next run with the same label and patterns does only what is left. A check does
     /// not, nor does a run that could not save its checkpoint.
     pub can_continue: bool,

@@ -14,6 +14,8 @@ const MOST_AT_FIRST: usize = 8;
 const WORTHWHILE: f64 = 1.15;
 /// Workers that use this share of every core are not waiting for storage.
 const CPU_BOUND: f64 = 0.8;
+/// Workers that use less than this share of one core each mostly wait, as for a file server.
+const MOSTLY_WAITING: f64 = 0.05;
 /// A measurement takes at least this long, and this many entries for each thread.
 const SHORTEST_WINDOW: Duration = Duration::from_millis(10);
 const ENTRIES_PER_THREAD: u64 = 4;
@@ -96,7 +98,7 @@ impl Tuner {
                 self.threads = previous.min(self.most);
                 self.turn_round(now.time);
             }
-            _ => self.start_trial(rate, cores_used >= CPU_BOUND * self.cores as f64, now.time),
+            _ => self.start_trial(rate, cores_used, now.time),
         }
     }
 
@@ -108,10 +110,15 @@ impl Tuner {
         }
     }
 
-    fn start_trial(&mut self, rate: f64, is_cpu_bound: bool, now: Duration) {
+    fn start_trial(&mut self, rate: f64, cores_used: f64, now: Duration) {
+        let is_cpu_bound = cores_used >= CPU_BOUND * self.cores as f64;
+        // Each measurement takes several calls, so on slow storage the first climb is steeper.
+        let is_far_off =
+            self.rest == FIRST_REST && cores_used < MOSTLY_WAITING * self.threads as f64;
+        let factor = if is_far_off { 4 } else { 2 };
         let next = match (self.try_more_next, is_cpu_bound) {
             (true, true) => self.threads,
-            (true, false) => (self.threads * 2).min(self.most),
+            (true, false) => (self.threads * factor).min(self.most),
             (false, _) => (self.threads / 2).max(self.cores.min(MOST_AT_FIRST)).min(self.threads),
         };
         if next == self.threads {

@@ -10,6 +10,7 @@ use std::{env, fs, thread};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::geteuid;
+use selinux_relabel::Mode;
 
 use super::{command, mounts};
 
@@ -26,6 +27,8 @@ pub enum Need {
     Mounts,
     /// Loop devices, FUSE, device nodes or the immutable flag.
     Root,
+    /// Root, and FUSE or btrfs with labels. Under SELinux FUSE has none, so the guest does not list it.
+    Storage,
     /// Changes the policy and runs containers, so only the throwaway guest lists it.
     Guest,
 }
@@ -41,8 +44,11 @@ pub fn run(modules: &[&'static [Test]]) -> ExitCode {
     }
     let in_guest =
         fs::read_to_string("/proc/cmdline").is_ok_and(|line| line.contains("relabel.guest"));
-    let tests =
-        modules.iter().copied().flatten().filter(|test| in_guest || test.need != Need::Guest);
+    let tests = modules
+        .iter()
+        .copied()
+        .flatten()
+        .filter(|test| test.need != if in_guest { Need::Storage } else { Need::Guest });
     let trials = tests
         .map(|test| Trial::ignorable_test(test.name.trim_start_matches("suite::"), || trial(test)));
     libtest_mimic::run(&arguments, trials.collect()).exit_code()
@@ -50,7 +56,12 @@ pub fn run(modules: &[&'static [Test]]) -> ExitCode {
 
 fn trial(test: &'static Test) -> Result<Completion, Failed> {
     let on_its_own_thread = thread::Builder::new().name(test.name.into()).spawn(|| {
-        if test.need == Need::Root && env::var_os(IN_USER_NAMESPACE).is_some() {
+        if test.need == Need::Storage && Mode::current() != Mode::Disabled {
+            return Err("needs a kernel without SELinux");
+        }
+        if matches!(test.need, Need::Root | Need::Storage)
+            && env::var_os(IN_USER_NAMESPACE).is_some()
+        {
             return Err("needs real root");
         }
         if test.need != Need::Guest {

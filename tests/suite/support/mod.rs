@@ -6,6 +6,7 @@ pub mod harness;
 pub mod kernel;
 pub mod mounts;
 pub mod node;
+pub mod server;
 
 use std::time::{Duration, Instant};
 

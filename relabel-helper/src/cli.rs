@@ -82,11 +82,12 @@ Examples:
     #[command(after_help = "\
 Examples:
   relabel-helper install
-  relabel-helper install --whole-pod --allow-host-path /srv/shared
+  relabel-helper install --try-skip
+  relabel-helper install --allow-host-path /srv/shared
   relabel-helper install --containerd")]
     Install(InstallArgs),
 
-    /// Remove the hook's entry; labels stay as they are
+    /// Remove the hook's entry and CRI-O's drop-in; labels stay as they are
     #[command(after_help = "\
 Examples:
   relabel-helper uninstall
@@ -100,7 +101,7 @@ Examples:
         binary: Option<PathBuf>,
     },
 
-    /// Show whether SELinux, the hook and the policy modules are in order
+    /// Show whether SELinux, the hook, the policy modules and CRI-O's drop-in are in order
     #[command(after_help = "\
 Examples:
   relabel-helper status
@@ -192,8 +193,8 @@ pub struct NodeArgs {
 
 #[derive(Clone, Debug, Args)]
 pub struct HookArgs {
-    /// Also label the pod's volumes that this container does not mount; not for volumes that pods
-    /// share by subPath
+    /// Also label the pod's volumes that this container does not mount, in every pod; an init
+    /// container named selinux-relabel is the safer way
     #[arg(long)]
     pub whole_pod: bool,
 
@@ -235,6 +236,10 @@ pub struct InstallArgs {
     /// Write nothing, and print the hooks for containerd's base_runtime_spec
     #[arg(long, conflicts_with = "hooks_dir")]
     pub containerd: bool,
+
+    /// Also have CRI-O skip a volume whose top is right, for every pod, once it is restarted
+    #[arg(long)]
+    pub try_skip: bool,
 
     #[command(flatten, next_help_heading = "Passed on to the hook")]
     pub hook: HookArgs,

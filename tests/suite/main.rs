@@ -27,8 +27,10 @@ mod install;
 mod kubelet;
 mod neighbours;
 mod pods;
+mod prelabel;
 mod races;
 mod support;
+mod try_skip;
 mod usable;
 mod walk;
 
@@ -46,6 +48,8 @@ fn main() -> std::process::ExitCode {
         usable::TESTS,
         full_node::TESTS,
         install::TESTS,
+        try_skip::TESTS,
+        prelabel::TESTS,
         explain::TESTS,
         enforcing::kernel::TESTS,
         enforcing::engines::TESTS,

@@ -1,4 +1,4 @@
-//! `install` and `uninstall`: the hook's entry in hooks.d.
+//! `install` and `uninstall`: the hook's entry in hooks.d, and CRI-O's drop-in.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -8,9 +8,11 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
 
 use crate::cli::{EntryArgs, HookArgs, InstallArgs};
-use crate::model::{Problem, Severity};
-use crate::output::{self, install as tell};
+use crate::model::{NoSkip, Problem, Severity};
+use crate::output::{self, install as tell, skipping};
+use crate::store::crio_config::{CrioConfig, OUR_DROP_IN};
 use crate::store::hooks_dir::{self, Hook, HookFile};
+use crate::store::try_skip::{self, DropIn};
 
 /// The runtime kills a hook at its timeout. The hook's own must come first, so that it can log.
 const RUNTIME_MARGIN_SECONDS: u64 = 15;
@@ -18,6 +20,9 @@ const RUNTIME_MARGIN_SECONDS: u64 = 15;
 /// `given` is what `args` was made from.
 pub fn install(args: &InstallArgs, given: &ArgMatches) -> Result<Severity, Problem> {
     let hook = hook(&args.hook, given)?;
+    if args.containerd && args.try_skip {
+        return Err(NoSkip::Containerd.into());
+    }
     if args.containerd {
         tell::for_containerd(&hook)?;
         return Ok(Severity::Fine);
@@ -27,9 +32,13 @@ pub fn install(args: &InstallArgs, given: &ArgMatches) -> Result<Severity, Probl
         Some(directory) => absolute(directory)?,
         None => hooks_dir::best_of(read_by_crio.clone()?)?,
     };
+    // Whatever can be refused is refused before the first write.
+    let drop_in = args.try_skip.then(|| DropIn::plan(&CrioConfig::read()?)).transpose()?;
     let was_there = directory.is_dir();
     let entry = HookFile::new(hook);
-    tell::installed(&entry.write_to(&directory)?, &entry, args.entry.json)?;
+    let path = entry.write_to(&directory)?;
+    let has_changed = drop_in.as_ref().map(|plan| plan.write(skipping::NOTICE)).transpose()?;
+    tell::installed(&path, &entry, drop_in.as_ref().zip(has_changed), args.entry.json)?;
     tell::of_directory(read_by_crio.is_ok_and(|read| read.contains(&directory)), was_there);
     Ok(Severity::Fine)
 }
@@ -41,7 +50,14 @@ pub fn uninstall(args: &EntryArgs, binary: Option<&Path>) -> Result<Severity, Pr
         let configured = hooks_dir::read_by_crio().inspect_err(|problem| output::note(problem));
         configured.into_iter().flatten().chain(hooks_dir::USUAL.map(PathBuf::from)).collect()
     };
-    tell::removed(&hooks_dir::remove_from(&directories, binary)?, args.json)?;
+    let mut removed = hooks_dir::remove_from(&directories, binary)?;
+    // The drop-in names no binary, so it goes with the entry that does.
+    let had_drop_in = (binary.is_none() || !removed.is_empty()) && try_skip::remove()?;
+    removed.extend(had_drop_in.then(|| OUR_DROP_IN.into()));
+    tell::removed(&removed, args.json)?;
+    if had_drop_in {
+        tell::drop_in_removed();
+    }
     Ok(Severity::Fine)
 }
 

@@ -1,10 +1,13 @@
 //! The checks of `status`: is the cure in place?
 
+mod skipping;
+
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use selinux_relabel::{Host, Label, Mode};
 
+pub use self::skipping::{Drift, Skipping};
 use crate::model::Problem;
 use crate::store::LastRun;
 use crate::store::hooks_dir::{self, FILE_NAME, Fault, HookFile};
@@ -21,6 +24,7 @@ pub enum Check {
     LastRun(io::Result<Option<LastRun>>),
     Policy(Module),
     Inheritance(Inheritance),
+    Skipping(Skipping),
 }
 
 /// Our file in hooks.d.
@@ -72,6 +76,7 @@ impl Check {
             Self::LastRun(Ok(run)) => run.as_ref().is_some_and(|run| run.had_problem),
             Self::Policy(module) => matches!(module, Module::NotEntered(_) | Module::Missing(_)),
             Self::Inheritance(_) => false,
+            Self::Skipping(skipping) => skipping.is_problem(),
         }
     }
 }
@@ -90,6 +95,7 @@ pub fn checks(hooks_dir: Option<&Path>) -> Vec<Check> {
     checks.extend(others);
     checks.push(Check::LastRun(LastRun::load()));
     checks.extend([Check::Policy(module), Check::Inheritance(inheritance(mode))]);
+    checks.push(Check::Skipping(Skipping::check()));
     checks
 }
 

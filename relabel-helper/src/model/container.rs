@@ -8,6 +8,9 @@ use selinux_relabel::{Accessor, Label};
 
 use super::{PodId, Problem, Reason};
 
+/// The name by which a pod asks to have its persistent volumes labelled ahead.
+const AHEAD: &str = "selinux-relabel";
+
 /// A container or a sandbox, of any engine.
 #[derive(Clone, Debug)]
 pub struct Container {
@@ -102,6 +105,13 @@ impl Labels {
 impl Container {
     pub fn is_sandbox(&self) -> bool {
         self.role == Role::Sandbox
+    }
+
+    /// Whether it is there to have the volumes of its pod's later containers labelled.
+    ///
+    /// A pod's author chooses the name, but only the engine says whose container this is.
+    pub fn labels_ahead(&self) -> bool {
+        self.role == Role::Member && self.name == AHEAD
     }
 
     /// What its engine gives its files, if that is a well-formed label.

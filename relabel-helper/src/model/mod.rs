@@ -1,11 +1,13 @@
 //! The words that every other module speaks in. Nothing here reads a file or makes a sentence.
 
 mod container;
+mod no_skip;
 mod pod;
 mod problem;
 mod reason;
 
 pub use self::container::{Bind, Container, Engine, Labels, Life, NoPod, Role};
+pub use self::no_skip::{NoSkip, Version};
 pub use self::pod::{Pod, PodId, Relabelling, Use, Volumes};
 pub use self::problem::{Clash, Conflict, Hint, Party, Problem, Severity};
 pub use self::reason::Reason;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use selinux_relabel::{ErrorKind, Level};
 
-use super::{Container, NoPod, PodId, Role};
+use super::{Container, NoPod, NoSkip, PodId, Role};
 
 /// How bad a result is. Where several apply, the worst counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +48,7 @@ pub enum Problem {
         cause: Box<toml::de::Error>,
     },
     NoHooksDirectory,
+    NoSkip(NoSkip),
     NoSuchPod {
         wanted: String,
         hint: Hint,
@@ -144,6 +145,7 @@ impl Problem {
             | Self::NotUtf8(_)
             | Self::CrioConfig { .. }
             | Self::NoHooksDirectory
+            | Self::NoSkip(_)
             | Self::NoSuchPod { .. }
             | Self::NoPods(_)
             | Self::OtherKubeletRoot { .. } => Severity::BadInput,

@@ -23,6 +23,12 @@ pub enum Reason {
     /// The container that asked does not need it, being unconfined or finished, and this one does.
     LeftTo(Box<Party>),
 
+    // Of a volume that is not labelled ahead, but left to the container that mounts it
+    InlineCsi,
+    MayBeInlineCsi,
+    ReadOnlyMount,
+    HoldsNoLabels,
+
     // Of something that is never labelled
     UnmanagedKind,
     SubPathOfHostPath,

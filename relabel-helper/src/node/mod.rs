@@ -4,6 +4,7 @@
 
 mod bundle;
 mod catalogue;
+mod csi;
 mod disk;
 mod engine;
 mod holdings;
@@ -13,6 +14,7 @@ mod reader;
 mod snapshot;
 
 pub use self::bundle::read_limited;
+pub use self::csi::Lifecycle;
 pub use self::disk::{Disk, NamedPath, RealDisk};
 pub use self::holdings::{Holder, Title};
 pub use self::reader::{Places, Reader};

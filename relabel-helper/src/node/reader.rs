@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use selinux_relabel::kubelet::{self, Root};
+use selinux_relabel::kubelet::{self, Root, VolumeKind};
 use selinux_relabel::{MountTable, Policy};
 
 use super::bundle::Bundle;
 use super::catalogue::{Catalogue, Keep, News, Owner};
-use super::{Snapshot, engine, index, life};
+use super::{Snapshot, csi, engine, index, life};
 use crate::model::{Container, Life, Pod, PodId, Problem, Role, Volumes};
 
 /// Podman can start a container without a change to its store's directory or to our mounts. So
@@ -68,8 +68,20 @@ impl Reader {
         reader.starting = Some(Arc::clone(&container));
         if let Ok(id) = &container.pod {
             reader.put_pod(&id.uid, Vec::new());
+            if container.labels_ahead() {
+                reader.read_lifecycles(&id.uid);
+            }
         }
         Ok((reader, container))
+    }
+
+    fn read_lifecycles(&mut self, uid: &str) {
+        let Snapshot { mounts, kubelet, .. } = &self.snapshot;
+        let volumes = self.snapshot.pod(uid).into_iter().flat_map(Pod::volumes);
+        self.snapshot.lifecycles = volumes
+            .filter(|volume| volume.kind() == VolumeKind::Csi && !volume.is_sub_path())
+            .filter_map(|v| Some((v.path().into(), csi::lifecycle(v, kubelet, mounts)?)))
+            .collect();
     }
 
     fn with_root(kubelet: Root, engine_roots: Vec<PathBuf>) -> Result<Self, Problem> {

@@ -1,12 +1,13 @@
 //! What is known of the node at one moment. Asking it reads no file.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use selinux_relabel::kubelet::Root;
 use selinux_relabel::{Location, MountTable, Policy};
 
+use super::Lifecycle;
 use super::holdings::{Holder, Holdings};
 use crate::model::{Container, Life, Pod, Problem};
 
@@ -19,6 +20,8 @@ pub struct Snapshot {
     pub unreadable: Vec<Problem>,
     /// Whether any engine shows a sandbox. If none does, it is we who are looking in the wrong place.
     pub sees_sandboxes: bool,
+    /// Of CSI volumes by their path, where known. Read only for a container that labels ahead.
+    pub lifecycles: BTreeMap<PathBuf, Lifecycle>,
     /// By uid. A hook's snapshot has only those that may matter to its volumes.
     pods: BTreeMap<String, Pod>,
     outsiders: Vec<Arc<Container>>,
@@ -35,6 +38,7 @@ impl Snapshot {
             policy,
             unreadable: Vec::new(),
             sees_sandboxes: false,
+            lifecycles: BTreeMap::new(),
             pods: BTreeMap::new(),
             outsiders: Vec::new(),
             holdings: OnceLock::new(),

@@ -4,9 +4,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
+use super::skipping::{self, RESTART};
 use super::{escape, note, print, print_json};
 use crate::model::Problem;
+use crate::store::crio_config::OUR_DROP_IN;
 use crate::store::hooks_dir::{Hook, HookFile};
+use crate::store::try_skip::DropIn;
 
 pub fn for_containerd(hook: &Hook) -> Result<(), Problem> {
     print_json(&json!({ "hooks": { "createRuntime": [hook] } }))?;
@@ -17,17 +20,47 @@ pub fn for_containerd(hook: &Hook) -> Result<(), Problem> {
     Ok(())
 }
 
-pub fn installed(path: &Path, entry: &HookFile, as_json: bool) -> Result<(), Problem> {
+/// `drop_in` is what `--try-skip` asked for, and whether that changed the file.
+pub fn installed(
+    path: &Path,
+    entry: &HookFile,
+    drop_in: Option<(&DropIn, bool)>,
+    as_json: bool,
+) -> Result<(), Problem> {
     if as_json {
-        return print_json(
-            &json!({ "installed": escape::json(path), "entry": entry, "exit_code": 0 }),
-        );
+        let try_skip = drop_in.map(|(plan, has_changed)| {
+            json!({
+                "path": OUR_DROP_IN,
+                "changed": has_changed,
+                "handlers": plan.skipping(),
+                "opted_out": plan.opted_out,
+            })
+        });
+        let path = escape::json(path);
+        print_json(
+            &json!({ "installed": path, "entry": entry, "try_skip": try_skip, "exit_code": 0 }),
+        )?;
+    } else {
+        let flags: Vec<_> = entry.hook.args[1..].iter().map(escape::shell).collect();
+        let mut lines = vec![
+            format!("installed {}", escape::text(path)),
+            format!("new containers run: {} {}", escape::shell(&entry.hook.path), flags.join(" ")),
+        ];
+        if let Some((plan, _)) = drop_in {
+            lines.extend([format!("installed {OUR_DROP_IN}"), skipping::handlers(plan)]);
+        }
+        print(&lines)?;
     }
-    let flags: Vec<_> = entry.hook.args[1..].iter().map(escape::shell).collect();
-    print(&[
-        format!("installed {}", escape::text(path)),
-        format!("new containers run: {} {}", escape::shell(&entry.hook.path), flags.join(" ")),
-    ])
+    match drop_in {
+        Some((_, true)) => note(format!("{RESTART}; it skips only for pods that start after that")),
+        Some((_, false)) => note(format!("the drop-in is as it was; if not yet done, {RESTART}")),
+        None => {}
+    }
+    Ok(())
+}
+
+pub fn drop_in_removed() {
+    note(format!("{RESTART}; it keeps skipping until then"));
 }
 
 pub fn of_directory(is_read_by_crio: bool, was_there: bool) {

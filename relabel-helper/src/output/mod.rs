@@ -9,6 +9,7 @@ pub mod log;
 mod progress;
 mod row;
 mod sentences;
+pub mod skipping;
 pub mod status;
 mod suggest;
 pub mod text;

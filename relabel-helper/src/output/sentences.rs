@@ -35,6 +35,13 @@ impl Display for Reason {
             Self::NotMounted => "no container mounts it",
             Self::OnlySubPathsMounted => "only its subPaths are mounted",
             Self::SharedBySubPath => "a pod mounts a subPath of it",
+            Self::InlineCsi => "an inline CSI volume is not labelled ahead",
+            Self::MayBeInlineCsi => {
+                "not labelled ahead, since it may be an inline CSI volume: kubelet's vol_data.json \
+                 cannot be read, or has no volumeLifecycleMode"
+            }
+            Self::ReadOnlyMount => "a read-only mount is not labelled ahead",
+            Self::HoldsNoLabels => "its mount holds no labels, so there is no walk to spare",
             Self::UnmanagedKind => "kubelet never relabels this kind",
             Self::SubPathOfHostPath => "a subPath of a hostPath",
             Self::HostPath => "a hostPath, which kubelet never relabels",
@@ -69,8 +76,9 @@ impl Display for Problem {
             Self::NotUtf8(path) => write!(f, "{} is not UTF-8, so JSON cannot hold it", text(path)),
             Self::CrioConfig { file, cause } => {
                 let (file, cause) = (text(file), text(cause.message()));
-                write!(f, "cannot tell where CRI-O looks for hooks: {file}: {cause}")
+                write!(f, "cannot read CRI-O's configuration: {file}: {cause}")
             }
+            Self::NoSkip(cause) => write!(f, "{cause}"),
             Self::NoHooksDirectory => {
                 f.write_str("CRI-O's hooks_dir is empty; add a directory to it")
             }

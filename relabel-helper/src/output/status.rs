@@ -14,19 +14,19 @@ use crate::store::hooks_dir::Fault;
 
 const INSTALL: &str = "run `relabel-helper install`";
 
-struct Line {
+pub(super) struct Line {
     /// One word, for programs.
     state: &'static str,
     detail: String,
     next_step: Option<String>,
 }
 
-fn line(state: &'static str, detail: impl Into<String>) -> Line {
+pub(super) fn line(state: &'static str, detail: impl Into<String>) -> Line {
     Line { state, detail: detail.into(), next_step: None }
 }
 
 impl Line {
-    fn next(self, step: impl Into<String>) -> Self {
+    pub(super) fn next(self, step: impl Into<String>) -> Self {
         Self { next_step: Some(step.into()), ..self }
     }
 }
@@ -66,6 +66,7 @@ fn describe(check: &Check) -> (&'static str, Line) {
         }
         Check::Policy(module) => ("policy", policy(module)),
         Check::Inheritance(state) => ("inheritance", inheritance(state)),
+        Check::Skipping(state) => ("try_skip", super::skipping::status(state)),
     }
 }
 

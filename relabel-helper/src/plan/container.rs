@@ -6,11 +6,11 @@
 use std::path::{Path, PathBuf};
 use std::slice;
 
-use selinux_relabel::kubelet::{Area, Volume, VolumeKind};
+use selinux_relabel::kubelet::{Volume, VolumeKind};
 
 use super::item::never_labelled;
 use super::selection::directory_problem;
-use super::{Item, Starting, Step, Subject};
+use super::{Item, Starting, Step, Subject, ahead};
 use crate::model::{NoPod, Pod, Problem, Reason, Relabelling, Use};
 use crate::node::Snapshot;
 
@@ -35,13 +35,7 @@ pub fn plan(starting: &Starting, snapshot: &Snapshot) -> Vec<Item> {
                 Some(Item::new(id, Subject::HostPath(volume.path().into()), opted_in(user)))
             }
             Some(user) => Some(of_volume(Step::for_use(&user))),
-            None if !starting.whole_pod || volume.is_sub_path() || volume.kind().is_pod_file() => {
-                None
-            }
-            None if volume.can_be_shared() && has_sub_path_mounts(volume, snapshot) => {
-                Some(of_volume(Step::Leave(Reason::SharedBySubPath)))
-            }
-            None => Some(of_volume(Step::for_use(&Use::unseen(container, volume)))),
+            None => ahead::step(starting, volume, snapshot).map(of_volume),
         });
     }
 
@@ -108,12 +102,4 @@ fn is_allowed_sub_path(volume: &Volume, allowed: &[PathBuf], snapshot: &Snapshot
 /// By its spelling, which covers pods' own mounts, or under any name that a bind mount gives it.
 fn is_kubelets(source: &Path, snapshot: &Snapshot) -> bool {
     snapshot.kubelet.contains(source) || snapshot.kubelet.owns_files_at(source, &snapshot.mounts)
-}
-
-fn has_sub_path_mounts(volume: &Volume, snapshot: &Snapshot) -> bool {
-    let is_sub_path = |point| {
-        let found = snapshot.kubelet.any_pod_path(point);
-        found.is_some_and(|found| found.area() == Area::SubPath)
-    };
-    volume.location().is_some_and(|location| snapshot.mounts.overlapping(location).any(is_sub_path))
 }

@@ -5,6 +5,7 @@
 //! turn has come, so the runner asks then: [`objection`] whether a neighbour stands in the way,
 //! and [`Need::judge`] whether a container can use what it finds.
 
+mod ahead;
 mod container;
 mod item;
 mod neighbours;

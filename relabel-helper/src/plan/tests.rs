@@ -18,7 +18,7 @@ use crate::model::{
     self, Bind, Clash, Container, Engine, Life, NoPod, Pod, PodId, Reason, Relabelling, Role,
     Volumes,
 };
-use crate::node::{Disk, NamedPath};
+use crate::node::{Disk, Lifecycle, NamedPath};
 
 const PODS: [(&str, &str); 3] = [("a", "s0:c1"), ("b", "s0:c2"), ("twin", "s0:c1")];
 const CONFIG: &str = "volumes/kubernetes.io~configmap/config";
@@ -61,6 +61,8 @@ enum Trait {
     Outsider,
     /// It is a second container of its pod, at `s0:c9`.
     Second,
+    /// It is named `selinux-relabel`, and mounts nothing.
+    Ahead,
 }
 
 struct World {
@@ -121,6 +123,13 @@ impl World {
         let labels =
             tops.iter().map(|top| (snapshot.mounts.locate(top).unwrap(), file(found))).collect();
         Self { _scratch: scratch, snapshot, containers, labels, begun: None }
+    }
+
+    /// What kubelet has recorded of `pv` in the directory of `a`.
+    fn with_lifecycle(mut self, lifecycle: Option<Lifecycle>) -> Self {
+        let path = self.snapshot.kubelet.pod_directory("a").join(PV);
+        self.snapshot.lifecycles.extend(lifecycle.map(|lifecycle| (path, lifecycle)));
+        self
     }
 
     /// The hook of the first container.
@@ -196,20 +205,25 @@ fn container(Spec(uid, traits): Spec, age: u64, root: &Root) -> Arc<Container> {
     let host_path =
         traits.iter().find_map(|t| if let Trait::HostPath(path) = t { Some(*path) } else { None });
     let sources = host_path.map_or(vec![CONFIG, PV], |path| vec![path]);
-    let binds = sources.into_iter().filter(|_| role != Role::Sandbox).map(|source| Bind {
-        source: root.pod_directory(if host_path.is_some() { "a" } else { owner }).join(source),
-        destination: PathBuf::new(),
-        is_read_only: has(Trait::ReadOnly),
-        was_asked_for: was_asked_to_relabel
-            .map(|asked| asked && !(source == PV && has(Trait::Declined))),
-    });
+    let binds =
+        sources.into_iter().filter(|_| role != Role::Sandbox && !has(Trait::Ahead)).map(|source| {
+            Bind {
+                source: root
+                    .pod_directory(if host_path.is_some() { "a" } else { owner })
+                    .join(source),
+                destination: PathBuf::new(),
+                is_read_only: has(Trait::ReadOnly),
+                was_asked_for: was_asked_to_relabel
+                    .map(|asked| asked && !(source == PV && has(Trait::Declined))),
+            }
+        });
     let life = traits.iter().find_map(|t| if let Trait::Is(life) = t { Some(*life) } else { None });
     Arc::new(Container {
         bundle: format!("/{age}").into(),
         engine: Engine::Other,
         role,
         pod: Ok(id(owner)),
-        name: format!("c{age}"),
+        name: if has(Trait::Ahead) { "selinux-relabel".into() } else { format!("c{age}") },
         sandbox_id: uid.into(),
         created: (UNIX_EPOCH + Duration::from_secs(age), UNIX_EPOCH),
         labels: model::Labels::new(role, process.filter(|_| !has(Trait::Privileged)), Some(&mount)),
@@ -304,6 +318,49 @@ fn kubelets_wish_is_believed_only_while_it_asks_for_anything() {
         let request = Request { target: Target::AllPods, action: Action::Apply };
         let wish = |volume| world.item(&request, volume).claim().unwrap().relabelling;
         assert_eq!((wish(CONFIG), wish(PV)), (config, pv), "row {row}");
+    }
+}
+
+#[test]
+fn a_volume_is_labelled_ahead_only_if_it_is_known_to_be_persistent() {
+    use Lifecycle::{Inline, Persistent};
+    use Relabelling::{Unknown, Wanted};
+    use Trait::{Ahead, Asked, BrokenKubelet};
+    let cases: [(&[_], _, _); 5] = [
+        (&[Ahead, Asked], Some(Persistent), Ok(Wanted)),
+        (&[Ahead, BrokenKubelet], Some(Persistent), Ok(Unknown)),
+        (&[Ahead], Some(Persistent), Ok(Unknown)),
+        (&[Ahead, Asked], Some(Inline), Err(Reason::InlineCsi)),
+        (&[Ahead, Asked], None, Err(Reason::MayBeInlineCsi)),
+    ];
+    for (row, (traits, lifecycle, expected)) in cases.into_iter().enumerate() {
+        let world = World::new(&[Spec("a", traits)], BROKEN).with_lifecycle(lifecycle);
+        let request = Request { target: world.hook(), action: Action::Apply };
+        assert_eq!(plan(&world.snapshot, &request).unwrap().len(), 1, "row {row}");
+        let found = match world.item(&request, PV).step {
+            Step::Label(claim) => Ok(claim.relabelling),
+            Step::Leave(reason) => Err(reason),
+            step => panic!("{step:?}"),
+        };
+        assert_eq!(found, expected, "row {row}");
+    }
+}
+
+#[test]
+fn neighbours_count_against_labelling_ahead() {
+    let locks_out = || Clashes(Clash::LocksOut);
+    let cases = [
+        (B, OF_B, locks_out()),
+        (B, SHARED, locks_out()),
+        (B, BROKEN, Labels),
+        (Spec("twin", &[]), SHARED, Labels),
+        (Spec("b", &[Trait::Is(Life::Finished)]), OF_B, Labels),
+        (Spec("a", &[Trait::Second]), "container_file_t:s0:c9", locks_out()),
+    ];
+    for (row, (neighbour, found, decision)) in cases.into_iter().enumerate() {
+        let world = World::new(&[Spec("a", &[Trait::Ahead, Trait::Asked]), neighbour], found)
+            .with_lifecycle(Some(Lifecycle::Persistent));
+        assert_eq!(world.decide(world.hook(), Action::Apply, PV), decision, "row {row}");
     }
 }
 

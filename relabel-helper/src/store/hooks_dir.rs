@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::crio_config::CrioConfig;
 use crate::model::Problem;
 
 pub const FILE_NAME: &str = "relabel-helper.json";
@@ -17,8 +18,6 @@ pub const USUAL: [&str; 3] = [
     "/etc/containers/oci/hooks.d",
     "/run/containers/oci/hooks.d",
 ];
-const CRIO_CONFIG: &str = "/etc/crio/crio.conf";
-const CRIO_DROP_INS: &str = "/etc/crio/crio.conf.d";
 const SCHEMA: &str = "1.0.0";
 const STAGES: [&str; 6] =
     ["prestart", "createRuntime", "createContainer", "startContainer", "poststart", "poststop"];
@@ -149,38 +148,6 @@ pub fn best_of(mut directories: Vec<PathBuf>) -> Result<PathBuf, Problem> {
 
 /// The directories that CRI-O reads. A file in a later one hides its namesake in an earlier one.
 pub fn read_by_crio() -> Result<Vec<PathBuf>, Problem> {
-    let drop_ins = walkdir::WalkDir::new(CRIO_DROP_INS).into_iter().filter_map(Result::ok);
-    let mut files: Vec<_> =
-        drop_ins.map(walkdir::DirEntry::into_path).filter(|p| p.is_file()).collect();
-    files.sort();
-    files.insert(0, CRIO_CONFIG.into());
-
-    let mut directories = vec![USUAL[0].into()];
-    for file in files {
-        let text = match fs::read_to_string(&file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-            text => text.map_err(|error| Problem::input("read", &file, error))?,
-        };
-        let setting =
-            configured(&text).map_err(|error| Problem::CrioConfig { file, cause: error.into() })?;
-        directories = setting.unwrap_or(directories);
-    }
-    Ok(directories)
-}
-
-fn configured(text: &str) -> Result<Option<Vec<PathBuf>>, toml::de::Error> {
-    #[derive(Deserialize)]
-    struct Config {
-        crio: Option<Crio>,
-    }
-    #[derive(Deserialize)]
-    struct Crio {
-        runtime: Option<Runtime>,
-    }
-    #[derive(Deserialize)]
-    struct Runtime {
-        hooks_dir: Option<Vec<PathBuf>>,
-    }
-    let config: Config = toml::from_str(text)?;
-    Ok(config.crio.and_then(|crio| crio.runtime?.hooks_dir))
+    let configured = CrioConfig::read()?.setting(&["crio", "runtime", "hooks_dir"])?;
+    Ok(configured.unwrap_or_else(|| vec![USUAL[0].into()]))
 }

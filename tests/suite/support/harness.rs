@@ -78,5 +78,9 @@ fn isolate() {
     for directory in ["/mnt", "/srv", "/var/lib"] {
         mounts::tmpfs(directory);
     }
+    // `uninstall` removes a drop-in there, whichever hooks.d it is given.
+    if fs::exists("/etc/crio").unwrap() {
+        mounts::tmpfs("/etc/crio");
+    }
     env::set_current_dir("/mnt").unwrap();
 }

@@ -1,0 +1,92 @@
+//! Whether CRI-O is set to skip its own walk, and whether our copies of its handlers still hold.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use crate::model::Problem;
+use crate::store::crio_config::{CrioConfig, HANDLERS, Tables, our_drop_in};
+use crate::store::try_skip::{self, DropIn};
+
+const SOCKET: &str = "/var/run/crio/crio.sock";
+
+pub enum Skipping {
+    Off,
+    /// Without our drop-in, these handlers have the annotation in their own tables.
+    ByHand(Vec<String>),
+    On {
+        plan: DropIn,
+        awaits_restart: bool,
+    },
+    /// By handler. Never empty.
+    Outdated(Vec<(String, Drift)>),
+    /// Our file cannot be read.
+    Broken(Problem),
+    /// Our file is there, but could not be written today.
+    Obstructed(Problem),
+}
+
+/// How a handler differs from what was copied.
+pub enum Drift {
+    /// In these settings.
+    Changed(Vec<String>),
+    Added,
+    Removed,
+    /// Its own table now says whether to skip.
+    DecidesItself,
+}
+
+impl Skipping {
+    /// Runs `crio` only if the drop-in is there.
+    pub fn check() -> Self {
+        match try_skip::installed() {
+            Ok(Some(copies)) => Self::with(&copies).unwrap_or_else(Self::Obstructed),
+            Ok(None) => Self::without_drop_in(),
+            Err(problem) => Self::Broken(problem),
+        }
+    }
+
+    pub fn is_problem(&self) -> bool {
+        matches!(self, Self::Outdated(_) | Self::Broken(_) | Self::Obstructed(_))
+    }
+
+    /// A file that cannot be read is for the check of the hook to report.
+    fn without_drop_in() -> Self {
+        let handlers = CrioConfig::read().and_then(|config| config.tables(&HANDLERS));
+        let mut handlers = handlers.unwrap_or_default();
+        handlers.retain(|_, table| try_skip::skips(table) == Some(true));
+        if handlers.is_empty() { Self::Off } else { Self::ByHand(handlers.into_keys().collect()) }
+    }
+
+    fn with(copies: &Tables) -> Result<Self, Problem> {
+        let config = CrioConfig::read()?;
+        let plan = DropIn::plan(&config)?;
+        let names: BTreeSet<_> = copies.keys().chain(plan.copies.keys()).collect();
+        let drifts: Vec<_> = (names.into_iter())
+            .filter_map(|name| Some((name.clone(), drift(name, copies, &plan)?)))
+            .collect();
+        if !drifts.is_empty() {
+            return Ok(Self::Outdated(drifts));
+        }
+        let socket = config.setting(&["crio", "api", "listen"])?.unwrap_or(PathBuf::from(SOCKET));
+        // CRI-O makes its socket as it starts.
+        let times = [&*socket, our_drop_in()].map(|path| path.metadata()?.modified());
+        let awaits_restart = matches!(times, [Ok(started), Ok(written)] if started < written);
+        Ok(Self::On { plan, awaits_restart })
+    }
+}
+
+fn drift(name: &String, copies: &Tables, plan: &DropIn) -> Option<Drift> {
+    match (copies.get(name), plan.copies.get(name)) {
+        (Some(old), Some(new)) => {
+            let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+            let changed = keys.into_iter().filter(|key| old.get(*key) != new.get(*key));
+            let changed: Vec<_> = changed.cloned().collect();
+            (!changed.is_empty()).then_some(Drift::Changed(changed))
+        }
+        (None, _) => Some(Drift::Added),
+        _ if plan.already_on.contains(name) || plan.opted_out.contains(name) => {
+            Some(Drift::DecidesItself)
+        }
+        _ => Some(Drift::Removed),
+    }
+}

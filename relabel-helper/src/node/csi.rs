@@ -1,0 +1,56 @@
+//! Whether a CSI volume is a persistent one, or an inline one that a pod's manifest spells out.
+//!
+//! Inline volumes are mostly sockets and secrets that a driver shows to many pods at once.
+
+use std::fs::OpenOptions;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use selinux_relabel::MountTable;
+use selinux_relabel::kubelet::{Root, Volume};
+use serde::Deserialize;
+
+use super::read_limited;
+
+/// Kubelet writes it beside `mount`, before it asks the driver for the volume.
+const RECORD: &str = "vol_data.json";
+const STAGED: &str = "globalmount";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum Lifecycle {
+    Persistent,
+    #[serde(rename = "Ephemeral")]
+    Inline,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Record {
+    volume_lifecycle_mode: Lifecycle,
+}
+
+/// `None` if nothing tells.
+pub fn lifecycle(volume: &Volume, kubelet: &Root, mounts: &MountTable) -> Option<Lifecycle> {
+    let record = volume.link().unwrap_or(volume.path()).with_file_name(RECORD);
+    // A confined hook may be denied the record, whose type is that of volumes' contents.
+    (recorded(&record).ok())
+        .or_else(|| is_staged(volume, kubelet, mounts).then_some(Lifecycle::Persistent))
+}
+
+fn recorded(path: &Path) -> io::Result<Lifecycle> {
+    let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
+    let file = OpenOptions::new().read(true).custom_flags(flags).open(path)?;
+    Ok(serde_json::from_slice::<Record>(&read_limited(file)?)?.volume_lifecycle_mode)
+}
+
+/// Kubelet has a driver mount a volume once for the whole node only if it is persistent.
+fn is_staged(volume: &Volume, kubelet: &Root, mounts: &MountTable) -> bool {
+    let Some(location) = volume.location() else { return false };
+    mounts.overlapping(location).any(|point| {
+        point.ends_with(STAGED)
+            && kubelet.contains(point)
+            && kubelet.pod_path(point).is_none()
+            && mounts.locate(point).as_ref() == Some(location)
+    })
+}

@@ -1,0 +1,68 @@
+//! Labelling ahead: the volumes that a starting container does not mount, but later ones will.
+//!
+//! CRI-O walks a volume before any hook of a container that mounts it, unless it may skip one whose
+//! top is right. So only the hook of an earlier container can do that walk in its place. That
+//! container's bundle does not show how the others mount the volume, so each rule here errs towards
+//! leaving it: the cost is CRI-O's own walk.
+
+use std::sync::Arc;
+
+use selinux_relabel::kubelet::{Area, Volume, VolumeKind};
+
+use super::{Starting, Step};
+use crate::model::{Container, Reason, Relabelling, Use};
+use crate::node::{Lifecycle, Snapshot};
+
+/// `None` if the volume is none of this container's business.
+pub fn step(starting: &Starting, volume: &Volume, snapshot: &Snapshot) -> Option<Step> {
+    let container = &starting.container;
+    let is_asked_for = container.labels_ahead() && volume.kind().is_persistent();
+    if !(is_asked_for || starting.whole_pod) || volume.is_sub_path() || volume.kind().is_pod_file()
+    {
+        return None;
+    }
+    Some(if volume.can_be_shared() && has_sub_path_mounts(volume, snapshot) {
+        Step::Leave(Reason::SharedBySubPath)
+    } else if !is_asked_for {
+        Step::for_use(&Use::unseen(container, volume))
+    } else if let Some(reason) = reason_to_wait(volume, snapshot) {
+        Step::Leave(reason)
+    } else {
+        Step::for_use(&expected_use(container, volume))
+    })
+}
+
+/// Why a persistent volume is left to the container that mounts it.
+fn reason_to_wait(volume: &Volume, snapshot: &Snapshot) -> Option<Reason> {
+    // The run tells how to get a sight of it.
+    if !volume.is_visible() {
+        return None;
+    }
+    match (volume.kind(), snapshot.lifecycles.get(volume.path())) {
+        (VolumeKind::Csi, Some(Lifecycle::Inline)) => Some(Reason::InlineCsi),
+        (VolumeKind::Csi, None) => Some(Reason::MayBeInlineCsi),
+        _ if snapshot.mounts.is_read_only(volume.path()) => Some(Reason::ReadOnlyMount),
+        _ if !snapshot.mounts.can_hold_labels(volume.path()) => Some(Reason::HoldsNoLabels),
+        _ => None,
+    }
+}
+
+/// A volume that works as it is, as at `s0`, is taken only where the engine is about to take it.
+///
+/// A healthy kubelet asks that for every CSI and local volume but a read-only one, whose mount is
+/// then read-only too. A symlink does not show that, and a FlexVolume driver can decline.
+fn expected_use(container: &Arc<Container>, volume: &Volume) -> Use {
+    let unseen = Use::unseen(container, volume);
+    let engine_will_relabel = container.was_asked_to_relabel == Some(true)
+        && matches!(volume.kind(), VolumeKind::Csi | VolumeKind::Local)
+        && volume.link().is_none();
+    if engine_will_relabel { Use { relabelling: Relabelling::Wanted, ..unseen } } else { unseen }
+}
+
+fn has_sub_path_mounts(volume: &Volume, snapshot: &Snapshot) -> bool {
+    let is_sub_path = |point| {
+        let found = snapshot.kubelet.any_pod_path(point);
+        found.is_some_and(|found| found.area() == Area::SubPath)
+    };
+    volume.location().is_some_and(|location| snapshot.mounts.overlapping(location).any(is_sub_path))
+}

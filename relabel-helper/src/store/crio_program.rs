@@ -1,0 +1,61 @@
+//! What only the `crio` program can tell: its version, and the handlers that are built into it.
+
+use std::io;
+use std::process::{Command, Stdio};
+
+use super::crio_config::{File, HANDLERS, Tables};
+use crate::model::{NoSkip, Version};
+
+const PROGRAM: &str = "crio";
+
+pub fn version() -> Result<Version, NoSkip> {
+    const ARGUMENTS: &[&str] = &["--version"];
+    let answer = ask(ARGUMENTS)?;
+    let line = answer.lines().next().unwrap_or_default();
+    parse_version(line).ok_or_else(|| no_answer(ARGUMENTS, line))
+}
+
+/// As they are before any file is read.
+///
+/// With files, `crio config` would omit some of a handler's fields, and fold the deprecated
+/// `conmon_*` settings into others. CRI-O applies those, and `cgroup_manager`, to a copy as well.
+pub fn built_in_handlers() -> Result<Tables, NoSkip> {
+    const ARGUMENTS: &[&str] = &["--config=", "--config-dir=", "config", "--default"];
+    let answer = ask(ARGUMENTS)?;
+    let handlers = File::parse(PROGRAM.into(), &answer).and_then(|file| file.tables(&HANDLERS));
+    handlers.ok().filter(|handlers| !handlers.is_empty()).ok_or(NoSkip::NoBuiltInHandler)
+}
+
+fn ask(arguments: &'static [&str]) -> Result<String, NoSkip> {
+    match Command::new(PROGRAM).args(arguments).stdin(Stdio::null()).output() {
+        Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into()),
+        Ok(output) => {
+            let (log, status) = (String::from_utf8_lossy(&output.stderr), output.status);
+            Err(no_answer(arguments, log.lines().last().unwrap_or(&status.to_string())))
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(NoSkip::NoCrio),
+        Err(error) => Err(no_answer(arguments, &error.to_string())),
+    }
+}
+
+fn no_answer(arguments: &'static [&str], said: &str) -> NoSkip {
+    NoSkip::NoAnswer { arguments, said: said.into() }
+}
+
+fn parse_version(line: &str) -> Option<Version> {
+    let word = line.strip_prefix("crio version ")?.trim_start_matches('v');
+    let mut numbers = word.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().ok());
+    Some(Version(numbers.next()??, numbers.next()??, numbers.next()??))
+}
+
+#[test]
+fn a_distributions_suffix_is_no_part_of_the_version() {
+    for (line, version) in [
+        ("crio version 1.34.11", Some(Version(1, 34, 11))),
+        ("crio version 1.31.5-5.rhaos4.18.git6dfa0a6.el9", Some(Version(1, 31, 5))),
+        ("crio version 1.35", None),
+        ("podman version 5.4.2", None),
+    ] {
+        assert_eq!(parse_version(line), version, "{line}");
+    }
+}

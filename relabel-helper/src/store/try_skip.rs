@@ -1,0 +1,139 @@
+//! The drop-in that has CRI-O skip a volume whose top is right, for every pod.
+//!
+//! That takes one default annotation on each runtime handler. A drop-in cannot add to a handler's
+//! table, only replace it, so ours holds a copy of each with the annotation added.
+
+use std::fs;
+use std::io;
+
+use toml::{Table, Value};
+
+use super::crio_config::{CrioConfig, File, HANDLERS, Tables, field, our_drop_in, spelling};
+use super::{crio_program, whole_file};
+use crate::model::{NoSkip, Problem, Version};
+
+pub const ANNOTATION: &str = "io.kubernetes.cri-o.TrySkipVolumeSELinuxLabel";
+/// CRI-O 1.35 and later take either.
+const NEWER_ANNOTATION: &str = "try-skip-volume-selinux-label.crio.io";
+const DEFAULTS: &str = "default_annotations";
+const WORKLOADS: [&str; 3] = ["crio", "runtime", "workloads"];
+/// The first release that is known to have `default_annotations`. Older ones ignore the key.
+const OLDEST: Version = Version(1, 31, 5);
+/// The file's first line.
+const FORMAT: &str = "# relabel-helper try-skip, format 1";
+
+/// What the drop-in should hold, given the rest of the configuration.
+pub struct DropIn {
+    /// With the annotation added.
+    pub copies: Tables,
+    /// The handlers that have the annotation without us.
+    pub already_on: Vec<String>,
+    /// Those whose own table sets it to something else, which is the operator's word.
+    pub opted_out: Vec<String>,
+}
+
+impl DropIn {
+    pub fn plan(config: &CrioConfig) -> Result<Self, Problem> {
+        let found = crio_program::version()?;
+        if found < OLDEST {
+            return Err(NoSkip::TooOld { found, oldest: OLDEST }.into());
+        }
+        for file in config.later_files() {
+            if let Some((handler, _)) = file.tables(&HANDLERS)?.pop_first() {
+                return Err(NoSkip::LaterFile { file: file.path.clone(), handler }.into());
+            }
+        }
+        if let Some(workload) = disturbed_workload(&config.tables(&WORKLOADS)?) {
+            return Err(NoSkip::ActivatesWorkload(workload.clone()).into());
+        }
+
+        let mut handlers = crio_program::built_in_handlers()?;
+        handlers.extend(config.tables(&HANDLERS)?);
+        let mut plan = Self { copies: Tables::new(), already_on: vec![], opted_out: vec![] };
+        for (name, table) in handlers {
+            match skips(&table) {
+                Some(true) => plan.already_on.push(name),
+                Some(false) => plan.opted_out.push(name),
+                None => {
+                    let copy = annotated(table).ok_or(NoSkip::UnfitDefaults(name.clone()))?;
+                    plan.copies.insert(name, copy);
+                }
+            }
+        }
+        if plan.skipping().is_empty() { Err(NoSkip::AllOptedOut.into()) } else { Ok(plan) }
+    }
+
+    /// The handlers whose pods skip, once CRI-O has read the file.
+    pub fn skipping(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.copies.keys().chain(&self.already_on).cloned().collect();
+        names.sort();
+        names
+    }
+
+    /// `notice` is the comment at its head. Returns false if the file was like this already.
+    pub fn write(&self, notice: &str) -> Result<bool, Problem> {
+        let copies = self.copies.clone().into_iter().map(|(name, copy)| (name, copy.into()));
+        let nest = |inner: Table, key: &&str| Table::from_iter([((*key).into(), inner.into())]);
+        let settings = HANDLERS.iter().rev().fold(copies.collect(), nest);
+        let text = format!("{FORMAT}\n{notice}\n{settings}");
+        let path = our_drop_in();
+        // Its time tells `status` whether CRI-O has been restarted since.
+        if fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
+            return Ok(false);
+        }
+        whole_file::write(path, &text).map_err(|error| Problem::io("write", path, error))?;
+        Ok(true)
+    }
+}
+
+/// The tables in the drop-in as it is now, if there is one.
+pub fn installed() -> Result<Option<Tables>, Problem> {
+    let path = our_drop_in();
+    let text = match fs::read_to_string(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        text => text.map_err(|error| Problem::input("read", path, error))?,
+    };
+    if text.lines().next() != Some(FORMAT) {
+        return Err(NoSkip::UnknownFormat(path.into()).into());
+    }
+    File::parse(path.into(), &text)?.tables(&HANDLERS).map(Some)
+}
+
+/// Returns whether there was one.
+pub fn remove() -> Result<bool, Problem> {
+    let path = our_drop_in();
+    // On a read-only /etc even a missing file cannot be removed.
+    if path.symlink_metadata().is_err() {
+        return Ok(false);
+    }
+    fs::remove_file(path).map_err(|error| Problem::io("remove", path, error))?;
+    Ok(true)
+}
+
+/// What a handler's table says of skipping, if anything. CRI-O takes only the exact word.
+pub fn skips(handler: &Table) -> Option<bool> {
+    let defaults = field(handler, DEFAULTS)?;
+    let value = defaults.get(NEWER_ANNOTATION).or(defaults.get(ANNOTATION))?;
+    Some(value.as_str() == Some("true"))
+}
+
+fn annotated(mut handler: Table) -> Option<Table> {
+    let key = spelling(&handler, DEFAULTS).to_owned();
+    let defaults = handler.entry(key).or_insert(Table::new().into()).as_table_mut()?;
+    defaults.insert(ANNOTATION.into(), "true".into());
+    Some(handler)
+}
+
+/// A workload that the annotation would activate for every pod, to some further effect.
+///
+/// A pod has at most one workload, so even an empty one could displace another.
+fn disturbed_workload(workloads: &Tables) -> Option<&String> {
+    let is_ours = |value: &Value| value.as_str() == Some(ANNOTATION);
+    let (name, workload) = (workloads.iter())
+        .find(|(_, workload)| field(workload, "activation_annotation").is_some_and(is_ours))?;
+    let allowed = field(workload, "allowed_annotations").and_then(Value::as_array);
+    let does_nothing_else = workloads.len() == 1
+        && field(workload, "resources").is_none()
+        && allowed.into_iter().flatten().all(is_ours);
+    (!does_nothing_else).then_some(name)
+}

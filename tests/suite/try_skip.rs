@@ -1,0 +1,283 @@
+//! `install --try-skip`, and what `uninstall` and `status` make of its drop-in.
+//!
+//! A script stands in for `crio`, which no distribution of the tests has. `make test-cluster`
+//! compares the configuration that a real one ends up with.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, SystemTime};
+
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+use serde_json::{Value, json};
+
+use crate::support::command::BINARY;
+use crate::support::*;
+
+tests! {
+    Mounts: [
+        each_handler_is_copied_whole_with_one_annotation_more,
+        a_handlers_own_word_on_skipping_stands,
+        installing_again_starts_from_the_originals,
+        what_stands_in_the_way_is_named_and_nothing_is_written,
+        no_draft_shows_among_the_drop_ins,
+        uninstall_takes_the_drop_in_along,
+        status_notices_what_has_changed_underneath,
+        status_tells_whether_crio_has_restarted,
+    ],
+}
+
+const KEY: &str = "io.kubernetes.cri-o.TrySkipVolumeSELinuxLabel";
+const DROP_INS: &str = "/etc/crio/crio.conf.d";
+const OURS: &str = "/etc/crio/crio.conf.d/zz-relabel-helper.conf";
+const ENTRY: &str = "/usr/share/containers/oci/hooks.d/relabel-helper.json";
+const CRIO: &str = "/mnt/bin/crio";
+const RUNC: &str = "[crio.runtime.runtimes.runc]\nruntime_root = '/run/runc'\n";
+
+fn host() {
+    mounts::tmpfs("/etc");
+    mounts::tmpfs("/usr/share");
+    fs::create_dir_all(DROP_INS).unwrap();
+    crio("1.34.11", "/run/crun");
+}
+
+/// `root` is the one setting of its built-in handler.
+fn crio(version: &str, root: &str) {
+    script(&format!(
+        r#"case "$*" in
+        --version) echo 'crio version {version}' ;;
+        '--config= --config-dir= config --default')
+            echo '[crio.runtime.runtimes.crun]'; echo 'runtime_root = "{root}"' ;;
+        *) exit 1 ;;
+        esac"#
+    ));
+}
+
+/// Another process writes it: a descriptor of ours could leak into a fork, and keep it busy.
+fn script(body: &str) {
+    file("/mnt/bin/draft");
+    fs::write("/mnt/bin/draft", format!("#!/bin/sh\n{body}\n")).unwrap();
+    sh(&format!("install /mnt/bin/draft {CRIO}")).exits(0);
+}
+
+fn run(line: &str) -> Ran {
+    let mut command = Command::new(BINARY);
+    command.args(line.split_whitespace()).env("PATH", "/mnt/bin").output().unwrap().into()
+}
+
+fn configure(name: &str, text: &str) {
+    let path = Path::new("/etc/crio").join(name);
+    file(&path);
+    fs::write(path, text).unwrap();
+}
+
+fn copies() -> Value {
+    let mut file: Value = toml::from_str(&fs::read_to_string(OURS).unwrap()).unwrap();
+    let handlers = file["crio"]["runtime"]["runtimes"].take();
+    assert_eq!(file, json!({ "crio": { "runtime": { "runtimes": null } } }));
+    handlers
+}
+
+#[track_caller]
+fn assert_status(state: &str, is_ok: bool, detail: &str) {
+    let checks = run("status --json").json()["checks"].take();
+    let check = checks.as_array().unwrap().iter().find(|c| c["name"] == "try_skip").unwrap();
+    assert_eq!((&check["state"], &check["ok"]), (&json!(state), &json!(is_ok)), "{check}");
+    assert!(check["detail"].as_str().unwrap().contains(detail), "{check}");
+}
+
+fn each_handler_is_copied_whole_with_one_annotation_more() {
+    host();
+    configure("crio.conf", "[crio.runtime.runtimes.runc]\nruntime_path = '/replaced'");
+    // CRI-O reads the directory `10` before the file `10-runc`, although `-` sorts before `/`.
+    configure("crio.conf.d/10/runc", "[crio.runtime.runtimes.runc]\nmonitor_path = '/replaced'");
+    configure(
+        "crio.conf.d/10-runc",
+        "[crio.runtime.runtimes.runc]
+         no_sync_log = true
+         of_a_later_release = { list = [1, 2] }
+         default_annotations = { 'run.oci.systemd.subgroup' = '' }",
+    );
+    configure(
+        "crio.conf.d/50-kata.conf.rpmsave",
+        "[CRIO.runtime.Runtimes.'kata.v2']\nruntime_type = 'vm'\nDefault_Annotations.a = 'b'",
+    );
+    run("install --try-skip").exits(0).says("crun, kata.v2, runc").says("restart CRI-O");
+    let expected = json!({
+        "crun": { "runtime_root": "/run/crun", "default_annotations": { KEY: "true" } },
+        "kata.v2": { "runtime_type": "vm", "Default_Annotations": { "a": "b", KEY: "true" } },
+        "runc": {
+            "no_sync_log": true,
+            "of_a_later_release": { "list": [1, 2] },
+            "default_annotations": { "run.oci.systemd.subgroup": "", KEY: "true" },
+        },
+    });
+    assert_eq!(copies(), expected);
+    assert_eq!(fs::metadata(OURS).unwrap().permissions().mode() & 0o777, 0o644);
+    assert!(!fs::read_to_string(ENTRY).unwrap().contains("try-skip"));
+
+    configure("crio.conf.d/20-crun.conf", "[crio.runtime.runtimes.crun]\nruntime_path = '/crun'");
+    run("install --try-skip").exits(0);
+    let crun = json!({ "runtime_path": "/crun", "default_annotations": { KEY: "true" } });
+    assert_eq!(copies()["crun"], crun);
+}
+
+fn a_handlers_own_word_on_skipping_stands() {
+    host();
+    let says = |name, value| {
+        format!("[crio.runtime.runtimes.{name}.default_annotations]\n'{KEY}' = '{value}'\n")
+    };
+    assert_status("off", true, "walks");
+    configure("crio.conf", &(says("careful", "false") + &says("eager", "true")));
+    assert_status("on", true, "pods of eager");
+    let told = json!({
+        "path": OURS, "changed": true, "handlers": ["crun", "eager"], "opted_out": ["careful"],
+    });
+    assert_eq!(run("install --try-skip --json").exits(0).json()["try_skip"], told);
+    assert_eq!(copies().as_object().unwrap().keys().collect::<Vec<_>>(), ["crun"]);
+    assert_status("on", true, "not for careful");
+
+    configure("crio.conf.d/10-crun.conf", &says("crun", "false"));
+    assert_status("outdated", false, "crun now sets the annotation itself");
+    run("install --try-skip").exits(0).says("not for careful, crun");
+    assert_status("on", true, "pods of eager;");
+}
+
+fn installing_again_starts_from_the_originals() {
+    host();
+    configure("crio.conf", RUNC);
+    run("install --try-skip").exits(0);
+    without_writing(&["/etc"], || {
+        assert_eq!(run("install --try-skip --json").json()["try_skip"]["changed"], false);
+        assert_eq!(run("install --json").exits(0).json()["try_skip"], Value::Null);
+    });
+
+    let whole = fs::read_to_string(OURS).unwrap();
+    for damaged in [whole.replace("format 1", "format 2"), whole.clone() + "["] {
+        fs::write(OURS, damaged).unwrap();
+        assert_status("broken", false, OURS);
+        run("install --try-skip").exits(0);
+        assert_eq!(fs::read_to_string(OURS).unwrap(), whole);
+    }
+    configure("crio.conf", "");
+    run("install --try-skip").exits(0);
+    assert_eq!(copies()["runc"], Value::Null);
+}
+
+fn what_stands_in_the_way_is_named_and_nothing_is_written() {
+    host();
+    let is_refused = |flags: &str, cause: &str| {
+        let install = || run(&format!("install --try-skip {flags}"));
+        without_writing(&["/etc", "/usr/share"], install).exits(2).says(cause).never_says("\x1b");
+    };
+    is_refused("--containerd", "containerd cannot skip");
+    let workload = format!("[crio.runtime.workloads.skip]\nactivation_annotation = '{KEY}'\n");
+    for (name, text, cause) in [
+        ("crio.conf.d/zzz\x1b.conf", RUNC.into(), "zzz\\u{1b}.conf defines the handler runc"),
+        ("crio.conf.d/zzz/00.conf", RUNC.into(), "zzz/00.conf defines"),
+        ("crio.conf.d/README", "Drop-ins go here.".into(), "crio.conf.d/README"),
+        ("crio.conf", "crio.runtime.runtimes.runc = 1".into(), "/etc/crio/crio.conf"),
+        ("crio.conf", format!("{RUNC}default_annotations = 1"), "is not a table"),
+        ("crio.conf", format!("{workload}resources.cpushares = 2"), "workload skip"),
+        ("crio.conf", format!("{workload}[crio.runtime.workloads.other]"), "workload skip"),
+        (
+            "crio.conf",
+            format!("crio.runtime.runtimes.crun.default_annotations.'{KEY}' = 'false'"),
+            "every handler",
+        ),
+    ] {
+        configure(name, &text);
+        is_refused("", cause);
+        configure(name, "");
+    }
+    for version in ["1.9.40", "1.30.14", "1.31.3"] {
+        crio(version, "/run/crun");
+        is_refused("--json", &format!("CRI-O {version} is too old"));
+    }
+    script("echo 'crio version 1.34.0'");
+    is_refused("", "shows no runtime handler");
+    script("echo 'a library is missing' >&2; exit 127");
+    is_refused("", "a library is missing");
+    fs::remove_file(CRIO).unwrap();
+    is_refused("", "no crio on PATH");
+
+    crio("1.31.5", "/run/crun");
+    configure("crio.conf", &format!("{workload}allowed_annotations = ['{KEY}']"));
+    configure("crio.conf.d/zzz.conf", "[crio.runtime]\nlog_level = 'debug'");
+    run("install --try-skip").exits(0);
+}
+
+fn no_draft_shows_among_the_drop_ins() {
+    host();
+    for is_a_mount in [false, true] {
+        if is_a_mount {
+            mounts::tmpfs(DROP_INS);
+        }
+        let watcher = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).unwrap();
+        watcher.add_watch(DROP_INS, AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO).unwrap();
+        for root in ["/run/first", "/run/second"] {
+            crio("1.34.11", root);
+            run("install --try-skip").exits(0);
+            assert_eq!(copies()["crun"]["runtime_root"], root);
+            for event in watcher.read_events().unwrap() {
+                assert_eq!(Path::new(DROP_INS).join(event.name.unwrap()), Path::new(OURS));
+            }
+        }
+        assert_eq!(entries("/etc/crio"), ["/etc/crio", DROP_INS, OURS].map(Path::new));
+    }
+
+    mounts::filesystem("tmpfs", DROP_INS, "size=4k");
+    configure("crio.conf.d/filler", RUNC);
+    run("install --try-skip").exits(4).says("No space left");
+    assert_eq!(entries("/etc/crio").len(), 3);
+}
+
+fn uninstall_takes_the_drop_in_along() {
+    host();
+    run("install --try-skip").exits(0);
+    without_writing(&["/etc"], || run("uninstall --binary /usr/bin/another")).exits(0);
+    let ran = run(&format!("uninstall --json --binary {BINARY}"));
+    assert_eq!(ran.exits(0).says("restart CRI-O").json()["removed"], json!([ENTRY, OURS]));
+
+    run("install --try-skip").exits(0);
+    fs::remove_file(ENTRY).unwrap();
+    fs::remove_file(CRIO).unwrap();
+    run("uninstall").exits(0).says(OURS);
+    assert_eq!(entries(DROP_INS).len(), 1);
+    run("uninstall").exits(0).never_says("restart");
+}
+
+fn status_notices_what_has_changed_underneath() {
+    host();
+    configure("crio.conf", RUNC);
+    run("install --try-skip").exits(0);
+    for (name, text, state, detail) in [
+        ("crio.conf.d/10", RUNC.replace("/run/", "/var/"), "outdated", "changed in runtime_root"),
+        ("crio.conf.d/10", RUNC.replace("runc", "kata"), "outdated", "kata is missing"),
+        ("crio.conf.d/zzz", RUNC.into(), "overridden", "zzz defines the handler runc"),
+        ("crio.conf.d/10", "[".into(), "unknown", "crio.conf.d/10"),
+        ("crio.conf.d/10", format!("# The same.\n{RUNC}"), "on", "crun, runc"),
+    ] {
+        configure(name, &text);
+        assert_status(state, state == "on", detail);
+        configure(name, "");
+    }
+    crio("1.35.0", "/run/elsewhere");
+    configure("crio.conf", "");
+    assert_status("outdated", false, "crun has changed in runtime_root, which it hides; runc was");
+    run("status").exits(1).says("PROBLEM  try skip").says("install --try-skip");
+    fs::remove_file(CRIO).unwrap();
+    assert_status("unknown", false, "no crio on PATH");
+}
+
+fn status_tells_whether_crio_has_restarted() {
+    host();
+    configure("crio.conf", "[crio.api]\nlisten = '/mnt/socket'");
+    let socket = fs::File::create("/mnt/socket").unwrap();
+    socket.set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
+    run("install --try-skip").exits(0);
+    assert_status("awaits_restart", true, "after a restart");
+    socket.set_modified(SystemTime::now()).unwrap();
+    assert_status("on", true, "pods of crun");
+}

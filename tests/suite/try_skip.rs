@@ -48,7 +48,8 @@ fn crio(version: &str, root: &str) {
         r#"case "$*" in
         --version) echo 'crio version {version}' ;;
         '--config= --config-dir= config --default')
-            echo '[crio.runtime.runtimes.crun]'; echo 'runtime_root = "{root}"' ;;
+            echo '[crio.runtime.runtimes.crun]'; echo 'runtime_root = "{root}"'
+            echo '# A setting of the runtime, in the wrong place'; echo 'timezone = ""' ;;
         *) exit 1 ;;
         esac"#
     ));
@@ -101,12 +102,16 @@ fn each_handler_is_copied_whole_with_one_annotation_more() {
     );
     configure(
         "crio.conf.d/50-kata.conf.rpmsave",
-        "[CRIO.runtime.Runtimes.'kata.v2']\nruntime_type = 'vm'\nDefault_Annotations.a = 'b'",
+        "[CRIO.runtime.Runtimes.'kata.v2']
+         runtime_type = 'vm'
+         Default_Annotations.a = 'b'
+         [crio.runtime.runtimes.youki]",
     );
     run("install --try-skip").exits(0).says("crun, kata.v2, runc").says("restart CRI-O");
     let expected = json!({
         "crun": { "runtime_root": "/run/crun", "default_annotations": { KEY: "true" } },
         "kata.v2": { "runtime_type": "vm", "Default_Annotations": { "a": "b", KEY: "true" } },
+        "youki": { "default_annotations": { KEY: "true" } },
         "runc": {
             "no_sync_log": true,
             "of_a_later_release": { "list": [1, 2] },

@@ -27,7 +27,7 @@ pub struct CrioConfig(Vec<File>);
 
 pub struct File {
     pub path: PathBuf,
-    settings: Table,
+    settings: Value,
 }
 
 impl CrioConfig {
@@ -45,7 +45,7 @@ impl CrioConfig {
 
     /// What the last file that has this setting says.
     pub fn setting<T: DeserializeOwned>(&self, keys: &[&str]) -> Result<Option<T>, Problem> {
-        self.0.iter().try_fold(None, |earlier, file| Ok(file.setting(keys)?.or(earlier)))
+        self.0.iter().try_fold(None, |earlier, file| Ok(file.values(keys)?.pop().or(earlier)))
     }
 
     /// Each table at `keys`, from the last file that has one of that name.
@@ -66,15 +66,19 @@ impl File {
     }
 
     pub fn tables(&self, keys: &[&str]) -> Result<Tables, Problem> {
-        Ok(self.setting(keys)?.unwrap_or_default())
+        Ok(self.values::<Tables>(keys)?.into_iter().flatten().collect())
     }
 
-    fn setting<T: DeserializeOwned>(&self, keys: &[&str]) -> Result<Option<T>, Problem> {
-        let value = keys.split_first().and_then(|(first, rest)| {
-            let first = field(&self.settings, first)?;
-            rest.iter().try_fold(first, |value, key| field(value.as_table()?, key))
-        });
-        value.cloned().map(Value::try_into).transpose().map_err(|error| unfit(&self.path, error))
+    /// There can be several, since `[crio.runtime]` and `[CRIO.runtime]` are one table to CRI-O.
+    fn values<T: DeserializeOwned>(&self, keys: &[&str]) -> Result<Vec<T>, Problem> {
+        let mut values = vec![&self.settings];
+        for key in keys {
+            let entries = values.into_iter().filter_map(Value::as_table).flatten();
+            values =
+                entries.filter(|(name, _)| name.eq_ignore_ascii_case(key)).map(|e| e.1).collect();
+        }
+        let typed = values.into_iter().map(|value| value.clone().try_into());
+        typed.collect::<Result<_, _>>().map_err(|error| unfit(&self.path, error))
     }
 }
 

@@ -21,9 +21,15 @@ pub fn version() -> Result<Version, NoSkip> {
 /// `conmon_*` settings into others. CRI-O applies those, and `cgroup_manager`, to a copy as well.
 pub fn built_in_handlers() -> Result<Tables, NoSkip> {
     const ARGUMENTS: &[&str] = &["--config=", "--config-dir=", "config", "--default"];
-    let answer = ask(ARGUMENTS)?;
-    let handlers = File::parse(PROGRAM.into(), &answer).and_then(|file| file.tables(&HANDLERS));
+    let text = handlers_in(&ask(ARGUMENTS)?);
+    let handlers = File::parse(PROGRAM.into(), &text).and_then(|file| file.tables(&HANDLERS));
     handlers.ok().filter(|handlers| !handlers.is_empty()).ok_or(NoSkip::NoBuiltInHandler)
+}
+
+/// A comment ends them. Settings of `[crio.runtime]` follow it, with no header of their own.
+fn handlers_in(template: &str) -> String {
+    let lines = template.lines().skip_while(|line| !line.starts_with("[crio.runtime.runtimes."));
+    lines.take_while(|line| !line.starts_with('#')).flat_map(|line| [line, "\n"]).collect()
 }
 
 fn ask(arguments: &'static [&str]) -> Result<String, NoSkip> {

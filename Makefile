@@ -7,8 +7,8 @@ ROOT = $(DESTDIR)$(PREFIX)
 SOURCES := Cargo.toml Cargo.lock $(shell find selinux-relabel relabel-helper -name '*.rs' -o -name Cargo.toml)
 export CARGO TARGET
 
-.PHONY: build demo test lint test-enforcing test-cluster bench bench-guest install uninstall dist \
-	policy install-policy install-policy-inherit uninstall-policy
+.PHONY: build demo test lint test-enforcing test-cluster test-prelabel bench bench-guest install uninstall \
+	dist policy install-policy install-policy-inherit uninstall-policy
 
 build: $(GENERATED)/relabel-helper.1 policy
 
@@ -44,6 +44,10 @@ test-enforcing: dist
 
 test-cluster: dist
 	tests/guest/run cluster
+
+test-prelabel:
+	@.ci/packages prelabel
+	tests/prelabel/run
 
 bench: $(BINARY) $(TARGET)/go-chcon
 	@.ci/packages bench

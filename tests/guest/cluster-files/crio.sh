@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The cluster test's engine, where it is CRI-O.
 
+# shellcheck disable=SC2034 # node.sh gives it to kubelet
 socket=/run/crio/crio.sock
 
 start_engine() {
@@ -14,8 +15,19 @@ start_engine() {
     # Podman and CRI-O share one image store.
     podman import -q --change "$2" "$1" localhost/lab:1 >/dev/null
     crio --version | head -n 1
-    crio &>/var/log/cluster/crio &
-    eventually "CRI-O is up" test -S $socket
+    run_crio
+}
+
+run_crio() {
+    crio &>>/var/log/cluster/crio &
+    crio=$!
+    eventually "CRI-O is up" crio status info
+}
+
+restart_crio() {
+    kill "$crio"
+    wait "$crio" || true
+    run_crio
 }
 
 switch_hook_on() {

@@ -1,0 +1,15 @@
+apiVersion: v1
+kind: List
+items:
+  - apiVersion: v1
+    kind: PersistentVolumeClaim
+    metadata: {name: NAME}
+    spec: {volumeName: NAME, accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}}
+  - apiVersion: v1
+    kind: PersistentVolume
+    metadata: {name: NAME}
+    spec:
+      local: {path: /srv/NAME}
+      accessModes: [ReadWriteMany]
+      capacity: {storage: 1Gi}
+      nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: Exists}]}]}}

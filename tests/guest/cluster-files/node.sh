@@ -1,0 +1,36 @@
+# shellcheck shell=bash disable=SC2154 # steps.sh sets logs, and the engine's file sets socket
+# Starts the cluster of one node.
+
+export KUBECONFIG=$PWD/kubeconfig
+
+start_cluster() {
+    mkdir -p "$logs" /etc/cni/net.d /srv/image/bin /var/lib/kubelet/pods
+    chcon -R -t var_lib_t /var/lib/kubelet
+    install programs/* /usr/local/bin
+    cp cni.conflist /etc/cni/net.d
+    start_apiserver "$logs"
+
+    cp /usr/local/bin/coredns /bin/busybox /usr/bin/relabel-helper /srv/image/bin
+    ldd /usr/bin/relabel-helper | grep -o '/[^ ]*' | xargs cp --parents -t /srv/image
+    tar -cf image.tar -C /srv/image .
+    start_engine image.tar 'CMD ["/bin/busybox","sleep","1000000"]'
+
+    eventually "the API server is ready" kubectl get --raw /readyz
+    eventually "its namespaces exist" kubectl get namespace kube-system
+    kubectl create --validate=false -f objects.yaml >/dev/null
+    mount --make-private /sys/fs/selinux
+}
+
+# With a selinuxfs that is `ro`, kubelet takes SELinux for off and asks for no relabel.
+start_kubelet() {
+    unshare --mount --propagation unchanged sh -c "mount -o remount,bind,$1 /sys/fs/selinux &&
+        exec kubelet --config kubelet.yaml --kubeconfig kubeconfig --node-ip 192.0.2.1 \
+            --container-runtime-endpoint unix://$socket" &>>"$logs/kubelet" &
+    kubelet=$!
+    eventually "the node has joined" kubectl get node node1
+}
+
+stop_kubelet() {
+    kill "$kubelet"
+    wait "$kubelet" || true
+}

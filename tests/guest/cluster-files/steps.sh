@@ -1,0 +1,39 @@
+# shellcheck shell=bash
+# How the cluster test runs a scenario, waits, and fails.
+
+logs=/var/log/cluster
+passed=0
+
+scenario() {
+    printf '\n== %s\n' "${1//_/ }"
+    "$1"
+    passed=$((passed + 1))
+}
+
+show() {
+    printf '\n$ %s\n' "$*"
+    "$@"
+}
+
+fail() {
+    echo "FAILED: $1, after $passed passed"
+    tail -n 20 $logs/* | cut -c 1-400
+    journalctl -t relabel-helper -n 20 -o cat --no-pager
+    kubectl get events | tail -n 30
+    exit 1
+}
+
+# Each takes what should be so, and the command that tells.
+expect() {
+    "${@:2}" || fail "expected that $1"
+    echo "-- $1"
+}
+
+eventually() {
+    local started=$SECONDS
+    until "${@:2}" >/dev/null 2>&1; do
+        ((SECONDS - started <= 300)) || fail "gave up waiting until $1"
+        sleep 3
+    done
+    echo "-- $1"
+}

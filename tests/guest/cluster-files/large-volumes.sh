@@ -83,7 +83,7 @@ crio_skips_for_an_unedited_pod() {
 
     touch before-the-pod
     start_app ours-same large s0:c26,c5
-    expect "the hook saw only the top" hook_logged 'ours-same large: 1 already right'
+    expect "the hook saw only the top" hook_logged 'ours-same large: top right, not checked'
     expect "CRI-O skipped at the same level" crio_skipped large
     expect "no label was written" test -z "$(find /srv/large -cnewer before-the-pod -print -quit)"
     kubectl delete pod ours-same

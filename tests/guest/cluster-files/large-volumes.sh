@@ -5,12 +5,10 @@ declare -A seconds
 
 # The claim $1, on the guest's ext4, with $2 directories of a hundred files each.
 make_claim() {
-    local directory
     mkdir "/srv/$1"
-    for ((directory = 0; directory < $2; directory++)); do
-        mkdir "/srv/$1/d$directory"
-        printf '%s\n' "/srv/$1/d$directory"/f{1..100}
-    done | xargs -r touch
+    seq -f "/srv/$1/d%.0f" 0 $(($2 - 1)) >directories
+    xargs -r mkdir <directories
+    awk '{ for (file = 0; file < 100; file++) print $0 "/f" file }' directories | xargs -r touch
     create claim "$1"
     bind_claim "$1"
 }
@@ -48,16 +46,17 @@ stock_crio_walks_every_time() {
         expect "CRI-O walked for $name" crio_walked "$claim"
         kubectl delete pod "$name"
     done
+    expect "every label is right" is_all_at /srv/large s0:c3,c4
 }
 
 the_drop_in_changes_one_annotation() {
     local added='"io.kubernetes.cri-o.TrySkipVolumeSELinuxLabel" = "true"'
-    crio status config >before
+    crio status config >before 2>>"$logs/crio-status"
     show relabel-helper install --try-skip
     expect "status asks for a restart" grep 'on after a restart' <(relabel-helper status)
     restart_crio
     expect "status says that it is on" grep 'try skip  *on:' <(relabel-helper status)
-    crio status config >after
+    crio status config >after 2>>"$logs/crio-status"
     show diff before after || true
     expect "each handler has the annotation" test "$(grep -cF "$added" after)" = 2
     expect "nothing else has changed" diff <(grep -v 'default_annotations]' before) \

@@ -18,5 +18,5 @@ bind_claim() {
     local claim
     claim=$(kubectl get pvc "$1" -o 'jsonpath={.metadata.uid}')
     kubectl patch pv "$1" -p "spec: {claimRef: {namespace: kube-system, name: $1, uid: $claim}}"
-    kubectl patch pvc "$1" --subresource status -p 'status: {phase: Bound}'
+    kubectl patch pvc "$1" --subresource status -p 'status: {phase: Bound, capacity: {storage: 1Mi}}'
 }

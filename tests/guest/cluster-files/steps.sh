@@ -17,7 +17,10 @@ show() {
 
 fail() {
     echo "FAILED: $1, after $passed passed"
-    tail -n 20 $logs/* | cut -c 1-400
+    for log in "$logs"/*; do
+        echo "==> $log"
+        grep -v level=debug "$log" | tail -n 20 | cut -c 1-400
+    done
     journalctl -t relabel-helper -n 20 -o cat --no-pager
     kubectl get events | tail -n 30
     exit 1

@@ -127,7 +127,7 @@ a_walk_outlasts_several_timeouts() {
     show relabel-helper install --timeout 4 --max-rate 500
 
     start_app patient slow s0:c11,c12 "s|command: .*|command: [/bin/busybox, sh, -c, \"$first_act\"]|"
-    attempts=$(hook_logged 'patient slow: .*changed' | tee /dev/stderr | wc -l)
+    attempts=$(hook_logged 'patient slow: .* changed.* at s0:' | tee /dev/stderr | wc -l)
     expect "the walk took several attempts: $attempts" test "$attempts" -gt 1
     # Or else CRI-O would have hidden an unfinished walk behind its own.
     expect "CRI-O skipped" crio_skipped slow

@@ -29,9 +29,11 @@ mod install;
 mod kubelet;
 mod neighbours;
 mod pods;
+mod prelabel;
 mod races;
 mod snapshots;
 mod support;
+mod try_skip;
 mod usable;
 mod walk;
 
@@ -52,6 +54,8 @@ fn main() -> std::process::ExitCode {
         usable::TESTS,
         full_node::TESTS,
         install::TESTS,
+        try_skip::TESTS,
+        prelabel::TESTS,
         explain::TESTS,
         enforcing::kernel::TESTS,
         enforcing::engines::TESTS,

@@ -1,10 +1,13 @@
 //! The checks of `status`: is the cure in place?
 
+mod skipping;
+
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use selinux_relabel::{Host, Label, Mode};
 
+pub use self::skipping::{Drift, Skipping};
 use crate::model::Problem;
 use crate::store::LastRun;
 use crate::store::hooks_dir::{self, FILE_NAME, Fault, HookFile};
@@ -22,6 +25,7 @@ pub enum Check {
     LastRun(io::Result<Option<LastRun>>),
     Policy(Module),
     Inheritance(Inheritance),
+    Skipping(Skipping),
     /// One for each long walk that is going on.
     Walk(Walk),
 }
@@ -75,6 +79,7 @@ impl Check {
             Self::LastRun(Ok(run)) => run.as_ref().is_some_and(|run| run.had_problem),
             Self::Policy(module) => matches!(module, Module::NotEntered(_) | Module::Missing(_)),
             Self::Inheritance(_) => false,
+            Self::Skipping(skipping) => skipping.is_problem(),
             Self::Walk(walk) => walk.state == State::NotAnswering,
         }
     }
@@ -94,6 +99,7 @@ pub fn checks(hooks_dir: Option<&Path>) -> Vec<Check> {
     checks.extend(others);
     checks.push(Check::LastRun(LastRun::load()));
     checks.extend([Check::Policy(module), Check::Inheritance(inheritance(mode))]);
+    checks.push(Check::Skipping(Skipping::check()));
     checks.extend(walks::going_on().into_iter().map(Check::Walk));
     checks
 }

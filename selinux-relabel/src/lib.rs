@@ -73,7 +73,7 @@ pub use crate::label::Label;
 pub use crate::level::Level;
 pub use crate::mcs::McsAllocator;
 pub use crate::mount::{Location, MountTable};
-pub use crate::relabel::{Relabel, Top};
+pub use crate::relabel::{Receipt, Relabel, Top};
 pub use crate::report::{
     Activity, Cause, Counts, Example, Failure, Group, Interruption, Mismatch, Operation, Outcome,
     Report, Stage,

@@ -23,13 +23,17 @@ tests! {
         a_part_of_an_unfinished_tree_is_not_trusted,
         a_pod_whose_level_keeps_changing_is_not_held_up_for_ever,
         each_engine_is_told_the_truth_about_its_retry,
-        only_what_can_continue_says_so,
+        only_what_can_continue_says_so, a_receipt_holds_only_for_its_tree_as_it_was,
     ],
-    Root: [a_failure_in_an_earlier_attempt_is_not_forgotten],
+    Root: [
+        a_failure_in_an_earlier_attempt_is_not_forgotten,
+        trees_that_fail_do_not_keep_a_command_from_its_end,
+    ],
     Storage: [
         all_attempts_together_cost_little_more_than_one_run,
         a_hook_fails_its_container_until_the_volume_is_done,
         a_command_with_many_trees_continues_with_the_next,
+        a_volume_in_use_is_not_read_again_for_one_new_file,
     ],
 }
 
@@ -112,10 +116,11 @@ fn a_command_with_many_trees_continues_with_the_next() {
     wait_until("the first tree is done", || {
         slowly().exits(5).code.is_some() && label("/mnt/v/0") == A
     });
-    set_label("/mnt/v/0/d0/f0", B);
+    // Behind the kernel's back, which remembers the file's times.
+    set_label("/srv/stored/0/d0/f0", B);
     assert!(attempts(slowly) >= 2);
     assert!(server.state.label_calls.load(Relaxed) * 2 <= one_run * 3);
-    assert_eq!(count_with("/srv/stored", B), 1);
+    (0..8).for_each(|number| assert_all(format!("/srv/stored/{number}"), A));
 }
 
 fn whatever_is_changed_between_two_attempts_is_mended() {
@@ -290,4 +295,43 @@ fn only_what_can_continue_says_so() {
     slowly("apply").exits(5).says("continues");
     sh(&format!("rm -r {CHECKPOINTS}; touch {CHECKPOINTS}")).exits(0);
     slowly("apply").exits(5).says("starts from the beginning").never_says("continues");
+}
+
+fn a_receipt_holds_only_for_its_tree_as_it_was() {
+    tree("/mnt/other", 2, 10, B);
+    set_label("/mnt/other", A);
+    tree("/mnt/v", 2, 10, A);
+    snapshot(&["/mnt/v"]);
+    let receipt = relabel(A).apply("/mnt/v").unwrap().receipt().unwrap().clone();
+    let later = relabel(A).with_receipt(receipt);
+
+    set_label("/mnt/v/d1/f3", B);
+    assert_eq!(later.apply("/mnt/v").unwrap().counts().changed, 1);
+    sh("mv /mnt/v /mnt/old; mv /mnt/other /mnt/v").exits(0);
+    assert_eq!(later.trust_top().apply("/mnt/v").unwrap().counts().changed, 22);
+}
+
+fn trees_that_fail_do_not_keep_a_command_from_its_end() {
+    for name in ["a", "b", "c"] {
+        tree(format!("/mnt/{name}"), 5, 100, B);
+    }
+    sh("chattr +i /mnt/a/d2/f2 /mnt/b/d2/f2").exits(0);
+    let apply =
+        || helper(&format!("apply --context {A} --max-rate 500 --timeout 1 /mnt/a /mnt/b /mnt/c"));
+    let last = (0..60).map(|_| apply()).find(|ran| ran.code != Some(5)).expect("it never ends");
+    last.exits(4).says("1 of its entries failed in an earlier attempt");
+    assert_all("/mnt/c", A);
+    assert_eq!([label("/mnt/a"), label("/mnt/b")], [PARKED; 2]);
+}
+
+fn a_volume_in_use_is_not_read_again_for_one_new_file() {
+    tree("/srv/stored/data", 20, 100, A);
+    set_label("/srv/stored", A);
+    let server = Server::mount("/srv/stored", "/mnt/v", Latency::default());
+    snapshot(&["/srv/stored"]);
+    attempts(|| {
+        sh("cd /srv/stored/data; touch scratch; rm scratch").exits(0);
+        helper(&format!("apply --context {A} --max-rate 2000 --timeout 0.4 /mnt/v"))
+    });
+    assert!(server.state.label_calls.load(Relaxed) < 2022 * 3 / 2);
 }

@@ -26,7 +26,7 @@ pub enum Volumes {
     Unreadable(Problem),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Pod {
     pub id: PodId,
     pub sandbox: Option<Arc<Container>>,

@@ -74,6 +74,8 @@ pub enum Problem {
     /// The label that an engine chose, which the policy lacks or no file can have.
     UnfitLabel(Arc<selinux_relabel::Error>),
     NoPodDirectory(Arc<selinux_relabel::Error>),
+    /// With the number of entries, which an interrupted attempt of the same command has named.
+    FailedEarlier(u64),
     /// With the panic's message.
     Panicked(String),
     OutOfTimeBeforePlan,
@@ -160,6 +162,7 @@ impl Problem {
             | Self::BadMountLabel(_)
             | Self::UnfitLabel(_)
             | Self::NoPodDirectory(_)
+            | Self::FailedEarlier(_)
             | Self::Panicked(_) => Severity::Failed,
             Self::OutOfTimeBeforePlan => Severity::Stopped,
         }

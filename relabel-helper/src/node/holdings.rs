@@ -11,7 +11,7 @@ use selinux_relabel::{Access, Location, MountTable};
 use crate::model::{Container, Life, Pod, Use};
 
 /// A container that is running or will run again, and one of its mounts.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Holder {
     pub container: Arc<Container>,
     pub source: PathBuf,
@@ -30,7 +30,7 @@ pub enum Title {
     BeneathHostPath,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Holdings(BTreeMap<Location, Vec<Holder>>);
 
 impl Holdings {

@@ -38,7 +38,7 @@ impl Places {
 }
 
 pub struct Reader {
-    snapshot: Snapshot,
+    snapshot: Arc<Snapshot>,
     engine_roots: Vec<PathBuf>,
     /// The container that a hook runs for. A hook reads only the pods that matter to it.
     starting: Option<Arc<Container>>,
@@ -76,9 +76,9 @@ impl Reader {
     }
 
     fn read_lifecycles(&mut self, uid: &str) {
-        let Snapshot { mounts, kubelet, .. } = &self.snapshot;
+        let Snapshot { mounts, kubelet, .. } = &*self.snapshot;
         let volumes = self.snapshot.pod(uid).into_iter().flat_map(Pod::volumes);
-        self.snapshot.lifecycles = volumes
+        self.snapshot_mut().lifecycles = volumes
             .filter(|volume| volume.kind() == VolumeKind::Csi && !volume.is_sub_path())
             .filter_map(|v| Some((v.path().into(), csi::lifecycle(v, kubelet, mounts)?)))
             .collect();
@@ -86,7 +86,7 @@ impl Reader {
 
     fn with_root(kubelet: Root, engine_roots: Vec<PathBuf>) -> Result<Self, Problem> {
         Ok(Self {
-            snapshot: Snapshot::new(MountTable::read()?, kubelet, Policy::loaded()),
+            snapshot: Snapshot::new(MountTable::read()?, kubelet, Policy::loaded()).into(),
             engine_roots,
             starting: None,
             catalogue: None,
@@ -99,6 +99,15 @@ impl Reader {
 
     pub fn snapshot(&self) -> &Snapshot {
         &self.snapshot
+    }
+
+    /// The snapshot as it is now, whatever is read later.
+    pub fn shared_snapshot(&self) -> Arc<Snapshot> {
+        Arc::clone(&self.snapshot)
+    }
+
+    fn snapshot_mut(&mut self) -> &mut Snapshot {
+        Arc::make_mut(&mut self.snapshot)
     }
 
     /// Also looks for rootless Podman's containers.
@@ -150,14 +159,14 @@ impl Reader {
         self.read_pods(stale, &mut catalogue);
         if news.has_any {
             self.outsiders = catalogue.bundles(&kubelet, |owner| matches!(owner, Owner::Outsider));
-            self.snapshot.sees_sandboxes = catalogue
+            self.snapshot_mut().sees_sandboxes = catalogue
                 .owners()
                 .any(|owner| matches!(owner, Owner::Pod { is_sandbox: true, .. }));
         }
         if news.has_any || self.outsiders_seen_at.is_none_or(|at| at.elapsed() > OUTSIDERS_LAST) {
             self.read_outsiders();
         }
-        self.snapshot.unreadable = catalogue.unreadable().cloned().collect();
+        self.snapshot_mut().unreadable = catalogue.unreadable().cloned().collect();
         self.catalogue = Some(catalogue);
         Ok(())
     }
@@ -174,7 +183,8 @@ impl Reader {
             }
             Arc::new(container)
         });
-        self.snapshot.put_outsiders(running.collect());
+        let running = running.collect();
+        self.snapshot_mut().put_outsiders(running);
         self.outsiders_seen_at = Some(Instant::now());
     }
 
@@ -184,8 +194,8 @@ impl Reader {
             return Ok(());
         }
         self.outsiders_seen_at = None;
-        let before = self.snapshot.put_mounts(MountTable::read()?);
-        let Snapshot { mounts, kubelet, .. } = &self.snapshot;
+        let before = self.snapshot_mut().put_mounts(MountTable::read()?);
+        let Snapshot { mounts, kubelet, .. } = &*self.snapshot;
         let has_changed = |pod: &&Pod| {
             let directory = kubelet.pod_directory(&pod.id.uid);
             !before.mount_points_beneath(&directory).eq(mounts.mount_points_beneath(&directory))
@@ -198,7 +208,7 @@ impl Reader {
 
     /// The starting container's own, those with a mount of the tree, and those with a hostPath on it.
     fn pods_around(&self, path: &Path, catalogue: &Catalogue) -> BTreeSet<Box<str>> {
-        let Snapshot { mounts, kubelet, .. } = &self.snapshot;
+        let Snapshot { mounts, kubelet, .. } = &*self.snapshot;
         let own = self.starting.iter().flat_map(|container| &container.pod).map(|pod| &*pod.uid);
         let Some(tree) = &mounts.locate(path) else { return own.map(Box::from).collect() };
         let mut points: Vec<_> = mounts.overlapping(tree).collect();
@@ -247,7 +257,7 @@ impl Reader {
         let newest = member.map(|c| &**c).or(bundles.last().map(|bundle| &bundle.container));
         // The directory of the pod that an outsider visits is listed even if the pod has no bundle.
         let Some(newest) = newest.or(starting.map(|container| &**container)) else {
-            return self.snapshot.remove_pod(uid);
+            return self.snapshot_mut().remove_pod(uid);
         };
         let id = newest.pod.clone().unwrap_or(PodId { name: None, uid: uid.into() });
 
@@ -268,7 +278,7 @@ impl Reader {
             Arc::make_mut(last).life = Life::Unknown;
         }
         let pod = Pod::new(id, sandbox, containers, self.volumes(uid));
-        self.snapshot.put_pod(pod);
+        self.snapshot_mut().put_pod(pod);
     }
 
     fn volumes(&self, uid: &str) -> Volumes {

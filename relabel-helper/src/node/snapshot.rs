@@ -11,7 +11,7 @@ use super::Lifecycle;
 use super::holdings::{Holder, Holdings};
 use crate::model::{Container, Life, Pod, Problem};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Snapshot {
     pub mounts: Arc<MountTable>,
     pub kubelet: Root,

@@ -145,7 +145,7 @@ fn is_troubled(row: &Row) -> bool {
 
 fn log_row(row: &Row) {
     let mut line = format!("{}: {}", words::name(row), words::result(row));
-    if let Some(report) = row.report() {
+    if let Some(report) = row.report().filter(|_| !row.has_hung()) {
         line = format!("{line} at {} in {}", report.label().level(), super::time(report.elapsed()));
     }
     let details = words::problems(row).into_iter().chain(words::observations(row, 1));

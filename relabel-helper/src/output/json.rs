@@ -79,6 +79,9 @@ fn volume(row: &Row) -> Value {
         "failures": report.map_or(&[][..], Report::failures).iter().map(failure).collect::<Value>(),
         "lock_failure": report.and_then(Report::lock_failure),
     });
+    if let Some(missed @ 1..) = report.map(Report::possibly_missed) {
+        volume["possibly_missed"] = missed.into();
+    }
     if let Some(judged) = &row.found {
         volume["found"] = found(judged);
     }

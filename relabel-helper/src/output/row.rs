@@ -148,6 +148,12 @@ pub fn observations(row: &Row, most_examples: usize) -> Vec<String> {
     if let Some(more @ 1..) = report.mounts().count().checked_sub(MOST_MOUNTS + 1) {
         lines.push(format!("and {} not entered", counted(more as u64, "more mount")));
     }
+    if let missed @ 1.. = report.possibly_missed() {
+        lines.push(format!(
+            "{} possibly missed: gone before each visit, which is normal for scratch files",
+            number(missed)
+        ));
+    }
     lines.extend(report.lock_failure().map(|reason| format!("ran without the lock: {reason}")));
     lines
 }

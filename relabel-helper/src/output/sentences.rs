@@ -114,6 +114,11 @@ impl Display for Problem {
             }
             Self::BadMountLabel(error) => write!(f, "bad mount label: {error}"),
             Self::NoPodDirectory(error) => write!(f, "{error}; is --kubelet-root right?"),
+            Self::FailedEarlier(entries) => write!(
+                f,
+                "{entries} of its entries failed in an earlier attempt, which named them; it is \
+                 left until the other volumes are done, and the run after that walks it again"
+            ),
             Self::Panicked(message) => {
                 write!(f, "a bug in relabel-helper ended the run: {}", text(message))
             }

@@ -77,24 +77,15 @@ fn usable(found: Found, counts: Counts) -> Answer {
 }
 
 /// What the top of something that is not walked means for the user that is worst off.
-///
-/// Only the function that is returned touches the filesystem, and it needs the snapshot no longer.
-pub fn glance<'a>(
-    snapshot: &Snapshot,
-    path: &'a Path,
-    uses: &[Use],
-) -> impl FnOnce() -> Option<Found> + use<'a> {
-    let mounts = Arc::clone(&snapshot.mounts);
+pub fn glance(snapshot: &Snapshot, path: &Path, uses: &[Use]) -> Option<Found> {
+    let label = if snapshot.mounts.is_local(path) {
+        // The policy has other rules for devices and sockets.
+        path.symlink_metadata().ok().filter(|found| found.is_dir() || found.is_file())?;
+        RealDisk.label(path)
+    } else {
+        Some(snapshot.mounts.fixed_label(path).filter(|_| !snapshot.mounts.can_hold_labels(path))?)
+    };
     let needs = uses.iter().map(|user| Need::of_use(user, path, snapshot));
-    let confined: Vec<_> = needs.filter(|need| !need.is_met_by_any_label()).collect();
-    move || {
-        let label = if mounts.is_local(path) {
-            // The policy has other rules for devices and sockets.
-            path.symlink_metadata().ok().filter(|found| found.is_dir() || found.is_file())?;
-            RealDisk.label(path)
-        } else {
-            Some(mounts.fixed_label(path).filter(|_| !mounts.can_hold_labels(path))?)
-        };
-        confined.iter().map(|need| need.judge(label.clone())).min_by_key(|found| found.is_enough)
-    }
+    let confined = needs.filter(|need| !need.is_met_by_any_label());
+    confined.map(|need| need.judge(label.clone())).min_by_key(|found| found.is_enough)
 }

@@ -1,38 +1,49 @@
 //! The trees that have been walked already: in this run, or by an attempt that was interrupted.
 //!
 //! The library continues an interrupted walk. This does the same for a command with many trees. A
-//! retry takes those that were finished last, and only rechecks them. If even that takes several
-//! attempts, each tree is rechecked once, or no attempt might ever get to the end.
+//! retry takes those that were finished last, and only rechecks them. With a deadline it rechecks
+//! each once, and leaves those that failed, or no attempt might ever get to the end.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Mutex;
-use std::time::SystemTime;
 
-use selinux_relabel::Location;
+use selinux_relabel::kubelet::VolumeKind;
+use selinux_relabel::{Location, Outcome, Receipt, Report};
 
 use super::{Options, lock};
 use crate::plan::{Action, Item, Request, Target};
 use crate::store::finished::{self, Finished, Trees};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Walked {
-    Never,
-    /// It was right then, and only what has changed since needs a look.
-    At(SystemTime),
+/// What is left to do for a tree.
+pub enum Left<'a> {
+    Everything,
+    Recheck(Option<&'a Receipt>),
     /// A right top will do.
-    Enough,
+    Top(Option<&'a Receipt>),
+    /// To say that so many entries failed.
+    Failures(u64),
 }
 
 pub struct Earlier {
     /// `None` for a check, which is never continued.
     command: Option<u64>,
     attempts: Trees,
+    this_run: Mutex<Trees>,
     has_deadline: bool,
+    is_hook: bool,
     /// A pattern may fit one path to a tree and not another.
     tells_paths_apart: bool,
-    /// With whether that was a recheck.
-    this_run: Mutex<HashMap<u64, bool>>,
+}
+
+impl Left<'_> {
+    /// Trees are taken in this order.
+    pub fn rank(&self) -> u8 {
+        match self {
+            Self::Everything => 0,
+            Self::Recheck(_) => 1,
+            Self::Top(_) | Self::Failures(_) => 2,
+        }
+    }
 }
 
 impl Earlier {
@@ -45,58 +56,76 @@ impl Earlier {
             }
             Target::Pods(names) => hash(("pods", names, excludes)),
             Target::AllPods => hash(("all pods", excludes)),
-            Target::Paths { paths, .. } => hash((
-                "paths",
-                paths.iter().map(|path| &path.resolved).collect::<Vec<_>>(),
-                excludes,
-            )),
+            Target::Paths { paths, .. } => {
+                hash(("paths", paths.iter().map(|p| &p.resolved).collect::<Vec<_>>(), excludes))
+            }
         });
         Self {
             command,
             attempts: command.map(finished::load).unwrap_or_default(),
-            has_deadline: options.deadline.is_some(),
-            tells_paths_apart: !excludes.is_empty(),
             this_run: Mutex::default(),
+            has_deadline: options.deadline.is_some(),
+            is_hook: matches!(request.target, Target::Container(_)),
+            tells_paths_apart: !excludes.is_empty(),
         }
     }
 
-    /// What a tree with its label is known by. `None` for one that is too small to matter.
+    /// What a tree with its label is known by. `None` for one that is always walked.
     pub fn key(&self, item: &Item, location: Option<&Location>) -> Option<u64> {
-        let is_small =
-            item.subject.kind().is_some_and(|k| k.is_written_by_kubelet() || k.is_pod_file());
+        // A container cannot start without these few files, which kubelet keeps replacing.
+        let goes_first = self.is_hook
+            && (item.subject.kind()).is_some_and(|kind| {
+                kind.is_written_by_kubelet() || kind == VolumeKind::TerminationLog
+            });
         let path = item.subject.path().filter(|_| self.tells_paths_apart);
-        Some(hash((location.filter(|_| !is_small)?, item.claim()?.label.to_string(), path)))
+        Some(hash((location.filter(|_| !goes_first)?, item.claim()?.label.to_string(), path)))
     }
 
-    pub fn walked(&self, key: Option<u64>) -> Walked {
-        let Some(key) = key else { return Walked::Never };
+    pub fn left(&self, key: Option<u64>) -> Left<'_> {
+        let Some(key) = key else { return Left::Everything };
+        if matches!(
+            lock(&self.this_run).get(&key),
+            Some(Finished::Right(_) | Finished::Rechecked(_))
+        ) {
+            return Left::Top(None);
+        }
         match self.attempts.get(&key) {
-            _ if lock(&self.this_run).contains_key(&key) => Walked::Enough,
-            Some(found) if found.is_rechecked && self.has_deadline => Walked::Enough,
-            Some(found) => Walked::At(found.at),
-            None => Walked::Never,
+            Some(Finished::Failed(entries)) if self.has_deadline => Left::Failures(*entries),
+            Some(Finished::Rechecked(receipt)) if self.has_deadline => Left::Top(receipt.as_ref()),
+            Some(Finished::Right(receipt) | Finished::Rechecked(receipt)) => {
+                Left::Recheck(receipt.as_ref())
+            }
+            Some(Finished::Failed(_)) | None => Left::Everything,
         }
     }
 
-    pub fn was_found_right(&self, key: u64) {
-        lock(&self.this_run).insert(key, self.attempts.contains_key(&key));
+    pub fn note(&self, key: u64, report: &Report) {
+        let receipt = report.receipt().cloned();
+        let finished = match report.outcome() {
+            Outcome::Failed => Finished::Failed(report.counts().failed),
+            Outcome::Labelled | Outcome::AlreadyRight if self.attempts.contains_key(&key) => {
+                Finished::Rechecked(receipt)
+            }
+            Outcome::Labelled | Outcome::AlreadyRight => Finished::Right(receipt),
+            _ => return,
+        };
+        lock(&self.this_run).insert(key, finished);
     }
 
-    /// `is_unfinished` says whether a retry has anything to continue.
-    pub fn save(&self, is_unfinished: bool) {
-        let Some(command) = self.command else { return };
-        let (at, mut trees) = (SystemTime::now(), self.attempts.clone());
-        if is_unfinished {
-            let this_run = lock(&self.this_run);
-            trees.extend(
-                this_run.iter().map(|(&key, &is_rechecked)| (key, Finished { at, is_rechecked })),
-            );
+    /// `is_unfinished` says whether a retry has anything to continue. Returns whether that retry
+    /// will be spared a tree on which this run has spent its time in vain.
+    pub fn save(&self, is_unfinished: bool) -> bool {
+        let Some(command) = self.command else { return false };
+        if !is_unfinished {
+            if !self.attempts.is_empty() {
+                finished::remove(command);
+            }
+            return false;
         }
-        match (trees.is_empty(), is_unfinished) {
-            (true, _) => {}
-            (false, true) => finished::save(command, trees),
-            (false, false) => finished::remove(command),
-        }
+        let this_run = lock(&self.this_run).clone();
+        let has_failure = this_run.values().any(|tree| matches!(tree, Finished::Failed(_)));
+        let trees: Trees = self.attempts.clone().into_iter().chain(this_run).collect();
+        !trees.is_empty() && finished::save(command, trees) && has_failure
     }
 }
 

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 use selinux_relabel::kubelet::Volume;
 use selinux_relabel::{Label, Relabel};
 
-use self::earlier::{Earlier, Walked};
+use self::earlier::Earlier;
 use self::lanes::Job;
 pub use self::results::{Prospect, Results};
 pub use self::row::{Row, Verdict};
@@ -108,14 +108,15 @@ impl Planned {
         let mut jobs: Vec<_> = rows.iter().enumerate().filter_map(job).collect();
         jobs.sort_by_cached_key(|Job { row, location }| {
             let item = &rows[*row].item;
-            let was_finished =
-                earlier.walked(earlier.key(item, location.as_ref())) != Walked::Never;
-            // What is no volume may be of any size, and so goes after those.
-            (was_finished, item.subject.volume().map(Volume::rank).ok_or(()))
+            let left = earlier.left(earlier.key(item, location.as_ref()));
+            // What is no volume may be of any size, and so goes after the volumes.
+            (left.rank(), item.subject.volume().map(Volume::rank).ok_or(()))
         });
         let turns = Turns::new(request, reader, options, Arc::clone(&earlier));
-        let results = Results::new(action, lanes::work_through(turns, rows, jobs.into(), observer));
-        earlier.save(results.stopped().any(|row| !row.has_hung()));
+        let mut results =
+            Results::new(action, lanes::work_through(turns, rows, jobs.into(), observer));
+        let is_unfinished = results.stopped().any(|row| !row.has_hung());
+        results.has_set_a_failure_aside = earlier.save(is_unfinished);
         results
     }
 }

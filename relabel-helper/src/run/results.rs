@@ -15,6 +15,8 @@ const MOST_FALSE_STARTS: u32 = 3;
 pub struct Results {
     pub action: Action,
     pub rows: Vec<Row>,
+    /// Whether the next attempt will pass over a tree that failed, and so have time for others.
+    pub(super) has_set_a_failure_aside: bool,
 }
 
 /// What to expect of another attempt, after one that was stopped.
@@ -26,7 +28,7 @@ pub enum Prospect {
     Rereads,
     /// This attempt could not use the work of the last, so the next may not either.
     StartedOver,
-    /// That has happened so many times in a row that the work will never end.
+    /// That has happened so many times that the work will never end.
     AlwaysStartsOver,
     /// Nobody was getting anywhere with a half-changed tree.
     NoHeadway,
@@ -39,7 +41,7 @@ impl Results {
             (&a.item.pod, a.item.subject.path()) == (&b.item.pod, b.item.subject.path())
                 && a.conflict().and(b.conflict()).is_some()
         });
-        Self { action, rows }
+        Self { action, rows, has_set_a_failure_aside: false }
     }
 
     pub fn severity(&self) -> Severity {
@@ -61,7 +63,8 @@ impl Results {
         self.stopped().next()?;
         // Every attempt has a new termination log. Counting it would fail every retry, for ever.
         let lasts = |row: &&Row| row.item.subject.kind() != Some(VolumeKind::TerminationLog);
-        let has_advanced = self.interruptions().any(|found| found.has_advanced)
+        let has_advanced = self.has_set_a_failure_aside
+            || self.interruptions().any(|found| found.has_advanced)
             || self.rows.iter().filter(lasts).any(|row| row.counts().changed > 0);
         Some(match self.interruptions().map(|found| found.false_starts).max().unwrap_or(0) {
             _ if !has_advanced => Prospect::NoHeadway,

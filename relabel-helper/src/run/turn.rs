@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use selinux_relabel::{Activity, ErrorKind, Label, Location, Outcome, Relabel, Top};
 
 use super::as_it_is::{Answer, Inspection, glance};
-use super::earlier::{Earlier, Walked};
+use super::earlier::{Earlier, Left};
 use super::{Options, Row, Verdict, lock};
 use crate::model::Problem;
 use crate::node::{Reader, RealDisk, Snapshot};
@@ -22,7 +22,7 @@ pub struct Turns {
     earlier: Arc<Earlier>,
     /// Of the engines that are not in their usual places.
     engines_state: Vec<PathBuf>,
-    /// All lanes share it, so it is not held for the first call to a volume, nor during a walk.
+    /// All lanes share it, so it is never held during a call to a volume.
     view: Mutex<View>,
 }
 
@@ -51,27 +51,27 @@ impl Turns {
         let mut row = Row::before_the_run(item);
         match (&item.step, item.subject.path()) {
             (Step::Glance(_, uses), Some(path)) => {
-                let view = lock(&self.view);
-                let look = glance(view.reader.snapshot(), path, uses);
-                drop(view);
-                row.found = look();
+                row.found = glance(&self.snapshot(), path, uses);
             }
             (Step::Label(claim), Some(path)) => {
                 let key = self.earlier.key(item, location);
                 let result = self.relabel(&claim.label).and_then(|relabel| {
                     let relabel = relabel.on_activity(on_activity);
-                    self.label(relabel, item, claim, path, self.earlier.walked(key))
+                    self.label(relabel, item, claim, path, &self.earlier.left(key))
                 });
                 (row.verdict, row.found) = result.unwrap_or_else(|p| (Verdict::Problem(p), None));
-                if let Some((key, report)) = key.zip(row.report())
-                    && matches!(report.outcome(), Outcome::Labelled | Outcome::AlreadyRight)
-                {
-                    self.earlier.was_found_right(key);
+                if let Some((key, report)) = key.zip(row.report()) {
+                    self.earlier.note(key, report);
                 }
             }
             _ => {}
         }
         row
+    }
+
+    /// While it is held, the next look at the node must copy it.
+    fn snapshot(&self) -> Arc<Snapshot> {
+        lock(&self.view).reader.shared_snapshot()
     }
 
     fn relabel(&self, label: &Label) -> Result<Relabel, Problem> {
@@ -104,20 +104,23 @@ impl Turns {
         item: &Item,
         claim: &Claim,
         path: &Path,
-        walked: Walked,
+        left: &Left<'_>,
     ) -> Result<(Verdict, Option<Found>), Problem> {
-        let view = lock(&self.view);
-        let snapshot = view.reader.snapshot();
-        let (mounts, need) = (Arc::clone(&snapshot.mounts), Need::of_claim(claim, item, snapshot));
-        let prefers_it_as_it_is = claim.prefers_it_as_it_is(path, snapshot);
-        drop(view);
+        let snapshot = self.snapshot();
+        let (mounts, need) = (Arc::clone(&snapshot.mounts), Need::of_claim(claim, item, &snapshot));
+        let prefers_it_as_it_is = claim.prefers_it_as_it_is(path, &snapshot);
+        drop(snapshot);
 
-        if let Walked::At(time) = walked {
-            relabel = relabel.known_right_at(time);
+        match *left {
+            Left::Failures(entries) => return Err(Problem::FailedEarlier(entries)),
+            Left::Recheck(Some(receipt)) | Left::Top(Some(receipt)) => {
+                relabel = relabel.with_receipt(receipt.clone());
+            }
+            _ => {}
         }
         let relabel = &relabel;
         let top = item.subject.volume().map_or(Top::without_symlinks(path), Top::from);
-        let trusts_top = walked == Walked::Enough
+        let trusts_top = matches!(left, Left::Top(_))
             || (self.request.trusts_tops()
                 && item.subject.volume().is_none_or(|volume| volume.has_trustworthy_top(&mounts)));
         let Some(need) = need else {
@@ -182,18 +185,19 @@ impl Turns {
     }
 
     fn objection(&self, item: &Item) -> Option<Step> {
-        let view = &mut *lock(&self.view);
-        if !plan::needs_a_look(item, &self.request, view.reader.snapshot(), &RealDisk) {
+        if !plan::needs_a_look(item, &self.request, &self.snapshot(), &RealDisk) {
             return None;
         }
         // Another pod may have been given a shared volume a moment before our turn came.
         let is_contested = self.request.action != Action::Check && item.subject.can_be_shared();
+        let mut view = lock(&self.view);
         if is_contested || view.looked_at.is_none_or(|at| at.elapsed() > LOOK_LASTS) {
             if let Err(problem) = view.reader.read_around(item.subject.path()?) {
                 return Some(Step::Fail(problem));
             }
             view.looked_at = Some(Instant::now());
         }
-        plan::objection(item, &self.request, view.reader.snapshot(), &RealDisk)
+        drop(view);
+        plan::objection(item, &self.request, &self.snapshot(), &RealDisk)
     }
 }

@@ -1,8 +1,9 @@
 //! The trees that an interrupted command had finished, so that its retry starts with the others.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use selinux_relabel::Receipt;
 use serde::{Deserialize, Serialize};
 
 use super::run_file::RunFile;
@@ -15,11 +16,15 @@ const LIFETIME: Duration = Duration::from_secs(60 * 60);
 /// By a hash of the tree and its label.
 pub type Trees = BTreeMap<u64, Finished>;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Finished {
-    /// The end of the attempt that last found the tree right.
-    pub at: SystemTime,
-    pub is_rechecked: bool,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finished {
+    /// A single file has no receipt.
+    Right(Option<Receipt>),
+    /// Found right by a later attempt too.
+    Rechecked(Option<Receipt>),
+    /// With the number of entries that failed.
+    Failed(u64),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,9 +40,10 @@ pub fn load(command: u64) -> Trees {
     record.flatten().filter(|r| r.version == VERSION).map(|r| r.trees).unwrap_or_default()
 }
 
-pub fn save(command: u64, trees: Trees) {
+/// Returns whether it worked.
+pub fn save(command: u64, trees: Trees) -> bool {
     RunFile::prune(DIRECTORY, LIFETIME);
-    _ = file(command).save(&Record { version: VERSION, trees });
+    file(command).save(&Record { version: VERSION, trees }).is_ok()
 }
 
 pub fn remove(command: u64) {

@@ -37,7 +37,7 @@ pub(super) struct Checkpoint {
 }
 
 /// What must be the same for a run to continue another.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Subject {
     pub wanted: String,
     /// A hash of the patterns and the mounts that hide entries.

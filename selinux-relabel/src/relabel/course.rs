@@ -23,6 +23,7 @@ use crate::Stage;
 
 /// A tree that never comes to rest must not hold the run for ever. This is for each phase.
 const MOST_REPEATS: u8 = 8;
+const MOST_RESTARTS: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Phase {
@@ -80,16 +81,18 @@ pub(super) struct Course {
     looks: u8,
     searches: u8,
     recheck: Recheck,
+    /// How often a recheck has had to start anew.
+    restarts: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Recheck {
     NotDue,
     Due,
-    /// It starts once more if it is interrupted, since one attempt may be enough for all of it.
-    Begun,
-    /// It did not fit into what was left of an attempt, and is continued from now on.
-    BegunAgain,
+    /// All of it so far was in this attempt.
+    InOnePiece,
+    /// What it passed in an earlier attempt may have been changed since.
+    InPieces,
 }
 
 /// What the choice of the next walk depends on.
@@ -100,6 +103,8 @@ pub(super) struct Signs {
     pub modified: Option<Moment>,
     /// Whether that is so recent that it may hide a second change.
     pub is_just_modified: bool,
+    /// Whether the latest walk changed a label.
+    pub has_changed_any: bool,
     pub has_lost_any: bool,
     pub has_lost_unvisited: bool,
 }
@@ -123,6 +128,7 @@ impl Course {
             looks: 0,
             searches: 0,
             recheck: Recheck::NotDue,
+            restarts: 0,
         }
     }
 
@@ -137,10 +143,17 @@ impl Course {
     }
 
     /// Takes up the course after an interruption. Returns whether that walk is to start anew.
-    pub fn resume(&mut self, interrupted: Scope) -> bool {
-        let is_recheck = interrupted == Scope::Recheck;
-        let starts_anew = is_recheck && self.recheck == Recheck::Begun;
-        self.recheck = if is_recheck { Recheck::BegunAgain } else { Recheck::Due };
+    ///
+    /// Only a recheck in one piece misses nothing. So it gets one whole attempt for that, and any
+    /// attempt without a deadline, before it is continued.
+    pub fn resume(&mut self, interrupted: Scope, has_deadline: bool) -> bool {
+        if interrupted != Scope::Recheck {
+            self.recheck = Recheck::Due;
+            return false;
+        }
+        let starts_anew = self.restarts < if has_deadline { 1 } else { 2 * MOST_RESTARTS };
+        self.restarts += u8::from(starts_anew);
+        self.recheck = if starts_anew { Recheck::InOnePiece } else { Recheck::InPieces };
         starts_anew
     }
 
@@ -158,7 +171,14 @@ impl Course {
 
     /// The next walk of the present phase, if it has any more.
     pub fn next_walk(&mut self, signs: &Signs) -> Option<Scope> {
-        self.has_lost_an_entry |= signs.has_lost_any;
+        match self.recheck {
+            // Someone has been at work, and perhaps also in the part that it had passed by then.
+            Recheck::InPieces if signs.has_changed_any && self.restarts < MOST_RESTARTS => {
+                (self.recheck, self.restarts) = (Recheck::Due, self.restarts + 1);
+            }
+            Recheck::InOnePiece | Recheck::InPieces => self.recheck = Recheck::NotDue,
+            Recheck::NotDue | Recheck::Due => self.has_lost_an_entry |= signs.has_lost_any,
+        }
         if !self.has_walked {
             self.has_walked = true;
             self.listed_at = signs.modified;
@@ -174,10 +194,9 @@ impl Course {
             self.searches += 1;
             return Some(Scope::Lost);
         }
-        let is_due = self.recheck == Recheck::Due && !signs.has_lost_unvisited;
-        is_due.then(|| {
+        (self.recheck == Recheck::Due).then(|| {
             // It looks at every entry, and so takes the place of a second walk.
-            (self.recheck, self.has_lost_an_entry) = (Recheck::Begun, false);
+            (self.recheck, self.has_lost_an_entry) = (Recheck::InOnePiece, false);
             Scope::Recheck
         })
     }
@@ -238,6 +257,7 @@ mod tests {
                 is_small: false,
                 modified: Some(if is_busy { walks.len() as Moment } else { 0 }),
                 is_just_modified: false,
+                has_changed_any: false,
                 has_lost_any: has_lost,
                 has_lost_unvisited: has_lost,
             };
@@ -248,7 +268,7 @@ mod tests {
             };
             walks.push(scope);
             if walks.len() == interrupted {
-                course.resume(scope);
+                course.resume(scope, true);
             }
         }
         walks
@@ -264,9 +284,21 @@ mod tests {
     }
 
     #[test]
-    fn a_recheck_starts_anew_only_once() {
+    fn a_recheck_in_pieces_is_the_last_resort() {
         let mut course = Course::only_recheck(None);
-        course.recheck = Recheck::Begun;
-        assert_eq!([(); 3].map(|()| course.resume(Scope::Recheck)), [true, false, false]);
+        let anew = [true, true, false, true].map(|timed| course.resume(Scope::Recheck, timed));
+        assert_eq!(anew, [true, false, true, false]);
+
+        let signs = Signs {
+            is_small: false,
+            modified: None,
+            is_just_modified: false,
+            has_changed_any: true,
+            has_lost_any: false,
+            has_lost_unvisited: false,
+        };
+        assert_eq!(course.next_walk(&signs), Some(Scope::Recheck));
+        course.resume(Scope::Recheck, true);
+        assert_eq!(course.next_walk(&signs), None);
     }
 }

@@ -11,7 +11,7 @@
 //!
 //! An older entry was found right and not written, or else was missed, as in a directory that was
 //! moved. Where few entries were found right, all the older ones are read. Where many were, that
-//! would double the work, and they are read only beneath a directory that has changed.
+//! would double the work, and they are read only beneath a directory that may have been moved.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -62,12 +62,6 @@ impl History {
         }
     }
 
-    /// Of a tree that was all right at `time`.
-    pub fn right_at(time: SystemTime) -> Self {
-        let began = moment(time) - (latest_now() - earliest_now());
-        Self { began, ..Self::new() }
-    }
-
     /// This history and one more attempt, which writes nothing that matters after `end`.
     pub fn and(&self, attempt: &Attempt, end: Moment) -> Self {
         let mut spans = self.spans[self.spans.len().saturating_sub(MOST_SPANS)..].to_vec();
@@ -82,17 +76,22 @@ impl History {
         }
     }
 
+    /// How many entries the attempts have dealt with.
+    pub fn entries(&self) -> u64 {
+        self.changed + self.found_right
+    }
+
     /// Whether an entry with these times has the label, as far as that is known without reading it.
-    pub fn vouches_for(&self, times: Times, is_beneath_a_change: bool) -> bool {
+    pub fn vouches_for(&self, times: Times, may_have_moved: bool) -> bool {
         let changed_after = times.changed - self.clock_error;
         let changed_before = times.changed + resolution(times.changed) + self.clock_error;
         if self.has_failed {
             false
         } else if changed_before < self.began {
-            self.found_right * 3 >= self.changed && !is_beneath_a_change
+            self.found_right * 3 >= self.changed && !may_have_moved
         } else {
             // A write to its contents, or a new entry in it, would hide an earlier change.
-            times.modified < self.began
+            !(self.began..=times.changed).contains(&times.modified)
                 && (self.spans.iter())
                     .any(|&(from, to)| from < changed_after && changed_before < to)
         }
@@ -117,11 +116,7 @@ pub(super) fn earliest_now() -> Moment {
 
 /// No earlier change has a later time than this.
 pub(super) fn latest_now() -> Moment {
-    moment(SystemTime::now())
-}
-
-fn moment(time: SystemTime) -> Moment {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().cast_signed()
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().cast_signed()
 }
 
 #[cfg(test)]
@@ -137,10 +132,10 @@ mod tests {
     }
 
     /// The seconds in which an entry may have changed and still be vouched for.
-    fn trusted(history: &History, modified: Moment, is_beneath_a_change: bool) -> Vec<Moment> {
+    fn trusted(history: &History, modified: Moment, may_have_moved: bool) -> Vec<Moment> {
         let times = |second| Times { changed: second * SECOND + 1, modified, ..Times::default() };
         let mut seconds = vec![50, 101, 109, 111, 119, 125, 131];
-        seconds.retain(|&second| history.vouches_for(times(second), is_beneath_a_change));
+        seconds.retain(|&second| history.vouches_for(times(second), may_have_moved));
         seconds
     }
 
@@ -149,7 +144,7 @@ mod tests {
         assert_eq!(trusted(&history(0, 0, false), 0, false), [101, 109, 125]);
         assert_eq!(trusted(&history(90, 0, false), 0, false), [50, 101, 109, 125]);
         assert_eq!(trusted(&history(90, 0, false), 0, true), [101, 109, 125]);
-        assert_eq!(trusted(&history(0, 0, false), 115 * SECOND, false), []);
+        assert_eq!(trusted(&history(0, 0, false), 115 * SECOND, false), [101, 109]);
         assert_eq!(trusted(&history(90, 0, true), 0, false), []);
     }
 

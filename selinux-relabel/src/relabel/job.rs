@@ -51,6 +51,7 @@ pub(super) struct Ledger {
     pub failures: Vec<Group<Failure>>,
     pub mismatches: Vec<Group<Mismatch>>,
     pub nested_mounts: BTreeSet<PathBuf>,
+    pub possibly_missed: u64,
     /// Of the latest walk.
     pub losses: Losses,
     /// The top's label as the run has left it so far.
@@ -202,12 +203,17 @@ impl Job {
         self.record_failure(Failure { operation, errno, diagnosis: None }, example);
     }
 
-    /// Records the entries that every walk has lost as failures.
-    pub fn give_up_on(&self, losses: &Losses) {
+    /// Records the entries that every walk has lost.
+    ///
+    /// A directory of a tree that is getting a new label is a failure, as much may lie beneath it.
+    /// The others are far more likely to be the scratch files of a volume that is in use.
+    pub fn give_up_on(&self, losses: &Losses, is_new_label: bool) {
+        let failed = if is_new_label { losses.directories } else { 0 };
+        lock(&self.ledger).possibly_missed += (losses.unvisited() - failed) as u64;
         let diagnosis = Some(Cause::KeptMoving);
         let failure = Failure { operation: Operation::Open, errno: Errno::ENOENT, diagnosis };
-        for at in 0..losses.unvisited() {
-            let path = || losses.examples.get(at).unwrap_or(&self.top.shown).clone();
+        for at in 0..failed {
+            let path = || losses.examples.get(at).map(PathBuf::from).unwrap_or_default();
             self.record_failure(failure, || Example { path: path(), found: None });
         }
     }

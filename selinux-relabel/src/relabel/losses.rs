@@ -1,12 +1,16 @@
 //! Entries that were listed, but gone by the time of their visit.
 //!
 //! Most have been removed, which is normal. One that was renamed is listed again by the next walk,
-//! with the same inode number. If it is gone again each time, the run knows that it has missed it.
+//! with the same inode number. If it is gone again each time, the run may have missed it. That is
+//! not certain, since a filesystem can give one number to a series of short-lived files.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+
+use crate::walk::Place;
 
 /// Past this many, every entry is looked at again.
 const MOST_REMEMBERED: usize = 1 << 16;
@@ -20,19 +24,21 @@ pub(super) struct Losses {
     /// Even one that an earlier walk has visited.
     pub has_any: bool,
     unvisited: BTreeSet<u64>,
-    #[serde(skip)]
-    pub examples: Vec<PathBuf>,
+    /// How many of those are directories, and the paths of the first.
+    pub directories: usize,
+    pub examples: Vec<OsString>,
 }
 
 impl Losses {
     /// Adds an entry that no walk has visited.
-    pub fn add(&mut self, inode: u64, path: impl FnOnce() -> PathBuf) {
-        if inode != UNKNOWN_INODE
-            && !self.is_full()
-            && self.unvisited.insert(inode)
-            && self.examples.len() < MOST_EXAMPLES
-        {
-            self.examples.push(path());
+    pub fn add(&mut self, place: Place<'_>, path: impl FnOnce() -> PathBuf) {
+        let inode = place.inode();
+        let is_new = inode != UNKNOWN_INODE && !self.is_full() && self.unvisited.insert(inode);
+        if is_new && place.is_directory() {
+            self.directories += 1;
+            if self.examples.len() < MOST_EXAMPLES {
+                self.examples.push(path().into());
+            }
         }
     }
 

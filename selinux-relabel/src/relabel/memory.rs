@@ -7,6 +7,9 @@ use super::checkpoint::{Checkpoint, Slot, Subject, Unfinished};
 use super::course::{Course, Scope};
 use super::history::{self, Attempt, History, Moment};
 use super::job::Job;
+use super::receipt::Receipt;
+use super::top::OpenTop;
+use crate::exclude::Excludes;
 use crate::mount::stable_hash;
 use crate::walk::{Frontier, lock};
 use crate::{Label, sys};
@@ -33,18 +36,18 @@ impl<'a> Memory<'a> {
 
     /// Keeps checkpoints in `slot` from now on, and takes up the one there if it fits.
     pub fn recall(&mut self, slot: Slot) -> Option<(Course, Unfinished)> {
-        let (job, subject) = (self.job, subject(self.job)?);
+        let (job, subject) = (
+            self.job,
+            subject(&self.job.top, self.job.found.as_ref(), &self.job.wanted, &self.job.excludes)?,
+        );
         let found = slot.load();
         self.place = Some((slot, subject.clone()));
         let Checkpoint { mut course, mut walk, .. } = match found? {
             found if found.subject == subject => {
-                self.false_starts = found.false_starts;
-                self.earlier = found.history.clone();
-                self.is_continued = true;
+                (self.false_starts, self.is_continued) = (found.false_starts, true);
+                self.take_over(&found.history);
                 job.may_write_unread.store(found.may_write_unread, Relaxed);
-                let mut ledger = lock(&job.ledger);
-                ledger.counts.already_right = found.history.changed + found.history.found_right;
-                ledger.losses = found.losses.clone();
+                lock(&job.ledger).losses = found.losses.clone();
                 found
             }
             unfit => {
@@ -54,35 +57,54 @@ impl<'a> Memory<'a> {
                 return None;
             }
         };
-        if course.resume(walk.scope) {
+        if course.resume(walk.scope, job.control.has_deadline()) {
             walk.left = Frontier::whole();
         }
         Some((course, walk))
     }
 
-    /// Starts from the caller's word instead of a checkpoint.
-    pub fn assume(&mut self, earlier: History) {
-        self.earlier = earlier;
+    /// Takes up the work of a run that has finished, and returns whether that was on this tree.
+    pub fn accept(&mut self, receipt: &Receipt) -> bool {
+        let fits = self.place.as_ref().is_some_and(|(_, subject)| *subject == receipt.subject);
+        if fits {
+            self.take_over(&receipt.history);
+        }
+        fits
     }
 
-    pub fn is_continued(&self) -> bool {
-        self.is_continued
+    fn take_over(&mut self, earlier: &History) {
+        self.earlier = earlier.clone();
+        lock(&self.job.ledger).counts.already_right = earlier.entries();
+    }
+
+    /// For a run that has ended without a failure.
+    pub fn receipt(&self) -> Option<Receipt> {
+        Some(Receipt {
+            subject: self.subject_now()?,
+            history: self.history(history::earliest_now()),
+        })
+    }
+
+    fn subject_now(&self) -> Option<Subject> {
+        let top_label = lock(&self.job.ledger).top.as_ref().map(Label::to_string);
+        Some(Subject { top_label, ..self.place.as_ref()?.1.clone() })
     }
 
     pub fn false_starts(&self) -> u32 {
         if self.is_continued { 0 } else { self.false_starts }
     }
 
-    /// Whether this attempt or an earlier one has begun to change the tree.
+    /// Whether this attempt or an unfinished one before it has begun to change the tree.
     pub fn is_half_changed(&self) -> bool {
-        self.earlier.changed + self.job.counts().changed > 0
+        (self.is_continued && self.earlier.changed > 0)
+            || self.job.counts().changed > 0
             || self.job.found.as_ref().is_some_and(Label::is_parked)
     }
 
     /// All attempts, if this one writes until `end`.
     pub fn history(&self, end: Moment) -> History {
         let ledger = lock(&self.job.ledger);
-        let (counts, taken_over) = (ledger.counts, self.earlier.changed + self.earlier.found_right);
+        let (counts, taken_over) = (ledger.counts, self.earlier.entries());
         let unmeasured = if counts.changed > 1 { UNKNOWN_CLOCK_ERROR } else { 0 };
         let attempt = Attempt {
             began: self.began,
@@ -115,7 +137,9 @@ impl<'a> Memory<'a> {
         walk: impl FnOnce() -> Unfinished,
         may_write_unread: bool,
     ) -> bool {
-        let Some((slot, subject)) = &self.place else { return false };
+        let Some(((slot, _), subject)) = self.place.as_ref().zip(self.subject_now()) else {
+            return false;
+        };
         // The walk comes first, so that whatever it has left behind is in the ledger.
         let (walk, history) = (walk(), self.history(history::earliest_now()));
         let ledger = lock(&self.job.ledger);
@@ -124,10 +148,7 @@ impl<'a> Memory<'a> {
             return false;
         }
         let checkpoint = Checkpoint {
-            subject: Subject {
-                top_label: ledger.top.as_ref().map(Label::to_string),
-                ..subject.clone()
-            },
+            subject,
             reached_by: reached_by(self.job),
             false_starts: self.false_starts,
             course: course.clone(),
@@ -141,15 +162,20 @@ impl<'a> Memory<'a> {
     }
 }
 
-fn subject(job: &Job) -> Option<Subject> {
-    let times = sys::times(job.top.address(&mut Vec::new()), false).ok()?;
-    let mut mounts = job.top.nested_mounts().unwrap_or_default();
+pub(super) fn subject(
+    top: &OpenTop,
+    found: Option<&Label>,
+    wanted: &Label,
+    excludes: &Excludes,
+) -> Option<Subject> {
+    let times = sys::times(top.address(&mut Vec::new()), false).ok()?;
+    let mut mounts = top.nested_mounts().unwrap_or_default();
     mounts.sort();
     Some(Subject {
-        wanted: job.wanted.to_string(),
-        left_out: stable_hash(format!("{:?} {mounts:?}", job.excludes).as_bytes()),
+        wanted: wanted.to_string(),
+        left_out: stable_hash(format!("{excludes:?} {mounts:?}").as_bytes()),
         top: (times.inode, times.born),
-        top_label: job.found.as_ref().map(Label::to_string),
+        top_label: found.map(Label::to_string),
     })
 }
 

@@ -7,6 +7,7 @@ mod job;
 mod losses;
 mod memory;
 mod passes;
+mod receipt;
 mod run;
 mod snapshot;
 mod sweeper;
@@ -19,8 +20,9 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
+pub use self::receipt::Receipt;
 use self::run::Intent;
 pub use self::top::Top;
 use crate::exclude::Excludes;
@@ -57,7 +59,7 @@ pub struct Relabel {
     excludes: Excludes,
     tolerated: Option<Tolerance>,
     trusts_top: bool,
-    right_at: Option<SystemTime>,
+    receipt: Option<Receipt>,
     allows_protected: bool,
     kubelet_root: PathBuf,
     more_protected: Vec<PathBuf>,
@@ -84,7 +86,7 @@ impl Relabel {
             excludes: Excludes::default(),
             tolerated: None,
             trusts_top: false,
-            right_at: None,
+            receipt: None,
             allows_protected: false,
             kubelet_root: kubelet::DEFAULT_ROOT.into(),
             more_protected: Vec::new(),
@@ -182,12 +184,12 @@ impl Relabel {
         self
     }
 
-    /// Says that the whole tree had the label at `time`, as after an earlier run that succeeded.
+    /// Spares [`apply`](Self::apply) the labels of a tree that an earlier run has finished.
     ///
-    /// If the top is still right, [`apply`](Self::apply) then reads only the labels of entries that
-    /// have changed since, by the filesystem's clock.
-    pub fn known_right_at(mut self, time: SystemTime) -> Self {
-        self.right_at = Some(time);
+    /// It then reads only those of entries that have changed since. A receipt for another tree,
+    /// label or set of patterns is ignored, and has the top not be [trusted](Self::trust_top).
+    pub fn with_receipt(mut self, receipt: Receipt) -> Self {
+        self.receipt = Some(receipt);
         self
     }
 

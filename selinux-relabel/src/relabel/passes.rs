@@ -2,42 +2,45 @@
 
 use std::sync::Arc;
 
-use super::Relabel;
 use super::checkpoint::{Slot, Unfinished};
 use super::course::{Course, Phase, Scope, TopWas};
-use super::history::History;
 use super::job::{Job, Write};
 use super::sweeper::{Sweeper, Swept};
+use super::{Receipt, Relabel};
 use crate::walk::{Place, lock};
 use crate::{Interruption, Result};
 
-/// Reads the tree. `None` if it got to the end.
+pub(super) enum Ending {
+    /// It got to the end, with or without failures.
+    Complete(Option<Receipt>),
+    Interrupted(Interruption),
+}
+
+/// Reads the tree.
 pub(super) fn check(
     options: &Relabel,
     job: &Arc<Job>,
     only_if_top_is_right: bool,
-) -> Result<Option<Interruption>> {
+) -> Result<Ending> {
     match job.mismatch(job.found.as_ref()) {
         None => lock(&job.ledger).counts.already_right += 1,
         Some(mismatch) => job.mismatched(mismatch, Place::TOP, job.found.as_ref()),
     }
     if only_if_top_is_right && job.counts().wrong > 0 {
-        return Ok(None);
+        return Ok(Ending::Complete(None));
     }
     Ok(match Sweeper::new(options, job)?.sweep(&mut Course::new(TopWas::Exact), None) {
-        Swept::Clean | Swept::Failed => None,
-        Swept::Stopped { walk, is_stuck } => {
-            Some(Interruption { stage: walk.scope.stage(), is_stuck, ..Interruption::default() })
-        }
+        Swept::Clean | Swept::Failed => Ending::Complete(None),
+        Swept::Stopped { walk, is_stuck } => Ending::Interrupted(Interruption {
+            stage: walk.scope.stage(),
+            is_stuck,
+            ..Interruption::default()
+        }),
     })
 }
 
-/// Labels the tree. `None` if it got to the end.
-pub(super) fn apply(
-    options: &Relabel,
-    job: &Arc<Job>,
-    slot: Option<Slot>,
-) -> Result<Option<Interruption>> {
+/// Labels the tree.
+pub(super) fn apply(options: &Relabel, job: &Arc<Job>, slot: Option<Slot>) -> Result<Ending> {
     let mut sweeper = Sweeper::new(options, job)?;
     let recalled = slot.filter(|_| sweeper.has_contents()).and_then(|s| sweeper.memory.recall(s));
     let (mut course, mut interrupted) = match recalled {
@@ -57,7 +60,9 @@ pub(super) fn apply(
                         false
                     }
                     Swept::Stopped { walk, is_stuck } => {
-                        return Ok(Some(break_off(job, &sweeper, &course, walk, is_stuck)));
+                        return Ok(Ending::Interrupted(break_off(
+                            job, &sweeper, &course, walk, is_stuck,
+                        )));
                     }
                 }
             }
@@ -74,7 +79,8 @@ pub(super) fn apply(
             }
             Phase::Done => {
                 sweeper.memory.forget();
-                return Ok(None);
+                let receipt = sweeper.memory.receipt().filter(|_| job.counts().failed == 0);
+                return Ok(Ending::Complete(receipt));
             }
         };
         course.advance(succeeded);
@@ -87,14 +93,11 @@ fn set_out(options: &Relabel, job: &Job, sweeper: &mut Sweeper<'_>) -> Course {
         Some(found) if found.is_equivalent(&job.wanted) => TopWas::OfAnotherUser,
         _ => TopWas::Wrong,
     };
-    lock(&job.ledger).counts.already_right += u64::from(top == TopWas::Exact);
-    match options.right_at.filter(|_| top == TopWas::Exact) {
-        Some(time) => {
-            sweeper.memory.assume(History::right_at(time));
-            Course::only_recheck(sweeper.modified())
-        }
-        None => Course::new(top),
+    if options.receipt.as_ref().is_some_and(|receipt| sweeper.memory.accept(receipt)) {
+        return Course::only_recheck(sweeper.modified());
     }
+    lock(&job.ledger).counts.already_right += u64::from(top == TopWas::Exact);
+    Course::new(top)
 }
 
 fn break_off(

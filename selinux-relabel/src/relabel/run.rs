@@ -10,9 +10,11 @@ use nix::sys::stat::{major, minor};
 use super::checkpoint::Slot;
 use super::course::Phase;
 use super::job::Job;
+use super::memory;
+use super::passes::{self, Ending};
 use super::top::OpenTop;
 use super::watch::Timer;
-use super::{Relabel, Top, passes};
+use super::{Relabel, Top};
 use crate::lock::{self, Tree, Turn, Wait};
 use crate::mount::Mount;
 use crate::protected::ProtectedPaths;
@@ -43,6 +45,8 @@ pub(super) fn run(options: &Relabel, top: Top<'_>, intent: Intent<'_>) -> Result
         mismatches: Vec::new(),
         mount_context: None,
         lock_failure: None,
+        possibly_missed: 0,
+        receipt: None,
         interruption: Interruption::default(),
         elapsed: Duration::ZERO,
     };
@@ -119,24 +123,29 @@ fn decide(
     let directory = lock::directory(options.lock_directory.as_deref());
     let slot = turn.is_some().then_some(Slot::new(&directory, &tree(&top)?));
     let job = Job::new(options, top, found.clone().ok().flatten(), excludes, writes, control, turn);
-    let interruption = match found {
+    let ending = match found {
         Ok(_) if writes => passes::apply(options, &job, slot)?,
         Ok(_) => passes::check(options, &job, applies)?,
         // Without the old label there is no telling whether the top must be parked.
         Err(errno) => {
             job.failed(Operation::Read, errno, Place::TOP);
-            None
+            Ending::Complete(None)
         }
     };
-    report.interruption = interruption.unwrap_or_default();
+    let is_complete = matches!(ending, Ending::Complete(_));
+    match ending {
+        Ending::Complete(receipt) => report.receipt = receipt,
+        Ending::Interrupted(interruption) => report.interruption = interruption,
+    }
     report.interruption.has_advanced |= has_seen_advance && job.found.as_ref() != Some(&job.wanted);
-    Ok(conclude(&job, applies, interruption.is_none(), report))
+    Ok(conclude(&job, applies, is_complete, report))
 }
 
 fn conclude(job: &Job, applies: bool, is_complete: bool, report: &mut Report) -> Outcome {
     let ledger = lock(&job.ledger).clone();
     let Counts { changed, already_right, wrong, failed, .. } = ledger.counts;
     report.counts = ledger.counts;
+    report.possibly_missed = ledger.possibly_missed;
     report.failures = ledger.failures;
     report.mismatches = ledger.mismatches;
     report.nested_mounts = ledger.nested_mounts.into_iter().collect();
@@ -177,6 +186,13 @@ fn settled_by_top(
     if !options.trusts_top || !top.label().is_ok_and(|found| found.as_ref() == Some(&options.label))
     {
         return Ok(None);
+    }
+    if let Some(receipt) = &options.receipt {
+        let excludes = options.excludes.for_tree(|| top.names(), &top.mounts)?;
+        let subject = memory::subject(top, Some(&options.label), &options.label, &excludes);
+        if subject.as_ref() != Some(&receipt.subject) {
+            return Ok(None);
+        }
     }
     let is_directory = top.is_directory()?;
     if is_directory && may_be_unfinished(options, &tree(top)?) {

@@ -9,7 +9,7 @@ use nix::sys::stat::fstat;
 
 use super::Relabel;
 use super::checkpoint::Unfinished;
-use super::course::{Course, Scope, Signs};
+use super::course::{Course, Scope, Signs, TopWas};
 use super::history::{self, Moment};
 use super::job::Job;
 use super::memory::Memory;
@@ -41,6 +41,8 @@ pub(super) struct Sweeper<'a> {
     /// `None` if the top is no directory, and so has nothing to sweep.
     boundary: Option<Arc<Boundary>>,
     watch: Watch,
+    /// How many labels had been changed when the latest walk began.
+    changed_before: u64,
     pub memory: Memory<'a>,
 }
 
@@ -51,7 +53,7 @@ impl<'a> Sweeper<'a> {
         let boundary =
             top.is_directory()?.then(boundary).transpose().context("examine", &top.shown)?;
         let (boundary, memory) = (boundary.map(Arc::new), Memory::new(job));
-        Ok(Self { options, job, boundary, watch: Watch::new(), memory })
+        Ok(Self { options, job, boundary, watch: Watch::new(), changed_before: 0, memory })
     }
 
     pub fn has_contents(&self) -> bool {
@@ -70,23 +72,29 @@ impl<'a> Sweeper<'a> {
                 return swept;
             }
         }
-        let losses = mem::take(&mut lock(&self.job.ledger).losses);
-        self.job.give_up_on(&losses);
         self.verdict()
     }
 
-    fn next_walk(&self, course: &mut Course) -> Option<Unfinished> {
+    fn next_walk(&mut self, course: &mut Course) -> Option<Unfinished> {
         let modified = self.modified();
         let mut ledger = lock(&self.job.ledger);
+        let (counts, mut sought) = (ledger.counts, mem::take(&mut ledger.losses));
+        drop(ledger);
         let scope = course.next_walk(&Signs {
-            is_small: ledger.counts.total() <= SMALL_TREE,
+            is_small: counts.total() <= SMALL_TREE,
             modified,
             is_just_modified: modified
                 .is_some_and(|at| (history::latest_now() - at).abs() <= CLOCK_TICK),
-            has_lost_any: mem::take(&mut ledger.losses.has_any),
-            has_lost_unvisited: ledger.losses.unvisited() > 0,
-        })?;
-        Some(Unfinished { scope, sought: mem::take(&mut ledger.losses), left: Frontier::whole() })
+            has_changed_any: mem::replace(&mut self.changed_before, counts.changed)
+                < counts.changed,
+            has_lost_any: sought.has_any,
+            has_lost_unvisited: sought.unvisited() > 0,
+        });
+        if matches!(scope, None | Some(Scope::Recheck)) {
+            self.job.give_up_on(&mem::take(&mut sought), course.top_was == TopWas::Wrong);
+        }
+        let scope = scope.filter(|_| self.job.counts().failed == 0)?;
+        Some(Unfinished { scope, sought, left: Frontier::whole() })
     }
 
     fn walk(
@@ -107,13 +115,11 @@ impl<'a> Sweeper<'a> {
                 return Swept::Failed;
             }
         };
-        let is_the_only_walk = scope == Scope::Recheck && !memory.is_continued();
         let pass = Pass {
             job: Arc::clone(job),
             scope,
             sought: sought.clone(),
             history: memory.history(Moment::MAX),
-            counts_everything: scope == Scope::First || is_the_only_walk,
             is_continued,
             samples: AtomicU32::new(0),
         };

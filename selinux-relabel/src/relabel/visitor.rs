@@ -33,8 +33,6 @@ pub(super) struct Pass {
     pub sought: Losses,
     /// For a recheck.
     pub history: History,
-    /// Whether it counts all that it finds, and not only what it changes.
-    pub counts_everything: bool,
     /// Whether it continues the walk of an earlier attempt.
     pub is_continued: bool,
     pub samples: AtomicU32,
@@ -45,6 +43,16 @@ pub(super) struct Local {
     judge: Judge,
     counts: Counts,
     unread: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Glance {
+    /// Its label can be left unread.
+    Settled,
+    /// Its label must be read, but what is known of the entries beneath it holds.
+    InPlace,
+    /// Nothing is known of it, or of what is beneath it.
+    MayHaveMoved,
 }
 
 enum Seen {
@@ -60,19 +68,25 @@ enum Seen {
 impl Pass {
     /// Whether no walk has visited the entry, as far as the run knows.
     fn is_unvisited(&self, place: Place<'_>) -> bool {
-        matches!(self.scope, Scope::First | Scope::Recheck)
-            || place.is_marked()
-            || self.sought.may_include(place.inode())
+        match self.scope {
+            Scope::First => true,
+            Scope::Recheck => false,
+            _ => place.is_marked() || self.sought.may_include(place.inode()),
+        }
     }
 
-    /// Whether the entry's label can be left unread.
-    fn is_settled(&self, address: Address<'_>, place: Place<'_>) -> bool {
+    /// What can be told of an entry without its label.
+    fn glance(&self, address: Address<'_>, place: Place<'_>) -> Glance {
         match self.scope {
-            Scope::First | Scope::Again | Scope::NewEntries => false,
-            Scope::Lost => !self.is_unvisited(place),
-            // Listing a directory has the kernel remember its times, which may be long ago.
-            Scope::Recheck => sys::times(address, matches!(address, Address::Open(_)))
-                .is_ok_and(|times| self.history.vouches_for(times, place.is_marked())),
+            Scope::Lost if !self.is_unvisited(place) => Glance::Settled,
+            Scope::Recheck => match sys::times(address, true) {
+                Ok(times) if self.history.vouches_for(times, place.is_marked()) => Glance::Settled,
+                // A rename leaves the modification time behind, and a new entry does not.
+                Ok(times) if times.changed == times.modified => Glance::InPlace,
+                _ => Glance::MayHaveMoved,
+            },
+            _ if self.is_unvisited(place) => Glance::MayHaveMoved,
+            _ => Glance::InPlace,
         }
     }
 
@@ -81,7 +95,7 @@ impl Pass {
         let losses = &mut lock(&self.job.ledger).losses;
         losses.has_any = true;
         if self.is_unvisited(place) {
-            losses.add(place.inode(), || self.job.path(place));
+            losses.add(place, || self.job.path(place));
         }
     }
 
@@ -168,7 +182,8 @@ impl Visitor for Pass {
     fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
         let Local { addresser, judge, counts, unread } = local;
         let address = addresser.address(inode);
-        if self.is_settled(address, place) {
+        let glance = self.glance(address, place);
+        if glance == Glance::Settled {
             counts.already_right += 1;
             return Descent::Enter;
         }
@@ -188,7 +203,8 @@ impl Visitor for Pass {
             Seen::Placeholder => counts.excluded += 1,
             Seen::Left => {}
         }
-        if self.is_unvisited(place) {
+        let was_wrong = self.scope == Scope::Recheck && !matches!(seen, Seen::Right);
+        if glance == Glance::MayHaveMoved || was_wrong {
             Descent::Mark
         } else if self.scope == Scope::NewEntries
             && matches!(seen, Seen::Right)
@@ -215,7 +231,7 @@ impl Visitor for Pass {
 
     fn flush(&self, local: &mut Local) {
         let mut counts = mem::take(&mut local.counts);
-        if !self.counts_everything {
+        if self.scope != Scope::First {
             counts = Counts { changed: counts.changed, ..Counts::default() };
         }
         lock(&self.job.ledger).counts += counts;

@@ -39,8 +39,8 @@ pub struct Interruption {
     /// Whether the tree is half changed, and this run or one that it waited for got further with
     /// it. A runtime should then not start the container, but try again.
     pub has_advanced: bool,
-    /// If this run had to start from the beginning, how many runs in a row have had to at this
-    /// path. The cause is another label than before, or someone else's change to the top.
+    /// If this run had to start from the beginning, how many have had to at this path since one
+    /// got to the end. The cause is another label than before, or someone else's change to the top.
     pub false_starts: u32,
     /// Whether the storage had stopped answering.
     pub is_stuck: bool,

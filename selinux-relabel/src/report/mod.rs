@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use self::activity::{Activity, Interruption, Stage};
 pub(crate) use self::problem::record;
 pub use self::problem::{Cause, Example, Failure, Group, Mismatch, Operation};
-use crate::{Label, Level};
+use crate::{Label, Level, Receipt};
 
 /// The result of labelling or checking one tree.
 #[derive(Clone, Debug)]
@@ -26,6 +26,8 @@ pub struct Report {
     pub(crate) mismatches: Vec<Group<Mismatch>>,
     pub(crate) mount_context: Option<Label>,
     pub(crate) lock_failure: Option<String>,
+    pub(crate) possibly_missed: u64,
+    pub(crate) receipt: Option<Receipt>,
     pub(crate) interruption: Interruption,
     pub(crate) elapsed: Duration,
 }
@@ -134,6 +136,18 @@ impl Report {
     /// Why the run went ahead without the lock that makes runs take turns, if it did.
     pub fn lock_failure(&self) -> Option<&str> {
         self.lock_failure.as_deref()
+    }
+
+    /// How many entries were gone by the time of their visit, again and again.
+    ///
+    /// They were most likely scratch files, but may have been renamed and so kept a wrong label.
+    pub fn possibly_missed(&self) -> u64 {
+        self.possibly_missed
+    }
+
+    /// What spares a later run most of its work, if this one has labelled a directory in full.
+    pub fn receipt(&self) -> Option<&Receipt> {
+        self.receipt.as_ref()
     }
 
     /// What another run would do, if this one timed out or was cancelled.

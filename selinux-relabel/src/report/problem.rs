@@ -72,7 +72,7 @@ pub enum Cause {
     Other,
     /// The entry is in a read-only btrfs snapshot, on a filesystem that is writable.
     ReadOnlySnapshot,
-    /// The entry was renamed before each visit, so it may have kept its old label.
+    /// The directory was gone before each visit, as if renamed, and so may have kept its labels.
     KeptMoving,
 }
 
@@ -178,8 +178,8 @@ impl Failure {
                  or make it writable with btrfs property set SNAPSHOT ro false"
             }
             Cause::KeptMoving => {
-                "renamed before each visit, so it and its contents may have been missed; stop what \
-                 renames it and run again"
+                "gone before each visit, as if renamed, so it and its contents may have been missed; \
+                 stop what changes the volume and run again"
             }
             Cause::Other => "look for storage errors in dmesg",
         }

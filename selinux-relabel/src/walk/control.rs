@@ -56,6 +56,10 @@ impl Control {
         self.halted.store(true, Relaxed);
     }
 
+    pub fn has_deadline(&self) -> bool {
+        self.deadline.is_some()
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.cancel.as_ref().is_some_and(|flag| flag.load(Relaxed))
     }

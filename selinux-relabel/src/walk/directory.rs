@@ -70,11 +70,11 @@ impl Directory {
     }
 
     pub fn place(&self) -> Place<'_> {
-        Place { parent: self.parent.as_deref(), entry: self.entry() }
+        Place { parent: self.parent.as_deref(), entry: self.entry(), is_directory: true }
     }
 
     pub fn place_of<'a>(&'a self, entry: Entry<'a>) -> Place<'a> {
-        Place { parent: Some(self), entry }
+        Place { parent: Some(self), entry, is_directory: false }
     }
 }
 
@@ -93,10 +93,12 @@ impl Drop for Directory {
 pub(crate) struct Place<'a> {
     parent: Option<&'a Directory>,
     entry: Entry<'a>,
+    is_directory: bool,
 }
 
 impl<'a> Place<'a> {
-    pub const TOP: Self = Self { parent: None, entry: Entry { name: c"", inode: 0 } };
+    pub const TOP: Self =
+        Self { parent: None, entry: Entry { name: c"", inode: 0 }, is_directory: true };
 
     pub(super) fn entry(self) -> Entry<'a> {
         self.entry
@@ -109,6 +111,11 @@ impl<'a> Place<'a> {
     /// The number that the listing gave. Unlike the name, it stays through a rename.
     pub fn inode(self) -> u64 {
         self.entry.inode
+    }
+
+    /// As the listing had it.
+    pub fn is_directory(self) -> bool {
+        self.is_directory
     }
 
     /// Whether the visitor answered [`Mark`](super::Descent::Mark) for a directory above it.

@@ -20,7 +20,7 @@ use crate::model::{Problem, Severity};
 use crate::node::Reader;
 use crate::output::{self, log};
 use crate::plan::{Action, Target};
-use crate::run::{Observer, Options, Results};
+use crate::run::{Observer, Options, Results, Run};
 
 /// Returns the exit code.
 pub fn run() -> u8 {
@@ -61,11 +61,11 @@ fn plan_and_carry_out(
     read: impl FnOnce() -> Result<(Target, Reader), Problem> + Send + 'static,
 ) -> Result<Results, Problem> {
     let cancel = Arc::clone(&options.cancel);
-    let planned = crate::run::plan(action, options, observer, read)?;
-    if planned.is_timed_and_remote() {
+    let run = Run::start(action, options, observer, read)?;
+    if run.is_timed_and_remote {
         understudy::take_over(&cancel, exit_code(Severity::Failed));
     }
-    Ok(planned.carry_out(observer))
+    Ok(run.finish(observer))
 }
 
 fn exit_code(severity: Severity) -> u8 {

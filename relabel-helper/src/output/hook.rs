@@ -1,10 +1,10 @@
 //! What the hook logs, and what it leaves for `status`.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
-use std::sync::mpsc::{self, SyncSender};
+use std::io;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use tracing::{info, warn};
 
@@ -23,7 +23,7 @@ const LOG_PROGRESS_EVERY: Duration = Duration::from_secs(5);
 pub struct HookLog {
     unwatched: OnceCell<String>,
     noticeboard: Noticeboard,
-    to_log: OnceCell<SyncSender<Vec<String>>>,
+    logging: RefCell<Option<JoinHandle<()>>>,
     logged_at: Cell<Option<Instant>>,
 }
 
@@ -38,21 +38,22 @@ impl Observer for HookLog {
         }
         self.logged_at.set(Some(Instant::now()));
         let lines = walks.iter().map(|walk| format!("{}: {walk}", progress::name(walk)));
-        _ = self.to_log.get_or_init(start_logging).try_send(lines.collect());
+        let lines: Vec<_> = lines.collect();
+        let mut logging = self.logging.borrow_mut();
+        if logging.as_ref().is_none_or(JoinHandle::is_finished) {
+            let write = move || {
+                log::to_system_and_stderr(false);
+                for line in lines {
+                    info!("{line}");
+                }
+            };
+            *logging = thread::Builder::new().spawn(write).ok();
+        }
     }
 
     fn unwatched(&self, cause: &io::Error) {
         _ = self.unwatched.set(text::unwatched(cause));
     }
-}
-
-fn start_logging() -> SyncSender<Vec<String>> {
-    let (to_log, lines) = mpsc::sync_channel::<Vec<String>>(1);
-    _ = thread::Builder::new().spawn(move || {
-        log::to_system_and_stderr(false);
-        lines.into_iter().flatten().for_each(|line| info!("{line}"));
-    });
-    to_log
 }
 
 /// A whole run in one line.

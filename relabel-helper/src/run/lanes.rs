@@ -6,8 +6,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use selinux_relabel::{Counts, Location};
 
@@ -15,6 +15,7 @@ use super::turn::Turns;
 use super::underway::{self, Underway};
 use super::{GRACE, Observer, Options, Row, Verdict, lock, watchdog};
 use crate::model::Problem;
+use crate::plan::Item;
 
 const WATCH_EVERY: Duration = Duration::from_millis(50);
 /// How long an item may stand still before its lane is passed, unless time is short.
@@ -27,9 +28,11 @@ pub struct Job {
     /// The position of its row.
     pub row: usize,
     pub location: Option<Location>,
+    /// What [`Earlier`](super::Earlier) knows it by.
+    pub key: Option<u64>,
 }
 
-struct Lanes {
+pub struct Lanes {
     turns: Turns,
     state: Mutex<State>,
     lane_has_ended: Condvar,
@@ -50,29 +53,35 @@ struct Taken {
     is_passed: bool,
 }
 
-/// Returns the rows as they are when all is done, or shortly after the run must stop.
-pub fn work_through(
-    turns: Turns,
-    rows: Vec<Row>,
-    waiting: VecDeque<Job>,
-    observer: &impl Observer,
-) -> Vec<Row> {
-    let state = Mutex::new(State { rows, waiting, taken: BTreeMap::new(), has_open_lane: false });
-    let lanes = Arc::new(Lanes { turns, state, lane_has_ended: Condvar::new() });
-    lanes.watch(observer);
-    observer.underway(&[]);
-    let state = lock(&lanes.state);
-    let mut rows = state.rows.clone();
-    for (&row, taken) in &state.taken {
-        rows[row].verdict = Verdict::Hung(taken.underway.activity.counts);
-    }
-    for job in state.waiting.iter().filter(|job| state.is_near(job, Location::overlaps)) {
-        rows[job.row].verdict = Verdict::Hung(Counts::default());
-    }
-    rows
-}
-
 impl Lanes {
+    pub fn new(turns: Turns, rows: Vec<Row>, waiting: VecDeque<Job>) -> Arc<Self> {
+        let state = State { rows, waiting, taken: BTreeMap::new(), has_open_lane: false };
+        Arc::new(Self { turns, state: Mutex::new(state), lane_has_ended: Condvar::new() })
+    }
+
+    /// Makes this thread a lane, unless there is one.
+    pub fn volunteer(self: &Arc<Self>) {
+        if !mem::replace(&mut lock(&self.state).has_open_lane, true) {
+            self.drive();
+        }
+    }
+
+    /// Returns the rows as they are when all is done, or shortly after the run must stop.
+    pub fn work_through(self: &Arc<Self>, observer: &impl Observer) -> Vec<Row> {
+        self.watch(observer);
+        observer.underway(&[]);
+        let mut state = lock(&self.state);
+        let mut rows = mem::take(&mut state.rows);
+        for (&row, taken) in &state.taken {
+            rows[row].verdict = Verdict::Hung(taken.underway.activity.counts);
+        }
+        for job in state.waiting.iter().filter(|job| state.is_near(job, Location::overlaps)) {
+            rows[job.row].verdict = Verdict::Hung(Counts::default());
+        }
+        state.waiting.clear();
+        rows
+    }
+
     fn watch(self: &Arc<Self>, observer: &impl Observer) {
         let options = &self.turns.options;
         let mut stopped_at = None;
@@ -116,24 +125,26 @@ impl Lanes {
         let mut state = lock(&self.state);
         loop {
             let next = state.next().filter(|_| !self.turns.options.must_stop());
-            let Some(Job { row, location }) = next.and_then(|at| state.waiting.remove(at)) else {
+            let Some(job) = next.and_then(|at| state.waiting.remove(at)) else {
                 state.has_open_lane = false;
                 break;
             };
+            let (row, location) = (job.row, job.location.clone());
             let mut result = state.rows[row].clone();
             let underway = Underway::new(&result.item);
-            state
-                .taken
-                .insert(row, Taken { underway, location: location.clone(), is_passed: false });
+            state.taken.insert(row, Taken { underway, location, is_passed: false });
             drop(state);
 
-            match watchdog::attempt(|| self.work_on(&result, row, location.as_ref())) {
+            match watchdog::attempt(|| self.work_on(&result.item, job)) {
                 Ok(done) => result = done,
                 Err(message) => result.verdict = Verdict::Problem(Problem::Panicked(message)),
             }
 
             state = lock(&self.state);
-            state.rows[row] = result;
+            // The rows are gone if the run has given this lane up.
+            if let Some(place) = state.rows.get_mut(row) {
+                *place = result;
+            }
             if state.taken.remove(&row).is_some_and(|taken| taken.is_passed) {
                 break;
             }
@@ -142,17 +153,12 @@ impl Lanes {
         self.lane_has_ended.notify_one();
     }
 
-    fn work_on(
-        self: &Arc<Self>,
-        Row { item, .. }: &Row,
-        row: usize,
-        location: Option<&Location>,
-    ) -> Row {
-        let (lanes, owned, place) = (Arc::clone(self), Arc::clone(item), location.cloned());
+    fn work_on(self: &Arc<Self>, item: &Arc<Item>, Job { row, location, key }: Job) -> Row {
+        let (lanes, owned) = (Arc::clone(self), Arc::clone(item));
         let total_entries = OnceLock::new();
-        self.turns.take(item, location, move |activity| {
+        self.turns.take(item, key, move |activity| {
             // This asks the filesystem, which the watching thread must never do.
-            let count = || underway::total_entries(owned.subject.path()?, place.as_ref()?);
+            let count = || underway::total_entries(owned.subject.path()?, location.as_ref()?);
             let total_entries = (activity.visits > 0).then(|| *total_entries.get_or_init(count));
             if let Some(Taken { underway, .. }) = lock(&lanes.state).taken.get_mut(&row) {
                 underway.total_entries = total_entries.flatten();

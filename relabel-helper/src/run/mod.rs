@@ -22,15 +22,15 @@ use selinux_relabel::kubelet::Volume;
 use selinux_relabel::{Label, Relabel};
 
 use self::earlier::Earlier;
-use self::lanes::Job;
+use self::lanes::{Job, Lanes};
 pub use self::results::{Prospect, Results};
 pub use self::row::{Row, Verdict};
 use self::turn::Turns;
 pub use self::underway::Underway;
-use self::watchdog::Ending;
+use self::watchdog::{Ending, Sequel};
 use crate::model::Problem;
 use crate::node::Reader;
-use crate::plan::{self, Action, Item, Request, Step, Target};
+use crate::plan::{self, Action, Request, Step, Target};
 
 /// Time for a walk to stop by itself, before the thread that runs it is given up for stuck.
 const GRACE: Duration = Duration::from_millis(500);
@@ -55,68 +55,78 @@ pub trait Observer {
     fn unwatched(&self, _cause: &io::Error) {}
 }
 
-/// A plan that has yet to be carried out. No volume has been touched, and no other thread runs.
-pub struct Planned {
-    request: Request,
-    reader: Reader,
-    items: Vec<Item>,
-    options: Options,
-}
-
-/// `read` reads the node. With a deadline this returns even if a filesystem hangs.
-pub fn plan(
+/// A run that has made its plan.
+pub struct Run {
     action: Action,
-    options: Options,
-    observer: &impl Observer,
-    read: impl FnOnce() -> Result<(Target, Reader), Problem> + Send + 'static,
-) -> Result<Planned, Problem> {
-    let limit = options.deadline.map(|end| end.saturating_duration_since(Instant::now()) + GRACE);
-    let work = move || {
-        let (target, reader) = read()?;
-        let request = Request { target, action };
-        let items = plan::plan(reader.snapshot(), &request)?;
-        Ok::<_, Problem>(Planned { request, reader, items, options })
-    };
-    let planned = match watchdog::within(limit, work, |cause| observer.unwatched(cause)) {
-        Ending::Returned(planned) => planned?,
-        Ending::OutOfTime => return Err(Problem::OutOfTimeBeforePlan),
-        Ending::Panicked(message) => return Err(Problem::Panicked(message)),
-    };
-    if let Target::Pods(_) = planned.request.target {
-        planned.reader.snapshot().unreadable.iter().for_each(|p| observer.passed_over(p));
-    }
-    Ok(planned)
+    lanes: Arc<Lanes>,
+    earlier: Arc<Earlier>,
+    passed_over: Vec<Problem>,
+    /// Whether it has a deadline to keep while it depends on a file server or a FUSE daemon. Then
+    /// no volume has been touched yet and no other thread runs, so the process may fork.
+    pub is_timed_and_remote: bool,
 }
 
-impl Planned {
-    /// Whether it has a deadline to keep while it depends on a file server or a FUSE daemon.
-    pub fn is_timed_and_remote(&self) -> bool {
-        let mounts = &self.reader.snapshot().mounts;
-        let mut paths = self.items.iter().filter_map(|item| item.claim().and(item.subject.path()));
-        self.options.deadline.is_some()
-            && paths.any(|path| mounts.can_hold_labels(path) && !mounts.is_local(path))
+impl Run {
+    /// `read` reads the node. With a deadline this returns even if a filesystem hangs.
+    pub fn start(
+        action: Action,
+        options: Options,
+        observer: &impl Observer,
+        read: impl FnOnce() -> Result<(Target, Reader), Problem> + Send + 'static,
+    ) -> Result<Self, Problem> {
+        let limit =
+            options.deadline.map(|end| end.saturating_duration_since(Instant::now()) + GRACE);
+        let work = move || {
+            let (target, reader) = read()?;
+            Self::plan(Request { target, action }, reader, options)
+        };
+        let first_lane = |run: &Result<Self, Problem>| -> Option<Sequel> {
+            let lanes =
+                Arc::clone(&run.as_ref().ok().filter(|run| !run.is_timed_and_remote)?.lanes);
+            Some(Box::new(move || lanes.volunteer()))
+        };
+        match watchdog::within_and_then(limit, work, first_lane, |cause| observer.unwatched(cause))
+        {
+            Ending::Returned(run) => run,
+            Ending::OutOfTime => Err(Problem::OutOfTimeBeforePlan),
+            Ending::Panicked(message) => Err(Problem::Panicked(message)),
+        }
     }
 
-    pub fn carry_out(self, observer: &impl Observer) -> Results {
-        let Self { request, reader, items, options } = self;
-        let (action, earlier) = (request.action, Arc::new(Earlier::load(&request, &options)));
+    fn plan(request: Request, reader: Reader, options: Options) -> Result<Self, Problem> {
+        let (snapshot, action) = (reader.snapshot(), request.action);
+        let mounts = &snapshot.mounts;
+        let items = plan::plan(snapshot, &request)?;
+        let mut paths = items.iter().filter_map(|item| item.claim().and(item.subject.path()));
+        let is_timed_and_remote = options.deadline.is_some()
+            && paths.any(|path| mounts.can_hold_labels(path) && !mounts.is_local(path));
+        let is_by_name = matches!(request.target, Target::Pods(_));
+        let passed_over = if is_by_name { snapshot.unreadable.clone() } else { Vec::new() };
+
+        let earlier = Arc::new(Earlier::load(&request, &options));
         let rows: Vec<_> = items.into_iter().map(|i| Row::before_the_run(&Arc::new(i))).collect();
         let job = |(row, Row { item, .. }): (usize, &Row)| {
-            let location = item.subject.path().and_then(|p| reader.snapshot().mounts.locate(p));
-            matches!(item.step, Step::Label(_) | Step::Glance(..)).then_some(Job { row, location })
+            matches!(item.step, Step::Label(_) | Step::Glance(..)).then(|| {
+                let location = item.subject.path().and_then(|path| mounts.locate(path));
+                Job { row, key: earlier.key(item, location.as_ref()), location }
+            })
         };
         let mut jobs: Vec<_> = rows.iter().enumerate().filter_map(job).collect();
-        jobs.sort_by_cached_key(|Job { row, location }| {
-            let item = &rows[*row].item;
-            let left = earlier.left(earlier.key(item, location.as_ref()));
+        jobs.sort_by_cached_key(|job| {
             // What is no volume may be of any size, and so goes after the volumes.
-            (left.rank(), item.subject.volume().map(Volume::rank).ok_or(()))
+            let rank = rows[job.row].item.subject.volume().map(Volume::rank).ok_or(());
+            (earlier.left(job.key).rank(), rank)
         });
         let turns = Turns::new(request, reader, options, Arc::clone(&earlier));
-        let mut results =
-            Results::new(action, lanes::work_through(turns, rows, jobs.into(), observer));
+        let lanes = Lanes::new(turns, rows, jobs.into());
+        Ok(Self { action, lanes, earlier, passed_over, is_timed_and_remote })
+    }
+
+    pub fn finish(self, observer: &impl Observer) -> Results {
+        self.passed_over.iter().for_each(|problem| observer.passed_over(problem));
+        let mut results = Results::new(self.action, self.lanes.work_through(observer));
         let is_unfinished = results.stopped().any(|row| !row.has_hung());
-        results.has_set_a_failure_aside = earlier.save(is_unfinished);
+        results.has_set_a_failure_aside = self.earlier.save(is_unfinished);
         results
     }
 }
@@ -161,7 +171,8 @@ mod tests {
     fn a_panic_is_a_failure_and_no_timeout() {
         for deadline in [None, Some(Instant::now() + Duration::from_secs(600))] {
             let options = Options { deadline, ..Options::default() };
-            let problem = plan(Action::Apply, options, &Nobody, || panic!("a bug")).err().unwrap();
+            let problem =
+                Run::start(Action::Apply, options, &Nobody, || panic!("a bug")).err().unwrap();
             assert!(matches!(&problem, Problem::Panicked(message) if message == "a bug"));
             assert_eq!(problem.severity(), Severity::Failed);
         }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use selinux_relabel::{Activity, ErrorKind, Label, Location, Outcome, Relabel, Top};
+use selinux_relabel::{Activity, ErrorKind, Label, Outcome, Relabel, Top};
 
 use super::as_it_is::{Answer, Inspection, glance};
 use super::earlier::{Earlier, Left};
@@ -45,7 +45,7 @@ impl Turns {
     pub fn take(
         &self,
         item: &Arc<Item>,
-        location: Option<&Location>,
+        key: Option<u64>,
         on_activity: impl Fn(Activity) + Send + Sync + 'static,
     ) -> Row {
         let mut row = Row::before_the_run(item);
@@ -54,7 +54,6 @@ impl Turns {
                 row.found = glance(&self.snapshot(), path, uses);
             }
             (Step::Label(claim), Some(path)) => {
-                let key = self.earlier.key(item, location);
                 let result = self.relabel(&claim.label).and_then(|relabel| {
                     let relabel = relabel.on_activity(on_activity);
                     self.label(relabel, item, claim, path, &self.earlier.left(key))

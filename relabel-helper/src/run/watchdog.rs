@@ -15,14 +15,28 @@ pub enum Ending<T> {
     Panicked(String),
 }
 
+/// What the thread goes on with, once it has handed over the result of its work.
+pub(super) type Sequel = Box<dyn FnOnce() + Send>;
+
 /// Runs `work`, and waits for it no longer than `limit`.
 ///
 /// That takes a second thread. If there is none to be had, as at a limit on processes, `unwatched`
-/// is told why, and the work is done on this thread: better late than not at all. Unless the
-/// work runs out of time, that thread has ended when this returns.
-pub fn within<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
+/// is told why, and the work is done on this thread: better late than not at all.
+pub fn within<T: Send + 'static>(
+    limit: Option<Duration>,
+    work: impl FnOnce() -> T + Send + 'static,
+    unwatched: impl FnOnce(&io::Error),
+) -> Ending<T> {
+    within_and_then(limit, work, |_| None, unwatched)
+}
+
+/// Like [`within`], but lets a second thread be put to further use, which saves starting another.
+///
+/// If `sequel` gives none, and the work did not run out of time, that thread has ended on return.
+pub(super) fn within_and_then<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
     limit: Option<Duration>,
     work: W,
+    sequel: fn(&T) -> Option<Sequel>,
     unwatched: impl FnOnce(&io::Error),
 ) -> Ending<T> {
     let here = |work: W| attempt(work).map_or_else(Ending::Panicked, Ending::Returned);
@@ -30,8 +44,15 @@ pub fn within<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
     // The work is sent after the thread has started, since a failed start would drop it.
     let (give, given) = mpsc::sync_channel::<W>(1);
     let (tell, told) = mpsc::sync_channel(1);
-    let thread =
-        thread::Builder::new().spawn(move || given.recv().map(|w| tell.send(here(w))).is_ok());
+    let thread = thread::Builder::new().spawn(move || {
+        let Ok(ending) = given.recv().map(here) else { return };
+        let sequel = if let Ending::Returned(result) = &ending { sequel(result) } else { None };
+        if tell.send((ending, sequel.is_none())).is_ok()
+            && let Some(sequel) = sequel
+        {
+            sequel();
+        }
+    });
     let thread = match thread {
         Ok(thread) => thread,
         Err(error) => {
@@ -40,7 +61,11 @@ pub fn within<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
         }
     };
     _ = give.send(work);
-    told.recv_timeout(limit).inspect(|_| _ = thread.join()).unwrap_or(Ending::OutOfTime)
+    let Ok((ending, is_ending)) = told.recv_timeout(limit) else { return Ending::OutOfTime };
+    if is_ending {
+        _ = thread.join();
+    }
+    ending
 }
 
 /// The error is the message of a panic.

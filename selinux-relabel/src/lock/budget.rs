@@ -13,9 +13,9 @@ use super::bytes::{Hold, is_taken, try_lock, unlock_all};
 
 const FILE: &str = "budget-v1";
 /// After a boot every pod starts at once, and their volumes may all be on one server.
-const WORKERS: usize = 192;
+const WORKERS: usize = 128;
 /// With more walks than this, each has the one worker that it is always allowed.
-const SEATS: off_t = 128;
+const SEATS: off_t = 96;
 /// Counting takes longer the more walks there are, and matters less, so a count lasts this long
 /// for each of them.
 const COUNT_LASTS: Duration = Duration::from_millis(20);
@@ -69,7 +69,7 @@ mod tests {
         super::super::create(&directory).unwrap();
         let mut shares: Vec<_> = (0..200).map(|_| Share::join(&directory).unwrap()).collect();
         let on_joining: Vec<_> = shares.iter_mut().map(|share| share.workers().unwrap()).collect();
-        assert_eq!([0, 1, 49, 199].map(|at| on_joining[at]), [192, 96, 3, 1]);
+        assert_eq!([0, 1, 49, 199].map(|at| on_joining[at]), [128, 64, 2, 1]);
 
         let (last, _middle) = (shares.pop().unwrap(), shares.swap_remove(70));
         drop(shares);

@@ -34,7 +34,7 @@ pub(super) struct Line {
 
 impl Line {
     /// `places` are the hashes of what the run wants to hold, and how.
-    pub fn join(directory: &Path, places: &[(u64, Hold)]) -> io::Result<Self> {
+    pub fn open(directory: &Path, places: &[(u64, Hold)]) -> io::Result<Self> {
         let lane = |hash: u64, hold| {
             (hash.wrapping_mul(SCATTER) >> (u64::BITS - LANE_BITS) & !1) | hold as u64
         };
@@ -45,17 +45,21 @@ impl Line {
         });
         let arrived = off_t::try_from(now()?.as_millis() % (1 << TIME_BITS)).unwrap_or_default();
         let file = super::open(directory, FILE)?;
-        for &lane in &own {
-            try_lock(&file, Hold::Shared, start(lane) + arrived)?;
-        }
         Ok(Self { file, own, conflicting: conflicting.collect(), arrived })
+    }
+
+    pub fn join(&self) {
+        for &lane in &self.own {
+            _ = try_lock(&self.file, Hold::Shared, start(lane) + self.arrived);
+        }
     }
 
     /// Whether no run that came earlier is waiting for any of the same files.
     pub fn is_first(&self) -> bool {
-        self.conflicting.iter().map(|&lane| start(lane)).all(|start| {
-            !is_taken(&self.file, Hold::Exclusive, start..start + self.arrived).unwrap_or(false)
-        })
+        let is_free = |bytes| !is_taken(&self.file, Hold::Exclusive, bytes).unwrap_or(false);
+        // Mostly nobody waits at all, which one call tells.
+        is_free(0..off_t::MAX)
+            || self.conflicting.iter().all(|&lane| is_free(start(lane)..start(lane) + self.arrived))
     }
 
     pub fn leave(&self) {

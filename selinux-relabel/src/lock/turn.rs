@@ -76,7 +76,7 @@ impl Turn {
         let file = (super::create(directory).and_then(|()| super::open(directory, FILE)))
             .map_err(|error| io::Error::other(format!("cannot use {directory:?}: {error}")))?;
         let places = tree.places();
-        let line = Line::join(directory, &places).ok();
+        let line = Line::open(directory, &places).ok();
         let mut missing = &places[..];
         let mut stamps_at_first = None;
         loop {
@@ -86,13 +86,14 @@ impl Turn {
             if missing.is_empty() {
                 break;
             }
-            stamps_at_first.get_or_insert_with(|| line.as_ref().map(Line::stamps));
+            stamps_at_first
+                .get_or_insert_with(|| line.as_ref().inspect(|l| l.join()).map(Line::stamps));
             tick();
             if !control.sleep(POLL_INTERVAL) {
                 break;
             }
         }
-        line.iter().for_each(Line::leave);
+        line.iter().filter(|_| stamps_at_first.is_some()).for_each(Line::leave);
         Ok(Wait {
             has_waited: stamps_at_first.is_some(),
             has_seen_advance: stamps_at_first.is_some_and(|s| s != line.as_ref().map(Line::stamps)),

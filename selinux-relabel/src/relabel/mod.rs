@@ -103,7 +103,7 @@ impl Relabel {
     /// Fixes the concurrency, as far as the descriptor limit allows.
     ///
     /// By default threads start once there is a backlog, and their number follows the storage.
-    /// The runs that use one [lock directory](Self::lock_directory) then share 192 of them.
+    /// The runs that use one [lock directory](Self::lock_directory) then share 128 of them.
     pub fn threads(mut self, threads: NonZeroUsize) -> Self {
         self.threads = Some(threads);
         self

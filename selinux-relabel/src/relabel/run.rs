@@ -134,7 +134,7 @@ fn decide(
     };
     let is_complete = matches!(ending, Ending::Complete(_));
     match ending {
-        Ending::Complete(receipt) => report.receipt = receipt,
+        Ending::Complete(receipt) => report.receipt = receipt.map(Box::new),
         Ending::Interrupted(interruption) => report.interruption = interruption,
     }
     report.interruption.has_advanced |= has_seen_advance && job.found.as_ref() != Some(&job.wanted);

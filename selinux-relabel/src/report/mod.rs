@@ -27,7 +27,7 @@ pub struct Report {
     pub(crate) mount_context: Option<Label>,
     pub(crate) lock_failure: Option<String>,
     pub(crate) possibly_missed: u64,
-    pub(crate) receipt: Option<Receipt>,
+    pub(crate) receipt: Option<Box<Receipt>>,
     pub(crate) interruption: Interruption,
     pub(crate) elapsed: Duration,
 }
@@ -147,7 +147,7 @@ impl Report {
 
     /// What spares a later run most of its work, if this one has labelled a directory in full.
     pub fn receipt(&self) -> Option<&Receipt> {
-        self.receipt.as_ref()
+        self.receipt.as_deref()
     }
 
     /// What another run would do, if this one timed out or was cancelled.

@@ -63,6 +63,17 @@ the_drop_in_changes_one_annotation() {
         <(grep -vF -e 'default_annotations]' -e "$added" after)
 }
 
+the_drop_in_alone_spares_the_same_level() {
+    start_app skip-empty empty s0:c3,c4
+    kubectl delete pod skip-empty
+    start_app skip-same large s0:c3,c4
+    expect "CRI-O skipped at the same level" crio_skipped large
+    kubectl delete pod skip-same
+    start_app skip-new large s0:c1,c2
+    expect "CRI-O walked at a new one" crio_walked large
+    kubectl delete pod skip-new
+}
+
 crio_skips_for_an_unedited_pod() {
     sed -i 's|localhost/relabel-helper:[0-9.]*|localhost/lab:1|' prelabel/kustomization.yaml
     show kubectl apply --validate=false -k prelabel
@@ -94,7 +105,7 @@ show_start_times() {
     {
         printf "\nSeconds from a pod's creation until it is ready; the large volume has 101,001 entries\n"
         printf "$row" '' 'empty volume' 'same level' 'new level'
-        for set_up in 'stock:stock CRI-O' 'ours:--try-skip and deploy/prelabel'; do
+        for set_up in 'stock:stock CRI-O' 'skip:--try-skip' 'ours:--try-skip and deploy/prelabel'; do
             printf "$row" "${set_up#*:}" "${seconds[${set_up%:*}-empty]}" \
                 "${seconds[${set_up%:*}-same]}" "${seconds[${set_up%:*}-new]}"
         done

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use selinux_relabel::{Activity, Counts, Outcome, Relabel, Stage, Top};
+use selinux_relabel::{Activity, Counts, Outcome, Receipt, Relabel, Stage, Top};
 
 use crate::support::command::start;
 use crate::support::kernel::Kernel;
@@ -302,8 +302,9 @@ fn a_receipt_holds_only_for_its_tree_as_it_was() {
     set_label("/mnt/other", A);
     tree("/mnt/v", 2, 10, A);
     snapshot(&["/mnt/v"]);
-    let receipt = relabel(A).apply("/mnt/v").unwrap().receipt().unwrap().clone();
-    let later = relabel(A).with_receipt(receipt);
+    let receipt = relabel(A).apply("/mnt/v").unwrap().receipt().unwrap().to_bytes();
+    assert!(Receipt::from_bytes(&receipt[..receipt.len() - 1]).is_none());
+    let later = relabel(A).with_receipt(Receipt::from_bytes(&receipt).unwrap());
 
     set_label("/mnt/v/d1/f3", B);
     assert_eq!(later.apply("/mnt/v").unwrap().counts().changed, 1);

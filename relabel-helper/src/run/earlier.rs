@@ -15,11 +15,11 @@ use crate::plan::{Action, Item, Request, Target};
 use crate::store::finished::{self, Finished, Trees};
 
 /// What is left to do for a tree.
-pub enum Left<'a> {
+pub enum Left {
     Everything,
-    Recheck(Option<&'a Receipt>),
+    Recheck(Option<Receipt>),
     /// A right top will do.
-    Top(Option<&'a Receipt>),
+    Top(Option<Receipt>),
     /// To say that so many entries failed.
     Failures(u64),
 }
@@ -35,7 +35,7 @@ pub struct Earlier {
     tells_paths_apart: bool,
 }
 
-impl Left<'_> {
+impl Left {
     /// Trees are taken in this order.
     pub fn rank(&self) -> u8 {
         match self {
@@ -81,7 +81,7 @@ impl Earlier {
         Some(hash((location.filter(|_| !goes_first)?, item.claim()?.label.to_string(), path)))
     }
 
-    pub fn left(&self, key: Option<u64>) -> Left<'_> {
+    pub fn left(&self, key: Option<u64>) -> Left {
         let Some(key) = key else { return Left::Everything };
         if matches!(
             lock(&self.this_run).get(&key),
@@ -91,16 +91,18 @@ impl Earlier {
         }
         match self.attempts.get(&key) {
             Some(Finished::Failed(entries)) if self.has_deadline => Left::Failures(*entries),
-            Some(Finished::Rechecked(receipt)) if self.has_deadline => Left::Top(receipt.as_ref()),
+            Some(Finished::Rechecked(receipt)) if self.has_deadline => {
+                Left::Top(Receipt::from_bytes(receipt))
+            }
             Some(Finished::Right(receipt) | Finished::Rechecked(receipt)) => {
-                Left::Recheck(receipt.as_ref())
+                Left::Recheck(Receipt::from_bytes(receipt))
             }
             Some(Finished::Failed(_)) | None => Left::Everything,
         }
     }
 
     pub fn note(&self, key: u64, report: &Report) {
-        let receipt = report.receipt().cloned();
+        let receipt = report.receipt().map(Receipt::to_bytes).unwrap_or_default();
         let finished = match report.outcome() {
             Outcome::Failed => Finished::Failed(report.counts().failed),
             Outcome::Labelled | Outcome::AlreadyRight if self.attempts.contains_key(&key) => {

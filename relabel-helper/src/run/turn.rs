@@ -103,7 +103,7 @@ impl Turns {
         item: &Item,
         claim: &Claim,
         path: &Path,
-        left: &Left<'_>,
+        left: &Left,
     ) -> Result<(Verdict, Option<Found>), Problem> {
         let snapshot = self.snapshot();
         let (mounts, need) = (Arc::clone(&snapshot.mounts), Need::of_claim(claim, item, &snapshot));
@@ -112,7 +112,7 @@ impl Turns {
 
         match *left {
             Left::Failures(entries) => return Err(Problem::FailedEarlier(entries)),
-            Left::Recheck(Some(receipt)) | Left::Top(Some(receipt)) => {
+            Left::Recheck(Some(ref receipt)) | Left::Top(Some(ref receipt)) => {
                 relabel = relabel.with_receipt(receipt.clone());
             }
             _ => {}

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use selinux_relabel::Receipt;
 use serde::{Deserialize, Serialize};
 
 use super::run_file::RunFile;
@@ -19,10 +18,10 @@ pub type Trees = BTreeMap<u64, Finished>;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finished {
-    /// A single file has no receipt.
-    Right(Option<Receipt>),
+    /// With the bytes of its receipt. A single file has none.
+    Right(Vec<u8>),
     /// Found right by a later attempt too.
-    Rechecked(Option<Receipt>),
+    Rechecked(Vec<u8>),
     /// With the number of entries that failed.
     Failed(u64),
 }

@@ -9,21 +9,20 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::course::{Course, Scope};
 use super::history::History;
 use super::losses::Losses;
+use super::sealed::{seal, unseal};
 use crate::lock::Tree;
-use crate::mount::stable_hash;
 use crate::walk::Frontier;
 
 const DIRECTORY: &str = "checkpoints";
-/// The file's first line. A hash of the rest follows, and then the checkpoint as `postcard` has it.
 const HEADER: &[u8] = b"selinux-relabel checkpoint 1\n";
 const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 
-#[derive(Serialize, Deserialize)]
+#[derive(BorshSerialize, BorshDeserialize)]
 pub(super) struct Checkpoint {
     pub subject: Subject,
     /// A hash of the path by which the run reached the tree. Each pod has its own.
@@ -37,7 +36,7 @@ pub(super) struct Checkpoint {
 }
 
 /// What must be the same for a run to continue another.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(super) struct Subject {
     pub wanted: String,
     /// A hash of the patterns and the mounts that hide entries.
@@ -48,7 +47,7 @@ pub(super) struct Subject {
 }
 
 /// A walk, and what is left of it.
-#[derive(Serialize, Deserialize)]
+#[derive(BorshSerialize, BorshDeserialize)]
 pub(super) struct Unfinished {
     pub scope: Scope,
     pub sought: Losses,
@@ -65,18 +64,13 @@ impl Slot {
 
     pub fn load(&self) -> Option<Checkpoint> {
         let bytes = fs::read(&self.0).ok().filter(|_| !has_expired(&self.0))?;
-        let (hash, body) = bytes.strip_prefix(HEADER)?.split_first_chunk()?;
-        let body = (u64::from_le_bytes(*hash) == stable_hash(body)).then_some(body)?;
-        postcard::from_bytes(body)
-            .ok()
-            .filter(|found: &Checkpoint| found.walk.left.is_well_formed())
+        unseal(HEADER, &bytes).filter(|found: &Checkpoint| found.walk.left.is_well_formed())
     }
 
     pub fn save(&self, checkpoint: &Checkpoint) -> io::Result<()> {
-        let body = postcard::to_stdvec(checkpoint).map_err(io::Error::other)?;
         DirBuilder::new().recursive(true).mode(0o700).create(self.directory())?;
         let draft = self.0.with_extension("new");
-        fs::write(&draft, [HEADER, &stable_hash(&body).to_le_bytes(), &body].concat())
+        fs::write(&draft, seal(HEADER, checkpoint))
             .and_then(|()| fs::rename(&draft, &self.0))
             .inspect_err(|_| _ = fs::remove_file(&draft))
     }

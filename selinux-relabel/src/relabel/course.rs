@@ -16,7 +16,7 @@
 
 use std::mem::take;
 
-use serde::{Deserialize, Serialize};
+use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::history::Moment;
 use crate::Stage;
@@ -25,7 +25,7 @@ use crate::Stage;
 const MOST_REPEATS: u8 = 8;
 const MOST_RESTARTS: u8 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(super) enum Phase {
     /// Label everything beneath the top.
     Contents,
@@ -41,7 +41,7 @@ pub(super) enum Phase {
 }
 
 /// How the top's label compared with the wanted one when the first attempt began.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(super) enum TopWas {
     Exact,
     /// Right for a container, but CRI-O compares the whole context.
@@ -50,7 +50,7 @@ pub(super) enum TopWas {
 }
 
 /// What one walk looks at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(super) enum Scope {
     /// Everything. It is the only walk that counts what it finds right.
     First,
@@ -66,7 +66,7 @@ pub(super) enum Scope {
 }
 
 /// How far a run has got.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(super) struct Course {
     pub phase: Phase,
@@ -85,7 +85,7 @@ pub(super) struct Course {
     restarts: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 enum Recheck {
     NotDue,
     Due,

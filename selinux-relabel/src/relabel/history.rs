@@ -15,8 +15,8 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use nix::time::{ClockId, clock_gettime};
-use serde::{Deserialize, Serialize};
 
 use crate::sys::Times;
 
@@ -27,7 +27,7 @@ const SECOND: Moment = 1_000_000_000;
 /// What older attempts wrote is simply read again.
 const MOST_SPANS: usize = 1024;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub(super) struct History {
     began: Moment,
     /// The start and the end of each attempt that wrote.

@@ -213,7 +213,7 @@ impl Job {
         let diagnosis = Some(Cause::KeptMoving);
         let failure = Failure { operation: Operation::Open, errno: Errno::ENOENT, diagnosis };
         for at in 0..failed {
-            let path = || losses.examples.get(at).map(PathBuf::from).unwrap_or_default();
+            let path = || losses.example(at);
             self.record_failure(failure, || Example { path: path(), found: None });
         }
     }

@@ -6,9 +6,10 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use borsh::{BorshDeserialize, BorshSerialize};
 
 use crate::walk::Place;
 
@@ -19,17 +20,22 @@ const MOST_EXAMPLES: usize = 5;
 const UNKNOWN_INODE: u64 = 0xffff_ffff;
 
 /// What one walk has lost.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, BorshSerialize, BorshDeserialize)]
 pub(super) struct Losses {
     /// Even one that an earlier walk has visited.
     pub has_any: bool,
     unvisited: BTreeSet<u64>,
     /// How many of those are directories, and the paths of the first.
     pub directories: usize,
-    pub examples: Vec<OsString>,
+    examples: Vec<Vec<u8>>,
 }
 
 impl Losses {
+    /// The path of a lost directory, or an empty one if it was not kept.
+    pub fn example(&self, position: usize) -> PathBuf {
+        OsString::from_vec(self.examples.get(position).cloned().unwrap_or_default()).into()
+    }
+
     /// Adds an entry that no walk has visited.
     pub fn add(&mut self, place: Place<'_>, path: impl FnOnce() -> PathBuf) {
         let inode = place.inode();
@@ -37,7 +43,7 @@ impl Losses {
         if is_new && place.is_directory() {
             self.directories += 1;
             if self.examples.len() < MOST_EXAMPLES {
-                self.examples.push(path().into());
+                self.examples.push(path().into_os_string().into_vec());
             }
         }
     }

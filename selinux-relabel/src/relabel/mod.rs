@@ -9,6 +9,7 @@ mod memory;
 mod passes;
 mod receipt;
 mod run;
+mod sealed;
 mod snapshot;
 mod sweeper;
 mod top;

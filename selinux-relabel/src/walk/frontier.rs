@@ -4,16 +4,16 @@
 //! Its size follows that of the backlog, and so does not grow with the number of entries.
 
 use std::collections::HashMap;
-use std::ffi::CString;
+use std::ffi::CStr;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::Directory;
 use super::backlog::{Files, Rest, Task};
 use super::names::{Entry, Names};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Frontier {
     /// They are numbered from 1, since 0 is the top. Each comes after its parent.
     directories: Vec<Subdirectory>,
@@ -21,20 +21,21 @@ pub(crate) struct Frontier {
     work: Vec<(usize, Work)>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 struct Subdirectory {
     parent: usize,
     entry: OwnedEntry,
     is_marked: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 struct OwnedEntry {
-    name: CString,
+    /// With its closing NUL.
+    name: Vec<u8>,
     inode: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 enum Work {
     Enter,
     List(Option<libc::off_t>),
@@ -113,7 +114,7 @@ impl Frontier {
         let mut directories = vec![top];
         for Subdirectory { parent, entry, is_marked } in self.directories {
             let directory =
-                directories[parent].child(Entry { name: &entry.name, inode: entry.inode });
+                directories[parent].child(Entry { name: entry.name(), inode: entry.inode });
             if is_marked {
                 directory.mark();
             }
@@ -128,7 +129,7 @@ impl Frontier {
                 Work::Visit(files) => {
                     let mut names = Names::default();
                     for file in &files {
-                        names.push(file.name.as_bytes(), file.inode);
+                        names.push(file.name().to_bytes(), file.inode);
                     }
                     Task::Visit(Arc::new(Files { directory, fd: None, names }), 0..files.len())
                 }
@@ -138,15 +139,19 @@ impl Frontier {
 }
 
 impl OwnedEntry {
+    fn name(&self) -> &CStr {
+        CStr::from_bytes_with_nul(&self.name).unwrap_or_default()
+    }
+
     fn is_one_name(&self) -> bool {
-        let name = self.name.as_bytes();
+        let name = self.name().to_bytes();
         !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/')
     }
 }
 
 impl From<Entry<'_>> for OwnedEntry {
     fn from(Entry { name, inode }: Entry<'_>) -> Self {
-        Self { name: name.into(), inode }
+        Self { name: name.to_bytes_with_nul().to_vec(), inode }
     }
 }
 
@@ -156,13 +161,13 @@ mod tests {
 
     #[test]
     fn what_could_lead_out_of_the_tree_is_not_well_formed() {
-        let entry = |name: &str| OwnedEntry { name: CString::new(name).unwrap(), inode: 1 };
+        let entry = |name: &str| OwnedEntry { name: format!("{name}\0").into(), inode: 1 };
         let frontier = |parent, directory: &str, number, file: &str| Frontier {
             directories: vec![Subdirectory { parent, entry: entry(directory), is_marked: false }],
             work: vec![(number, Work::Visit(vec![entry(file)]))],
         };
         assert!(frontier(0, "a", 1, "..b").is_well_formed());
-        for name in ["", ".", "..", "a/b", "/etc"] {
+        for name in ["", ".", "..", "a/b", "/etc", "a\0b"] {
             assert!(!frontier(0, name, 1, "b").is_well_formed(), "{name}");
             assert!(!frontier(0, "a", 1, name).is_well_formed(), "{name}");
         }

@@ -1,5 +1,6 @@
 //! The command line. Doc comments here are the help text and the man pages.
 
+use std::net::SocketAddr;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,8 +8,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
+use glob::Pattern;
 use selinux_relabel::kubelet::DEFAULT_ROOT;
 
+use crate::model::Namespaces;
 use crate::node::Places;
 use crate::run::Options;
 
@@ -60,8 +63,24 @@ Examples:
     #[command(after_help = "\
 Examples:
   relabel-helper check --all-pods
+  relabel-helper check --quick --all-pods
   relabel-helper check --level s0:c26,c5 --json /mnt/builds")]
-    Check(Targets),
+    Check {
+        #[command(flatten)]
+        targets: Targets,
+
+        /// Walk no large volume: judge tops and conflicts, and list the largest volumes first
+        #[arg(long)]
+        quick: bool,
+    },
+
+    /// Keep checking the node's pods, serve the findings as metrics, and repair them if asked
+    #[command(after_help = "\
+Examples:
+  relabel-helper watch
+  curl http://127.0.0.1:9784/metrics
+  relabel-helper watch --repair --namespace 'canary-*'")]
+    Watch(WatchArgs),
 
     /// Turn SELinux denials into the pod, the volume, the cause and the fix
     #[command(after_help = "\
@@ -192,6 +211,7 @@ pub struct NodeArgs {
 }
 
 #[derive(Clone, Debug, Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct HookArgs {
     /// Also label the pod's volumes that this container does not mount, in every pod; an init
     /// container named selinux-relabel is the safer way
@@ -206,6 +226,13 @@ pub struct HookArgs {
     #[arg(long)]
     pub strict: bool,
 
+    /// Decide and log, but write no label and fail no container
+    #[arg(long)]
+    pub audit: bool,
+
+    #[command(flatten)]
+    pub scope: ScopeArgs,
+
     #[command(flatten)]
     pub walk: WalkArgs,
 
@@ -215,6 +242,42 @@ pub struct HookArgs {
     /// Label hostPath volumes in this directory; may be repeated
     #[arg(long, value_name = "DIR")]
     pub allow_host_path: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct ScopeArgs {
+    /// Only the pods in namespaces that match, such as 'canary-*'; may be repeated
+    #[arg(long, value_name = "GLOB", value_parser = namespace_pattern)]
+    pub namespace: Vec<Pattern>,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct WatchArgs {
+    /// Label the volumes that are found wrong, but never at another pod's cost
+    #[arg(long)]
+    pub repair: bool,
+
+    /// Look at every pod this often; one that changes is looked at at once
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = interval)]
+    pub interval: Duration,
+
+    /// Serve /metrics and /healthz here
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9784", value_parser = address)]
+    pub listen: SocketAddr,
+
+    /// Also read the label of every entry of every volume this often, one pod at a time
+    #[arg(long, value_name = "SECONDS", value_parser = interval)]
+    pub full_check: Option<Duration>,
+
+    /// Let the full check read at most this many entries a second
+    #[arg(long, value_name = "N", default_value = "1000", requires = "full_check")]
+    pub full_check_rate: NonZeroU64,
+
+    #[command(flatten)]
+    pub scope: ScopeArgs,
+
+    #[command(flatten)]
+    pub node: NodeArgs,
 }
 
 #[derive(Clone, Debug, Args)]
@@ -261,12 +324,12 @@ pub struct ExplainArgs {
 impl Cli {
     pub fn wants_json(&self) -> bool {
         match &self.command {
-            Command::Apply { targets, .. } | Command::Check(targets) => targets.json,
+            Command::Apply { targets, .. } | Command::Check { targets, .. } => targets.json,
             Command::Install(InstallArgs { entry, .. })
             | Command::Uninstall { entry, .. }
             | Command::Status(entry) => entry.json,
             Command::Explain(args) => args.json,
-            Command::Hook(_) | Command::Generate { .. } => false,
+            Command::Hook(_) | Command::Watch(_) | Command::Generate { .. } => false,
         }
     }
 }
@@ -279,8 +342,8 @@ impl WalkArgs {
             threads: self.threads,
             max_rate: self.max_rate,
             deadline,
-            excludes: Vec::new(),
             cancel,
+            ..Options::default()
         }
     }
 }
@@ -296,6 +359,12 @@ impl NodeArgs {
     }
 }
 
+impl ScopeArgs {
+    pub fn namespaces(&self) -> Namespaces {
+        Namespaces(self.namespace.clone())
+    }
+}
+
 impl HookArgs {
     /// Under kubelet's two minutes, so that the hook stops itself and can say why.
     pub fn timeout(&self) -> Duration {
@@ -306,6 +375,24 @@ impl HookArgs {
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.trim().parse().ok().filter(|s| (0.0..=LONGEST_TIMEOUT).contains(s));
     seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds, such as 90 or 0.5")
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    Some(seconds(text)?).filter(|time| !time.is_zero()).ok_or("expected more than 0 seconds")
+}
+
+/// A name would have to be looked up, and DNS may be the very thing that is broken.
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().or(Err("expected an IP address and a port, such as 127.0.0.1:9784 or [::]:9784"))
+}
+
+/// A pattern that no namespace can match would switch everything off without a word.
+fn namespace_pattern(text: &str) -> Result<Pattern, &'static str> {
+    let fits = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-*?[]!".contains(c);
+    if text.is_empty() || !text.chars().all(fits) {
+        return Err("a namespace has only a-z, 0-9 and -; repeat the flag to name several");
+    }
+    Pattern::new(text).map_err(|error| error.msg)
 }
 
 #[test]

@@ -7,6 +7,8 @@
 mod cli;
 mod commands;
 
+mod watch;
+
 mod output;
 
 mod explain;

@@ -12,11 +12,12 @@ use crate::output::{self, Terminal};
 use crate::plan::{Action, Target};
 use crate::run::Options;
 
-pub fn run(targets: &Targets, action: Action) -> Result<Severity, Problem> {
+pub fn run(targets: &Targets, action: Action, is_quick: bool) -> Result<Severity, Problem> {
     let started = Instant::now();
     let label = given_label(targets)?;
     let options = Options {
         excludes: targets.exclude.clone(),
+        is_quick,
         ..targets.walk.options(targets.walk.timeout, stop_on_signals())
     };
     // A bad label or pattern ends the command here, before anything is written.
@@ -28,6 +29,10 @@ pub fn run(targets: &Targets, action: Action) -> Result<Severity, Problem> {
     let owned = targets.clone();
     let results =
         plan_and_carry_out(action, options, &Terminal::default(), move || read(&owned, label))?;
+    // What was left out may be just where the problem lies.
+    if targets.exclude.is_empty() {
+        output::lasting::forget_the_solved(&results);
+    }
 
     let (severity, mode) = (results.severity(), Mode::current());
     if targets.json {

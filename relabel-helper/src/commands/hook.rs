@@ -3,21 +3,25 @@
 //! A non-zero exit fails the container. Unless `--strict` is given, that happens only while someone
 //! is getting on with a half-changed volume, or where the caller is no OCI runtime.
 
+use std::env;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use clap::CommandFactory;
+use clap::error::{ContextKind, ErrorKind};
 use serde::Deserialize;
 
 use super::{exit_code, plan_and_carry_out, stop_on_signals};
-use crate::cli::HookArgs;
+use crate::cli::{Cli, HookArgs};
 use crate::model::{Problem, Severity};
-use crate::node::{self, Reader};
+use crate::node::{self, Places, Reader};
 use crate::output::hook::{HookLog, Told};
-use crate::output::log;
+use crate::output::{lasting, log};
 use crate::plan::{Action, Starting, Target};
-use crate::run::{Prospect, watchdog};
+use crate::run::{Options, Prospect, Results, watchdog};
 use crate::store::LastRun;
+use crate::store::tally::Tally;
 
 /// A stalled journal or a full pipe holds up a container for no longer than this.
 const LOGGING_LIMIT: Duration = Duration::from_secs(1);
@@ -36,11 +40,16 @@ pub fn run(args: &HookArgs, verbose: bool) -> Severity {
     if verbose {
         log::to_system_and_stderr(verbose);
     }
-    let options = args.walk.options(Some(args.timeout()), stop_on_signals());
+    let options = Options {
+        is_quick: args.audit && !args.verify,
+        ..args.walk.options(Some(args.timeout()), stop_on_signals())
+    };
+    let action = if args.audit { Action::Check } else { Action::Apply };
     let (owned, hook_log) = (args.clone(), HookLog::default());
-    let result = plan_and_carry_out(Action::Apply, options, &hook_log, move || read(&owned));
+    let result = plan_and_carry_out(action, options, &hook_log, move || read(&owned));
 
     let severity = match &result {
+        _ if args.audit => Severity::Fine,
         Err(problem) if args.strict || matches!(problem, Problem::NotAState(_)) => {
             problem.severity()
         }
@@ -51,15 +60,54 @@ pub fn run(args: &HookArgs, verbose: bool) -> Severity {
         }
         _ => Severity::Fine,
     };
-    let (places, elapsed) = (args.node.places(), started.elapsed());
+    let places = args.node.places();
+    record(result, severity, started.elapsed(), places, hook_log, verbose);
+    severity
+}
+
+/// Lets the container start if `error` is about a flag in the hook's entry that this release lacks.
+///
+/// After a rollback the entry is newer than the binary, and would fail every container on the node.
+/// The flag may have been meant to hold the hook back, as `--audit` does, so nothing is labelled.
+pub fn stand_aside(error: &clap::Error) -> Option<Severity> {
+    let cli = Cli::command();
+    let command = env::args_os().skip(1).find(|word| cli.find_subcommand(word).is_some());
+    let is_unknown = matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::TooManyValues);
+    if !is_unknown || command? != "hook" || io::stdin().is_terminal() {
+        return None;
+    }
+    // The runtime's write would otherwise fail.
+    _ = node::read_limited(io::stdin());
+    let problem = Problem::UnknownFlag(error.get(ContextKind::InvalidArg)?.to_string());
+    let places = Places { kubelet_root: PathBuf::new(), engine_roots: Vec::new() };
+    record(Err(problem), Severity::Fine, Duration::ZERO, places, HookLog::default(), false);
+    Some(Severity::Fine)
+}
+
+/// Tells the log, `status` and `watch`. `severity` is what the hook exits with.
+fn record(
+    result: Result<Results, Problem>,
+    severity: Severity,
+    elapsed: Duration,
+    places: Places,
+    hook_log: HookLog,
+    verbose: bool,
+) {
     let record = move || {
         let Told { pod, summary, had_problem } = Told::of(&result, elapsed);
-        _ = LastRun::now(pod, summary, had_problem, exit_code(severity)).save();
+        let mut last_run = LastRun::now(pod, summary, had_problem, exit_code(severity));
+        if let Ok(results) = &result
+            && let Ok(true) = lasting::remember(results, &places)
+        {
+            let pod = results.starting.as_ref().and_then(|container| container.pod.as_ref().ok());
+            last_run.remembered_for = pod.map(|pod| pod.uid.clone());
+        }
+        _ = last_run.save();
         log::to_system_and_stderr(verbose);
         hook_log.write(&result, severity, &places);
+        _ = Tally::add(had_problem, severity != Severity::Fine, elapsed);
     };
     watchdog::within(Some(LOGGING_LIMIT), record, |_| {});
-    severity
 }
 
 fn read(args: &HookArgs) -> Result<(Target, Reader), Problem> {
@@ -75,8 +123,13 @@ fn read(args: &HookArgs) -> Result<(Target, Reader), Problem> {
             .resolve(std::path::absolute(directory).as_ref().unwrap_or(directory))
     };
     let allowed_host_paths = args.allow_host_path.iter().map(resolve).collect();
-    let starting =
-        Starting { container, whole_pod: args.whole_pod, verify: args.verify, allowed_host_paths };
+    let starting = Starting {
+        container,
+        whole_pod: args.whole_pod,
+        verify: args.verify,
+        allowed_host_paths,
+        namespaces: args.scope.namespaces(),
+    };
     Ok((Target::Container(starting), reader))
 }
 

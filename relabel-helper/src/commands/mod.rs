@@ -7,6 +7,7 @@ mod hook;
 mod install;
 mod status;
 mod understudy;
+mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -24,7 +25,10 @@ use crate::run::{Observer, Options, Results, Run};
 
 /// Returns the exit code.
 pub fn run() -> u8 {
-    let matches = Cli::command().get_matches();
+    let matches = match Cli::command().try_get_matches() {
+        Ok(matches) => matches,
+        Err(error) => return exit_code(hook::stand_aside(&error).unwrap_or_else(|| error.exit())),
+    };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let severity = dispatch(&cli, &matches).unwrap_or_else(|problem| {
         output::fatal(&problem, cli.wants_json().then(|| exit_code(problem.severity())));
@@ -35,13 +39,14 @@ pub fn run() -> u8 {
 }
 
 fn dispatch(cli: &Cli, matches: &ArgMatches) -> Result<Severity, Problem> {
-    if !matches!(cli.command, Command::Hook(_)) {
+    if !matches!(cli.command, Command::Hook(_) | Command::Watch(_)) {
         log::to_stderr(cli.verbose);
     }
     match &cli.command {
-        Command::Apply { targets, force: false } => apply::run(targets, Action::Apply),
-        Command::Apply { targets, force: true } => apply::run(targets, Action::Force),
-        Command::Check(targets) => apply::run(targets, Action::Check),
+        Command::Apply { targets, force: false } => apply::run(targets, Action::Apply, false),
+        Command::Apply { targets, force: true } => apply::run(targets, Action::Force, false),
+        Command::Check { targets, quick } => apply::run(targets, Action::Check, *quick),
+        Command::Watch(args) => watch::run(args, cli.verbose),
         Command::Explain(args) => explain::run(args),
         Command::Hook(args) => Ok(hook::run(args, cli.verbose)),
         Command::Install(args) => {

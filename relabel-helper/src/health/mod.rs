@@ -1,16 +1,19 @@
 //! The checks of `status`: is the cure in place?
 
+mod run_directory;
 mod skipping;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use selinux_relabel::{Host, Label, Mode};
+use selinux_relabel::{Host, Label, Mode, MountTable};
 
+pub use self::run_directory::RunDirectory;
 pub use self::skipping::{Drift, Skipping};
 use crate::model::Problem;
 use crate::store::LastRun;
 use crate::store::hooks_dir::{self, FILE_NAME, Fault, HookFile};
+use crate::store::problems::{self, Lasting};
 use crate::store::walks::{self, State, Walk};
 
 pub const EXECUTABLE_TYPE: &str = "relabel_helper_exec_t";
@@ -23,6 +26,9 @@ pub enum Check {
     /// Any one of them keeps CRI-O from starting, and so from running our hook.
     OtherHook(PathBuf, Fault),
     LastRun(io::Result<Option<LastRun>>),
+    /// One for each problem that a pod still has.
+    Pod(Box<Lasting>),
+    RunDirectory(RunDirectory),
     Policy(Module),
     Inheritance(Inheritance),
     Skipping(Skipping),
@@ -75,8 +81,11 @@ impl Check {
         match self {
             Self::Selinux(mode) => *mode == Mode::Disabled,
             Self::Hook(entry) => !matches!(entry, Entry::Found { binary: Ok(_), .. }),
-            Self::OtherHook(..) | Self::LastRun(Err(_)) => true,
-            Self::LastRun(Ok(run)) => run.as_ref().is_some_and(|run| run.had_problem),
+            Self::OtherHook(..) | Self::LastRun(Err(_)) | Self::Pod(_) => true,
+            Self::LastRun(Ok(run)) => {
+                run.as_ref().is_some_and(|run| run.had_problem && !run.is_solved)
+            }
+            Self::RunDirectory(directory) => directory.is_problem(),
             Self::Policy(module) => matches!(module, Module::NotEntered(_) | Module::Missing(_)),
             Self::Inheritance(_) => false,
             Self::Skipping(skipping) => skipping.is_problem(),
@@ -97,7 +106,8 @@ pub fn checks(hooks_dir: Option<&Path>) -> Vec<Check> {
 
     let mut checks = vec![Check::Selinux(mode), Check::Hook(entry)];
     checks.extend(others);
-    checks.push(Check::LastRun(LastRun::load()));
+    checks.extend(runs());
+    checks.push(Check::RunDirectory(RunDirectory::check(matches!(module, Module::Loaded))));
     checks.extend([Check::Policy(module), Check::Inheritance(inheritance(mode))]);
     checks.push(Check::Skipping(Skipping::check()));
     checks.extend(walks::going_on().into_iter().map(Check::Walk));
@@ -123,6 +133,18 @@ fn malformed_files(directory: &Path) -> impl Iterator<Item = Check> {
     paths
         .filter(|path| path.extension().is_some_and(|e| e == "json") && !path.ends_with(FILE_NAME))
         .filter_map(|path| Some(Check::OtherHook(path.clone(), HookFile::read(&path).err()?)))
+}
+
+/// The hook's last run, and the problems that have lasted.
+fn runs() -> impl Iterator<Item = Check> {
+    let lasting = MountTable::read().map(|mounts| problems::lasting(&mounts));
+    let mut last_run = LastRun::load();
+    if let (Ok(Some(run)), Ok(lasting)) = (&mut last_run, &lasting) {
+        let is_solved = |uid: &String| lasting.iter().all(|problem| problem.pod_uid != *uid);
+        run.is_solved = run.had_problem && run.remembered_for.as_ref().is_some_and(is_solved);
+    }
+    let lasting = lasting.into_iter().flatten().map(|problem| Check::Pod(problem.into()));
+    [Check::LastRun(last_run)].into_iter().chain(lasting)
 }
 
 fn module(mode: Mode, binary: Option<&Path>) -> Module {

@@ -60,6 +60,12 @@ pub enum Relabelling {
     NotWanted,
 }
 
+impl PodId {
+    pub fn namespace_and_name(&self) -> Option<(&str, &str)> {
+        self.name.as_ref()?.split_once('/')
+    }
+}
+
 impl Pod {
     pub fn new(
         id: PodId,

@@ -1,6 +1,7 @@
 //! Why a command ended early, or a volume was not dealt with.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -41,6 +42,10 @@ pub enum Problem {
     /// The hook was called for a container that has stopped, which is no fault.
     AlreadyStopped,
     NotAState(Arc<io::Error>),
+    /// The hook's entry has a flag of another release.
+    UnknownFlag(String),
+    CannotListen(SocketAddr, Arc<io::Error>),
+    CannotServe(Arc<io::Error>),
     NoAuditLog(PathBuf, Arc<io::Error>),
     NotUtf8(PathBuf),
     CrioConfig {
@@ -143,6 +148,8 @@ impl Problem {
             },
             Self::Input { .. }
             | Self::NotAState(_)
+            | Self::UnknownFlag(_)
+            | Self::CannotListen(..)
             | Self::NoAuditLog(..)
             | Self::NotUtf8(_)
             | Self::CrioConfig { .. }
@@ -158,6 +165,7 @@ impl Problem {
             | Self::Conflict(_) => Severity::Refused,
             Self::Io { .. }
             | Self::Output(_)
+            | Self::CannotServe(_)
             | Self::UnreadableBundle { .. }
             | Self::BadMountLabel(_)
             | Self::UnfitLabel(_)

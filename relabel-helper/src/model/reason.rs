@@ -13,11 +13,14 @@ pub enum Reason {
     SuperPrivileged,
     MountsNothingFrom(PathBuf),
     HasNoVolumes,
+    OtherNamespace,
 
     // Of one volume
     NotMounted,
     OnlySubPathsMounted,
     SharedBySubPath,
+    /// Others may share it, and only the sandbox speaks for it.
+    NoContainerSeen,
     /// `--force` gives it to this newer container instead.
     GivenTo(Box<Party>),
     /// The container that asked does not need it, being unconfined or finished, and this one does.

@@ -23,7 +23,7 @@ use crate::model::{Problem, Role};
 /// Timestamps advance by the kernel's tick, so one this recent may hide a second change.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Catalogue {
     stores: BTreeMap<PathBuf, Store>,
     #[serde(skip)]
@@ -41,7 +41,7 @@ pub struct News {
     pub has_any: bool,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Store {
     /// By the container's id.
     entries: BTreeMap<Box<str>, Entry>,
@@ -52,7 +52,7 @@ struct Store {
     listed_at: Option<Stamp>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Entry {
     /// Of the `config.json` that `owner` was read from.
     stamp: Option<Stamp>,
@@ -62,7 +62,7 @@ struct Entry {
 }
 
 /// Enough of a bundle to tell whether it matters to a given tree.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Owner {
     Pod {

@@ -12,7 +12,7 @@ use selinux_relabel::{MountTable, Policy};
 use super::bundle::Bundle;
 use super::catalogue::{Catalogue, Keep, News, Owner};
 use super::{Snapshot, csi, engine, index, life};
-use crate::model::{Container, Life, Pod, PodId, Problem, Role, Volumes};
+use crate::model::{Container, Engine, Life, Pod, PodId, Problem, Role, Volumes};
 
 /// Podman can start a container without a change to its store's directory or to our mounts. So
 /// whether each is running is asked again after this long, even on a quiet node.
@@ -37,6 +37,7 @@ impl Places {
     }
 }
 
+#[derive(Clone)]
 pub struct Reader {
     snapshot: Arc<Snapshot>,
     engine_roots: Vec<PathBuf>,
@@ -44,18 +45,24 @@ pub struct Reader {
     starting: Option<Arc<Container>>,
     /// `None` until someone asks for the bundles.
     catalogue: Option<Catalogue>,
-    /// The pods whose bundles have been looked for, and found or not.
+    /// The pods whose bundles a hook has looked for, and found or not.
     read: BTreeSet<Box<str>>,
     /// The pods whose mounts have changed since their volumes were listed.
     remounted: BTreeSet<Box<str>>,
     outsiders: Vec<Arc<Bundle>>,
     outsiders_seen_at: Option<Instant>,
+    remembers: bool,
 }
 
 impl Reader {
     /// Reads the mount table, and no bundle yet.
     pub fn new(places: &Places) -> Result<Self, Problem> {
         Self::with_root(Root::new(&places.kubelet_root), places.engine_roots.clone())
+    }
+
+    /// Like [`new`](Self::new), for a reader that stays: a pod keeps the containers that have exited.
+    pub fn for_watch(places: &Places) -> Result<Self, Problem> {
+        Ok(Self { remembers: true, ..Self::new(places)? })
     }
 
     /// Reads one bundle and its pod's directory, which is all that most hooks need.
@@ -94,6 +101,7 @@ impl Reader {
             remounted: BTreeSet::new(),
             outsiders: Vec::new(),
             outsiders_seen_at: None,
+            remembers: false,
         })
     }
 
@@ -125,15 +133,29 @@ impl Reader {
 
     /// Brings every pod and container up to date.
     pub fn read_everything(&mut self) -> Result<(), Problem> {
+        self.refresh(None).map(drop)
+    }
+
+    /// The same, and returns the uids of the pods whose bundles or mounts have changed.
+    pub fn read_changes(&mut self) -> Result<BTreeSet<Box<str>>, Problem> {
         self.refresh(None)
+    }
+
+    /// Reads what changes without a sign: whether these pods' containers run, their directories,
+    /// and the policy's booleans.
+    pub fn read_again(&mut self, uids: &BTreeSet<Box<str>>) {
+        let mut catalogue = self.catalogue.take().unwrap_or_default();
+        self.read_pods(uids, &mut catalogue);
+        self.catalogue = Some(catalogue);
+        self.snapshot_mut().policy = Policy::loaded();
     }
 
     /// Brings everyone who may hold the tree at `path` up to date.
     pub fn read_around(&mut self, path: &Path) -> Result<(), Problem> {
-        self.refresh(self.starting.as_ref().map(|_| path))
+        self.refresh(self.starting.as_ref().map(|_| path)).map(drop)
     }
 
-    fn refresh(&mut self, only_around: Option<&Path>) -> Result<(), Problem> {
+    fn refresh(&mut self, only_around: Option<&Path>) -> Result<BTreeSet<Box<str>>, Problem> {
         self.read_mounts()?;
         let mut stale = mem::take(&mut self.remounted);
         let kubelet = self.snapshot.kubelet.clone();
@@ -155,8 +177,9 @@ impl Reader {
             stale.retain(|uid| self.read.contains(uid));
             let unread = self.pods_around(path, &catalogue).into_iter();
             stale.extend(unread.filter(|uid| !self.read.contains(uid)));
+            self.read.extend(stale.iter().cloned());
         }
-        self.read_pods(stale, &mut catalogue);
+        self.read_pods(&stale, &mut catalogue);
         if news.has_any {
             self.outsiders = catalogue.bundles(&kubelet, |owner| matches!(owner, Owner::Outsider));
             self.snapshot_mut().sees_sandboxes = catalogue
@@ -168,7 +191,7 @@ impl Reader {
         }
         self.snapshot_mut().unreadable = catalogue.unreadable().cloned().collect();
         self.catalogue = Some(catalogue);
-        Ok(())
+        Ok(stale)
     }
 
     fn read_outsiders(&mut self) {
@@ -230,7 +253,7 @@ impl Reader {
         own.chain(by_mount).chain(by_source).map(Box::from).collect()
     }
 
-    fn read_pods(&mut self, uids: BTreeSet<Box<str>>, catalogue: &mut Catalogue) {
+    fn read_pods(&mut self, uids: &BTreeSet<Box<str>>, catalogue: &mut Catalogue) {
         if uids.is_empty() {
             return;
         }
@@ -242,10 +265,9 @@ impl Reader {
                 by_uid.entry(pod.uid.clone()).or_default().push(Arc::clone(&bundle));
             }
         }
-        for uid in &uids {
+        for uid in uids {
             self.put_pod(uid, by_uid.remove(&**uid).unwrap_or_default());
         }
-        self.read.extend(uids);
     }
 
     /// Makes the pod of its current sandbox, since every new sandbox gets new categories.
@@ -271,6 +293,7 @@ impl Reader {
             member.cloned().into_iter().chain(newest_attempts).partition(|c| c.is_sandbox());
         containers.reverse();
         let sandbox = sandboxes.pop();
+        containers.splice(..0, self.departed(uid, &newest.sandbox_id, &containers));
         // An init container is followed by another. The last to succeed may be due for a restart.
         if sandbox.as_ref().is_some_and(|sandbox| sandbox.life == Life::Running)
             && let Some(last) = containers.last_mut().filter(|last| last.life == Life::Finished)
@@ -279,6 +302,23 @@ impl Reader {
         }
         let pod = Pod::new(id, sandbox, containers, self.volumes(uid));
         self.snapshot_mut().put_pod(pod);
+    }
+
+    /// The containers that were seen earlier, and whose bundles containerd has deleted since.
+    ///
+    /// One that crashes at once has a bundle only for a moment, and nothing else shows its mounts.
+    fn departed(
+        &self,
+        uid: &str,
+        sandbox: &str,
+        present: &[Arc<Container>],
+    ) -> Vec<Arc<Container>> {
+        let earlier = self.snapshot.pod(uid).into_iter().flat_map(|pod| &pod.containers);
+        earlier
+            .filter(|c| self.remembers && c.engine == Engine::Containerd && c.sandbox_id == sandbox)
+            .filter(|c| present.iter().all(|other| other.name != c.name))
+            .map(|c| Arc::new(Container { life: Life::Vanished, ..Container::clone(c) }))
+            .collect()
     }
 
     fn volumes(&self, uid: &str) -> Volumes {

@@ -10,10 +10,10 @@ use tracing::{info, warn};
 
 use super::progress::{self, Noticeboard};
 use super::{log, row as words, suggest, text};
-use crate::model::{Engine, Problem, Relabelling, Role, Severity};
+use crate::model::{Engine, Problem, Role, Severity};
 use crate::node::Places;
 use crate::plan::Action;
-use crate::run::{Observer, Prospect, Results, Row, Underway};
+use crate::run::{Observer, Prospect, Results, Underway};
 
 const LOG_PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
@@ -37,14 +37,13 @@ impl Observer for HookLog {
             return;
         }
         self.logged_at.set(Some(Instant::now()));
-        let lines = walks.iter().map(|walk| format!("{}: {walk}", progress::name(walk)));
-        let lines: Vec<_> = lines.collect();
         let mut logging = self.logging.borrow_mut();
         if logging.as_ref().is_none_or(JoinHandle::is_finished) {
             let write = move || {
                 log::to_system_and_stderr(false);
-                for line in lines {
-                    info!("{line}");
+                for walk in walks {
+                    let (pod, volume) = (walk.pod.as_deref(), &*walk.volume);
+                    info!(pod, volume, outcome = "underway", "{}: {walk}", progress::name(&walk));
                 }
             };
             *logging = thread::Builder::new().spawn(write).ok();
@@ -72,13 +71,15 @@ impl Told {
                 return Self { pod: None, summary: problem.to_string(), had_problem };
             }
         };
-        let troubled = results.rows.iter().find(|row| is_troubled(row));
+        let troubled = results.rows.iter().find(|row| row.trouble().is_some());
         let summary = match troubled {
             Some(row) => format!("{}: {}", words::title(&row.item.subject), words::result(row)),
             None => text::summary(results, elapsed),
         };
         let pod =
             results.rows.iter().find_map(|row| row.item.pod.as_ref()).map(ToString::to_string);
+        let summary =
+            if results.action == Action::Check { format!("audit: {summary}") } else { summary };
         Self { pod, summary, had_problem: troubled.is_some() }
     }
 }
@@ -93,9 +94,13 @@ impl HookLog {
             if severity == Severity::Fine { "the container starts" } else { "the container fails" };
         let results = match result {
             Ok(results) => results,
-            Err(problem) => return warn!("{problem}; {consequence}"),
+            Err(problem) => return warn!(outcome = "error", "{problem}; {consequence}"),
         };
-        results.rows.iter().for_each(log_row);
+        let prefix = if results.action == Action::Check { "audit: " } else { "" };
+        results.rows.iter().for_each(|row| log::row(prefix, row));
+        if results.action == Action::Check {
+            return;
+        }
         let Some(prospect) = results.prospect() else { return };
         let why = match prospect {
             Prospect::Continues | Prospect::Rereads => "out of time",
@@ -112,7 +117,8 @@ impl HookLog {
         if prospect.is_worth_a_retry() {
             return warn!("{why}; {consequence}, and {}", next_attempt(results, prospect));
         }
-        let commands: BTreeSet<_> = results.stopped().map(|row| command_for(row, places)).collect();
+        let commands: BTreeSet<_> =
+            results.stopped().map(|row| suggest::apply_to_item(&row.item, places)).collect();
         for command in commands {
             let how =
                 command.map(|command| format!("; to finish, run: {command}")).unwrap_or_default();
@@ -137,39 +143,5 @@ fn next_attempt(results: &Results, prospect: Prospect) -> String {
              raise the hook's --timeout"
         ),
         _ => format!("kubelet's retry {effect}"),
-    }
-}
-
-fn is_troubled(row: &Row) -> bool {
-    row.severity(Action::Apply) != Severity::Fine
-}
-
-fn log_row(row: &Row) {
-    let mut line = format!("{}: {}", words::name(row), words::result(row));
-    if let Some(report) = row.report().filter(|_| !row.has_hung()) {
-        line = format!("{line} at {} in {}", report.label().level(), super::time(report.elapsed()));
-    }
-    let details = words::problems(row).into_iter().chain(words::observations(row, 1));
-    let line = details.fold(line, |line, detail| format!("{line}; {detail}"));
-    if is_troubled(row) {
-        warn!("{line}");
-    } else {
-        info!("{line}");
-    }
-}
-
-fn command_for(row: &Row, places: &Places) -> Option<String> {
-    let (claim, path) = row.item.claim().zip(row.item.subject.path())?;
-    let container = claim.by.as_ref()?;
-    let places = places.with_root_of(container);
-    // `--pod` leaves out hostPaths, and volumes that none of the pod's containers mounts yet.
-    let is_covered = container.role == Role::Member
-        && row.item.subject.volume().is_some()
-        && container.binds.iter().any(|bind| bind.source == path);
-    match &row.item.pod {
-        Some(pod) if is_covered => Some(suggest::apply_to_pod(pod, &places)),
-        // A path gets its label even where the hook would have left it as it is.
-        _ if claim.relabelling != Relabelling::Wanted => None,
-        _ => Some(suggest::apply_to_path(path, &claim.label, &places)),
     }
 }

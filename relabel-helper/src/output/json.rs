@@ -7,9 +7,9 @@ use selinux_relabel::{Access, Cause, Counts, Group, Mismatch, Mode, Operation, O
 use serde_json::{Value, json};
 
 use super::{escape, row as words};
-use crate::model::{Clash, Conflict, PodId, Problem, Severity};
+use crate::model::{Clash, Conflict, Party, PodId, Problem, Severity};
 use crate::plan::{Action, Found};
-use crate::run::{Results, Row, Verdict};
+use crate::run::{Results, Row, Size, Verdict};
 
 pub fn document(results: &Results, exit_code: u8, selinux: Mode, elapsed: Duration) -> Value {
     json!({
@@ -34,31 +34,30 @@ pub(super) fn pod(pod: &PodId) -> Value {
     json!({ "uid": pod.uid, "name": pod.name })
 }
 
+/// Also for the journal.
+pub(super) fn outcome_of(row: &Row) -> &'static str {
+    match &row.verdict {
+        Verdict::Walked(report) => outcome(report.outcome()),
+        Verdict::Usable(_) => "usable",
+        Verdict::NotExamined(_) if row.item.subject.volume().is_none() => "not_examined",
+        // Programs know what lies in a pod's directory by this value.
+        Verdict::Left(_) | Verdict::NotExamined(_) => "skipped",
+        Verdict::Problem(Problem::Conflict(_)) => "conflict",
+        Verdict::Problem(problem) if problem.severity() <= Severity::Refused => "refused",
+        Verdict::Problem(_) => "failed",
+        Verdict::WalkedEarlier(_) => outcome(Outcome::AlreadyRight),
+        Verdict::NotReached | Verdict::Hung(_) => "unfinished",
+    }
+}
+
 fn volume(row: &Row) -> Value {
     let (item, report) = (&row.item, row.report());
-    let (outcome, reason) = match &row.verdict {
-        Verdict::Walked(report) if row.has_hung() => {
-            (outcome(report.outcome()), Some(words::result(row)))
-        }
-        Verdict::Walked(report) => (outcome(report.outcome()), words::remedy(row)),
-        Verdict::Usable(_) => ("usable", Some(words::result(row))),
-        Verdict::Left(reason) => ("skipped", Some(reason.to_string())),
-        // Programs know what lies in a pod's directory by this value.
-        Verdict::NotExamined(_) if item.subject.volume().is_some() => {
-            ("skipped", Some(words::result(row)))
-        }
-        Verdict::NotExamined(_) => ("not_examined", Some(words::result(row))),
-        Verdict::Problem(problem) => {
-            let outcome = match problem {
-                Problem::Conflict(_) => "conflict",
-                _ if problem.severity() <= Severity::Refused => "refused",
-                _ => "failed",
-            };
-            (outcome, Some(problem.to_string()))
-        }
-        Verdict::WalkedEarlier(_) => (outcome(Outcome::AlreadyRight), Some(words::result(row))),
-        Verdict::NotReached => ("unfinished", None),
-        Verdict::Hung(_) => ("unfinished", Some(words::result(row))),
+    let reason = match &row.verdict {
+        Verdict::Walked(_) if !row.has_hung() => words::remedy(row),
+        Verdict::Left(reason) => Some(reason.to_string()),
+        Verdict::Problem(problem) => Some(problem.to_string()),
+        Verdict::NotReached => None,
+        _ => Some(words::result(row)),
     };
     let nested = report.iter().flat_map(|report| report.mounts().skip(1));
     let mut volume = json!({
@@ -68,7 +67,7 @@ fn volume(row: &Row) -> Value {
         "sub_path": item.subject.volume().is_some_and(Volume::is_sub_path),
         "path": item.subject.path().map(escape::json),
         "label": report.map(Report::label).or(item.claim().map(|claim| &claim.label)).map(ToString::to_string),
-        "outcome": outcome,
+        "outcome": outcome_of(row),
         "reason": reason,
         "note": words::note(row),
         "conflict": row.conflict().map(conflict),
@@ -85,6 +84,15 @@ fn volume(row: &Row) -> Value {
     if let Some(judged) = &row.found {
         volume["found"] = found(judged);
     }
+    if row.is_top_only {
+        volume["top_only"] = true.into();
+    }
+    if let Some(Size { entries, is_its_own }) = row.size {
+        volume["size"] = json!({ "entries": entries, "of_whole_filesystem": !is_its_own });
+    }
+    if !row.shared_by.is_empty() {
+        volume["shared_at_levels"] = row.shared_by.iter().map(party).collect();
+    }
     volume
 }
 
@@ -98,19 +106,24 @@ fn found(found: &Found) -> Value {
     json!({ "label": label, "access": access, "usable": found.is_enough, "assumed": found.is_assumed })
 }
 
-fn conflict(Conflict { rival: party, clash, .. }: &Conflict) -> Value {
+fn conflict(Conflict { rival, clash, .. }: &Conflict) -> Value {
     let kind = match clash {
         Clash::LocksOut => "locks_out",
         Clash::NotItsLevel => "not_its_level",
         Clash::SharedAsItIs => "shared_as_it_is",
         Clash::BothNeedIt => "both_need_it",
     };
+    let mut conflict = party(rival);
+    conflict["has_access"] = (*clash == Clash::LocksOut).into();
+    conflict["kind"] = kind.into();
+    conflict
+}
+
+fn party(party: &Party) -> Value {
     json!({
         "pod": party.pod.as_ref().map(pod),
         "container": party.container,
         "level": party.level.as_ref().map(ToString::to_string),
-        "has_access": *clash == Clash::LocksOut,
-        "kind": kind,
     })
 }
 
@@ -126,6 +139,7 @@ fn outcome(outcome: Outcome) -> &'static str {
     match outcome {
         Outcome::Labelled => "labelled",
         Outcome::AlreadyRight => "already_right",
+        Outcome::NotChecked => "top_right",
         Outcome::FixedByMount => "fixed_by_mount",
         Outcome::Wrong => "wrong",
         Outcome::WrongMountContext => "wrong_mount_context",

@@ -1,4 +1,4 @@
-//! Where log lines go: stderr, and for the hook also the journal or else syslog.
+//! Where log lines go: stderr, and for the hook and `watch` also the journal or else syslog.
 //!
 //! No failure to log is an error.
 
@@ -6,14 +6,50 @@ use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
 use std::os::unix::net::UnixDatagram;
 
+use selinux_relabel::Outcome;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
-use tracing::{Event, Level, Subscriber};
+use tracing::{Event, Level, Subscriber, info, warn};
 use tracing_journald::{Priority, PriorityMappings};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
+use super::{escape, json, row as words};
+use crate::model::PodId;
+use crate::run::Row;
+
 const NAME: &str = "relabel-helper";
 const SYSLOG: &str = "/dev/log";
+/// The journal has these as fields, in upper case. A line's message says the same in words.
+const FIELDS: [&str; 5] = ["pod", "pod_uid", "namespace", "volume", "outcome"];
+
+/// What became of one volume, as a warning if it is in trouble.
+pub(super) fn row(prefix: &str, row: &Row) {
+    let mut result = words::result(row);
+    if let Some(report) = row.report().filter(|_| !row.has_hung()) {
+        let joint = if report.outcome() == Outcome::Wrong { "for" } else { "at" };
+        let (level, time) = (report.label().level(), super::time(report.elapsed()));
+        result = format!("{result} {joint} {level} in {time}");
+    }
+    let line = format!("{prefix}{}: {}", words::name(row), words::in_one_line(row, result));
+    let volume = row.item.subject.path().map(|_| words::title(&row.item.subject));
+    let subject = (row.item.pod.as_ref(), volume.as_deref());
+    about(subject, json::outcome_of(row), row.trouble().is_some(), &line);
+}
+
+pub(super) fn about(
+    (id, volume): (Option<&PodId>, Option<&str>),
+    outcome: &str,
+    is_warning: bool,
+    line: &str,
+) {
+    let (pod, pod_uid) = (id.map(PodId::to_string), id.map(|id| escape::text(&id.uid)));
+    let namespace = id.and_then(PodId::namespace_and_name).map(|(own, _)| escape::text(own));
+    if is_warning {
+        warn!(pod, pod_uid, namespace, volume, outcome, "{line}");
+    } else {
+        info!(pod, pod_uid, namespace, volume, outcome, "{line}");
+    }
+}
 
 pub fn to_stderr(verbose: bool) {
     if verbose {
@@ -26,7 +62,10 @@ pub fn to_system_and_stderr(verbose: bool) {
     let journal = tracing_journald::layer().ok().map(|layer| {
         let priorities =
             PriorityMappings { info: Priority::Informational, ..PriorityMappings::new() };
-        layer.with_syslog_identifier(NAME.into()).with_priority_mappings(priorities)
+        layer
+            .with_field_prefix(None)
+            .with_syslog_identifier(NAME.into())
+            .with_priority_mappings(priorities)
     });
     let syslog = journal.is_none().then(|| UnixDatagram::unbound().ok()).flatten();
     start(verbose, journal, syslog);
@@ -49,6 +88,9 @@ impl<S: Subscriber> Layer<S> for Lines {
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
             _ = match field.name() {
                 "message" => write!(line, "{value:?}"),
+                name if FIELDS.contains(&name) && *event.metadata().level() <= Level::INFO => {
+                    Ok(())
+                }
                 name => write!(line, " {name}={value:?}"),
             };
         });

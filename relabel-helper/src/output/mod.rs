@@ -5,6 +5,7 @@ pub mod explanation;
 pub mod hook;
 pub mod install;
 pub mod json;
+pub mod lasting;
 pub mod log;
 mod progress;
 mod row;
@@ -13,6 +14,7 @@ pub mod skipping;
 pub mod status;
 mod suggest;
 pub mod text;
+pub mod watch;
 
 use std::fmt::Display;
 use std::io::{self, Write};

@@ -7,9 +7,9 @@ use selinux_relabel::kubelet::VolumeKind;
 use selinux_relabel::{Access, Counts, Example, Group, Level, Outcome, Report, Stage};
 
 use super::{counted, escape, number, short};
-use crate::model::{Problem, Severity};
+use crate::model::{Party, Problem, Severity};
 use crate::plan::{Found, Subject};
-use crate::run::{Row, Verdict};
+use crate::run::{Row, Size, Verdict};
 
 /// A pod can make a path of any length. `--json` has all of it.
 pub const LONGEST_PATH: usize = 160;
@@ -64,6 +64,7 @@ pub fn result(row: &Row) -> String {
         Verdict::Hung(so_far) => hung(*so_far),
         Verdict::Walked(report) if row.has_hung() => hung(report.counts()),
         Verdict::Walked(report) => match report.outcome() {
+            Outcome::Wrong if row.is_top_only => "top wrong".into(),
             Outcome::Labelled | Outcome::AlreadyRight | Outcome::Wrong | Outcome::Failed => {
                 counts(report.counts())
             }
@@ -134,9 +135,31 @@ pub fn remedy(row: &Row) -> Option<String> {
     Some(format!("{first} mount it with {shared}, {SHARED_OR_FIXED}"))
 }
 
+/// A result with all that there is to say about it.
+pub fn in_one_line(row: &Row, result: String) -> String {
+    let details = problems(row).into_iter().chain(observations(row, 1));
+    details.fold(result, |line, detail| format!("{line}; {detail}"))
+}
+
+/// For the column of a table.
+pub fn size(Size { entries, is_its_own }: Size) -> String {
+    format!("{}{}", if is_its_own { "" } else { "at most " }, number(entries))
+}
+
+fn sharing(row: &Row) -> Option<String> {
+    let users: Vec<_> = row.shared_by.iter().map(Party::to_string).collect();
+    (!users.is_empty()).then(|| {
+        format!(
+            "shared at different levels by {}; under Kubernetes' SELinuxMount only one level can \
+             mount it, so give them one level, or seLinuxChangePolicy: Recursive",
+            users.join(", ")
+        )
+    })
+}
+
 /// What else is worth knowing about a row, other than [`problems`].
 pub fn observations(row: &Row, most_examples: usize) -> Vec<String> {
-    let mut lines: Vec<_> = note(row).into_iter().collect();
+    let mut lines: Vec<_> = note(row).into_iter().chain(sharing(row)).collect();
     let Some(report) = row.report() else { return lines };
     for group in report.mismatches() {
         lines.push(describe(group, report, most_examples));

@@ -32,6 +32,10 @@ impl Display for Reason {
             }
             Self::SuperPrivileged => "it runs as spc_t, which needs no relabel",
             Self::HasNoVolumes => "the pod has no volumes",
+            Self::OtherNamespace => "it is in no namespace that --namespace names",
+            Self::NoContainerSeen => {
+                "other pods may share it, and no container of this pod has been seen to mount it"
+            }
             Self::NotMounted => "no container mounts it",
             Self::OnlySubPathsMounted => "only its subPaths are mounted",
             Self::SharedBySubPath => "a pod mounts a subPath of it",
@@ -68,6 +72,16 @@ impl Display for Problem {
             Self::NotAState(cause) => {
                 write!(f, "stdin is not an OCI state: {}", text(cause.to_string()))
             }
+            Self::UnknownFlag(flag) => write!(
+                f,
+                "the hook's entry has {}, which this release does not know, so no label was changed \
+                 (run `relabel-helper install` again)",
+                text(flag)
+            ),
+            Self::CannotListen(address, cause) => {
+                write!(f, "cannot listen on {address}: {cause}; --listen takes another address")
+            }
+            Self::CannotServe(cause) => write!(f, "cannot serve the metrics: {cause}"),
             Self::NoAuditLog(path, cause) => write!(
                 f,
                 "cannot open {}: {cause}; without auditd, try `journalctl -b | relabel-helper explain`",

@@ -7,10 +7,11 @@ use selinux_relabel::Mode;
 use serde_json::{Value, json};
 
 use super::{BAD, GOOD, escape, progress, styled};
-use crate::health::{Check, EXECUTABLE_TYPE, Entry, Inheritance, Module};
-use crate::model::RUN_DIRECTORY;
+use crate::health::{Check, EXECUTABLE_TYPE, Entry, Inheritance, Module, RunDirectory};
+use crate::model::{RUN_DIRECTORY, Trouble};
 use crate::store::LastRun;
 use crate::store::hooks_dir::Fault;
+use crate::store::problems::Lasting;
 use crate::store::walks::{State, Walk};
 
 const INSTALL: &str = "run `relabel-helper install`";
@@ -51,6 +52,11 @@ pub fn to_json(checks: &[Check], exit_code: u8) -> Value {
         if let Check::Walk(walk) = check {
             object["walk"] = json!(walk);
         }
+        if let Check::Pod(problem) = check {
+            let Lasting { container, volume, reason, since, .. } = &**problem;
+            let pod = super::json::pod(&problem.pod());
+            object["problem"] = json!({ "pod": pod, "container": container, "volume": volume, "reason": reason, "since": since });
+        }
         object
     });
     json!({ "exit_code": exit_code, "checks": checks.collect::<Value>() })
@@ -69,6 +75,8 @@ fn describe(check: &Check) -> (&'static str, Line) {
             let detail = format!("cannot read the record: {}", escape::text(error.to_string()));
             ("last_run", line("unknown", detail).next("run as root"))
         }
+        Check::Pod(problem) => ("pod", lasting(problem)),
+        Check::RunDirectory(directory) => ("run_dir", run_directory(directory)),
         Check::Policy(module) => ("policy", policy(module)),
         Check::Inheritance(state) => ("inheritance", inheritance(state)),
         Check::Skipping(state) => ("try_skip", super::skipping::status(state)),
@@ -132,10 +140,54 @@ fn last_run(run: Option<&LastRun>) -> Line {
     let detail = format!("{}{pod}, exit {}; {}", run.time, run.exit_code, run.summary);
     // The hook escaped these, but the file may have been edited since.
     let detail = detail.replace(char::is_control, "?");
-    if run.had_problem {
+    if run.is_solved {
+        line("ok", detail + "; that problem is gone")
+    } else if run.had_problem {
         line("problem", detail).next("see `journalctl -t relabel-helper`")
     } else {
         line("ok", detail)
+    }
+}
+
+fn lasting(problem: &Lasting) -> Line {
+    let Lasting { detail, since, .. } = problem;
+    let subject = problem.volume.clone().unwrap_or_else(|| escape::text(&problem.container));
+    let step = match (&problem.command, problem.reason) {
+        (Some(command), Trouble::WrongLabel | Trouble::NotIsolated | Trouble::Unfinished) => {
+            format!("run `{command}`")
+        }
+        (Some(command), _) => format!("mend the cause, and then run `{command}`"),
+        (None, _) => "mend the cause, and then restart the pod".into(),
+    };
+    // The run escaped these, but the file may have been edited since.
+    let printable = |text: String| text.replace(char::is_control, "?");
+    line("problem", printable(format!("{} {subject}, since {since}: {detail}", problem.pod())))
+        .next(printable(step))
+}
+
+fn run_directory(directory: &RunDirectory) -> Line {
+    let cost = "so it takes no turns, keeps no checkpoints and leaves no record";
+    match directory {
+        RunDirectory::Writable => {
+            line("writable", format!("the hook can write to {RUN_DIRECTORY}"))
+        }
+        RunDirectory::Unknown => line("unknown", format!("only root can try {RUN_DIRECTORY}")),
+        RunDirectory::Unwritable(cause) => {
+            let cause = escape::text(cause.to_string());
+            line(
+                "unwritable",
+                format!("the hook cannot write to {RUN_DIRECTORY} ({cause}), {cost}"),
+            )
+            .next("make it a directory on a writable filesystem with free space")
+        }
+        RunDirectory::WrongType(path, label) => {
+            let (path, type_name) = (escape::text(path), label.type_name());
+            line(
+                "wrong_type",
+                format!("the hook may not write to {path}, which is {type_name}, {cost}"),
+            )
+            .next(format!("run `restorecon -R {RUN_DIRECTORY}`"))
+        }
     }
 }
 

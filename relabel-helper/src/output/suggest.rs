@@ -7,8 +7,9 @@ use selinux_relabel::kubelet::{DEFAULT_ROOT, Root};
 use selinux_relabel::{Label, Level};
 
 use super::escape;
-use crate::model::PodId;
+use crate::model::{PodId, Relabelling, Role};
 use crate::node::Places;
+use crate::plan::Item;
 
 pub fn apply_to_pod(pod: &PodId, places: &Places) -> String {
     apply(&["--pod".as_ref(), pod.name.as_ref().unwrap_or(&pod.uid).as_ref()], places)
@@ -18,6 +19,24 @@ pub fn apply_to_pod(pod: &PodId, places: &Places) -> String {
 pub fn apply_to_path(path: &Path, label: &Label, places: &Places) -> String {
     let label = label.to_string();
     apply(&["--no-follow".as_ref(), "--context".as_ref(), label.as_ref(), path.as_ref()], places)
+}
+
+/// What does for one item what the hook or `watch` was to do.
+pub fn apply_to_item(item: &Item, places: &Places) -> Option<String> {
+    let (claim, path) = item.claim().zip(item.subject.path())?;
+    let container = claim.by.as_ref()?;
+    let places = places.with_root_of(container);
+    // `--pod` leaves out hostPaths, and volumes that none of the pod's containers mounts yet.
+    let is_covered = container.is_sandbox()
+        || (container.role == Role::Member
+            && item.subject.volume().is_some()
+            && container.binds.iter().any(|bind| bind.source == path));
+    match &item.pod {
+        Some(pod) if is_covered => Some(apply_to_pod(pod, &places)),
+        // A path gets its label even where the hook would have left it as it is.
+        _ if claim.relabelling != Relabelling::Wanted => None,
+        _ => Some(apply_to_path(path, &claim.label, &places)),
+    }
 }
 
 /// With a place for the operator to fill in the pod's uid.

@@ -60,24 +60,29 @@ pub(super) fn summary(results: &Results, elapsed: Duration) -> String {
 /// What comes before each result. Pods get a table, and so one more head for its first line.
 fn heads(rows: &[Row]) -> Vec<String> {
     if rows.iter().all(|row| row.item.pod.is_none()) {
-        return rows.iter().map(|row| format!("{}: ", title(&row.item.subject))).collect();
+        let size = |row: &Row| row.size.map(|size| format!(" ({} entries)", row::size(size)));
+        let head =
+            |row: &Row| format!("{}{}: ", title(&row.item.subject), size(row).unwrap_or_default());
+        return rows.iter().map(head).collect();
     }
     let or_dash = |value: Option<String>| value.unwrap_or_else(|| "-".into());
-    let mut table = vec![["POD", "VOLUME", "KIND", "LEVEL"].map(String::from)];
-    table.extend(rows.iter().map(|Row { item, .. }| {
+    let mut table = vec![["POD", "VOLUME", "KIND", "LEVEL", "ENTRIES"].map(String::from)];
+    table.extend(rows.iter().map(|Row { item, size, .. }| {
         [
             or_dash(item.pod.as_ref().map(ToString::to_string)),
             title(&item.subject),
             or_dash(item.subject.kind().map(|kind| kind.to_string())),
             or_dash(item.claim().map(|claim| claim.label.level().to_string())),
+            or_dash(size.map(row::size)),
         ]
     }));
     let width = |column: usize| table.iter().map(|cells| cells[column].chars().count()).max();
-    let widths = [0, 1, 2, 3].map(|column| width(column).unwrap_or(0).min(LONGEST_PATH));
-    let pad = |(cell, width): (&String, usize)| format!("{cell:width$}  ");
+    let columns = if rows.iter().any(|row| row.size.is_some()) { 5 } else { 4 };
+    let widths: Vec<_> = (0..columns).map(|at| width(at).unwrap_or(0).min(LONGEST_PATH)).collect();
+    let pad = |(cell, &width): (&String, &usize)| format!("{cell:width$}  ");
     table
         .iter()
-        .map(|cells| cells.iter().zip(widths).map(pad).collect::<Vec<_>>().concat())
+        .map(|cells| cells.iter().zip(&widths).map(pad).collect::<Vec<_>>().concat())
         .collect()
 }
 
@@ -102,6 +107,9 @@ fn conflicts(rows: &[Row]) -> Vec<String> {
 pub fn closing_notes(results: &Results, mode: Mode) {
     if mode == Mode::Disabled && results.total().total() > 0 {
         note("SELinux is not active on this kernel; labels are stored but not enforced");
+    }
+    if results.rows.iter().any(|row| row.size.is_some_and(|size| !size.is_its_own)) {
+        note("\"at most\" is the count of the whole filesystem, of which the volume is a part");
     }
     if results.severity() != Severity::Stopped {
         return;

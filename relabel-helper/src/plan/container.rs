@@ -63,9 +63,9 @@ pub fn plan(starting: &Starting, snapshot: &Snapshot) -> Vec<Item> {
 fn volumes<'a>(starting: &Starting, snapshot: &'a Snapshot) -> Result<&'a [Volume], Box<Step>> {
     let container = &starting.container;
     let fail = |problem| Err(Box::new(Step::Fail(problem)));
-    if let Some(reason) =
-        container.is_sandbox().then_some(Reason::Sandbox).or(container.exemption())
-    {
+    let is_outside = !starting.namespaces.admit(container.pod.as_ref().ok());
+    let exemption = is_outside.then_some(Reason::OtherNamespace).or(container.exemption());
+    if let Some(reason) = container.is_sandbox().then_some(Reason::Sandbox).or(exemption) {
         return Err(Box::new(Step::Leave(reason)));
     }
     if let Some(problem) = container.label_problem() {

@@ -13,14 +13,18 @@ mod paths;
 mod pods;
 mod request;
 mod selection;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod usable;
+mod watched;
 
 pub use self::item::{Claim, Item, Step, Subject};
 pub use self::neighbours::{needs_a_look, objection};
 pub use self::request::{Action, Request, Starting, Target};
+pub use self::sharing::Sharing;
 pub use self::usable::{Found, Need};
+pub use self::watched::may_be_repaired;
 use crate::model::Problem;
 use crate::node::Snapshot;
 
@@ -31,6 +35,9 @@ pub fn plan(snapshot: &Snapshot, request: &Request) -> Result<Vec<Item>, Problem
         Target::Container(starting) => Ok(container::plan(starting, snapshot)),
         Target::Paths { paths, label } => paths::plan(paths, label, request.action, snapshot),
         Target::Pods(names) => Ok(of_pods(selection::named(names, snapshot)?).collect()),
+        Target::Watched { uids, only } => {
+            Ok(watched::plan(uids, only.as_deref(), request.action, snapshot))
+        }
         Target::AllPods => {
             let unreadable = snapshot.unreadable.iter().cloned();
             let unreadable = unreadable.map(|problem| Item::whole(None, Step::Fail(problem)));

@@ -216,7 +216,7 @@ impl Contest<'_> {
         match self.target {
             Target::Container(_) | Target::Paths { .. } => false,
             Target::Pods(_) => self.is_of_our_pod(&holder.container),
-            Target::AllPods => true,
+            Target::AllPods | Target::Watched { .. } => true,
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use selinux_relabel::Label;
 
-use crate::model::Container;
+use crate::model::{Container, Namespaces};
 use crate::node::NamedPath;
 
 #[derive(Clone, Debug)]
@@ -21,6 +21,12 @@ pub enum Target {
     /// Each by its uid or `namespace/name`.
     Pods(Vec<String>),
     AllPods,
+    /// Those of `watch`, by uid. One that has gone meanwhile is no error.
+    Watched {
+        uids: Vec<String>,
+        /// If given, the paths of the only volumes to take.
+        only: Option<Vec<PathBuf>>,
+    },
     /// The operator's paths, with the operator's label.
     Paths {
         paths: Vec<NamedPath>,
@@ -38,6 +44,7 @@ pub struct Starting {
     pub verify: bool,
     /// The directories in which hostPaths may be labelled, with symlinks resolved.
     pub allowed_host_paths: Vec<PathBuf>,
+    pub namespaces: Namespaces,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -140,6 +140,7 @@ impl World {
             whole_pod: false,
             verify: false,
             allowed_host_paths: Vec::new(),
+            namespaces: crate::model::Namespaces::default(),
         })
     }
 

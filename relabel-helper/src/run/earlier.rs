@@ -55,6 +55,7 @@ impl Earlier {
                 hash(("container", pod, &starting.container.name))
             }
             Target::Pods(names) => hash(("pods", names, excludes)),
+            Target::Watched { uids, .. } => hash(("watched", uids)),
             Target::AllPods => hash(("all pods", excludes)),
             Target::Paths { paths, .. } => {
                 hash(("paths", paths.iter().map(|p| &p.resolved).collect::<Vec<_>>(), excludes))

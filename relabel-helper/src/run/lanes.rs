@@ -12,10 +12,9 @@ use std::{mem, thread};
 use selinux_relabel::{Counts, Location};
 
 use super::turn::Turns;
-use super::underway::{self, Underway};
-use super::{GRACE, Observer, Options, Row, Verdict, lock, watchdog};
+use super::underway::Underway;
+use super::{GRACE, Observer, Options, Row, Size, Verdict, lock, watchdog};
 use crate::model::Problem;
-use crate::plan::Item;
 
 const WATCH_EVERY: Duration = Duration::from_millis(50);
 /// How long an item may stand still before its lane is passed, unless time is short.
@@ -45,17 +44,28 @@ struct State {
     taken: BTreeMap<usize, Taken>,
     /// Whether there is a lane that has not been passed.
     has_open_lane: bool,
+    /// Whether one job must wait for another that is unfinished.
+    depends_on: fn(&Location, &Location) -> bool,
 }
 
 struct Taken {
     underway: Underway,
     location: Option<Location>,
     is_passed: bool,
+    /// It is dropped when the lane is done with the item.
+    token: Arc<()>,
 }
 
 impl Lanes {
     pub fn new(turns: Turns, rows: Vec<Row>, waiting: VecDeque<Job>) -> Arc<Self> {
-        let state = State { rows, waiting, taken: BTreeMap::new(), has_open_lane: false };
+        // A quick check has nothing long to do, so one call that stands still speaks for its storage.
+        let depends_on = if turns.options.is_quick {
+            Location::is_on_the_filesystem_of
+        } else {
+            Location::overlaps
+        };
+        let state =
+            State { rows, waiting, taken: BTreeMap::new(), has_open_lane: false, depends_on };
         Arc::new(Self { turns, state: Mutex::new(state), lane_has_ended: Condvar::new() })
     }
 
@@ -72,10 +82,19 @@ impl Lanes {
         observer.underway(&[]);
         let mut state = lock(&self.state);
         let mut rows = mem::take(&mut state.rows);
+        let Options { strays, cancel, .. } = &self.turns.options;
+        // The workers that a walk has left behind still hold its flag.
+        let stuck = rows.iter().filter(|row| row.report().is_some() && row.has_hung());
+        for location in stuck.filter_map(|row| row.item.subject.volume()?.location()) {
+            strays.note(location.clone(), cancel);
+        }
         for (&row, taken) in &state.taken {
             rows[row].verdict = Verdict::Hung(taken.underway.activity.counts);
+            if let Some(location) = &taken.location {
+                strays.note(location.clone(), &taken.token);
+            }
         }
-        for job in state.waiting.iter().filter(|job| state.is_near(job, Location::overlaps)) {
+        for job in state.waiting.iter().filter(|job| state.is_near(job, state.depends_on)) {
             rows[job.row].verdict = Verdict::Hung(Counts::default());
         }
         state.waiting.clear();
@@ -132,12 +151,13 @@ impl Lanes {
             let (row, location) = (job.row, job.location.clone());
             let mut result = state.rows[row].clone();
             let underway = Underway::new(&result.item);
-            state.taken.insert(row, Taken { underway, location, is_passed: false });
+            state
+                .taken
+                .insert(row, Taken { underway, location, is_passed: false, token: Arc::default() });
             drop(state);
 
-            match watchdog::attempt(|| self.work_on(&result.item, job)) {
-                Ok(done) => result = done,
-                Err(message) => result.verdict = Verdict::Problem(Problem::Panicked(message)),
+            if let Err(message) = watchdog::attempt(|| self.work_on(&mut result, job)) {
+                result.verdict = Verdict::Problem(Problem::Panicked(message));
             }
 
             state = lock(&self.state);
@@ -153,18 +173,21 @@ impl Lanes {
         self.lane_has_ended.notify_one();
     }
 
-    fn work_on(self: &Arc<Self>, item: &Arc<Item>, Job { row, location, key }: Job) -> Row {
-        let (lanes, owned) = (Arc::clone(self), Arc::clone(item));
+    fn work_on(self: &Arc<Self>, result: &mut Row, Job { row, location, key }: Job) {
+        let (lanes, owned) = (Arc::clone(self), Arc::clone(&result.item));
         let total_entries = OnceLock::new();
-        self.turns.take(item, key, move |activity| {
+        self.turns.take(result, key, move |activity| {
             // This asks the filesystem, which the watching thread must never do.
-            let count = || underway::total_entries(owned.subject.path()?, location.as_ref()?);
+            let count = || {
+                let size = Size::of(owned.subject.path()?, location.as_ref()?)?;
+                size.is_its_own.then_some(size.entries)
+            };
             let total_entries = (activity.visits > 0).then(|| *total_entries.get_or_init(count));
             if let Some(Taken { underway, .. }) = lock(&lanes.state).taken.get_mut(&row) {
                 underway.total_entries = total_entries.flatten();
                 underway.observe(activity);
             }
-        })
+        });
     }
 }
 
@@ -185,7 +208,7 @@ impl State {
     /// goes last, since it will probably stand still too.
     fn next(&self) -> Option<usize> {
         let first_apart = |near| self.waiting.iter().position(|job| !self.is_near(job, near));
-        first_apart(Location::is_on_the_filesystem_of).or_else(|| first_apart(Location::overlaps))
+        first_apart(Location::is_on_the_filesystem_of).or_else(|| first_apart(self.depends_on))
     }
 
     /// Whether `job` is `near` to one that is unfinished.

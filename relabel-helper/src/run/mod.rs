@@ -8,6 +8,8 @@ mod earlier;
 mod lanes;
 mod results;
 mod row;
+mod size;
+mod strays;
 mod turn;
 mod underway;
 pub mod watchdog;
@@ -19,18 +21,20 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use selinux_relabel::kubelet::Volume;
-use selinux_relabel::{Label, Relabel};
+use selinux_relabel::{Counts, Label, Relabel};
 
 use self::earlier::Earlier;
 use self::lanes::{Job, Lanes};
 pub use self::results::{Prospect, Results};
 pub use self::row::{Row, Verdict};
+pub use self::size::Size;
+pub use self::strays::Strays;
 use self::turn::Turns;
 pub use self::underway::Underway;
 use self::watchdog::{Ending, Sequel};
-use crate::model::Problem;
+use crate::model::{Container, Problem};
 use crate::node::Reader;
-use crate::plan::{self, Action, Request, Step, Target};
+use crate::plan::{self, Action, Request, Sharing, Step, Target};
 
 /// Time for a walk to stop by itself, before the thread that runs it is given up for stuck.
 const GRACE: Duration = Duration::from_millis(500);
@@ -43,6 +47,9 @@ pub struct Options {
     pub deadline: Option<Instant>,
     pub excludes: Vec<String>,
     pub cancel: Arc<AtomicBool>,
+    /// For a check: judge a volume that may be large by its top, and find out its size.
+    pub is_quick: bool,
+    pub strays: Arc<Strays>,
 }
 
 /// Is told how a run gets on. It is called on the thread that keeps the deadline, so it must not block.
@@ -61,6 +68,7 @@ pub struct Run {
     lanes: Arc<Lanes>,
     earlier: Arc<Earlier>,
     passed_over: Vec<Problem>,
+    starting: Option<Arc<Container>>,
     /// Whether it has a deadline to keep while it depends on a file server or a FUSE daemon. Then
     /// no volume has been touched yet and no other thread runs, so the process may fork.
     pub is_timed_and_remote: bool,
@@ -104,14 +112,30 @@ impl Run {
         let passed_over = if is_by_name { snapshot.unreadable.clone() } else { Vec::new() };
 
         let earlier = Arc::new(Earlier::load(&request, &options));
-        let rows: Vec<_> = items.into_iter().map(|i| Row::before_the_run(&Arc::new(i))).collect();
-        let job = |(row, Row { item, .. }): (usize, &Row)| {
-            matches!(item.step, Step::Label(_) | Step::Glance(..)).then(|| {
-                let location = item.subject.path().and_then(|path| mounts.locate(path));
-                Job { row, key: earlier.key(item, location.as_ref()), location }
-            })
+        let mut rows: Vec<_> = items.into_iter().map(Row::before_the_run).collect();
+        let starting = match &request.target {
+            Target::Container(starting) => Some(Arc::clone(&starting.container)),
+            _ => None,
         };
-        let mut jobs: Vec<_> = rows.iter().enumerate().filter_map(job).collect();
+        // A hook has not read the other pods.
+        if options.is_quick && starting.is_none() {
+            let sharing = Sharing::of(snapshot);
+            for row in &mut rows {
+                row.shared_by = sharing.levels_of(&row.item);
+            }
+        }
+        let mut jobs = Vec::new();
+        for (row, Row { item, verdict, .. }) in rows.iter_mut().enumerate() {
+            if !matches!(item.step, Step::Label(_) | Step::Glance(..)) {
+                continue;
+            }
+            let location = item.subject.path().and_then(|path| mounts.locate(path));
+            if location.as_ref().is_some_and(|location| options.strays.are_stuck_near(location)) {
+                *verdict = Verdict::Hung(Counts::default());
+            } else {
+                jobs.push(Job { row, key: earlier.key(item, location.as_ref()), location });
+            }
+        }
         jobs.sort_by_cached_key(|job| {
             // What is no volume may be of any size, and so goes after the volumes.
             let rank = rows[job.row].item.subject.volume().map(Volume::rank).ok_or(());
@@ -119,12 +143,13 @@ impl Run {
         });
         let turns = Turns::new(request, reader, options, Arc::clone(&earlier));
         let lanes = Lanes::new(turns, rows, jobs.into());
-        Ok(Self { action, lanes, earlier, passed_over, is_timed_and_remote })
+        Ok(Self { action, lanes, earlier, passed_over, starting, is_timed_and_remote })
     }
 
     pub fn finish(self, observer: &impl Observer) -> Results {
         self.passed_over.iter().for_each(|problem| observer.passed_over(problem));
         let mut results = Results::new(self.action, self.lanes.work_through(observer));
+        results.starting = self.starting;
         let is_unfinished = results.stopped().any(|row| !row.has_hung());
         results.has_set_a_failure_aside = self.earlier.save(is_unfinished);
         results

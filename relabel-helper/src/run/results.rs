@@ -1,20 +1,25 @@
 //! What became of a whole plan, and whether another attempt would get further.
 
+use std::cmp::Reverse;
+use std::sync::Arc;
+
 use selinux_relabel::kubelet::VolumeKind;
 use selinux_relabel::{Counts, Interruption};
 
 use super::Row;
-use crate::model::Severity;
+use crate::model::{Container, Severity};
 use crate::plan::Action;
 
 /// A pod whose level changes with every attempt would be held up for ever.
 const MOST_FALSE_STARTS: u32 = 3;
 
-/// The results of a run, in the order of its plan.
+/// The results of a run, in the order of its plan, but with those whose size is known first.
 #[derive(Debug)]
 pub struct Results {
     pub action: Action,
     pub rows: Vec<Row>,
+    /// The hook's container.
+    pub starting: Option<Arc<Container>>,
     /// Whether the next attempt will pass over a tree that failed, and so have time for others.
     pub(super) has_set_a_failure_aside: bool,
 }
@@ -41,7 +46,12 @@ impl Results {
             (&a.item.pod, a.item.subject.path()) == (&b.item.pod, b.item.subject.path())
                 && a.conflict().and(b.conflict()).is_some()
         });
-        Self { action, rows, has_set_a_failure_aside: false }
+        // The largest first. The count of an emptyDir is mostly that of the node's own disk.
+        rows.sort_by_key(|row| {
+            let is_scratch = row.item.subject.kind() == Some(VolumeKind::EmptyDir);
+            Reverse(row.size.map(|size| (size.is_its_own || !is_scratch, size.entries)))
+        });
+        Self { action, rows, starting: None, has_set_a_failure_aside: false }
     }
 
     pub fn severity(&self) -> Severity {

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use selinux_relabel::{Counts, Outcome, Report};
+use selinux_relabel::{Counts, Group, Mismatch, Outcome, Report};
 
-use crate::model::{Conflict, Problem, Reason, Severity};
+use super::Size;
+use crate::model::{Conflict, Party, Problem, Reason, Severity, Trouble};
 use crate::plan::{Action, Found, Item, Step};
 
 #[derive(Clone, Debug)]
@@ -13,6 +14,13 @@ pub struct Row {
     pub verdict: Verdict,
     /// The label that it has instead of the container's own, where that was judged.
     pub found: Option<Found>,
+    /// Whether a quick check has judged it by its top alone.
+    pub is_top_only: bool,
+    /// Only a quick check finds out these two. The second has a user for each of several levels.
+    pub size: Option<Size>,
+    pub shared_by: Vec<Party>,
+    /// Whether it is in trouble although its top has the label.
+    pub has_right_top: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -43,8 +51,16 @@ impl From<&Step> for Verdict {
 }
 
 impl Row {
-    pub(super) fn before_the_run(item: &Arc<Item>) -> Self {
-        Self { item: Arc::clone(item), verdict: Verdict::from(&item.step), found: None }
+    pub(super) fn before_the_run(item: Item) -> Self {
+        Self {
+            verdict: Verdict::from(&item.step),
+            item: Arc::new(item),
+            found: None,
+            is_top_only: false,
+            size: None,
+            shared_by: Vec::new(),
+            has_right_top: false,
+        }
     }
 
     pub fn report(&self) -> Option<&Report> {
@@ -75,6 +91,29 @@ impl Row {
             | Verdict::Problem(_)
             | Verdict::NotReached => Counts::default(),
         }
+    }
+
+    /// `None` if all is well with it.
+    pub fn trouble(&self) -> Option<Trouble> {
+        let is_open = |group: &Group<Mismatch>| group.kind() == Mismatch::NoCategories;
+        Some(match (&self.verdict, self.severity(Action::Check)) {
+            (_, Severity::Fine) => return None,
+            _ if self.has_hung() => Trouble::NotAnswering,
+            _ if self.conflict().is_some() => Trouble::Conflict,
+            (Verdict::Walked(report), Severity::FoundWrong) => match report.outcome() {
+                Outcome::Wrong if report.mismatches().iter().all(is_open) => Trouble::NotIsolated,
+                Outcome::Wrong => Trouble::WrongLabel,
+                _ => Trouble::CannotBeLabelled,
+            },
+            (_, Severity::Stopped) => Trouble::Unfinished,
+            (_, Severity::Refused) => Trouble::Refused,
+            _ => Trouble::Failed,
+        })
+    }
+
+    /// Whether every entry was looked at.
+    pub fn is_thorough(&self) -> bool {
+        !self.is_top_only && self.report().is_none_or(|r| r.outcome() != Outcome::NotChecked)
     }
 
     pub fn severity(&self, action: Action) -> Severity {

@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use selinux_relabel::kubelet::VolumeKind;
 use selinux_relabel::{Activity, ErrorKind, Label, Outcome, Relabel, Top};
 
 use super::as_it_is::{Answer, Inspection, glance};
 use super::earlier::{Earlier, Left};
-use super::{Options, Row, Verdict, lock};
+use super::{Options, Row, Size, Verdict, lock};
 use crate::model::Problem;
-use crate::node::{Reader, RealDisk, Snapshot};
+use crate::node::{Disk, Reader, RealDisk, Snapshot};
 use crate::plan::{self, Action, Claim, Found, Item, Need, Request, Step};
 
 /// How long a look at the node will do for a check, or for a volume that only one pod has.
@@ -42,13 +43,14 @@ impl Turns {
         Self { request, options, earlier, engines_state, view: Mutex::new(view) }
     }
 
+    /// Fills in the row of an item.
     pub fn take(
         &self,
-        item: &Arc<Item>,
+        row: &mut Row,
         key: Option<u64>,
         on_activity: impl Fn(Activity) + Send + Sync + 'static,
-    ) -> Row {
-        let mut row = Row::before_the_run(item);
+    ) {
+        let item = &Arc::clone(&row.item);
         match (&item.step, item.subject.path()) {
             (Step::Glance(_, uses), Some(path)) => {
                 row.found = glance(&self.snapshot(), path, uses);
@@ -62,10 +64,32 @@ impl Turns {
                 if let Some((key, report)) = key.zip(row.report()) {
                     self.earlier.note(key, report);
                 }
+                self.look_at_the_top(row, claim, path);
             }
             _ => {}
         }
-        row
+    }
+
+    fn look_at_the_top(&self, row: &mut Row, claim: &Claim, path: &Path) {
+        row.is_top_only = self.stays_at_the_top(&row.item);
+        let is_troubled = row.trouble().is_some();
+        if row.has_hung() || !(row.is_top_only || is_troubled) {
+            return;
+        }
+        let mounts = Arc::clone(&self.snapshot().mounts);
+        if !mounts.can_hold_labels(path) {
+            return;
+        }
+        if row.is_top_only && row.item.subject.kind() != Some(VolumeKind::TerminationLog) {
+            row.size = mounts.locate(path).and_then(|location| Size::of(path, &location));
+        }
+        row.has_right_top = is_troubled
+            && RealDisk.label(path).is_some_and(|found| found.is_equivalent(&claim.label));
+    }
+
+    /// What kubelet writes is small, and its top does not vouch for it.
+    fn stays_at_the_top(&self, item: &Item) -> bool {
+        self.options.is_quick && !item.subject.kind().is_some_and(VolumeKind::is_written_by_kubelet)
     }
 
     /// While it is held, the next look at the node must copy it.
@@ -120,6 +144,7 @@ impl Turns {
         let relabel = &relabel;
         let top = item.subject.volume().map_or(Top::without_symlinks(path), Top::from);
         let trusts_top = matches!(left, Left::Top(_))
+            || self.stays_at_the_top(item)
             || (self.request.trusts_tops()
                 && item.subject.volume().is_none_or(|volume| volume.has_trustworthy_top(&mounts)));
         let Some(need) = need else {
@@ -165,7 +190,10 @@ impl Turns {
     ) -> selinux_relabel::Result<Verdict> {
         let relabel = if trusts_top { &relabel.clone().trust_top() } else { relabel };
         let mut objection = None;
-        let report = if self.request.action == Action::Check {
+        let stays_at_the_top = self.stays_at_the_top(item);
+        let report = if stays_at_the_top {
+            relabel.check_top(top)?
+        } else if self.request.action == Action::Check {
             relabel.check(top)?
         } else {
             relabel.apply_if(top, || {
@@ -177,7 +205,10 @@ impl Turns {
         if report.outcome() == Outcome::Wrong && item.claim().is_some_and(|c| c.by.is_some()) {
             objection = self.objection(item);
         }
-        if report.outcome() == Outcome::NotChecked && !self.request.trusts_tops() {
+        if report.outcome() == Outcome::NotChecked
+            && !stays_at_the_top
+            && !self.request.trusts_tops()
+        {
             return Ok(Verdict::WalkedEarlier(report.counts()));
         }
         Ok(objection.as_ref().map_or(Verdict::Walked(report.into()), Verdict::from))

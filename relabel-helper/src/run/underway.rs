@@ -1,11 +1,9 @@
 //! An item that is being worked on: how fast it goes, and whether it goes at all.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nix::sys::statvfs::statvfs;
-use selinux_relabel::{Activity, Location, Stage};
+use selinux_relabel::{Activity, Stage};
 
 use crate::plan::Item;
 use crate::store::walks::{State, Walk};
@@ -41,7 +39,7 @@ impl Underway {
     }
 
     /// For how long it has got nowhere, be it in the kernel or behind another run.
-    pub(super) fn standstill(&self) -> Duration {
+    pub fn standstill(&self) -> Duration {
         self.moved_at.elapsed()
     }
 
@@ -71,11 +69,4 @@ impl Underway {
             seconds_left: left.map(|total| (total - counts.total()).div_ceil(entries_per_second)),
         }
     }
-}
-
-/// The number of inodes in use, if the tree is a whole filesystem that counts them.
-#[allow(clippy::useless_conversion, reason = "the counts are narrower on some targets")]
-pub(super) fn total_entries(path: &Path, location: &Location) -> Option<u64> {
-    let found = location.parent().is_none().then(|| statvfs(path).ok())??;
-    u64::from(found.files()).checked_sub(found.files_free().into()).filter(|&used| used > 0)
 }

@@ -20,12 +20,27 @@ pub struct LastRun {
     /// Whether anything was left undone, which the exit code does not tell.
     pub had_problem: bool,
     pub exit_code: u8,
+    /// The uid of its pod, if its problems are among the [lasting ones](super::problems).
+    #[serde(default)]
+    pub remembered_for: Option<String>,
+    /// Whether that pod has no problem any more.
+    #[serde(skip)]
+    pub is_solved: bool,
 }
 
 impl LastRun {
     pub fn now(pod: Option<String>, summary: String, had_problem: bool, exit_code: u8) -> Self {
         let time = format!("{:.0}", jiff::Timestamp::now());
-        Self { version: VERSION, time, pod, summary, had_problem, exit_code }
+        Self {
+            version: VERSION,
+            time,
+            pod,
+            summary,
+            had_problem,
+            exit_code,
+            remembered_for: None,
+            is_solved: false,
+        }
     }
 
     pub fn save(&self) -> io::Result<()> {

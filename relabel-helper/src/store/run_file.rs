@@ -1,8 +1,8 @@
 //! JSON files in the run directory, which last until the next boot.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -25,10 +25,30 @@ impl RunFile {
         entries.map(|entry| Self(entry.path()))
     }
 
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Creates it if need be.
+    pub fn open_to_edit(&self) -> io::Result<File> {
+        self.create_directory()?;
+        File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(&self.0)
+    }
+
+    fn create_directory(&self) -> io::Result<()> {
+        let directory = self.0.parent().expect("it is in the run directory");
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)
+    }
+
     /// Runs go on side by side, so the file is replaced whole.
     pub fn save(&self, value: &impl Serialize) -> io::Result<()> {
-        let directory = self.0.parent().expect("it is in the run directory");
-        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        self.create_directory()?;
         // A draft must not be among the files of a subdirectory.
         let mut file = tempfile::NamedTempFile::new_in(RUN_DIRECTORY)?;
         file.write_all(&serde_json::to_vec(value)?)?;

@@ -1,5 +1,6 @@
-//! The long walks that are going on, in a file for each process, which `status` shows.
+//! The long walks that are going on, in a file for each run, which `status` shows.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -44,14 +45,16 @@ struct Record {
     walks: Vec<Walk>,
 }
 
-/// This process's file, which is removed when this is dropped.
+/// One run's file, which is removed when this is dropped.
 #[derive(Debug)]
 pub struct Notice(RunFile);
 
 impl Notice {
     pub fn new() -> Self {
+        static RUNS: AtomicU64 = AtomicU64::new(0);
         RunFile::prune(DIRECTORY, 10 * LIFETIME);
-        Self(RunFile::named(format!("{DIRECTORY}/{}.json", std::process::id())))
+        let (process, run) = (std::process::id(), RUNS.fetch_add(1, Relaxed));
+        Self(RunFile::named(format!("{DIRECTORY}/{process}-{run}.json")))
     }
 
     pub fn save(&self, walks: Vec<Walk>) {

@@ -268,6 +268,17 @@ impl Relabel {
     pub fn check<'a>(&self, top: impl Into<Top<'a>>) -> Result<Report> {
         run::run(self, top.into(), Intent::Check)
     }
+
+    /// Like [`check`](Self::check), but lists no directory, so it is quick on a tree of any size.
+    ///
+    /// A directory with the right label ends as [`NotChecked`](crate::Outcome::NotChecked), and
+    /// one with another as [`Wrong`](crate::Outcome::Wrong) with one wrong entry.
+    ///
+    /// # Errors
+    /// As for [`apply`](Self::apply).
+    pub fn check_top<'a>(&self, top: impl Into<Top<'a>>) -> Result<Report> {
+        run::run(self, top.into(), Intent::CheckTop)
+    }
 }
 
 impl fmt::Debug for Relabel {

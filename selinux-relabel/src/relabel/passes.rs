@@ -16,18 +16,23 @@ pub(super) enum Ending {
     Interrupted(Interruption),
 }
 
+pub(super) fn check_top(job: &Job) -> Ending {
+    match job.mismatch(job.found.as_ref()) {
+        None => lock(&job.ledger).counts.already_right += 1,
+        Some(mismatch) => job.mismatched(mismatch, Place::TOP, job.found.as_ref()),
+    }
+    Ending::Complete(None)
+}
+
 /// Reads the tree.
 pub(super) fn check(
     options: &Relabel,
     job: &Arc<Job>,
     only_if_top_is_right: bool,
 ) -> Result<Ending> {
-    match job.mismatch(job.found.as_ref()) {
-        None => lock(&job.ledger).counts.already_right += 1,
-        Some(mismatch) => job.mismatched(mismatch, Place::TOP, job.found.as_ref()),
-    }
+    let after_the_top = check_top(job);
     if only_if_top_is_right && job.counts().wrong > 0 {
-        return Ok(Ending::Complete(None));
+        return Ok(after_the_top);
     }
     Ok(match Sweeper::new(options, job)?.sweep(&mut Course::new(TopWas::Exact), None) {
         Swept::Clean | Swept::Failed => Ending::Complete(None),

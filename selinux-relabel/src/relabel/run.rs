@@ -26,6 +26,7 @@ use crate::{
 
 pub(super) enum Intent<'a> {
     Check,
+    CheckTop,
     Apply(&'a mut dyn FnMut() -> bool),
 }
 
@@ -113,6 +114,7 @@ fn decide(
         Err(Errno::EOPNOTSUPP) => return Ok(Outcome::Unsupported),
         found => found,
     };
+    let stays_at_the_top = matches!(intent, Intent::CheckTop) && top.is_directory()?;
     if let Intent::Apply(condition) = intent
         && writes
         && !condition()
@@ -125,6 +127,7 @@ fn decide(
     let job = Job::new(options, top, found.clone().ok().flatten(), excludes, writes, control, turn);
     let ending = match found {
         Ok(_) if writes => passes::apply(options, &job, slot)?,
+        Ok(_) if stays_at_the_top => passes::check_top(&job),
         Ok(_) => passes::check(options, &job, applies)?,
         // Without the old label there is no telling whether the top must be parked.
         Err(errno) => {
@@ -138,7 +141,10 @@ fn decide(
         Ending::Interrupted(interruption) => report.interruption = interruption,
     }
     report.interruption.has_advanced |= has_seen_advance && job.found.as_ref() != Some(&job.wanted);
-    Ok(conclude(&job, applies, is_complete, report))
+    Ok(match conclude(&job, applies, is_complete, report) {
+        Outcome::AlreadyRight if stays_at_the_top => Outcome::NotChecked,
+        outcome => outcome,
+    })
 }
 
 fn conclude(job: &Job, applies: bool, is_complete: bool, report: &mut Report) -> Outcome {

@@ -1,0 +1,81 @@
+//! What `watch` logs: each problem once when it appears, once when it is gone, and each repair.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use indicatif::HumanDuration;
+use tracing::{info, warn};
+
+use super::progress::Noticeboard;
+use super::{escape, log, row as words};
+use crate::model::{PodId, Problem, RUN_DIRECTORY, Reason};
+use crate::run::{Row, Underway};
+
+/// Shows a run's long walks in `status` and in the metrics.
+#[derive(Default)]
+pub struct Progress(Noticeboard);
+
+impl Progress {
+    pub fn post(&self, underway: &[Underway]) {
+        self.0.post(underway);
+    }
+}
+
+/// The name by which logs, `status` and the metrics know a row's volume. Empty for a whole pod.
+pub fn volume_name(row: &Row) -> String {
+    row.item.subject.path().map(|_| words::title(&row.item.subject)).unwrap_or_default()
+}
+
+/// The same for a pod, which goes by its uid if no engine has named it.
+pub fn namespace_and_name(pod: &PodId) -> [String; 2] {
+    <[_; 2]>::from(pod.namespace_and_name().unwrap_or(("", &pod.uid))).map(escape::text)
+}
+
+pub fn started(address: SocketAddr, repairs: bool) {
+    let mode = if repairs { "repairing what is wrong" } else { "changing no label" };
+    info!("watching this node's pods, and {mode}; metrics are at http://{address}/metrics");
+}
+
+pub fn found(row: &Row) {
+    log::row("found: ", row);
+}
+
+pub fn not_to_be_repaired(pod: &PodId, volume: &str) {
+    let line = format!("{pod} {volume}: not repaired: {}", Reason::NoContainerSeen);
+    log::about((Some(pod), Some(volume)), "skipped", true, &line);
+}
+
+pub fn solved(pod: &PodId, volume: &str) {
+    log::about((Some(pod), Some(volume)), "solved", false, &format!("solved: {pod} {volume}"));
+}
+
+pub fn repaired(row: &Row) {
+    log::row("repair: ", row);
+}
+
+pub fn fully_checked(row: &Row) {
+    log::row("full check: ", row);
+}
+
+pub fn backing_off(row: &Row, delay: Duration) {
+    let why = if row.trouble().is_some() { "keeps failing" } else { "keeps being undone" };
+    let (name, delay) = (words::name(row), HumanDuration(delay));
+    let line = format!("{name}: its repair {why}, so the next waits for {delay}");
+    log::about((row.item.pod.as_ref(), Some(&volume_name(row))), "backing_off", true, &line);
+}
+
+pub fn failed(problem: &Problem) {
+    warn!(outcome = "error", "{problem}");
+}
+
+pub fn no_thread(cause: &io::Error) {
+    warn!(outcome = "error", "cannot start a thread for a repair or a full check: {cause}");
+}
+
+pub fn not_recorded(cause: &io::Error) {
+    warn!(
+        outcome = "error",
+        "cannot record a problem in {RUN_DIRECTORY}, so status and the metrics may lack it: {cause}"
+    );
+}

@@ -1,0 +1,140 @@
+//! The problems that runs have left behind, in a file each, until they are gone.
+//!
+//! A problem is gone when a later run finds the volume in order, when its top shows that someone
+//! else has dealt with it, or with its pod.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use selinux_relabel::{Label, MountTable};
+use serde::{Deserialize, Serialize};
+
+use super::run_file::RunFile;
+use crate::model::{PodId, Trouble};
+
+const DIRECTORY: &str = "problems";
+/// Later versions may add fields, but must keep these.
+const VERSION: u32 = 1;
+
+/// One container's problem with one volume.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lasting {
+    pub pod_uid: String,
+    pub pod_name: Option<String>,
+    pub container: String,
+    /// As it is shown. `None` for a problem of the container as a whole.
+    pub volume: Option<String>,
+    pub reason: Trouble,
+    pub detail: String,
+    /// What labels the volume, once the cause is mended.
+    pub command: Option<String>,
+    /// RFC 3339, in UTC.
+    pub since: String,
+    /// The pod's directory, or the bundle of a container that is not kubelet's.
+    pub lasts_with: PathBuf,
+    pub top: Option<Top>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Top {
+    pub path: PathBuf,
+    pub wanted: String,
+    /// If so, only a look at every entry can tell that the problem is gone.
+    pub was_right: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u32,
+    #[serde(flatten)]
+    problem: Lasting,
+}
+
+impl Lasting {
+    pub fn pod(&self) -> PodId {
+        PodId { name: self.pod_name.clone(), uid: self.pod_uid.clone() }
+    }
+
+    /// Replaces an earlier record of the same container and volume, but keeps its time.
+    pub fn save(mut self) -> io::Result<()> {
+        let key = (&self.pod_uid, &self.container, &self.volume);
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(key);
+        let file =
+            RunFile::named(format!("{DIRECTORY}/{}-{hash:016x}.json", prefix(&self.pod_uid)));
+        if let Some(earlier) = load(&file).filter(|earlier| earlier.reason == self.reason) {
+            self.since = earlier.since;
+        }
+        file.save(&Record { version: VERSION, problem: self })
+    }
+
+    fn has_outlived_its_pod(&self) -> bool {
+        matches!(self.lasts_with.try_exists(), Ok(false))
+    }
+
+    /// A top that had the label and has lost it belongs to a new sandbox, and so to a new walk.
+    fn has_been_overtaken(&self, mounts: &MountTable) -> bool {
+        // A file server may never answer.
+        let is_safe =
+            |top: &&Top| self.reason != Trouble::NotAnswering && mounts.is_local(&top.path);
+        let Some(top) = self.top.as_ref().filter(is_safe) else { return false };
+        match (Label::of_path(&top.path), top.wanted.parse()) {
+            (Ok(found), Ok(wanted)) => {
+                found.is_some_and(|found| found.is_equivalent(&wanted)) != top.was_right
+            }
+            (found, _) => found.is_err_and(|error| error.errno() == Some(libc::ENOENT)),
+        }
+    }
+}
+
+/// Removes those of these pods' problems of which `is_gone` says so.
+pub fn forget<'a>(uids: impl Iterator<Item = &'a str>, is_gone: impl Fn(&Lasting) -> bool) {
+    let prefixes: HashSet<_> = uids.map(prefix).collect();
+    let is_theirs = |file: &RunFile| {
+        let name = file.path().file_name().and_then(OsStr::to_str).unwrap_or_default();
+        name.rsplit_once('-').is_some_and(|(prefix, _)| prefixes.contains(prefix))
+    };
+    let files = RunFile::all_in(DIRECTORY).filter(is_theirs);
+    files.filter(|file| load(file).as_ref().is_some_and(&is_gone)).for_each(|file| file.remove());
+}
+
+/// When a problem was last recorded or removed.
+pub fn changed_at() -> Option<SystemTime> {
+    RunFile::named(DIRECTORY).path().metadata().and_then(|found| found.modified()).ok()
+}
+
+/// Removes the problems of pods that are gone, so that the directory cannot grow for ever.
+pub fn prune() {
+    keep(|problem| !problem.has_outlived_its_pod());
+}
+
+/// The problems that still hold, by pod and volume. The others are removed.
+pub fn lasting(mounts: &MountTable) -> Vec<Lasting> {
+    let mut problems = keep(|p| !p.has_outlived_its_pod() && !p.has_been_overtaken(mounts));
+    problems.sort_by_cached_key(|p| (p.pod(), p.volume.clone(), p.container.clone()));
+    problems
+}
+
+fn keep(holds: impl Fn(&Lasting) -> bool) -> Vec<Lasting> {
+    let mut kept = Vec::new();
+    for file in RunFile::all_in(DIRECTORY) {
+        match load(&file) {
+            Some(problem) if holds(&problem) => kept.push(problem),
+            Some(_) => file.remove(),
+            None => {}
+        }
+    }
+    kept
+}
+
+fn load(file: &RunFile) -> Option<Lasting> {
+    Some(file.load::<Record>().ok()??.problem)
+}
+
+/// A static pod's uid can be as long as a file's name.
+fn prefix(uid: &str) -> String {
+    format!("{uid:.40}")
+}

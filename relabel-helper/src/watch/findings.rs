@@ -1,0 +1,150 @@
+//! What the latest look at each pod has found, and which pods need another.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Instant;
+
+use selinux_relabel::kubelet::{Volume, VolumeKind};
+
+use super::backoff::Backoff;
+use super::{Settings, Uids};
+use crate::model::{Pod, PodId, Trouble};
+use crate::node::Snapshot;
+use crate::output::watch as tell;
+use crate::plan::may_be_repaired;
+use crate::run::Row;
+
+/// By uid.
+#[derive(Default)]
+pub struct Findings(BTreeMap<Box<str>, Watched>);
+
+pub struct Watched {
+    pub id: PodId,
+    /// Of the volumes that are in trouble, and those that may be large.
+    pub volumes: Vec<Finding>,
+    /// Many problems are gone a moment later, when the engine or the hook has done its work.
+    look_again: Option<Backoff>,
+}
+
+pub struct Finding {
+    pub name: String,
+    pub row: Row,
+    /// With the time at which it was first seen.
+    pub trouble: Option<(Trouble, Instant)>,
+}
+
+impl Findings {
+    pub fn pods(&self) -> impl Iterator<Item = &Watched> {
+        self.0.values()
+    }
+
+    pub fn has(&self, uid: &str) -> bool {
+        self.0.contains_key(uid)
+    }
+
+    /// The pods that have changed, those that this may affect, and those whose time has come.
+    pub fn due(&self, changed: &Uids, snapshot: &Snapshot) -> Uids {
+        let now = Instant::now();
+        let is_due = |pod: &Watched| {
+            pod.look_again.is_some_and(|wait| now >= wait.until)
+                || (!changed.is_empty() && pod.volumes.iter().any(Finding::involves_another_pod))
+        };
+        let waiting = self.0.iter().filter(|(_, pod)| is_due(pod)).map(|(uid, _)| &**uid);
+
+        // An engine gives a shared volume to the newest pod, and so takes it from the others.
+        let volumes = changed.iter().filter_map(|uid| snapshot.pod(uid)).flat_map(Pod::volumes);
+        let shared: BTreeSet<_> =
+            volumes.filter(|volume| volume.can_be_shared()).filter_map(Volume::location).collect();
+        let neighbours = (shared.into_iter().flat_map(|at| snapshot.mounts.overlapping(at)))
+            .filter_map(|point| snapshot.kubelet.pod_path(point)?.uid().to_str());
+        waiting.chain(neighbours).map(Box::from).chain(changed.iter().cloned()).collect()
+    }
+
+    /// Takes in a look at `watched`. The other pods in `due` are gone, or are not ours to watch.
+    pub fn replace(
+        &mut self,
+        due: &Uids,
+        changed: &Uids,
+        watched: &[&Pod],
+        rows: Vec<Row>,
+        settings: &Settings,
+    ) {
+        let mut by_uid: HashMap<String, Vec<Row>> = HashMap::new();
+        for row in rows {
+            if let Some(pod) = &row.item.pod {
+                by_uid.entry(pod.uid.clone()).or_default().push(row);
+            }
+        }
+        let before: HashMap<_, _> = due.iter().filter_map(|uid| self.0.remove_entry(uid)).collect();
+        let now = Instant::now();
+        for pod in watched {
+            let uid = &*pod.id.uid;
+            let old = before.get(uid);
+            let earlier = old.map_or(&[][..], |old| &old.volumes);
+            let volumes = compare(pod, earlier, by_uid.remove(uid).unwrap_or_default(), settings);
+            let waited = old.and_then(|old| old.look_again).filter(|_| !changed.contains(uid));
+            // Once the wait is longer than the interval, a round always comes first.
+            let look_again = (volumes.iter().any(|found| found.trouble.is_some()))
+                .then(|| Backoff::after(waited, 2 * settings.interval, now));
+            self.0.insert(uid.into(), Watched { id: pod.id.clone(), volumes, look_again });
+        }
+    }
+}
+
+impl Finding {
+    fn involves_another_pod(&self) -> bool {
+        self.row.conflict().is_some() || !self.row.shared_by.is_empty()
+    }
+
+    /// Whether it is worth a line in the log.
+    fn is_alarming(&self) -> bool {
+        self.trouble.is_some_and(|(trouble, _)| trouble != Trouble::NotStarted)
+    }
+
+    pub fn wants_a_label(&self) -> bool {
+        matches!(
+            self.trouble,
+            Some((Trouble::WrongLabel | Trouble::NotIsolated | Trouble::NotStarted, _))
+        )
+    }
+}
+
+/// Makes findings of one pod's rows, and logs how they differ from the `earlier` ones.
+fn compare(pod: &Pod, earlier: &[Finding], rows: Vec<Row>, settings: &Settings) -> Vec<Finding> {
+    let troubled = earlier.iter().filter_map(|found| Some((&*found.name, found.trouble?)));
+    let troubled: HashMap<_, _> = troubled.collect();
+    let is_kept =
+        |row: &Row| row.trouble().is_some() || row.is_top_only || !row.shared_by.is_empty();
+    let mut findings = Vec::new();
+    for row in rows.into_iter().filter(is_kept) {
+        let (name, trouble) = (tell::volume_name(&row), trouble(&row, pod));
+        let known = troubled.get(&*name).copied().filter(|(known, _)| Some(*known) == trouble);
+        let trouble = known.or(trouble.map(|trouble| (trouble, Instant::now())));
+        let finding = Finding { name, row, trouble };
+        if known.is_none() && finding.is_alarming() {
+            tell::found(&finding.row);
+            if settings.repairs && finding.wants_a_label() && !may_be_repaired(&finding.row.item) {
+                tell::not_to_be_repaired(&pod.id, &finding.name);
+            }
+        }
+        findings.push(finding);
+    }
+    let lasting: HashSet<_> =
+        findings.iter().filter_map(|f| f.trouble.and(Some(&f.name))).collect();
+    for gone in earlier.iter().filter(|found| found.is_alarming() && !lasting.contains(&found.name))
+    {
+        tell::solved(&pod.id, &gone.name);
+    }
+    findings
+}
+
+/// Kubelet makes a termination log for each attempt at a container, so a pod without one is new.
+fn trouble(row: &Row, pod: &Pod) -> Option<Trouble> {
+    let is_new = || {
+        pod.containers.is_empty()
+            && pod.volumes().iter().all(|volume| volume.kind() != VolumeKind::TerminationLog)
+    };
+    Some(match row.trouble()? {
+        Trouble::WrongLabel | Trouble::NotIsolated if is_new() => Trouble::NotStarted,
+        trouble => trouble,
+    })
+}

@@ -1,0 +1,56 @@
+//! Which volume with a right top is next to have all its entries read.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use selinux_relabel::{Label, Location, Outcome};
+
+use super::findings::{Finding, Findings};
+use crate::run::Verdict;
+
+/// With nothing due, a new volume may wait so long for its first check.
+const LONGEST_REST: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct FullChecks {
+    /// When the latest check of each tree began. Pods that share one at one level share its checks.
+    begun: HashMap<(Location, Label), Instant>,
+    resting_until: Option<Instant>,
+}
+
+impl FullChecks {
+    /// The pod's uid and the path of the volume that has waited longest, if that is long enough.
+    pub fn take_due(
+        &mut self,
+        findings: &Findings,
+        every: Duration,
+    ) -> Option<(Box<str>, PathBuf)> {
+        let now = Instant::now();
+        if self.resting_until.is_some_and(|until| now < until) {
+            return None;
+        }
+        let volumes =
+            findings.pods().flat_map(|pod| pod.volumes.iter().map(move |found| (pod, found)));
+        let trees: HashMap<_, _> =
+            volumes.filter_map(|(pod, found)| Some((tree(found)?, (pod, found)))).collect();
+        self.begun.retain(|tree, _| trees.contains_key(tree));
+        let next = trees.into_iter().min_by_key(|(tree, _)| self.begun.get(tree).copied());
+        let is_due = |tree| self.begun.get(tree).is_none_or(|begun| now >= *begun + every);
+        if !next.as_ref().is_some_and(|(tree, _)| is_due(tree)) {
+            self.resting_until = Some(now + (every / 4).min(LONGEST_REST));
+            return None;
+        }
+        let (tree, (pod, found)) = next?;
+        self.begun.insert(tree, now);
+        Some((pod.id.uid.as_str().into(), found.row.item.subject.path()?.into()))
+    }
+}
+
+/// `None` unless the look has passed it for its top alone.
+fn tree(Finding { row, .. }: &Finding) -> Option<(Location, Label)> {
+    let is_taken_on_trust = row.report().is_some_and(|r| r.outcome() == Outcome::NotChecked)
+        || matches!(row.verdict, Verdict::Usable(_));
+    let location = row.item.subject.volume()?.location().filter(|_| is_taken_on_trust)?;
+    Some((location.clone(), row.item.claim()?.label.clone()))
+}

@@ -1,0 +1,136 @@
+//! Which volumes to repair now, and which must wait since their repair fails or does not last.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use selinux_relabel::{Mismatch, Report};
+
+use super::backoff::Backoff;
+use super::errands::Errands;
+use super::findings::{Finding, Findings};
+use crate::model::Trouble;
+use crate::output::watch as tell;
+use crate::plan::may_be_repaired;
+use crate::run::{Prospect, Results, Verdict};
+use crate::store::problems::Lasting;
+
+const MOST_AT_ONCE: usize = 4;
+const LONGEST_WAIT: Duration = Duration::from_secs(60 * 60);
+/// A volume that has not needed a repair for this long after its wait starts afresh.
+const FORGIVEN_AFTER: Duration = Duration::from_secs(10 * 60);
+/// Longer than kubelet and CRI-O let the creation of a container take.
+const CREATION_LIMIT: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Default)]
+pub struct Repairs {
+    /// By uid.
+    attempts: HashMap<Box<str>, Attempts>,
+    pub count: RepairCount,
+}
+
+/// Those for one pod.
+struct Attempts {
+    /// The pod that has waited longest goes first.
+    latest: Instant,
+    /// By the volume's path.
+    waits: HashMap<PathBuf, Backoff>,
+}
+
+/// Of volumes.
+#[derive(Clone, Copy, Default)]
+pub struct RepairCount {
+    pub repaired: u64,
+    pub failed: u64,
+    pub unfinished: u64,
+}
+
+impl Repairs {
+    /// The pods to repair now, each with its volumes. They count as attempted.
+    pub fn take_due(
+        &mut self,
+        findings: &Findings,
+        recorded: &[Lasting],
+        errands: &Errands,
+    ) -> Vec<(Box<str>, Vec<PathBuf>)> {
+        let now = Instant::now();
+        self.attempts.retain(|uid, Attempts { waits, .. }| {
+            waits.retain(|_, wait| now < wait.until + FORGIVEN_AFTER);
+            findings.has(uid)
+        });
+
+        let mut due: BTreeMap<&str, BTreeSet<&Path>> = BTreeMap::new();
+        for (uid, path) in wanted(findings, recorded) {
+            let wait = self.attempts.get(uid).and_then(|attempts| attempts.waits.get(path));
+            if wait.is_none_or(|wait| now >= wait.until) && errands.repairs().all(|own| own != uid)
+            {
+                due.entry(uid).or_default().insert(path);
+            }
+        }
+        let mut due = Vec::from_iter(due);
+        due.sort_by_key(|(uid, _)| self.attempts.get(*uid).map(|attempts| attempts.latest));
+        due.truncate(MOST_AT_ONCE - errands.repairs().count());
+        due.into_iter().map(|(uid, paths)| (uid.into(), self.attempt(uid, paths, now))).collect()
+    }
+
+    fn attempt(&mut self, uid: &str, paths: BTreeSet<&Path>, now: Instant) -> Vec<PathBuf> {
+        let mut waits = self.attempts.remove(uid).map(|earlier| earlier.waits).unwrap_or_default();
+        for &path in &paths {
+            waits.insert(path.into(), Backoff::after(waits.get(path).copied(), LONGEST_WAIT, now));
+        }
+        self.attempts.insert(uid.into(), Attempts { latest: now, waits });
+        paths.into_iter().map(PathBuf::from).collect()
+    }
+
+    /// Counts and logs what a repair has done.
+    pub fn conclude(&mut self, results: &Results) {
+        let gets_on = results.prospect().is_some_and(Prospect::is_worth_a_retry);
+        for row in &results.rows {
+            tell::repaired(row);
+            let trouble = row.trouble();
+            match trouble {
+                None => self.count.repaired += u64::from(row.counts().changed > 0),
+                Some(Trouble::Unfinished) => self.count.unfinished += 1,
+                Some(_) => self.count.failed += 1,
+            }
+            let attempts = row.item.pod.as_ref().and_then(|pod| self.attempts.get_mut(&*pod.uid));
+            let Some((attempts, path)) = attempts.zip(row.item.subject.path()) else { continue };
+            if gets_on && trouble == Some(Trouble::Unfinished) {
+                attempts.waits.remove(path);
+            } else if let Some(wait) = attempts.waits.get_mut(path) {
+                // The walk may have taken longer than its wait.
+                wait.until = Instant::now() + wait.delay;
+                if wait.has_grown() && !matches!(row.verdict, Verdict::Left(_)) {
+                    tell::backing_off(row, wait.delay);
+                }
+            }
+        }
+    }
+}
+
+/// Each with its pod's uid: what the looks have found, and what is recorded beneath right tops.
+fn wanted<'a>(
+    findings: &'a Findings,
+    recorded: &'a [Lasting],
+) -> impl Iterator<Item = (&'a str, &'a Path)> {
+    let seen = findings.pods().flat_map(|pod| {
+        let wrong = pod.volumes.iter().filter(|found| is_ripe(found));
+        wrong.filter_map(|found| Some((&*pod.id.uid, found.row.item.subject.path()?)))
+    });
+    seen.chain(recorded.iter().filter_map(|problem| {
+        Some((&*problem.pod_uid, &*problem.top.as_ref().filter(|top| top.was_right)?.path))
+    }))
+}
+
+/// An engine labels a container's volumes before it writes the bundle. So where only the sandbox
+/// is in sight, another level may be that of a container which is just being created.
+fn is_ripe(found: &Finding) -> bool {
+    let item = &found.row.item;
+    let is_by_sandbox = || item.claim().and_then(|c| c.by.as_ref()).is_some_and(|c| c.is_sandbox());
+    let mismatches = found.row.report().map_or(&[][..], Report::mismatches);
+    let has_other_level = || mismatches.iter().any(|group| group.kind() == Mismatch::OtherLevel);
+    let is_recent = || found.trouble.is_some_and(|(_, since)| since.elapsed() < CREATION_LIMIT);
+    found.wants_a_label()
+        && may_be_repaired(item)
+        && !(is_by_sandbox() && has_other_level() && is_recent())
+}

@@ -16,6 +16,7 @@ macro_rules! tests {
     };
 }
 
+mod audit;
 mod commands;
 mod continuing;
 mod crowds;
@@ -27,15 +28,19 @@ mod full_node;
 mod hook;
 mod install;
 mod kubelet;
+mod lasting;
 mod neighbours;
 mod pods;
 mod prelabel;
+mod quick;
 mod races;
+mod repairs;
 mod snapshots;
 mod support;
 mod try_skip;
 mod usable;
 mod walk;
+mod watch;
 
 fn main() -> std::process::ExitCode {
     support::harness::run(&[
@@ -56,6 +61,11 @@ fn main() -> std::process::ExitCode {
         install::TESTS,
         try_skip::TESTS,
         prelabel::TESTS,
+        audit::TESTS,
+        quick::TESTS,
+        lasting::TESTS,
+        watch::TESTS,
+        repairs::TESTS,
         explain::TESTS,
         enforcing::kernel::TESTS,
         enforcing::engines::TESTS,

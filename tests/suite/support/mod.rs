@@ -7,6 +7,7 @@ pub mod kernel;
 pub mod mounts;
 pub mod node;
 pub mod server;
+pub mod watcher;
 
 use std::time::{Duration, Instant};
 

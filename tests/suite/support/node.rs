@@ -25,6 +25,10 @@ fn rows(table: &'static str) -> impl Iterator<Item = Vec<&'static str>> {
     table.lines().map(|line| line.split('\t').collect())
 }
 
+fn is_of(bundle: &str, pod: &str) -> bool {
+    bundle.split('.').next() == Some(pod)
+}
+
 impl Node {
     pub fn replay() -> Self {
         let mounts: Vec<_> = rows(include_str!("../../fixtures/mounts.tsv")).collect();
@@ -94,6 +98,23 @@ impl Node {
             mount.unwrap()["source"].as_str().unwrap().into()
         };
         destinations.split_whitespace().map(source).collect()
+    }
+
+    /// Leaves only the bundles of these pods.
+    pub fn keep_only(&self, pods: &[&str]) {
+        let others = self.specs.keys().filter(|name| !pods.iter().any(|pod| is_of(name, pod)));
+        others.for_each(|name| self.remove_bundle(name));
+    }
+
+    pub fn remove_bundle(&self, name: &str) {
+        fs::remove_dir_all(self.bundle(name).parent().unwrap()).unwrap();
+    }
+
+    /// Puts back the bundles of a pod.
+    pub fn bring_back(&self, pod: &str) {
+        for (name, spec) in self.specs.iter().filter(|(name, _)| is_of(name, pod)) {
+            write_bundle(self.bundle(name), spec);
+        }
     }
 
     pub fn hook(&self, name: &str, flags: &str) -> Ran {

@@ -1,0 +1,109 @@
+//! `check --quick`.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use selinux_relabel::Outcome;
+use serde_json::{Value, json};
+
+use crate::support::node::*;
+use crate::support::server::{Latency, Server};
+use crate::support::*;
+
+tests! {
+    Mounts: [
+        only_what_kubelet_writes_is_walked, a_path_is_judged_by_its_top,
+        the_largest_volumes_come_first, two_levels_on_one_volume_are_marked,
+    ],
+    Storage: [a_large_volume_costs_a_few_calls],
+}
+
+fn row<'a>(document: &'a Value, pod: &str, volume: &str) -> &'a Value {
+    let is_it = |row: &&Value| {
+        row["pod"]["name"] == format!("default/{pod}")
+            && row["volume"] == volume
+            && row["sub_path"] == false
+    };
+    document["volumes"].as_array().unwrap().iter().find(is_it).unwrap()
+}
+
+fn only_what_kubelet_writes_is_walked() {
+    let node = Node::replay();
+    let check = |code| {
+        let ran =
+            without_writing(&EVERYTHING, || helper("check --quick --json --pod default/shares-pv"));
+        ran.exits(code).json()
+    };
+    let found = check(1);
+    let volume = row(&found, "shares-pv", "pv-data");
+    assert_eq!([&volume["outcome"], &volume["top_only"]], [&json!("wrong"), &json!(true)]);
+    assert_eq!(volume["counts"]["wrong"], 1);
+
+    node.hook("shares-pv.app", "--strict").exits(0);
+    set_label(&entries(PV)[1], WRONG);
+    assert_eq!(row(&check(0), "shares-pv", "pv-data")["outcome"], "top_right");
+    set_label(&entries(node.volume("shares-pv", "configmap/cfg"))[1], WRONG);
+    assert_eq!(row(&check(1), "shares-pv", "cfg")["counts"]["wrong"], 1);
+}
+
+fn a_path_is_judged_by_its_top() {
+    tree("/mnt/v", 2, 10, B);
+    file("/mnt/f");
+    set_label("/mnt/f", A);
+    helper(&format!("check --quick --context {A} /mnt/v")).exits(1).says("top wrong");
+    set_label("/mnt/v", A);
+    helper(&format!("check --quick --context {A} /mnt/v")).exits(0).says("top right, not checked");
+    let outcomes = ["/mnt/v", "/mnt/f"].map(|top| relabel(A).check_top(top).unwrap().outcome());
+    assert_eq!(outcomes, [Outcome::NotChecked, Outcome::AlreadyRight]);
+}
+
+fn the_largest_volumes_come_first() {
+    for (name, files) in [("small", 9), ("large", 999), ("disk", 99)] {
+        mounts::filesystem("tmpfs", format!("/mnt/{name}"), "nr_inodes=5000");
+        tree(format!("/mnt/{name}"), 1, files, A);
+    }
+    let command = format!("check --quick --context {A} /mnt/small /mnt/disk/d0 /mnt/large");
+    let found = helper(&format!("{command} --json")).exits(0).json();
+    let rows = found["volumes"].as_array().unwrap().iter();
+    let sizes: Vec<_> = rows.map(|row| (row["path"].as_str().unwrap(), &row["size"])).collect();
+    assert_eq!(
+        sizes.iter().map(|row| row.0).collect::<Vec<_>>(),
+        ["/mnt/large", "/mnt/disk/d0", "/mnt/small"]
+    );
+    // A tmpfs counts the room that labels take among its inodes.
+    assert!((1001..2000).contains(&sizes[0].1["entries"].as_u64().unwrap()), "{sizes:?}");
+    assert_eq!(
+        sizes.iter().map(|row| &row.1["of_whole_filesystem"]).collect::<Vec<_>>(),
+        [false, true, false]
+    );
+    helper(&command).says("/mnt/disk/d0 (at most ").says("the count of the whole filesystem");
+}
+
+fn two_levels_on_one_volume_are_marked() {
+    let node = Node::replay();
+    node.keep_only(&["every-volume", "shares-pv"]);
+    let check = || helper("check --quick --json --all-pods").json();
+    let found = check();
+    let volume = row(&found, "shares-pv", "pv-data");
+    assert_eq!(volume["outcome"], "conflict");
+    let users = volume["shared_at_levels"].as_array().unwrap();
+    let mut levels: Vec<_> = users.iter().map(|user| user["level"].as_str().unwrap()).collect();
+    levels.sort_unstable();
+    assert_eq!(levels, ["s0:c153,c955", "s0:c398,c705"]);
+    helper("check --quick --all-pods").exits(3).says("ENTRIES").says("SELinuxMount");
+
+    for name in ["shares-pv.app", "shares-pv.sandbox"] {
+        node.edit(name, |spec| set_level(spec, "s0:c705,c398"));
+    }
+    assert_eq!(row(&check(), "shares-pv", "pv-data").get("shared_at_levels"), None);
+}
+
+fn a_large_volume_costs_a_few_calls() {
+    let node = Node::replay();
+    tree("/srv/stored", 10, 100, B);
+    let volume = node.volume("shares-pv", "local-volume/pv-data");
+    let server = Server::mount("/srv/stored", volume, Latency::default());
+    helper("check --quick --pod default/shares-pv").exits(1).says("top wrong");
+    node.hook("shares-pv.app", "--audit").says("top wrong");
+    let calls = server.state.label_calls.load(Relaxed);
+    assert!((2..20).contains(&calls), "{calls}");
+}

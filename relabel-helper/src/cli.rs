@@ -37,6 +37,10 @@ pub struct Cli {
     /// Log what the walk decides, on stderr
     #[arg(short, long, global = true, display_order = 100)]
     pub verbose: bool,
+
+    /// From a privileged hostPID container, work in the container engine's mount namespace
+    #[arg(long, global = true, display_order = 100)]
+    pub on_node: bool,
 }
 
 #[derive(Clone, Debug, Subcommand)]

@@ -5,6 +5,7 @@ mod explain;
 mod generate;
 mod hook;
 mod install;
+mod on_node;
 mod status;
 mod understudy;
 
@@ -35,6 +36,9 @@ pub fn run() -> u8 {
 }
 
 fn dispatch(cli: &Cli, matches: &ArgMatches) -> Result<Severity, Problem> {
+    if cli.on_node {
+        on_node::enter().map_err(Problem::OffNode)?;
+    }
     if !matches!(cli.command, Command::Hook(_)) {
         log::to_stderr(cli.verbose);
     }

@@ -7,7 +7,7 @@ use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::process;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use fork::Fork;
 use nix::poll::{PollFd, PollFlags, poll};
@@ -22,36 +22,48 @@ const POLL_MILLISECONDS: u8 = 20;
 /// A child that has not ended this long after it gave its exit code is left behind.
 const GRACE_MILLISECONDS: u8 = 200;
 
-static TO_PARENT: OnceLock<PipeWriter> = OnceLock::new();
+static TO_PARENT: Mutex<Option<PipeWriter>> = Mutex::new(None);
 
 /// Returns in the child, or in this process if it can have none. No other thread may be running.
 ///
 /// The parent exits with the code that the child gives to [`finish`], or else with `if_killed`.
 pub fn take_over(cancel: &Arc<AtomicBool>, if_killed: u8) {
-    let parent = getpid();
-    let Ok((from_child, to_parent)) = io::pipe() else { return };
     _ = signal_hook::flag::register(STOP as i32, Arc::clone(cancel));
-    match fork::fork() {
-        Ok(Fork::Parent(child)) => {
-            drop(to_parent);
-            let code = wait_for(Pid::from_raw(child), &from_child, cancel);
-            process::exit(code.unwrap_or(if_killed.into()));
-        }
-        Ok(Fork::Child) => {
-            // Whoever kills the command means the work.
-            _ = set_pdeathsig(Signal::SIGKILL);
-            if getppid() != parent {
-                process::exit(if_killed.into());
+    _ = split(if_killed, |child, from_child| {
+        while !is_readable(from_child, POLL_MILLISECONDS) {
+            if cancel.load(Relaxed) {
+                _ = kill(child, STOP);
             }
-            _ = TO_PARENT.set(to_parent);
         }
-        Err(_) => {}
+        if_killed
+    });
+}
+
+/// Returns in the child, which may split again. The parent calls `wait`, and then exits.
+///
+/// `wait` returns once the pipe is readable, with the code for a child that was killed.
+pub fn split(if_orphaned: u8, wait: impl FnOnce(Pid, &PipeReader) -> u8) -> io::Result<()> {
+    let parent = getpid();
+    let (from_child, to_parent) = io::pipe()?;
+    if let Fork::Parent(child) = fork::fork()? {
+        drop(to_parent);
+        let child = Pid::from_raw(child);
+        let if_killed = wait(child, &from_child);
+        process::exit(code_of(child, &from_child).unwrap_or(if_killed.into()));
     }
+    // Whoever kills the command means the work.
+    _ = set_pdeathsig(Signal::SIGKILL);
+    if getppid() != parent {
+        process::exit(if_orphaned.into());
+    }
+    // This closes the pipe to a grandparent, which must not wait for us.
+    *TO_PARENT.lock().unwrap_or_else(PoisonError::into_inner) = Some(to_parent);
+    Ok(())
 }
 
 /// In a child, hands the exit code to the parent.
 pub fn finish(code: u8) {
-    if let Some(mut to_parent) = TO_PARENT.get() {
+    if let Some(mut to_parent) = TO_PARENT.lock().unwrap_or_else(PoisonError::into_inner).as_ref() {
         _ = io::stdout().flush();
         // runc waits for the output to be closed, which a stuck thread would prevent.
         _ = to_parent.write_all(&[code]);
@@ -59,20 +71,16 @@ pub fn finish(code: u8) {
     }
 }
 
-fn wait_for(child: Pid, mut from_child: &PipeReader, cancel: &AtomicBool) -> Option<i32> {
-    let is_readable = move |milliseconds: u8| {
-        poll(&mut [PollFd::new(from_child.as_fd(), PollFlags::POLLIN)], milliseconds) == Ok(1)
-    };
-    while !is_readable(POLL_MILLISECONDS) {
-        if cancel.load(Relaxed) {
-            _ = kill(child, STOP);
-        }
-    }
+fn is_readable(pipe: &PipeReader, milliseconds: u8) -> bool {
+    poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], milliseconds) == Ok(1)
+}
+
+fn code_of(child: Pid, mut from_child: &PipeReader) -> Option<i32> {
     let mut code = [0];
     let code = from_child.read_exact(&mut code).ok().map(|()| code[0].into());
     // The pipe is closed once the last of the child's threads has ended.
     let has_ended =
-        is_readable(GRACE_MILLISECONDS) && from_child.read(&mut [0]).is_ok_and(|n| n == 0);
+        is_readable(from_child, GRACE_MILLISECONDS) && from_child.read(&mut [0]).is_ok_and(|n| n == 0);
     match has_ended.then(|| waitpid(child, None)) {
         Some(Ok(WaitStatus::Exited(_, own))) => code.or(Some(own)),
         _ => code,

@@ -2,12 +2,14 @@
 
 mod container;
 mod no_skip;
+mod off_node;
 mod pod;
 mod problem;
 mod reason;
 
 pub use self::container::{Bind, Container, Engine, Labels, Life, NoPod, Role};
 pub use self::no_skip::{NoSkip, Version};
+pub use self::off_node::OffNode;
 pub use self::pod::{Pod, PodId, Relabelling, Use, Volumes};
 pub use self::problem::{Clash, Conflict, Hint, Party, Problem, Severity};
 pub use self::reason::Reason;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use selinux_relabel::{ErrorKind, Level};
 
-use super::{Container, NoPod, NoSkip, PodId, Role};
+use super::{Container, NoPod, NoSkip, OffNode, PodId, Role};
 
 /// How bad a result is. Where several apply, the worst counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,6 +49,7 @@ pub enum Problem {
     },
     NoHooksDirectory,
     NoSkip(NoSkip),
+    OffNode(OffNode),
     NoSuchPod {
         wanted: String,
         hint: Hint,
@@ -148,6 +149,7 @@ impl Problem {
             | Self::CrioConfig { .. }
             | Self::NoHooksDirectory
             | Self::NoSkip(_)
+            | Self::OffNode(_)
             | Self::NoSuchPod { .. }
             | Self::NoPods(_)
             | Self::OtherKubeletRoot { .. } => Severity::BadInput,

@@ -6,6 +6,7 @@ pub mod hook;
 pub mod install;
 pub mod json;
 pub mod log;
+mod off_node;
 mod progress;
 mod row;
 mod sentences;

@@ -79,6 +79,7 @@ impl Display for Problem {
                 write!(f, "cannot read CRI-O's configuration: {file}: {cause}")
             }
             Self::NoSkip(cause) => write!(f, "{cause}"),
+            Self::OffNode(cause) => write!(f, "{cause}"),
             Self::NoHooksDirectory => {
                 f.write_str("CRI-O's hooks_dir is empty; add a directory to it")
             }

@@ -4,7 +4,8 @@ OUT ?= ../target/policy
 SEMODULE ?= semodule
 # Fedora, RHEL and their kin ship container-selinux, whose engines are unconfined.
 UNCONFINED_ENGINES := $(wildcard /usr/share/containers/selinux/contexts)
-RELABEL := restorecon -Ri /usr/bin/relabel-helper /usr/local/bin/relabel-helper /run/selinux-relabel
+RELABEL := restorecon -Ri /usr/bin/relabel-helper /usr/local/bin/relabel-helper /run/selinux-relabel \
+	/usr/local/libexec/selinux-relabel/relabel-helper
 
 .PHONY: policy install-policy install-policy-inherit uninstall-policy
 

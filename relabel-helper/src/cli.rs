@@ -88,6 +88,7 @@ Examples:
   relabel-helper install
   relabel-helper install --try-skip
   relabel-helper install --allow-host-path /srv/shared
+  relabel-helper install --print --binary /usr/local/bin/relabel-helper
   relabel-helper install --containerd")]
     Install(InstallArgs),
 
@@ -223,7 +224,7 @@ pub struct HookArgs {
 
 #[derive(Clone, Debug, Args)]
 pub struct EntryArgs {
-    /// The hooks.d directory; by default, those that CRI-O's configuration names
+    /// The hooks.d directory; by default, those that CRI-O's or Podman's configuration names
     #[arg(long, value_name = "DIR")]
     pub hooks_dir: Option<PathBuf>,
 
@@ -233,17 +234,34 @@ pub struct EntryArgs {
 }
 
 #[derive(Clone, Debug, Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct InstallArgs {
     #[command(flatten)]
     pub entry: EntryArgs,
 
-    /// Write nothing, and print the hooks for containerd's base_runtime_spec
+    /// Write no entry, and print the hooks for containerd's base_runtime_spec
     #[arg(long, conflicts_with = "hooks_dir")]
     pub containerd: bool,
 
     /// Also have CRI-O skip a volume whose top is right, for every pod, once it is restarted
-    #[arg(long)]
+    #[arg(long, overrides_with = "try_skip")]
     pub try_skip: bool,
+
+    /// Remove the drop-in of --try-skip; of the two flags, the last one wins
+    #[arg(long, overrides_with_all = ["try_skip", "no_try_skip"])]
+    pub no_try_skip: bool,
+
+    /// First copy this binary to PATH, and have the engine run the copy
+    #[arg(long, value_name = "PATH")]
+    pub copy_to: Option<PathBuf>,
+
+    /// Have the engine run the binary at this absolute path instead of this one
+    #[arg(long, value_name = "PATH", conflicts_with = "copy_to")]
+    pub binary: Option<PathBuf>,
+
+    /// Write nothing, and print each file with its path
+    #[arg(long)]
+    pub print: bool,
 
     #[command(flatten, next_help_heading = "Passed on to the hook")]
     pub hook: HookArgs,

@@ -1,17 +1,19 @@
-//! `install` and `uninstall`: the hook's entry in hooks.d, and CRI-O's drop-in.
+//! `install` and `uninstall`: the binary's copy, the hook's entry in hooks.d, and CRI-O's drop-in.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
 
 use crate::cli::{EntryArgs, HookArgs, InstallArgs};
-use crate::model::{NoSkip, Problem, Severity};
+use crate::model::{NoInstall, NoSkip, Problem, Severity};
 use crate::output::{self, install as tell, skipping};
+use crate::store::binary::{self, Copy};
 use crate::store::crio_config::{CrioConfig, OUR_DROP_IN};
-use crate::store::hooks_dir::{self, Hook, HookFile};
+use crate::store::hook_file::{Hook, HookFile};
+use crate::store::hooks_dir;
+use crate::store::installation::{Installation, Remark, Skip};
 use crate::store::try_skip::{self, DropIn};
 
 /// The runtime kills a hook at its timeout. The hook's own must come first, so that it can log.
@@ -19,38 +21,34 @@ const RUNTIME_MARGIN_SECONDS: u64 = 15;
 
 /// `given` is what `args` was made from.
 pub fn install(args: &InstallArgs, given: &ArgMatches) -> Result<Severity, Problem> {
-    let hook = hook(&args.hook, given)?;
-    if args.containerd && args.try_skip {
-        return Err(NoSkip::Containerd.into());
-    }
+    let hook = hook(args, given)?;
     if args.containerd {
-        tell::for_containerd(&hook)?;
-        return Ok(Severity::Fine);
+        return for_containerd(args, &hook);
     }
-    let read_by_crio = hooks_dir::read_by_crio();
-    let directory = match &args.entry.hooks_dir {
-        Some(directory) => absolute(directory)?,
-        None => hooks_dir::best_of(read_by_crio.clone()?)?,
-    };
-    // Whatever can be refused is refused before the first write.
-    let drop_in = args.try_skip.then(|| DropIn::plan(&CrioConfig::read()?)).transpose()?;
-    let was_there = directory.is_dir();
-    let entry = HookFile::new(hook);
-    let path = entry.write_to(&directory)?;
-    let has_changed = drop_in.as_ref().map(|plan| plan.write(skipping::NOTICE)).transpose()?;
-    tell::installed(&path, &entry, drop_in.as_ref().zip(has_changed), args.entry.json)?;
-    tell::of_directory(read_by_crio.is_ok_and(|read| read.contains(&directory)), was_there);
+    let directory = args.entry.hooks_dir.as_deref().map(absolute).transpose()?;
+    let (entry, copies) = (HookFile::new(hook), args.copy_to.is_some());
+    let plan = Installation::plan(entry, copies, directory, skip(args)?)?;
+    let mut remarks = plan.remarks();
+    if args.print {
+        tell::files(&plan, args.entry.json)?;
+        // The files may be for another machine, of which this one tells nothing.
+        remarks.retain(|remark| matches!(remark, Remark::Fleeting(_)));
+    } else {
+        tell::installed(&plan, &plan.carry_out(skipping::NOTICE)?, args.entry.json)?;
+    }
+    for remark in &remarks {
+        tell::remark(remark, &plan);
+    }
     Ok(Severity::Fine)
 }
 
 pub fn uninstall(args: &EntryArgs, binary: Option<&Path>) -> Result<Severity, Problem> {
-    let directories = if let Some(directory) = &args.hooks_dir {
-        vec![directory.clone()]
-    } else {
-        let configured = hooks_dir::read_by_crio().inspect_err(|problem| output::note(problem));
-        configured.into_iter().flatten().chain(hooks_dir::USUAL.map(PathBuf::from)).collect()
+    let directories = match &args.hooks_dir {
+        Some(directory) => vec![directory.clone()],
+        None => hooks_dir::ever_named(|problem| output::note(problem)),
     };
-    let mut removed = hooks_dir::remove_from(&directories, binary)?;
+    let mut removed = hooks_dir::entries_in(&directories, binary);
+    hooks_dir::remove(&removed)?;
     // The drop-in names no binary, so it goes with the entry that does.
     let had_drop_in = (binary.is_none() || !removed.is_empty()) && try_skip::remove()?;
     removed.extend(had_drop_in.then(|| OUR_DROP_IN.into()));
@@ -61,14 +59,39 @@ pub fn uninstall(args: &EntryArgs, binary: Option<&Path>) -> Result<Severity, Pr
     Ok(Severity::Fine)
 }
 
-fn hook(args: &HookArgs, given: &ArgMatches) -> Result<Hook, Problem> {
-    let path = (std::env::current_exe().and_then(fs::canonicalize)).map_err(|error| {
-        Problem::io("find this binary through", "/proc/self/exe".as_ref(), error)
-    })?;
+fn for_containerd(args: &InstallArgs, hook: &Hook) -> Result<Severity, Problem> {
+    if args.try_skip {
+        return Err(NoSkip::Containerd.into());
+    }
+    if args.copy_to.is_some() && !args.print {
+        output::note(tell::copied(&hook.path, Copy::plan(&hook.path)?.write()?));
+    }
+    tell::for_containerd(hook)?;
+    Ok(Severity::Fine)
+}
+
+fn skip(args: &InstallArgs) -> Result<Skip, Problem> {
+    if !args.try_skip {
+        return Ok(if args.no_try_skip { Skip::Off } else { Skip::AsItIs });
+    }
+    match DropIn::plan(&CrioConfig::read()?) {
+        Err(Problem::NoSkip(NoSkip::NoCrio)) if args.print => Err(NoInstall::NothingToCopy.into()),
+        plan => plan.map(Skip::On),
+    }
+}
+
+fn hook(args: &InstallArgs, given: &ArgMatches) -> Result<Hook, Problem> {
+    let path = match (&args.copy_to, &args.binary) {
+        (Some(path), _) => absolute(path)?,
+        (_, Some(path)) if path.is_absolute() => path.clone(),
+        (_, Some(path)) => return Err(NoInstall::RelativeBinary(path.clone()).into()),
+        _ if given.get_flag("on_node") => return Err(NoInstall::BinaryIsInContainer.into()),
+        _ => binary::own_path()?,
+    };
     utf8(path.as_ref())?;
     let words = ["relabel-helper".into(), "hook".into()].into_iter().chain(hook_flags(given)?);
-    let timeout = Some(args.timeout().as_secs() + RUNTIME_MARGIN_SECONDS);
-    Ok(Hook { path, args: words.collect(), timeout })
+    let timeout = Some((args.hook.timeout().as_secs() + RUNTIME_MARGIN_SECONDS).cast_signed());
+    Ok(Hook { path, args: words.collect(), env: Vec::new(), timeout })
 }
 
 /// Those of the hook's flags that were given, so that a new flag is passed on without a word here.

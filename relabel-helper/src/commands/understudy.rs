@@ -79,8 +79,8 @@ fn code_of(child: Pid, mut from_child: &PipeReader) -> Option<i32> {
     let mut code = [0];
     let code = from_child.read_exact(&mut code).ok().map(|()| code[0].into());
     // The pipe is closed once the last of the child's threads has ended.
-    let has_ended =
-        is_readable(from_child, GRACE_MILLISECONDS) && from_child.read(&mut [0]).is_ok_and(|n| n == 0);
+    let has_ended = is_readable(from_child, GRACE_MILLISECONDS)
+        && from_child.read(&mut [0]).is_ok_and(|n| n == 0);
     match has_ended.then(|| waitpid(child, None)) {
         Some(Ok(WaitStatus::Exited(_, own))) => code.or(Some(own)),
         _ => code,

@@ -1,19 +1,20 @@
 //! The checks of `status`: is the cure in place?
 
+mod entry;
 mod skipping;
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use selinux_relabel::{Host, Label, Mode};
 
+pub use self::entry::Entry;
 pub use self::skipping::{Drift, Skipping};
-use crate::model::Problem;
 use crate::store::LastRun;
-use crate::store::hooks_dir::{self, FILE_NAME, Fault, HookFile};
+use crate::store::binary::{EXECUTABLE_TYPE, context_of, policy_knows};
+use crate::store::hook_file::Fault;
 use crate::store::walks::{self, State, Walk};
 
-pub const EXECUTABLE_TYPE: &str = "relabel_helper_exec_t";
 /// A valid context only on Fedora's policy, where the engines are unconfined.
 const UNCONFINED_ENGINE: &str = "system_u:system_r:container_runtime_t:s0";
 
@@ -28,25 +29,6 @@ pub enum Check {
     Skipping(Skipping),
     /// One for each long walk that is going on.
     Walk(Walk),
-}
-
-/// Our file in hooks.d.
-pub enum Entry {
-    /// With the binary that it runs, or why it would label nothing.
-    Found {
-        path: PathBuf,
-        hides: Option<PathBuf>,
-        binary: Result<PathBuf, Fault>,
-    },
-    /// It is in a usual directory, but the engine reads others.
-    NotRead {
-        stray: PathBuf,
-        searched: Vec<PathBuf>,
-    },
-    NotInstalled {
-        searched: Vec<PathBuf>,
-    },
-    Unknown(Problem),
 }
 
 /// The policy module that gives the hook its domain.
@@ -74,7 +56,7 @@ impl Check {
     pub fn is_problem(&self) -> bool {
         match self {
             Self::Selinux(mode) => *mode == Mode::Disabled,
-            Self::Hook(entry) => !matches!(entry, Entry::Found { binary: Ok(_), .. }),
+            Self::Hook(entry) => entry.binary().is_none(),
             Self::OtherHook(..) | Self::LastRun(Err(_)) => true,
             Self::LastRun(Ok(run)) => run.as_ref().is_some_and(|run| run.had_problem),
             Self::Policy(module) => matches!(module, Module::NotEntered(_) | Module::Missing(_)),
@@ -85,15 +67,11 @@ impl Check {
     }
 }
 
-/// `hooks_dir` replaces the directories that CRI-O's configuration names.
+/// `hooks_dir` replaces the directories that the engine's configuration names.
 pub fn checks(hooks_dir: Option<&Path>) -> Vec<Check> {
     let mode = Mode::current();
-    let directories = hooks_dir.map_or_else(hooks_dir::read_by_crio, |one| Ok(vec![one.into()]));
-    let others: Vec<_> = directories.iter().flatten().flat_map(|d| malformed_files(d)).collect();
-    let entry = directories.map_or_else(Entry::Unknown, entry);
-    let binary =
-        if let Entry::Found { binary: Ok(path), .. } = &entry { Some(&**path) } else { None };
-    let module = module(mode, binary);
+    let (entry, others) = entry::check(hooks_dir);
+    let module = module(mode, entry.binary());
 
     let mut checks = vec![Check::Selinux(mode), Check::Hook(entry)];
     checks.extend(others);
@@ -104,32 +82,8 @@ pub fn checks(hooks_dir: Option<&Path>) -> Vec<Check> {
     checks
 }
 
-fn entry(searched: Vec<PathBuf>) -> Entry {
-    let entry_in = |directory: &Path| Some(directory.join(FILE_NAME)).filter(|path| path.exists());
-    let mut entries: Vec<_> = searched.iter().filter_map(|directory| entry_in(directory)).collect();
-    let Some(path) = entries.pop() else {
-        return match hooks_dir::USUAL.iter().find_map(|directory| entry_in(directory.as_ref())) {
-            Some(stray) => Entry::NotRead { stray, searched },
-            None => Entry::NotInstalled { searched },
-        };
-    };
-    let file = HookFile::read(&path).and_then(|file| file.ok_or(Fault::OldSchema));
-    let binary = file.and_then(|file| file.fault().map_or(Ok(file.hook.path), Err));
-    Entry::Found { path, hides: entries.pop(), binary }
-}
-
-fn malformed_files(directory: &Path) -> impl Iterator<Item = Check> {
-    let paths = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
-    paths
-        .filter(|path| path.extension().is_some_and(|e| e == "json") && !path.ends_with(FILE_NAME))
-        .filter_map(|path| Some(Check::OtherHook(path.clone(), HookFile::read(&path).err()?)))
-}
-
 fn module(mode: Mode, binary: Option<&Path>) -> Module {
-    let knows = |context: &str| {
-        Host::canonicalize(&context.parse().ok()?).map_or(Some(false), |l| l.map(|_| true))
-    };
-    let is_loaded = knows(&format!("system_u:object_r:{EXECUTABLE_TYPE}:s0"));
+    let is_loaded = policy_knows(&context_of(EXECUTABLE_TYPE));
     let has_its_type =
         |path| matches!(Label::of_path(path), Ok(Some(l)) if l.type_name() == EXECUTABLE_TYPE);
     match (is_loaded, binary) {
@@ -137,7 +91,7 @@ fn module(mode: Mode, binary: Option<&Path>) -> Module {
         (None, _) => Module::Unknown,
         (Some(true), Some(binary)) if !has_its_type(binary) => Module::NotEntered(binary.into()),
         (Some(true), _) => Module::Loaded,
-        _ if knows(UNCONFINED_ENGINE) == Some(true) => Module::EnginesAreUnconfined,
+        _ if policy_knows(UNCONFINED_ENGINE) == Some(true) => Module::EnginesAreUnconfined,
         _ => Module::Missing(installed_module("relabel_helper.pp")),
     }
 }

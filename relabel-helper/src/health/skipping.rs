@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use crate::model::Problem;
-use crate::store::crio_config::{CrioConfig, HANDLERS, Tables, our_drop_in};
+use crate::store::config_file::Tables;
+use crate::store::crio_config::{CrioConfig, HANDLERS, SOCKET, our_drop_in};
 use crate::store::try_skip::{self, DropIn};
-
-const SOCKET: &str = "/var/run/crio/crio.sock";
 
 pub enum Skipping {
     Off,

@@ -1,6 +1,7 @@
 //! The words that every other module speaks in. Nothing here reads a file or makes a sentence.
 
 mod container;
+mod no_install;
 mod no_skip;
 mod off_node;
 mod pod;
@@ -8,6 +9,7 @@ mod problem;
 mod reason;
 
 pub use self::container::{Bind, Container, Engine, Labels, Life, NoPod, Role};
+pub use self::no_install::{Destination, NoInstall, Search};
 pub use self::no_skip::{NoSkip, Version};
 pub use self::off_node::OffNode;
 pub use self::pod::{Pod, PodId, Relabelling, Use, Volumes};

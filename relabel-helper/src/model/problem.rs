@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use selinux_relabel::{ErrorKind, Level};
 
-use super::{Container, NoPod, NoSkip, OffNode, PodId, Role};
+use super::{Container, Engine, NoInstall, NoPod, NoSkip, OffNode, PodId, Role};
 
 /// How bad a result is. Where several apply, the worst counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,11 +43,12 @@ pub enum Problem {
     NotAState(Arc<io::Error>),
     NoAuditLog(PathBuf, Arc<io::Error>),
     NotUtf8(PathBuf),
-    CrioConfig {
+    Config {
+        engine: Engine,
         file: PathBuf,
         cause: Box<toml::de::Error>,
     },
-    NoHooksDirectory,
+    NoInstall(Box<NoInstall>),
     NoSkip(NoSkip),
     OffNode(OffNode),
     NoSuchPod {
@@ -142,12 +143,12 @@ impl Problem {
                 ErrorKind::Protected => Severity::Refused,
                 _ => Severity::Failed,
             },
+            Self::NoInstall(cause) => cause.severity(),
             Self::Input { .. }
             | Self::NotAState(_)
             | Self::NoAuditLog(..)
             | Self::NotUtf8(_)
-            | Self::CrioConfig { .. }
-            | Self::NoHooksDirectory
+            | Self::Config { .. }
             | Self::NoSkip(_)
             | Self::OffNode(_)
             | Self::NoSuchPod { .. }

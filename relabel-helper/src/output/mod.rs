@@ -1,11 +1,13 @@
 //! Everything that a user reads. Colour appears only on a terminal, and not with `NO_COLOR`.
 
+mod entry;
 mod escape;
 pub mod explanation;
 pub mod hook;
 pub mod install;
 pub mod json;
 pub mod log;
+mod no_install;
 mod off_node;
 mod progress;
 mod row;
@@ -46,13 +48,16 @@ pub fn print(lines: &[String]) -> Result<(), Problem> {
 }
 
 pub fn print_json(document: &serde_json::Value) -> Result<(), Problem> {
-    // JSON leaves some control characters raw, and a terminal would obey them.
-    let text = format!("{document:#}");
-    let text = text.chars().map(|c| match c {
+    print(&[without_controls(&format!("{document:#}"))])
+}
+
+/// JSON and TOML leave some control characters raw in a string, and a terminal would obey them.
+fn without_controls(document: &str) -> String {
+    let escaped = |c| match c {
         '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", u32::from(c)),
         _ => c.into(),
-    });
-    print(&[text.collect()])
+    };
+    document.chars().map(escaped).collect()
 }
 
 /// Prints a line to stderr.

@@ -74,15 +74,14 @@ impl Display for Problem {
                 text(path)
             ),
             Self::NotUtf8(path) => write!(f, "{} is not UTF-8, so JSON cannot hold it", text(path)),
-            Self::CrioConfig { file, cause } => {
+            Self::Config { engine, file, cause } => {
+                let engine = super::no_install::engine(Some(*engine));
                 let (file, cause) = (text(file), text(cause.message()));
-                write!(f, "cannot read CRI-O's configuration: {file}: {cause}")
+                write!(f, "cannot read {engine}'s configuration: {file}: {cause}")
             }
             Self::NoSkip(cause) => write!(f, "{cause}"),
             Self::OffNode(cause) => write!(f, "{cause}"),
-            Self::NoHooksDirectory => {
-                f.write_str("CRI-O's hooks_dir is empty; add a directory to it")
-            }
+            Self::NoInstall(cause) => write!(f, "{cause}"),
             Self::NoSuchPod { wanted, hint } => write!(f, "no pod {wanted:?} on this node: {hint}"),
             Self::NoPods(hint) => write!(f, "found no pod: {hint}"),
             Self::OtherKubeletRoot { in_bundles, in_use } => write!(

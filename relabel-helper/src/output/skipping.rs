@@ -52,7 +52,7 @@ pub(super) fn status(skipping: &Skipping) -> Line {
                     NoSkip::NoCrio | NoSkip::NoAnswer { .. } | NoSkip::NoBuiltInHandler,
                 )
                 | Problem::Input { .. }
-                | Problem::CrioConfig { .. } => "unknown",
+                | Problem::Config { .. } => "unknown",
                 _ => "broken",
             };
             line(state, problem.to_string())

@@ -1,19 +1,16 @@
 //! The checks of `status` as text and as JSON.
 
-use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use selinux_relabel::Mode;
 use serde_json::{Value, json};
 
 use super::{BAD, GOOD, escape, progress, styled};
-use crate::health::{Check, EXECUTABLE_TYPE, Entry, Inheritance, Module};
+use crate::health::{Check, Inheritance, Module};
 use crate::model::RUN_DIRECTORY;
 use crate::store::LastRun;
-use crate::store::hooks_dir::Fault;
+use crate::store::binary::EXECUTABLE_TYPE;
 use crate::store::walks::{State, Walk};
-
-const INSTALL: &str = "run `relabel-helper install`";
 
 pub(super) struct Line {
     /// One word, for programs.
@@ -59,11 +56,8 @@ pub fn to_json(checks: &[Check], exit_code: u8) -> Value {
 fn describe(check: &Check) -> (&'static str, Line) {
     match check {
         Check::Selinux(mode) => ("selinux", selinux(*mode)),
-        Check::Hook(entry) => ("hook", hook(entry)),
-        Check::OtherHook(path, fault) => {
-            let line = line("broken", format!("{}: {fault}", escape::text(path)));
-            ("other_hook", line.next("correct or remove it, or CRI-O will not start"))
-        }
+        Check::Hook(entry) => ("hook", super::entry::status(entry)),
+        Check::OtherHook(path, fault) => ("other_hook", super::entry::other_hook(path, fault)),
         Check::LastRun(Ok(run)) => ("last_run", last_run(run.as_ref())),
         Check::LastRun(Err(error)) => {
             let detail = format!("cannot read the record: {}", escape::text(error.to_string()));
@@ -94,32 +88,6 @@ fn selinux(mode: Mode) -> Line {
         Mode::Permissive => line.next("denials are only logged; `setenforce 1` enforces them"),
         Mode::Disabled => {
             line.next("nothing reads labels; enable it in /etc/selinux/config and reboot")
-        }
-    }
-}
-
-fn hook(entry: &Entry) -> Line {
-    let list = |paths: &[PathBuf]| paths.iter().map(escape::text).collect::<Vec<_>>().join(", ");
-    match entry {
-        Entry::Unknown(problem) => line("unknown", problem.to_string()).next("correct that file"),
-        Entry::NotInstalled { searched } => {
-            line("not_installed", format!("not installed in {}", list(searched))).next(INSTALL)
-        }
-        Entry::NotRead { stray, searched } => {
-            let (stray, searched) = (escape::text(stray), list(searched));
-            line("not_read", format!("{stray} is not read: the engine looks in {searched}"))
-                .next(INSTALL)
-        }
-        Entry::Found { path, hides, binary } => {
-            let hides =
-                hides.as_ref().map(|hidden| format!(", which hides {}", escape::text(hidden)));
-            let place = escape::text(path) + &hides.unwrap_or_default();
-            let Err(fault) = binary else {
-                return line("installed", format!("installed as {place}"));
-            };
-            let directory = escape::shell(path.parent().unwrap_or(path));
-            line("broken", format!("{place}: {fault}"))
-                .next(format!("run `relabel-helper install --hooks-dir {directory}`"))
         }
     }
 }
@@ -189,24 +157,5 @@ fn load_step(module: Option<&Path>, make_target: &str) -> String {
     match module {
         Some(path) => format!("run `semodule -i {}`", escape::shell(path)),
         None => format!("run `make {make_target}` in the source tree"),
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unreadable(cause) => f.write_str(&escape::text(cause.to_string())),
-            Self::UnknownVersion(version) => write!(f, "unknown version {version:?}"),
-            Self::UnknownStage(stage) => write!(f, "unknown stage {stage:?}"),
-            Self::OldSchema => f.write_str("it has the old schema"),
-            Self::MissingBinary(path) => write!(f, "its binary {} is missing", escape::text(path)),
-            Self::NotTheHook => {
-                f.write_str("its args must be the program's name and then \"hook\"")
-            }
-            Self::WrongStages => {
-                f.write_str("it needs exactly one stage, prestart or createRuntime")
-            }
-            Self::MatchesNothing => f.write_str("its condition matches no container"),
-        }
     }
 }

@@ -3,8 +3,9 @@
 use std::io;
 use std::process::{Command, Stdio};
 
-use super::crio_config::{File, HANDLERS, Tables};
-use crate::model::{NoSkip, Version};
+use super::config_file::{ConfigFile, Tables};
+use super::crio_config::HANDLERS;
+use crate::model::{Engine, NoSkip, Version};
 
 const PROGRAM: &str = "crio";
 
@@ -22,7 +23,8 @@ pub fn version() -> Result<Version, NoSkip> {
 pub fn built_in_handlers() -> Result<Tables, NoSkip> {
     const ARGUMENTS: &[&str] = &["--config=", "--config-dir=", "config", "--default"];
     let text = handlers_in(&ask(ARGUMENTS)?);
-    let handlers = File::parse(PROGRAM.into(), &text).and_then(|file| file.tables(&HANDLERS));
+    let handlers = ConfigFile::parse(Engine::CriO, PROGRAM.into(), &text)
+        .and_then(|file| file.tables(&HANDLERS));
     handlers.ok().filter(|handlers| !handlers.is_empty()).ok_or(NoSkip::NoBuiltInHandler)
 }
 

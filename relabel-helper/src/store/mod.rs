@@ -1,10 +1,16 @@
 //! The files that other commands read: what is installed, and what runs have done or are doing.
 
+pub mod binary;
+pub mod config_file;
 pub mod crio_config;
 mod crio_program;
+mod engines;
 pub mod finished;
+pub mod hook_file;
 pub mod hooks_dir;
+pub mod installation;
 mod last_run;
+pub mod podman_config;
 mod run_file;
 pub mod try_skip;
 pub mod walks;

@@ -8,9 +8,10 @@ use std::io;
 
 use toml::{Table, Value};
 
-use super::crio_config::{CrioConfig, File, HANDLERS, Tables, field, our_drop_in, spelling};
+use super::config_file::{ConfigFile, Tables, field, spelling};
+use super::crio_config::{CrioConfig, HANDLERS, our_drop_in};
 use super::{crio_program, whole_file};
-use crate::model::{NoSkip, Problem, Version};
+use crate::model::{Engine, NoSkip, Problem, Version};
 
 pub const ANNOTATION: &str = "io.kubernetes.cri-o.TrySkipVolumeSELinuxLabel";
 /// CRI-O 1.35 and later take either.
@@ -70,18 +71,27 @@ impl DropIn {
         names
     }
 
-    /// `notice` is the comment at its head. Returns false if the file was like this already.
-    pub fn write(&self, notice: &str) -> Result<bool, Problem> {
+    /// `notice` is the comment at its head.
+    pub fn text(&self, notice: &str) -> String {
         let copies = self.copies.clone().into_iter().map(|(name, copy)| (name, copy.into()));
         let nest = |inner: Table, key: &&str| Table::from_iter([((*key).into(), inner.into())]);
         let settings = HANDLERS.iter().rev().fold(copies.collect(), nest);
-        let text = format!("{FORMAT}\n{notice}\n{settings}");
-        let path = our_drop_in();
+        format!("{FORMAT}\n{notice}\n{settings}")
+    }
+
+    pub fn is_written(&self, notice: &str) -> bool {
+        fs::read(our_drop_in()).is_ok_and(|old| old == self.text(notice).as_bytes())
+    }
+
+    /// Returns false if the file was like this already.
+    pub fn write(&self, notice: &str) -> Result<bool, Problem> {
         // Its time tells `status` whether CRI-O has been restarted since.
-        if fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
+        if self.is_written(notice) {
             return Ok(false);
         }
-        whole_file::write(path, &text).map_err(|error| Problem::io("write", path, error))?;
+        let path = our_drop_in();
+        whole_file::replace_unseen(path, whole_file::with_text(&self.text(notice)))
+            .map_err(|error| Problem::io("write", path, error))?;
         Ok(true)
     }
 }
@@ -96,7 +106,7 @@ pub fn installed() -> Result<Option<Tables>, Problem> {
     if text.lines().next() != Some(FORMAT) {
         return Err(NoSkip::UnknownFormat(path.into()).into());
     }
-    File::parse(path.into(), &text)?.tables(&HANDLERS).map(Some)
+    ConfigFile::parse(Engine::CriO, path.into(), &text)?.tables(&HANDLERS).map(Some)
 }
 
 /// Returns whether there was one.

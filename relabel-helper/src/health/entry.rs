@@ -1,0 +1,76 @@
+//! Whether the engine would run the hook, and whether another file in hooks.d stands in its way.
+
+use std::fs;
+use std::io::ErrorKind::{NotFound, PermissionDenied};
+use std::path::{Path, PathBuf};
+
+use super::Check;
+use crate::model::{Engine, NoInstall, Problem, Search};
+use crate::store::hook_file::{Fault, HookFile};
+use crate::store::hooks_dir::{self, FILE_NAME, Readers};
+
+/// What has the engine run the hook.
+pub enum Entry {
+    /// Our file in hooks.d, with the binary that it runs, or why it would label nothing.
+    Found {
+        path: PathBuf,
+        hides: Option<PathBuf>,
+        binary: Result<PathBuf, Fault>,
+    },
+    /// With an entry where the engine does not look, and with why `install` would fail.
+    Missing {
+        search: Search,
+        stray: Option<PathBuf>,
+        obstacle: Option<NoInstall>,
+    },
+    Unknown(Problem),
+}
+
+impl Entry {
+    /// The binary that the engine runs, if all is well.
+    pub fn binary(&self) -> Option<&Path> {
+        if let Self::Found { binary: Ok(path), .. } = self { Some(path) } else { None }
+    }
+}
+
+/// `named` replaces the directories of the engine's configuration.
+pub fn check(named: Option<&Path>) -> (Entry, Vec<Check>) {
+    let readers = Readers::find();
+    let (search, obstacle) = match (named, readers) {
+        (Some(one), readers) => {
+            let engine = readers.ok().and_then(|readers| readers.main.engine);
+            (Search { engine, directories: vec![one.into()] }, None)
+        }
+        (None, Ok(readers)) => (readers.main.clone(), readers.best().err()),
+        (None, Err(problem)) => return (Entry::Unknown(problem), Vec::new()),
+    };
+    let others = search.directories.iter().flat_map(|one| refused_files(one, search.engine));
+    let others = others.collect();
+    (entry(search, obstacle), others)
+}
+
+fn entry(search: Search, obstacle: Option<NoInstall>) -> Entry {
+    let mut entries = hooks_dir::entries_in(&search.directories, None);
+    entries.retain(|path| path.exists());
+    let Some(path) = entries.pop() else {
+        let strays = hooks_dir::entries_in(&hooks_dir::ever_named(|_| ()), None);
+        let stray = strays.into_iter().find(|path| path.exists());
+        return Entry::Missing { search, stray, obstacle };
+    };
+    let binary = HookFile::read(&path).and_then(HookFile::into_binary);
+    Entry::Found { path, hides: entries.pop(), binary }
+}
+
+fn refused_files(directory: &Path, engine: Option<Engine>) -> impl Iterator<Item = Check> {
+    let own_stages: &[_] = if engine == Some(Engine::Podman) { &["precreate"] } else { &[] };
+    let is_read = |path: &PathBuf| path.as_os_str().as_encoded_bytes().ends_with(b".json");
+    let paths = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.filter(move |path| is_read(path) && !path.ends_with(FILE_NAME)).filter_map(|path| {
+        match HookFile::read(&path).and_then(|file| file.validate(own_stages)).err()? {
+            // The engine skips a dangling link, and may read what this user may not.
+            Fault::Unreadable(e) if matches!(e.kind(), NotFound | PermissionDenied) => None,
+            Fault::MissingBinary(_) => None,
+            fault => Some(Check::OtherHook(path, fault)),
+        }
+    })
+}

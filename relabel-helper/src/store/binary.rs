@@ -1,0 +1,120 @@
+//! The binary that the hook's entry names, and putting a copy of this one on the node.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::geteuid;
+use selinux_relabel::Mode;
+use xattr::FileExt;
+
+use super::whole_file;
+use crate::model::{Destination, NoInstall, Problem};
+
+/// The type by which an engine enters our policy module's domain.
+pub const EXECUTABLE_TYPE: &str = "relabel_helper_exec_t";
+/// Every policy has it, and lets the engines run it.
+const ORDINARY_TYPE: &str = "bin_t";
+/// It leads to the running binary from any mount namespace.
+const RUNNING: &str = "/proc/self/exe";
+const ATTRIBUTE: &str = "security.selinux";
+const MODE: u32 = 0o755;
+
+/// A copy of the running binary that is yet to be made.
+pub struct Copy {
+    pub path: PathBuf,
+    contents: Vec<u8>,
+    is_there: bool,
+}
+
+impl Copy {
+    /// Refuses a place from which no engine could run it. `path` is absolute.
+    pub fn plan(path: &Path) -> Result<Self, Problem> {
+        let found = path.symlink_metadata().ok();
+        let is_named = !path.as_os_str().as_encoded_bytes().ends_with(b"/")
+            && path.file_name().is_some()
+            && found.as_ref().is_none_or(|found| found.is_file() || found.is_symlink());
+        let directory = path.parent().filter(|_| is_named);
+        let directory = directory.ok_or_else(|| NoInstall::NotAFile(path.into()))?;
+        if is_noexec(whole_file::existing_part(directory)) {
+            return Err(NoInstall::NoExec(path.into()).into());
+        }
+        let contents = fs::read(RUNNING).map_err(|e| Problem::io("read", RUNNING.as_ref(), e))?;
+        // Root runs it, so nobody else's file will do.
+        let is_there = found.is_some_and(|f| f.is_file() && f.uid() == geteuid().as_raw())
+            && fs::read(path).is_ok_and(|old| old == contents);
+        if !is_there {
+            whole_file::check_writable(directory)
+                .map_err(|cause| NoInstall::unwritable(Destination::Binary, directory, cause))?;
+        }
+        Ok(Self { path: path.into(), contents, is_there })
+    }
+
+    /// Returns false if the content was there already. Its mode and label are mended even so.
+    pub fn write(&self) -> Result<bool, Problem> {
+        let result = if self.is_there {
+            File::open(&self.path).and_then(|file| make_runnable(&file))
+        } else {
+            whole_file::replace(&self.path, |mut draft| {
+                draft.write_all(&self.contents)?;
+                make_runnable(draft)
+            })
+        };
+        result.map_err(|error| Problem::io("copy this binary to", &self.path, error))?;
+        Ok(!self.is_there)
+    }
+}
+
+pub fn own_path() -> Result<PathBuf, Problem> {
+    (std::env::current_exe().and_then(fs::canonicalize))
+        .map_err(|error| Problem::io("find this binary through", RUNNING.as_ref(), error))
+}
+
+/// An engine skips an entry whose binary is missing, but fails every container if it cannot run it.
+pub fn check_runnable(path: &Path) -> Result<(), NoInstall> {
+    match fs::metadata(path) {
+        Err(_) => Err(NoInstall::MissingBinary(path.into())),
+        Ok(found) if !found.is_file() || found.mode() & 0o111 == 0 => {
+            Err(NoInstall::NotExecutable(path.into()))
+        }
+        Ok(_) if is_noexec(path) => Err(NoInstall::NoExec(path.into())),
+        Ok(_) => Ok(()),
+    }
+}
+
+pub fn context_of(type_name: &str) -> String {
+    format!("system_u:object_r:{type_name}:s0")
+}
+
+/// Whether the loaded policy has this context, or `None` if it cannot be asked.
+///
+/// Not through libselinux, which the image's binary lacks.
+pub fn policy_knows(context: &str) -> Option<bool> {
+    let mut question = OpenOptions::new().write(true).open("/sys/fs/selinux/context").ok()?;
+    match question.write_all(format!("{context}\0").as_bytes()) {
+        Ok(()) => Some(true),
+        Err(error) => (error.raw_os_error() == Some(libc::EINVAL)).then_some(false),
+    }
+}
+
+fn make_runnable(file: &File) -> io::Result<()> {
+    if file.metadata()?.mode() & 0o7777 != MODE {
+        file.set_permissions(Permissions::from_mode(MODE))?;
+    }
+    if Mode::current() == Mode::Disabled {
+        return Ok(());
+    }
+    let present = file.get_xattr(ATTRIBUTE)?.unwrap_or_default();
+    let has = |context: &str| present.strip_suffix(b"\0").unwrap_or(&present) == context.as_bytes();
+    let ours = context_of(EXECUTABLE_TYPE);
+    // A privileged process may write a type that the policy lacks, and then nothing runs the file.
+    let is_loaded = policy_knows(&ours).unwrap_or_else(|| has(&ours));
+    let wanted = if is_loaded { ours } else { context_of(ORDINARY_TYPE) };
+    if has(&wanted) { Ok(()) } else { file.set_xattr(ATTRIBUTE, format!("{wanted}\0").as_bytes()) }
+}
+
+fn is_noexec(path: &Path) -> bool {
+    statvfs(path).is_ok_and(|mount| mount.flags().contains(FsFlags::ST_NOEXEC))
+}

@@ -1,0 +1,70 @@
+//! One TOML file of an engine's, read as Go reads it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::{fs, io};
+
+use serde::de::DeserializeOwned;
+use toml::{Table, Value};
+
+use crate::model::{Engine, Problem};
+
+/// Tables by their name, such as the handlers `crun` and `runc`.
+pub type Tables = BTreeMap<String, Table>;
+
+pub struct ConfigFile {
+    pub path: PathBuf,
+    engine: Engine,
+    settings: Value,
+}
+
+impl ConfigFile {
+    /// `None` if there is no such file.
+    pub fn read(engine: Engine, path: PathBuf) -> Result<Option<Self>, Problem> {
+        match fs::read_to_string(&path) {
+            Ok(text) => Self::parse(engine, path, &text).map(Some),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(Problem::input("read", &path, error)),
+        }
+    }
+
+    pub fn parse(engine: Engine, path: PathBuf, text: &str) -> Result<Self, Problem> {
+        match toml::from_str(text) {
+            Ok(settings) => Ok(Self { path, engine, settings }),
+            Err(cause) => Err(Problem::Config { engine, file: path, cause: cause.into() }),
+        }
+    }
+
+    pub fn setting<T: DeserializeOwned>(&self, keys: &[&str]) -> Result<Option<T>, Problem> {
+        Ok(self.values(keys)?.pop())
+    }
+
+    pub fn tables(&self, keys: &[&str]) -> Result<Tables, Problem> {
+        Ok(self.values::<Tables>(keys)?.into_iter().flatten().collect())
+    }
+
+    /// There can be several, since `[crio.runtime]` and `[CRIO.runtime]` are one table to Go.
+    fn values<T: DeserializeOwned>(&self, keys: &[&str]) -> Result<Vec<T>, Problem> {
+        let mut values = vec![&self.settings];
+        for key in keys {
+            let entries = values.into_iter().filter_map(Value::as_table).flatten();
+            values =
+                entries.filter(|(name, _)| name.eq_ignore_ascii_case(key)).map(|e| e.1).collect();
+        }
+        let typed = values.into_iter().map(|value| value.clone().try_into());
+        typed.collect::<Result<_, _>>().map_err(|cause| Problem::Config {
+            engine: self.engine,
+            file: self.path.clone(),
+            cause: Box::new(cause),
+        })
+    }
+}
+
+/// How `table` spells the name of a setting. Go's decoder ignores case there.
+pub fn spelling<'a>(table: &'a Table, name: &'a str) -> &'a str {
+    table.keys().find(|key| key.eq_ignore_ascii_case(name)).map_or(name, String::as_str)
+}
+
+pub fn field<'a>(table: &'a Table, name: &str) -> Option<&'a Value> {
+    table.get(spelling(table, name))
+}

@@ -1,0 +1,161 @@
+//! A file in hooks.d: ours as we write it, and any as CRI-O and Podman judge it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+const SCHEMA: &str = "1.0.0";
+const OLD_SCHEMA: &str = "0.1.0";
+const STAGES: [&str; 6] =
+    ["prestart", "createRuntime", "createContainer", "startContainer", "poststart", "poststop"];
+
+/// Go lets any field be missing, and so must this.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HookFile {
+    version: String,
+    pub hook: Hook,
+    when: When,
+    stages: Option<Vec<String>>,
+}
+
+/// A hook as the OCI spec has it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hook {
+    pub path: PathBuf,
+    /// With the program's name first.
+    pub args: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub env: Vec<String>,
+    pub timeout: Option<i64>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct When {
+    always: Option<bool>,
+    #[serde(skip_serializing, rename = "hasbindmounts")]
+    has_bind_mounts: Option<bool>,
+    #[serde(skip_serializing)]
+    annotations: BTreeMap<String, String>,
+    #[serde(skip_serializing)]
+    commands: Vec<String>,
+}
+
+/// What decides whether a file of the 0.1.0 schema is accepted.
+#[derive(Deserialize)]
+struct OldFile {
+    hook: PathBuf,
+    #[serde(alias = "stage")]
+    stages: Vec<String>,
+}
+
+/// Why an engine would refuse or skip a file, or our entry would label nothing.
+#[derive(Debug)]
+pub enum Fault {
+    Unreadable(io::Error),
+    UnknownVersion(String),
+    Lacks(&'static str),
+    UnknownStage(String),
+    OldSchema,
+    MissingBinary(PathBuf),
+    NotTheHook,
+    WrongStages,
+    MatchesNothing,
+}
+
+impl HookFile {
+    /// `prestart` is the one stage that every CRI-O since 1.16 runs. Two would run the hook twice.
+    pub fn new(hook: Hook) -> Self {
+        let when = When { always: Some(true), ..When::default() };
+        Self { version: SCHEMA.into(), hook, when, stages: Some(vec![STAGES[0].into()]) }
+    }
+
+    pub fn text(&self) -> String {
+        format!("{:#}\n", json!(self))
+    }
+
+    pub fn read(path: &Path) -> Result<Self, Fault> {
+        let value = read_as_go_does(path).map_err(Fault::Unreadable)?;
+        let malformed = |error: serde_json::Error| Fault::Unreadable(error.into());
+        let version = Option::<String>::deserialize(&value["version"]).map_err(malformed)?;
+        match version.as_deref().unwrap_or_default() {
+            SCHEMA => Self::deserialize(value).map_err(malformed),
+            "" if value["hook"].is_object() => Err(Fault::Lacks("version")),
+            "" | OLD_SCHEMA => {
+                let OldFile { hook: path, stages } =
+                    OldFile::deserialize(value).map_err(malformed)?;
+                let hook = Hook { path, ..Hook::default() };
+                Ok(Self { hook, stages: Some(stages), ..Self::default() })
+            }
+            other => Err(Fault::UnknownVersion(other.into())),
+        }
+    }
+
+    /// The engines' checks, in their order. They skip a file whose binary is missing.
+    pub fn validate(&self, own_stages: &[&str]) -> Result<(), Fault> {
+        if self.hook.path.as_os_str().is_empty() {
+            return Err(Fault::Lacks("hook.path"));
+        }
+        if !self.hook.path.exists() {
+            return Err(Fault::MissingBinary(self.hook.path.clone()));
+        }
+        let is_known = |stage: &str| STAGES.contains(&stage) || own_stages.contains(&stage);
+        let stages = self.stages.as_ref().ok_or(Fault::Lacks("stages"))?;
+        let unknown = stages.iter().find(|stage| !is_known(stage));
+        unknown.map_or(Ok(()), |stage| Err(Fault::UnknownStage(stage.clone())))
+    }
+
+    /// The binary that our entry runs, or why it would not label anything.
+    pub fn into_binary(self) -> Result<PathBuf, Fault> {
+        self.validate(&[])?;
+        let When { always, has_bind_mounts, annotations, commands } = &self.when;
+        let flags = [*always, *has_bind_mounts];
+        let has_condition = flags != [None; 2] || !annotations.is_empty() || !commands.is_empty();
+        if self.version != SCHEMA {
+            Err(Fault::OldSchema)
+        } else if !matches!(self.stages.as_deref(), Some([one]) if STAGES[..2].contains(&&**one)) {
+            Err(Fault::WrongStages)
+        } else if !has_condition || flags.contains(&Some(false)) {
+            Err(Fault::MatchesNothing)
+        } else {
+            self.hook.into_binary()
+        }
+    }
+}
+
+impl Hook {
+    /// The binary that it runs, or why that would not label anything.
+    pub fn into_binary(self) -> Result<PathBuf, Fault> {
+        if !self.path.is_absolute() || !self.path.is_file() {
+            Err(Fault::MissingBinary(self.path))
+        } else if !self.args.iter().skip(1).any(|arg| arg == "hook") {
+            Err(Fault::NotTheHook)
+        } else {
+            Ok(self.path)
+        }
+    }
+}
+
+/// With keys in lower case and no nulls: Go ignores case, and takes null for an empty value.
+pub fn read_as_go_does(path: &Path) -> io::Result<Value> {
+    fn tidy(value: Value) -> Value {
+        match value {
+            Value::Object(fields) => (fields.into_iter().filter(|(_, value)| !value.is_null()))
+                .map(|(key, value)| (key.to_ascii_lowercase(), tidy(value)))
+                .collect(),
+            Value::Array(items) => items.into_iter().map(tidy).collect(),
+            Value::Null => "".into(),
+            other => other,
+        }
+    }
+    // A FIFO would never answer.
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    Ok(tidy(serde_json::from_str(&String::from_utf8_lossy(&fs::read(path)?))?))
+}

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::support::command::{BINARY, with_input};
+use crate::support::host::{IN_USR, read_json};
 use crate::support::node::{Node, state};
 use crate::support::*;
 
@@ -21,14 +22,6 @@ tests! {
     ],
 }
 
-const DEFAULT: &str = "/usr/share/containers/oci/hooks.d/relabel-helper.json";
-
-/// Puts CRI-O's configuration and the usual directories on this test's own tmpfs.
-fn fresh_host() {
-    mounts::tmpfs("/etc");
-    mounts::tmpfs("/usr/share");
-}
-
 fn configure(file_name: &str, hooks_dir: &str) {
     fs::create_dir_all("/etc/crio/crio.conf.d").unwrap();
     fs::write(
@@ -36,10 +29,6 @@ fn configure(file_name: &str, hooks_dir: &str) {
         format!("[crio.runtime]\nhooks_dir = {hooks_dir}\n"),
     )
     .unwrap();
-}
-
-fn read(path: &str) -> Value {
-    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
 fn status_of(name: &str) -> Value {
@@ -54,7 +43,7 @@ fn the_entry_runs_this_binary_with_the_given_flags() {
         ["relabel-helper", "hook", "--strict", "--timeout", "30", "--allow-host-path", "/mnt/data"];
     let hook = json!({ "path": BINARY, "args": args, "timeout": 45 });
     let entry = json!({ "version": "1.0.0", "hook": hook, "when": { "always": true }, "stages": ["prestart"] });
-    assert_eq!(read("/mnt/hooks/relabel-helper.json"), entry);
+    assert_eq!(read_json("/mnt/hooks/relabel-helper.json"), entry);
     assert_eq!(entries("/mnt/hooks").len(), 2);
     with_input(&args[1..].join(" "), state(node.bundle("coredns.coredns")))
         .exits(0)
@@ -65,8 +54,8 @@ fn the_entry_runs_this_binary_with_the_given_flags() {
 }
 
 fn the_default_directory_is_one_that_crio_reads() {
-    fresh_host();
-    helper("install").exits(0).says(DEFAULT);
+    host::fresh();
+    helper("install").exits(0).says(IN_USR);
     configure("crio.conf", r#"["/mnt/overridden"]"#);
     configure("crio.conf.d/10-hooks.conf", "[\n  '/etc/hooks', # kept\n  '/run/hooks',\n]");
     assert_eq!(status_of("hook")["state"], "not_read");
@@ -74,7 +63,7 @@ fn the_default_directory_is_one_that_crio_reads() {
     assert_eq!(status_of("hook")["state"], "installed");
     assert_eq!(
         helper("uninstall --json").json()["removed"],
-        json!(["/etc/hooks/relabel-helper.json", DEFAULT])
+        json!(["/etc/hooks/relabel-helper.json", IN_USR])
     );
 
     configure("crio.conf", "[");
@@ -89,15 +78,15 @@ fn a_failed_install_leaves_no_file() {
 }
 
 fn containerd_gets_a_snippet_and_no_file() {
-    fresh_host();
+    host::fresh();
     let ran = helper("install --containerd --verify");
     let hook = &ran.exits(0).says("base_runtime_spec").json()["hooks"]["createRuntime"][0];
     assert_eq!(hook["args"], json!(["relabel-helper", "hook", "--verify"]));
-    assert!(!Path::new(DEFAULT).exists());
+    assert!(!Path::new(IN_USR).exists());
 }
 
 fn status_finds_what_keeps_the_hook_from_running() {
-    fresh_host();
+    host::fresh();
     helper("status").exits(1).says("not installed").says("next: run `relabel-helper install`");
     for (pointer, value, cause) in [
         ("/hook/path", json!("/missing"), "is missing"),
@@ -108,13 +97,13 @@ fn status_finds_what_keeps_the_hook_from_running() {
         ("/when", json!({}), "matches no container"),
     ] {
         helper("install").exits(0);
-        let mut entry = read(DEFAULT);
+        let mut entry = read_json(IN_USR);
         *entry.pointer_mut(pointer).unwrap() = value;
-        fs::write(DEFAULT, entry.to_string()).unwrap();
+        fs::write(IN_USR, entry.to_string()).unwrap();
         helper("status").exits(1).says(cause);
     }
     helper("install").exits(0);
-    fs::write(DEFAULT.replace("relabel-helper", "other"), "{").unwrap();
+    fs::write(IN_USR.replace("relabel-helper", "other"), "{").unwrap();
     assert_eq!(
         (status_of("hook")["ok"].take(), status_of("other_hook")["ok"].take()),
         (json!(true), json!(false))
@@ -136,8 +125,8 @@ fn status_tells_of_the_last_run() {
 }
 
 fn a_package_removes_only_its_own_entry() {
-    fresh_host();
+    host::fresh();
     helper("install").exits(0);
     helper("uninstall --binary /usr/bin/relabel-helper").exits(0).says("was not installed");
-    helper(&format!("uninstall --binary {BINARY}")).exits(0).says(DEFAULT);
+    helper(&format!("uninstall --binary {BINARY}")).exits(0).says(IN_USR);
 }

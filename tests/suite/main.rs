@@ -17,7 +17,9 @@ macro_rules! tests {
 }
 
 mod commands;
+mod containerd;
 mod continuing;
+mod copy_to;
 mod crowds;
 mod enforcing;
 mod engines;
@@ -25,9 +27,11 @@ mod explain;
 mod failures;
 mod full_node;
 mod hook;
+mod hooks_dirs;
 mod install;
 mod kubelet;
 mod neighbours;
+mod on_node;
 mod pods;
 mod prelabel;
 mod races;
@@ -54,6 +58,10 @@ fn main() -> std::process::ExitCode {
         usable::TESTS,
         full_node::TESTS,
         install::TESTS,
+        hooks_dirs::TESTS,
+        copy_to::TESTS,
+        containerd::TESTS,
+        on_node::TESTS,
         try_skip::TESTS,
         prelabel::TESTS,
         explain::TESTS,

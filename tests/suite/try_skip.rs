@@ -6,13 +6,13 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use serde_json::{Value, json};
 
 use crate::support::command::BINARY;
+use crate::support::host::run;
 use crate::support::*;
 
 tests! {
@@ -23,6 +23,7 @@ tests! {
         what_stands_in_the_way_is_named_and_nothing_is_written,
         no_draft_shows_among_the_drop_ins,
         uninstall_takes_the_drop_in_along,
+        the_last_of_the_two_flags_wins,
         status_notices_what_has_changed_underneath,
         status_tells_whether_crio_has_restarted,
     ],
@@ -36,8 +37,7 @@ const CRIO: &str = "/mnt/bin/crio";
 const RUNC: &str = "[crio.runtime.runtimes.runc]\nruntime_root = '/run/runc'\n";
 
 fn host() {
-    mounts::tmpfs("/etc");
-    mounts::tmpfs("/usr/share");
+    host::fresh();
     fs::create_dir_all(DROP_INS).unwrap();
     crio("1.34.11", "/run/crun");
 }
@@ -55,16 +55,8 @@ fn crio(version: &str, root: &str) {
     ));
 }
 
-/// Another process writes it: a descriptor of ours could leak into a fork, and keep it busy.
 fn script(body: &str) {
-    file("/mnt/bin/draft");
-    fs::write("/mnt/bin/draft", format!("#!/bin/sh\n{body}\n")).unwrap();
-    sh(&format!("install /mnt/bin/draft {CRIO}")).exits(0);
-}
-
-fn run(line: &str) -> Ran {
-    let mut command = Command::new(BINARY);
-    command.args(line.split_whitespace()).env("PATH", "/mnt/bin").output().unwrap().into()
+    host::program("crio", body);
 }
 
 fn configure(name: &str, text: &str) {
@@ -251,6 +243,18 @@ fn uninstall_takes_the_drop_in_along() {
     run("uninstall").exits(0).says(OURS);
     assert_eq!(entries(DROP_INS).len(), 1);
     run("uninstall").exits(0).never_says("restart");
+}
+
+fn the_last_of_the_two_flags_wins() {
+    host();
+    run("install --no-try-skip").exits(0).never_says("keeps skipping");
+    run("install --no-try-skip --try-skip").exits(0);
+    assert!(Path::new(OURS).exists());
+
+    fs::remove_file(CRIO).unwrap();
+    let ran = run("install --json --try-skip --no-try-skip --no-try-skip");
+    assert_eq!(ran.exits(0).says("restart CRI-O").json()["removed"], json!([OURS]));
+    assert!(Path::new(ENTRY).exists() && !Path::new(OURS).exists());
 }
 
 fn status_notices_what_has_changed_underneath() {

@@ -1,5 +1,6 @@
 //! `install` and `uninstall`: the binary's copy, the hook's entry in hooks.d, and CRI-O's drop-in.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -8,8 +9,10 @@ use clap::{ArgMatches, Args};
 
 use crate::cli::{EntryArgs, HookArgs, InstallArgs};
 use crate::model::{NoInstall, NoSkip, Problem, Severity};
-use crate::output::{self, install as tell, skipping};
+use crate::output::{self, containerd, install as tell, skipping};
+use crate::store::base_spec::Spec;
 use crate::store::binary::{self, Copy};
+use crate::store::containerd_config::MainFile;
 use crate::store::crio_config::{CrioConfig, OUR_DROP_IN};
 use crate::store::hook_file::{Hook, HookFile};
 use crate::store::hooks_dir;
@@ -56,7 +59,21 @@ pub fn uninstall(args: &EntryArgs, binary: Option<&Path>) -> Result<Severity, Pr
     if had_drop_in {
         tell::drop_in_removed();
     }
+    tell_of_base_specs(binary);
     Ok(Severity::Fine)
+}
+
+/// They are the operator's files, so the hook stays in them.
+fn tell_of_base_specs(binary: Option<&Path>) {
+    let file = MainFile::find();
+    let paths = file.read().into_iter().flat_map(|config| config.base_specs.into_values());
+    for path in paths.collect::<BTreeSet<_>>() {
+        let Ok(spec) = Spec::read(&path) else { continue };
+        let mut binaries = spec.our_hooks().map(|(_, hook)| hook.path);
+        if let Some(found) = binaries.find(|found| binary.is_none_or(|meant| meant == found)) {
+            containerd::still_runs(&path, &found, &file);
+        }
+    }
 }
 
 fn for_containerd(args: &InstallArgs, hook: &Hook) -> Result<Severity, Problem> {
@@ -66,7 +83,7 @@ fn for_containerd(args: &InstallArgs, hook: &Hook) -> Result<Severity, Problem> 
     if args.copy_to.is_some() && !args.print {
         output::note(tell::copied(&hook.path, Copy::plan(&hook.path)?.write()?));
     }
-    tell::for_containerd(hook)?;
+    containerd::snippet(hook, &MainFile::find())?;
     Ok(Severity::Fine)
 }
 

@@ -5,7 +5,10 @@ use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::path::{Path, PathBuf};
 
 use super::Check;
+use super::containerd::{self, BaseSpec};
 use crate::model::{Engine, NoInstall, Problem, Search};
+use crate::store::containerd_config::MainFile;
+use crate::store::engines;
 use crate::store::hook_file::{Fault, HookFile};
 use crate::store::hooks_dir::{self, FILE_NAME, Readers};
 
@@ -23,20 +26,37 @@ pub enum Entry {
         stray: Option<PathBuf>,
         obstacle: Option<NoInstall>,
     },
+    /// With our entry in hooks.d, if there is one, which containerd does not read.
+    Containerd {
+        file: MainFile,
+        spec: BaseSpec,
+        stray: Option<PathBuf>,
+    },
     Unknown(Problem),
 }
 
 impl Entry {
     /// The binary that the engine runs, if all is well.
     pub fn binary(&self) -> Option<&Path> {
-        if let Self::Found { binary: Ok(path), .. } = self { Some(path) } else { None }
+        match self {
+            Self::Found { binary: Ok(binary), .. }
+            | Self::Containerd { spec: BaseSpec::WithHook { binary, .. }, .. } => Some(binary),
+            _ => None,
+        }
     }
 }
 
 /// `named` replaces the directories of the engine's configuration.
 pub fn check(named: Option<&Path>) -> (Entry, Vec<Check>) {
-    let readers = Readers::find();
-    let (search, obstacle) = match (named, readers) {
+    if named.is_none()
+        && let Some(file) = engines::containerd()
+    {
+        return match containerd::check(&file) {
+            Ok((spec, others)) => (under_containerd(file, spec), others),
+            Err(problem) => (Entry::Unknown(problem), Vec::new()),
+        };
+    }
+    let (search, obstacle) = match (named, Readers::find()) {
         (Some(one), readers) => {
             let engine = readers.ok().and_then(|readers| readers.main.engine);
             (Search { engine, directories: vec![one.into()] }, None)
@@ -52,13 +72,32 @@ pub fn check(named: Option<&Path>) -> (Entry, Vec<Check>) {
 fn entry(search: Search, obstacle: Option<NoInstall>) -> Entry {
     let mut entries = hooks_dir::entries_in(&search.directories, None);
     entries.retain(|path| path.exists());
-    let Some(path) = entries.pop() else {
-        let strays = hooks_dir::entries_in(&hooks_dir::ever_named(|_| ()), None);
-        let stray = strays.into_iter().find(|path| path.exists());
-        return Entry::Missing { search, stray, obstacle };
-    };
+    match entries.pop() {
+        Some(path) => found(path, entries.pop()),
+        None => Entry::Missing { search, stray: stray(), obstacle },
+    }
+}
+
+fn under_containerd(file: MainFile, spec: BaseSpec) -> Entry {
+    match (&spec, stray()) {
+        // A plugin can read hooks.d for it, as NRI's hook-injector does.
+        (BaseSpec::WithoutHook { .. }, Some(path))
+            if containerd::newest_container_has_hook() == Some(true) =>
+        {
+            found(path, None)
+        }
+        (_, stray) => Entry::Containerd { file, spec, stray },
+    }
+}
+
+fn found(path: PathBuf, hides: Option<PathBuf>) -> Entry {
     let binary = HookFile::read(&path).and_then(HookFile::into_binary);
-    Entry::Found { path, hides: entries.pop(), binary }
+    Entry::Found { path, hides, binary }
+}
+
+fn stray() -> Option<PathBuf> {
+    let entries = hooks_dir::entries_in(&hooks_dir::ever_named(|_| ()), None);
+    entries.into_iter().find(|path| path.exists())
 }
 
 fn refused_files(directory: &Path, engine: Option<Engine>) -> impl Iterator<Item = Check> {

@@ -1,5 +1,6 @@
 //! The checks of `status`: is the cure in place?
 
+mod containerd;
 mod entry;
 mod skipping;
 
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use selinux_relabel::{Host, Label, Mode};
 
+pub use self::containerd::BaseSpec;
 pub use self::entry::Entry;
 pub use self::skipping::{Drift, Skipping};
 use crate::store::LastRun;
@@ -23,6 +25,8 @@ pub enum Check {
     Hook(Entry),
     /// Any one of them keeps CRI-O from starting, and so from running our hook.
     OtherHook(PathBuf, Fault),
+    /// A base spec of containerd's that has kept the limit on open files of `ctr oci spec`.
+    FileLimit(PathBuf),
     LastRun(io::Result<Option<LastRun>>),
     Policy(Module),
     Inheritance(Inheritance),
@@ -57,7 +61,7 @@ impl Check {
         match self {
             Self::Selinux(mode) => *mode == Mode::Disabled,
             Self::Hook(entry) => entry.binary().is_none(),
-            Self::OtherHook(..) | Self::LastRun(Err(_)) => true,
+            Self::OtherHook(..) | Self::FileLimit(_) | Self::LastRun(Err(_)) => true,
             Self::LastRun(Ok(run)) => run.as_ref().is_some_and(|run| run.had_problem),
             Self::Policy(module) => matches!(module, Module::NotEntered(_) | Module::Missing(_)),
             Self::Inheritance(_) => false,

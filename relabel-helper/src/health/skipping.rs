@@ -6,10 +6,13 @@ use std::path::PathBuf;
 use crate::model::Problem;
 use crate::store::config_file::Tables;
 use crate::store::crio_config::{CrioConfig, HANDLERS, SOCKET, our_drop_in};
+use crate::store::engines;
 use crate::store::try_skip::{self, DropIn};
 
 pub enum Skipping {
     Off,
+    /// The engine is containerd, which cannot.
+    Impossible,
     /// Without our drop-in, these handlers have the annotation in their own tables.
     ByHand(Vec<String>),
     On {
@@ -39,6 +42,7 @@ impl Skipping {
     pub fn check() -> Self {
         match try_skip::installed() {
             Ok(Some(copies)) => Self::with(&copies).unwrap_or_else(Self::Obstructed),
+            Ok(None) if engines::containerd().is_some() => Self::Impossible,
             Ok(None) => Self::without_drop_in(),
             Err(problem) => Self::Broken(problem),
         }

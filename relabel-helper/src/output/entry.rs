@@ -12,6 +12,9 @@ use crate::store::hook_file::Fault;
 pub(super) fn status(entry: &Entry) -> Line {
     match entry {
         Entry::Unknown(problem) => line("unknown", problem.to_string()).next("correct that file"),
+        Entry::Containerd { file, spec, stray } => {
+            super::containerd::status(file, spec, stray.as_deref())
+        }
         Entry::Missing { search, stray, obstacle } => {
             let (engine, searched) = (engine(search.engine), list(&search.directories));
             let line = match stray.as_ref().map(escape::text) {

@@ -4,23 +4,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use super::containerd::WAY_IN;
 use super::no_install::{engine, how_to_add, way_to_a_directory};
 use super::skipping::{self, NOTICE, RESTART};
 use super::{escape, note, print, print_json, without_controls};
 use crate::model::Problem;
 use crate::store::crio_config::OUR_DROP_IN;
-use crate::store::hook_file::Hook;
 use crate::store::hooks_dir::is_lasting;
 use crate::store::installation::{Changes, Installation, Remark, Skip};
-
-pub fn for_containerd(hook: &Hook) -> Result<(), Problem> {
-    print_json(&json!({ "hooks": { "createRuntime": [hook] } }))?;
-    note(
-        "merge this into the output of `ctr oci spec`, name that file in the runtime's \
-         base_runtime_spec, set enable_selinux = true, and restart containerd",
-    );
-    Ok(())
-}
 
 pub fn installed(done: &Installation, changes: &Changes, as_json: bool) -> Result<(), Problem> {
     let Installation { entry, skip, .. } = done;
@@ -113,6 +104,9 @@ pub fn drop_in_removed() {
 
 pub fn remark(remark: &Remark, plan: &Installation) {
     note(match remark {
+        Remark::Containerd => {
+            format!("the engine here is containerd, which reads no hooks.d; {WAY_IN}")
+        }
         Remark::NotRead(search) => format!(
             "{}'s hooks_dir does not name this directory; unless a flag does, {}",
             engine(search.engine),

@@ -1,5 +1,6 @@
 //! Everything that a user reads. Colour appears only on a terminal, and not with `NO_COLOR`.
 
+pub mod containerd;
 mod entry;
 mod escape;
 pub mod explanation;

@@ -30,6 +30,7 @@ pub(super) fn status(skipping: &Skipping) -> Line {
     match skipping {
         Skipping::Off => line("off", "off: CRI-O walks each volume for every container")
             .next("optional, for large volumes on CRI-O: run `relabel-helper install --try-skip`"),
+        Skipping::Impossible => line("off", "off: containerd cannot skip its walk of a volume"),
         Skipping::ByHand(names) => {
             line("on", format!("on, by its own configuration: {}", skips_for(names)))
         }

@@ -58,6 +58,7 @@ fn describe(check: &Check) -> (&'static str, Line) {
         Check::Selinux(mode) => ("selinux", selinux(*mode)),
         Check::Hook(entry) => ("hook", super::entry::status(entry)),
         Check::OtherHook(path, fault) => ("other_hook", super::entry::other_hook(path, fault)),
+        Check::FileLimit(spec) => ("base_spec", super::containerd::file_limit(spec)),
         Check::LastRun(Ok(run)) => ("last_run", last_run(run.as_ref())),
         Check::LastRun(Err(error)) => {
             let detail = format!("cannot read the record: {}", escape::text(error.to_string()));

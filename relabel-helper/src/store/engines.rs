@@ -1,16 +1,51 @@
 //! Which container engines this node has.
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::crio_config;
+use super::containerd_config::MainFile;
+use super::{crio_config, podman_config};
+
+/// containerd's own, k3s's and RKE2's, k0s's and MicroK8s's.
+const CONTAINERD_STATES: [&str; 4] = [
+    "/run/containerd",
+    "/run/k3s/containerd",
+    "/run/k0s/containerd",
+    "/var/snap/microk8s/common/run/containerd",
+];
 
 pub fn has_crio() -> bool {
     let signs = [crio_config::MAIN_FILE, crio_config::DROP_INS, crio_config::SOCKET];
     signs.iter().any(|path| Path::new(path).exists()) || is_on_path("crio")
 }
 
-pub fn is_on_path(program: &str) -> bool {
+pub fn has_podman() -> bool {
+    is_on_path("podman") || podman_config::hooks_dir("").is_ok_and(|set| set.is_some())
+}
+
+/// containerd's configuration, if that is the engine which matters here.
+///
+/// An engine that runs pods outweighs one that is merely there, as containerd is beside Docker.
+pub fn containerd() -> Option<MainFile> {
+    if Path::new(crio_config::SOCKET).exists() {
+        return None;
+    }
+    let file = MainFile::find();
+    let runs_pods = containerd_stores().any(|store| store.exists());
+    let has_socket = |state: &&str| Path::new(state).join("containerd.sock").exists();
+    let is_there = file.path.exists() || CONTAINERD_STATES.iter().any(has_socket);
+    let is_for_pods =
+        || file.is_generated() || file.read().is_ok_and(|config| !config.base_specs.is_empty());
+    (runs_pods || (is_there && !has_crio() && (is_for_pods() || !has_podman()))).then_some(file)
+}
+
+/// Where containerd may keep the bundles of pods' containers.
+pub fn containerd_stores() -> impl Iterator<Item = PathBuf> {
+    let store = |state| Path::new(state).join("io.containerd.runtime.v2.task/k8s.io");
+    CONTAINERD_STATES.into_iter().map(store)
+}
+
+fn is_on_path(program: &str) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&path).any(|directory| directory.join(program).is_file())
+    env::split_paths(&path).any(|one| one.is_absolute() && one.join(program).is_file())
 }

@@ -157,5 +157,8 @@ pub fn read_as_go_does(path: &Path) -> io::Result<Value> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    Ok(tidy(serde_json::from_str(&String::from_utf8_lossy(&fs::read(path)?))?))
+    match serde_json::from_str(&String::from_utf8_lossy(&fs::read(path)?))? {
+        object @ Value::Object(_) => Ok(tidy(object)),
+        _ => Err(io::Error::other("it is not a JSON object")),
+    }
 }

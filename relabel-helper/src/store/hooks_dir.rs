@@ -138,7 +138,7 @@ pub fn remove(entries: &[PathBuf]) -> Result<(), Problem> {
 /// `None` if there is no sign of Podman.
 fn podmans() -> Result<Option<Search>, Problem> {
     let directories = match podman_config::hooks_dir(USUAL[0])? {
-        None if !engines::is_on_path("podman") => return Ok(None),
+        None if !engines::has_podman() => return Ok(None),
         None => vec![USUAL[0].into()],
         // Podman's deprecated fallback.
         Some(none) if none.is_empty() => vec![USUAL[0].into(), USUAL[1].into()],

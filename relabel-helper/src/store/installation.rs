@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::binary::{self, Copy};
 use super::crio_config::{DROP_INS, our_drop_in};
+use super::engines;
 use super::hook_file::HookFile;
 use super::hooks_dir::{self, FILE_NAME, Readers, reads};
 use super::try_skip::{self, DropIn};
@@ -36,6 +37,8 @@ pub struct Changes {
 
 /// What the operator should know of the directory.
 pub enum Remark {
+    /// It reads none.
+    Containerd,
     NotRead(Search),
     /// CRI-O watches only what existed when it started.
     New,
@@ -76,7 +79,9 @@ impl Installation {
     /// Ask before anything is written.
     pub fn remarks(&self) -> Vec<Remark> {
         let mut remarks = Vec::new();
-        if let Some(Readers { main, podman }) = &self.readers {
+        if engines::containerd().is_some() {
+            remarks.push(Remark::Containerd);
+        } else if let Some(Readers { main, podman }) = &self.readers {
             if !reads(main, &self.directory) {
                 remarks.push(Remark::NotRead(main.clone()));
             } else if !hooks_dir::is_lasting(&self.directory) {

@@ -1,10 +1,12 @@
 //! The files that other commands read: what is installed, and what runs have done or are doing.
 
+pub mod base_spec;
 pub mod binary;
 pub mod config_file;
+pub mod containerd_config;
 pub mod crio_config;
 mod crio_program;
-mod engines;
+pub mod engines;
 pub mod finished;
 pub mod hook_file;
 pub mod hooks_dir;

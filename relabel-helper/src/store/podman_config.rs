@@ -1,6 +1,8 @@
 //! The `hooks_dir` of Podman's `containers.conf`, merged as Podman merges it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs};
 
 use serde::Deserialize;
@@ -21,8 +23,21 @@ enum Item {
 
 /// The list as it is once every file is read. `None` if no file sets it.
 pub fn hooks_dir(default: &str) -> Result<Option<Vec<PathBuf>>, Problem> {
+    let (old, new) = (merge(paths_before_6(), default), merge(paths_since_6(), default));
+    let agree = matches!((&old, &new), (Ok(old), Ok(new)) if old == new);
+    if agree || major_version().is_none_or(|major| major < 6) { old } else { new }
+}
+
+/// What each file says, so that a broken one does not hide the others.
+pub fn each_hooks_dir() -> impl Iterator<Item = Result<Vec<PathBuf>, Problem>> {
+    let paths: BTreeSet<_> = paths_before_6().into_iter().chain(paths_since_6()).collect();
+    let directories = |items: Vec<Item>| items.into_iter().filter_map(Item::directory).collect();
+    paths.into_iter().map(move |path| Ok(directories(items_in(path)?.unwrap_or_default())))
+}
+
+fn merge(paths: Vec<PathBuf>, default: &str) -> Result<Option<Vec<PathBuf>>, Problem> {
     let (mut merged, mut appends) = (None, false);
-    for path in paths() {
+    for path in paths {
         let Some(items) = items_in(path)? else { continue };
         // Once a file has set the attribute, it holds for later files too.
         appends = items.iter().rev().find_map(Item::append).unwrap_or(appends);
@@ -35,27 +50,43 @@ pub fn hooks_dir(default: &str) -> Result<Option<Vec<PathBuf>>, Problem> {
     Ok(merged)
 }
 
-/// What each file says, so that a broken one does not hide the others.
-pub fn each_hooks_dir() -> impl Iterator<Item = Result<Vec<PathBuf>, Problem>> {
-    paths()
-        .map(|path| Ok(items_in(path)?.into_iter().flatten().filter_map(Item::directory).collect()))
-}
-
 fn items_in(path: PathBuf) -> Result<Option<Vec<Item>>, Problem> {
     let file = ConfigFile::read(Engine::Podman, path)?;
     file.map_or(Ok(None), |file| file.setting(&["engine", "hooks_dir"]))
 }
 
-fn paths() -> impl Iterator<Item = PathBuf> {
+/// Each main file, followed by its drop-ins. The vendor's has none.
+fn paths_before_6() -> Vec<PathBuf> {
+    let mut paths = vec![VENDORS_FILE.into()];
+    for file in [MAIN_FILE.into()].into_iter().chain(users_file()) {
+        let drop_ins = drop_ins(&file.with_extension("conf.d"));
+        paths.extend([file].into_iter().chain(drop_ins));
+    }
+    paths
+}
+
+/// One main file, and then all drop-ins in the order of their names. A namesake hides another.
+fn paths_since_6() -> Vec<PathBuf> {
+    let system = [VENDORS_FILE, MAIN_FILE].map(PathBuf::from);
+    let directories = (system.iter())
+        .flat_map(|file| ["conf.d", "rootful.conf.d"].map(|end| file.with_extension(end)))
+        .chain(users_file().map(|file| file.with_extension("conf.d")));
+    let by_name: BTreeMap<_, _> = (directories.flat_map(|directory| drop_ins(&directory)))
+        .map(|path| (path.file_name().map(ToOwned::to_owned), path))
+        .collect();
+    let main = system.into_iter().chain(users_file()).rfind(|file| file.exists());
+    main.into_iter().chain(by_name.into_values()).collect()
+}
+
+fn users_file() -> Option<PathBuf> {
     let home = env::var_os("XDG_CONFIG_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-    let home = home.or_else(|| Some(env::home_dir()?.join(".config")));
-    let users_file = home.map(|home| home.join("containers/containers.conf"));
-    let with_drop_ins =
-        [MAIN_FILE.into()].into_iter().chain(users_file).flat_map(|file: PathBuf| {
-            let drop_ins = drop_ins(&file.with_extension("conf.d"));
-            [file].into_iter().chain(drop_ins)
-        });
-    [VENDORS_FILE.into()].into_iter().chain(with_drop_ins)
+    let home = home.or_else(|| Some(env::home_dir()?.join(".config")))?;
+    Some(home.join("containers/containers.conf"))
+}
+
+fn major_version() -> Option<u32> {
+    let answer = Command::new("podman").arg("--version").output().ok()?.stdout;
+    str::from_utf8(&answer).ok()?.strip_prefix("podman version ")?.split('.').next()?.parse().ok()
 }
 
 fn drop_ins(directory: &Path) -> Vec<PathBuf> {

@@ -4,6 +4,7 @@
 //! privilege is counted as ignored, with the reason; with `CI` set it fails.
 
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::{env, fs, thread};
 
@@ -89,9 +90,12 @@ fn isolate() {
     for directory in ["/mnt", "/srv", "/var/lib"] {
         mounts::tmpfs(directory);
     }
-    // `uninstall` removes a drop-in there, whichever hooks.d it is given.
-    if fs::exists("/etc/crio").unwrap() {
-        mounts::tmpfs("/etc/crio");
-    }
+    // `uninstall` removes a drop-in from the first, and entries from where Podman's files say.
+    let homes = [
+        env::var_os("XDG_CONFIG_HOME").map(Into::into),
+        env::home_dir().map(|h| h.join(".config")),
+    ];
+    let podmans = homes.into_iter().flatten().map(|home: PathBuf| home.join("containers"));
+    ["/etc/crio".into()].into_iter().chain(podmans).filter(|d| d.is_dir()).for_each(mounts::tmpfs);
     env::set_current_dir("/mnt").unwrap();
 }

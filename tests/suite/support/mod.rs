@@ -3,6 +3,7 @@
 pub mod command;
 pub mod files;
 pub mod harness;
+pub mod host;
 pub mod kernel;
 pub mod mounts;
 pub mod node;

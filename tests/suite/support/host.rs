@@ -1,0 +1,62 @@
+//! The engines' configuration, on this test's own tmpfs.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::command::BINARY;
+use super::{Ran, mounts, sh};
+
+pub const IN_USR: &str = "/usr/share/containers/oci/hooks.d/relabel-helper.json";
+pub const IN_ETC: &str = "/etc/containers/oci/hooks.d/relabel-helper.json";
+pub const IN_RUN: &str = "/run/containers/oci/hooks.d/relabel-helper.json";
+
+/// A host with no engine.
+pub fn fresh() {
+    mounts::tmpfs("/etc");
+    mounts::tmpfs("/usr/share");
+}
+
+/// Runs the binary so that it finds only the programs of [`program`].
+pub fn run(line: &str) -> Ran {
+    let mut command = Command::new(BINARY);
+    command.args(line.split_whitespace()).env("PATH", "/mnt/bin").output().unwrap().into()
+}
+
+/// Another process writes it: a descriptor of ours could leak into a fork, and keep it busy.
+pub fn program(name: &str, script: &str) {
+    put("/mnt/bin/draft", &format!("#!/bin/sh\n{script}\n"));
+    sh(&format!("install /mnt/bin/draft /mnt/bin/{name}")).exits(0);
+}
+
+/// Writes a file, with the directories above it.
+pub fn put(path: impl AsRef<Path>, text: &str) {
+    fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
+    fs::write(path, text).unwrap();
+}
+
+pub fn read_json(path: &str) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+/// Has CRI-O read the directories of these entries.
+pub fn crio_reads(entries: &[&str]) {
+    let directories: Vec<_> = entries.iter().map(|e| Path::new(e).parent().unwrap()).collect();
+    put("/etc/crio/crio.conf.d/00-default", &format!("crio.runtime.hooks_dir = {directories:?}"));
+}
+
+/// The checks of `status` that have this name.
+pub fn checks(name: &str) -> Vec<Value> {
+    let all = run("status --json").json()["checks"].take();
+    all.as_array().unwrap().iter().filter(|check| check["name"] == name).cloned().collect()
+}
+
+/// `text` is in its detail or its next step.
+#[track_caller]
+pub fn assert_hook(state: &str, text: &str) {
+    let check = checks("hook").remove(0);
+    assert!(check["state"] == state && check["ok"] == (state == "installed"), "{check}");
+    assert!(check.to_string().contains(text), "{check}");
+}

@@ -18,7 +18,9 @@ macro_rules! tests {
 
 mod audit;
 mod commands;
+mod containerd;
 mod continuing;
+mod copy_to;
 mod crowds;
 mod enforcing;
 mod engines;
@@ -26,10 +28,12 @@ mod explain;
 mod failures;
 mod full_node;
 mod hook;
+mod hooks_dirs;
 mod install;
 mod kubelet;
 mod lasting;
 mod neighbours;
+mod on_node;
 mod pods;
 mod prelabel;
 mod quick;
@@ -59,6 +63,10 @@ fn main() -> std::process::ExitCode {
         usable::TESTS,
         full_node::TESTS,
         install::TESTS,
+        hooks_dirs::TESTS,
+        copy_to::TESTS,
+        containerd::TESTS,
+        on_node::TESTS,
         try_skip::TESTS,
         prelabel::TESTS,
         audit::TESTS,

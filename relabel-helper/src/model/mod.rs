@@ -2,7 +2,9 @@
 
 mod container;
 mod namespaces;
+mod no_install;
 mod no_skip;
+mod off_node;
 mod pod;
 mod problem;
 mod reason;
@@ -10,7 +12,9 @@ mod trouble;
 
 pub use self::container::{Bind, Container, Engine, Labels, Life, NoPod, Role};
 pub use self::namespaces::Namespaces;
+pub use self::no_install::{Destination, NoInstall, Search};
 pub use self::no_skip::{NoSkip, Version};
+pub use self::off_node::OffNode;
 pub use self::pod::{Pod, PodId, Relabelling, Use, Volumes};
 pub use self::problem::{Clash, Conflict, Hint, Party, Problem, Severity};
 pub use self::reason::Reason;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use selinux_relabel::{ErrorKind, Level};
 
-use super::{Container, NoPod, NoSkip, PodId, Role};
+use super::{Container, Engine, NoInstall, NoPod, NoSkip, OffNode, PodId, Role};
 
 /// How bad a result is. Where several apply, the worst counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,12 +48,14 @@ pub enum Problem {
     CannotServe(Arc<io::Error>),
     NoAuditLog(PathBuf, Arc<io::Error>),
     NotUtf8(PathBuf),
-    CrioConfig {
+    Config {
+        engine: Engine,
         file: PathBuf,
         cause: Box<toml::de::Error>,
     },
-    NoHooksDirectory,
+    NoInstall(Box<NoInstall>),
     NoSkip(NoSkip),
+    OffNode(OffNode),
     NoSuchPod {
         wanted: String,
         hint: Hint,
@@ -146,15 +148,16 @@ impl Problem {
                 ErrorKind::Protected => Severity::Refused,
                 _ => Severity::Failed,
             },
+            Self::NoInstall(cause) => cause.severity(),
             Self::Input { .. }
             | Self::NotAState(_)
             | Self::UnknownFlag(_)
             | Self::CannotListen(..)
             | Self::NoAuditLog(..)
             | Self::NotUtf8(_)
-            | Self::CrioConfig { .. }
-            | Self::NoHooksDirectory
+            | Self::Config { .. }
             | Self::NoSkip(_)
+            | Self::OffNode(_)
             | Self::NoSuchPod { .. }
             | Self::NoPods(_)
             | Self::OtherKubeletRoot { .. } => Severity::BadInput,

@@ -1,10 +1,18 @@
 //! The files that other commands read: what is installed, and what runs have done or are doing.
 
+pub mod base_spec;
+pub mod binary;
+pub mod config_file;
+pub mod containerd_config;
 pub mod crio_config;
 mod crio_program;
+pub mod engines;
 pub mod finished;
+pub mod hook_file;
 pub mod hooks_dir;
+pub mod installation;
 mod last_run;
+pub mod podman_config;
 pub mod problems;
 mod run_file;
 pub mod tally;

@@ -3,12 +3,13 @@ CARGO ?= cargo
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 BINARY := $(TARGET)/release/relabel-helper
 GENERATED := $(TARGET)/generated
+ARCHES ?= amd64 arm64
 ROOT = $(DESTDIR)$(PREFIX)
 SOURCES := Cargo.toml Cargo.lock $(shell find selinux-relabel relabel-helper -name '*.rs' -o -name Cargo.toml)
 export CARGO TARGET
 
-.PHONY: build demo test lint test-enforcing test-cluster test-prelabel bench bench-guest install uninstall \
-	dist policy install-policy install-policy-inherit uninstall-policy
+.PHONY: build demo test lint test-enforcing test-cluster test-prelabel test-deploy test-image bench \
+	bench-guest install uninstall dist image policy install-policy install-policy-inherit uninstall-policy
 
 build: $(GENERATED)/relabel-helper.1 policy
 
@@ -43,11 +44,22 @@ test-enforcing: dist
 	tests/guest/run enforcing
 
 test-cluster: dist
-	tests/guest/run cluster
+	@.ci/packages image
+	deploy/image/build $(TARGET)/image/guest.tar amd64
+	tests/guest/run cluster $(SCENARIOS)
 
 test-prelabel:
-	@.ci/packages prelabel
+	@.ci/packages apiserver
 	tests/prelabel/run
+
+test-deploy:
+	@.ci/packages build apiserver promtool
+	$(CARGO) build --locked -p relabel-helper
+	tests/deploy/manifests $(TARGET)/debug/relabel-helper
+
+test-image: image
+	@.ci/packages test image-test
+	tests/deploy/image $(TARGET)/image/relabel-helper.tar $(ARCHES)
 
 bench: $(BINARY) $(TARGET)/go-chcon
 	@.ci/packages bench
@@ -89,3 +101,7 @@ dist: build
 	rm -rf $(TARGET)/dist
 	$(MAKE) --no-print-directory install PREFIX=/usr DESTDIR=$(TARGET)/dist/root
 	relabel-helper/packaging/dist $(TARGET)/dist
+
+image:
+	@.ci/packages build image
+	deploy/image/build $(TARGET)/image/relabel-helper.tar $(ARCHES)

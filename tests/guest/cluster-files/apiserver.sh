@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# An API server on loopback, for the cluster test and for that of the admission policy.
+# An API server on loopback, for the cluster test and for those of deploy/.
 
-# Keeps its files in the working directory, and its logs in $1.
+# Keeps its files in the working directory, and its logs in $1. Further arguments go to the server.
 start_apiserver() {
     ip link set lo up
     openssl genrsa -out accounts.key 2048 2>/dev/null
@@ -14,5 +14,5 @@ start_apiserver() {
         --service-account-issuer=https://localhost --service-account-key-file=accounts.key \
         --service-account-signing-key-file=accounts.key \
         --feature-gates=MutatingAdmissionPolicy=true \
-        --runtime-config=admissionregistration.k8s.io/v1beta1=true &>"$1/apiserver" &
+        --runtime-config=admissionregistration.k8s.io/v1beta1=true "${@:2}" &>"$1/apiserver" &
 }

@@ -1,0 +1,17 @@
+# For nodes with CRI-O.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../base]
+
+images:
+  - name: localhost/relabel-helper
+    newName: localhost/relabel-helper
+    newTag: 0.1.0
+
+# As it stands this only audits. Each line is a setting; keep their order. See docs/fleet.md.
+components:
+  # - ../settings/repair     # repair the labels that are found wrong
+  # - ../settings/hook       # label volumes as each container is created
+  # - ../settings/try-skip   # spare CRI-O its own walk; needs the hook, and a restart of CRI-O
+  # - ../settings/canary     # only in the namespaces canary-*
+  # - ../monitoring          # a PodMonitor and alerts, for the Prometheus Operator

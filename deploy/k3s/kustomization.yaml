@@ -1,0 +1,15 @@
+# For k3s and RKE2. Their containerd has no hooks directory, and `watch` knows where it keeps its state.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../base]
+
+images:
+  - name: localhost/relabel-helper
+    newName: localhost/relabel-helper
+    newTag: 0.1.0
+
+# As it stands this only audits. Each line is a setting; keep their order. See docs/fleet.md.
+components:
+  # - ../settings/repair     # repair the labels that are found wrong
+  # - ../settings/canary     # only in the namespaces canary-*
+  # - ../monitoring          # a PodMonitor and alerts, for the Prometheus Operator

@@ -1,0 +1,56 @@
+# tests/deploy/alerts.yaml tests these rules.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {name: selinux-relabel, namespace: selinux-relabel}
+spec:
+  groups:
+    - name: selinux-relabel
+      rules:
+        # Without `reason`, so that a problem which changes its reason is still one problem.
+        - alert: SELinuxVolumeProblem
+          expr: >-
+            max by (node, namespace, pod, volume)
+            (selinux_relabel_volume_problem{reason!~"not_started|not_isolated"}) == 1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.namespace }}/{{ $labels.pod }} may be unable to use {{ $labels.volume }}"
+            description: "Run `relabel-helper --on-node check --quick --all-pods` in the pod on {{ $labels.node }}."
+        # One for the cluster, since some policies do this to every pod's token.
+        - alert: SELinuxVolumesNotIsolated
+          expr: count(selinux_relabel_volume_problem{reason="not_isolated"} == 1)
+          for: 1h
+          labels: {severity: info}
+          annotations:
+            summary: "Volumes that SELinux leaves open to other pods: {{ $value }}"
+        - alert: SELinuxHookFailsContainers
+          expr: sum by (node) (increase(selinux_relabel_hook_runs_total{outcome="failed_container"}[10m])) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "The hook keeps failing containers on {{ $labels.node }}"
+        - alert: SELinuxWatchDown
+          expr: max by (node) (up{job="selinux-relabel"}) == 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "relabel-helper does not answer on {{ $labels.node }}"
+        - alert: SELinuxWatchAbsent
+          expr: absent(up{job="selinux-relabel"})
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "Prometheus scrapes relabel-helper on no node"
+        - alert: SELinuxWatchStale
+          expr: time() - max by (node) (selinux_relabel_last_complete_look_timestamp_seconds) > 600
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "relabel-helper has not completed a look at the pods of {{ $labels.node }}"
+        # It should see its own pod at least.
+        - alert: SELinuxWatchBlind
+          expr: max by (node) (selinux_relabel_pods) == 0 or max by (node) (selinux_relabel_unreadable_bundles) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "relabel-helper cannot see all pods of {{ $labels.node }}"

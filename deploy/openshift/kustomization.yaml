@@ -1,0 +1,35 @@
+# For OpenShift and OKD.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../base, scc.yaml]
+
+images:
+  - name: localhost/relabel-helper
+    newName: localhost/relabel-helper
+    newTag: 0.1.0
+
+# As it stands this only audits. Each line is a setting; keep their order. See docs/fleet.md.
+components:
+  # - ../settings/repair     # repair the labels that are found wrong
+  # - ../settings/hook       # label volumes as each container is created
+  # - ../settings/try-skip   # spare CRI-O its own walk; needs the hook, and a restart of CRI-O
+  # - ../settings/canary     # only in the namespaces canary-*
+  # - ../monitoring          # a PodMonitor and alerts, for the Prometheus Operator
+
+patches:
+  # OpenShift would otherwise rewrite the Pod Security labels, and apply its default node selector.
+  - patch: |
+      apiVersion: v1
+      kind: Namespace
+      metadata:
+        name: selinux-relabel
+        labels: {security.openshift.io/scc.podSecurityLabelSync: "false"}
+        annotations: {openshift.io/node-selector: ""}
+  - patch: |
+      apiVersion: apps/v1
+      kind: DaemonSet
+      metadata: {name: selinux-relabel, namespace: selinux-relabel}
+      spec:
+        template:
+          metadata:
+            annotations: {openshift.io/required-scc: privileged}

@@ -1,0 +1,6 @@
+# Lets the pod use the security context constraint `privileged`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: selinux-relabel-privileged, namespace: selinux-relabel}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:openshift:scc:privileged"}
+subjects: [{kind: ServiceAccount, name: selinux-relabel, namespace: selinux-relabel}]

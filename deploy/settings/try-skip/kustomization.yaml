@@ -1,0 +1,8 @@
+# Has CRI-O skip a volume whose top is right. The test fails the build unless settings/hook comes first.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {kind: DaemonSet, name: selinux-relabel}
+    patch: |
+      - {op: test, path: /spec/template/spec/initContainers/0/args/1, value: install}
+      - {op: replace, path: /spec/template/spec/initContainers/0/args/4, value: --try-skip}

@@ -1,0 +1,28 @@
+# Prints the promises that a build breaks. The input has its objects by kind, and the arguments are
+# the overlay and the settings that are on.
+def on($name): $ARGS.positional | any(. == $name);
+def has_word($word): .args | any(. == $word);
+
+.DaemonSet.spec.template.spec as $pod
+| $pod.initContainers[0] as $init
+| $pod.containers[0] as $watch
+| {
+    "it has no volume and no token": ($pod.volumes == null and $pod.automountServiceAccountToken == false),
+    "it runs this version, on the node, with limits":
+      all($init, $watch; .image == $image and .args[0] == "--on-node" and .resources.limits.memory),
+    "it repairs only if asked": (($watch | has_word("--repair")) == on("repair")),
+    "it installs the hook if asked, and otherwise removes it":
+      ($init.args[1] == if on("hook") then "install" else "uninstall" end),
+    "it removes the hook that it would install": ($init.args[3] == "/usr/local/libexec/selinux-relabel/relabel-helper"),
+    "it writes the drop-in only if asked": (($init | has_word("--try-skip")) == on("try-skip")),
+    "it otherwise removes the drop-in": (($init | has_word("--no-try-skip")) == (on("hook") and (on("try-skip") | not))),
+    "a canary limits the watch": (($watch | has_word("--namespace=canary-*")) == on("canary")),
+    "a canary limits the hook": (($init | has_word("--namespace=canary-*")) == (on("canary") and on("hook"))),
+    "it leaves loopback only for monitoring": (($watch.args | any(startswith("--listen"))) == on("monitoring")),
+    "the monitor finds the port, and keeps our labels": ((
+      .PodMonitor.spec.selector.matchLabels == .DaemonSet.spec.template.metadata.labels
+      and (.PodMonitor.spec.podMetricsEndpoints[0] | .honorLabels and .port == $watch.ports[0].name)
+    ) == on("monitoring")),
+    "OpenShift binds its account": ((.RoleBinding.subjects[0].name == $pod.serviceAccountName) == on("openshift"))
+  }
+| to_entries[] | select(.value != true) | "broken: \(.key)"

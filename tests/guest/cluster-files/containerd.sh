@@ -2,6 +2,8 @@
 # The cluster test's engine, where it is containerd.
 
 socket=/run/containerd/containerd.sock
+# shellcheck disable=SC2034 # fleet.sh applies it
+overlay=deploy/containerd
 
 start_engine() {
     run_containerd
@@ -9,11 +11,16 @@ start_engine() {
     podman --storage-driver vfs save -q localhost/lab:1 | ctr -n k8s.io images import --local - >/dev/null
 }
 
+load_image() {
+    ctr -n k8s.io images import --local "$1"
+}
+
 switch_hook_on() {
     local hooks
     echo "-- the hook goes into containerd's base_runtime_spec"
     hooks=$(relabel-helper install --containerd)
-    ctr oci spec | sed '$d' >/etc/containerd/spec.json
+    # CRI would keep the base spec's rlimits, which allow 1,024 open files.
+    ctr oci spec | sed '/"rlimits": \[/,/\],/d; $d' >/etc/containerd/spec.json
     echo ",${hooks#\{}" >>/etc/containerd/spec.json
     echo 'base_runtime_spec = "/etc/containerd/spec.json"' >>containerd.toml
     kill "$containerd"

@@ -3,6 +3,8 @@
 
 # shellcheck disable=SC2034 # node.sh gives it to kubelet
 socket=/run/crio/crio.sock
+# shellcheck disable=SC2034 # fleet.sh applies it
+overlay=deploy/crio
 
 start_engine() {
     # The reference policy's own domain for CRI-O is too tight for a cluster, so it runs unconfined.
@@ -16,6 +18,10 @@ start_engine() {
     podman import -q --change "$2" "$1" localhost/lab:1 >/dev/null
     crio --version | head -n 1
     run_crio
+}
+
+load_image() {
+    podman load -q -i "$1"
 }
 
 run_crio() {

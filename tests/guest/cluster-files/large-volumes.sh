@@ -29,7 +29,6 @@ start_app() {
 crio_skipped() { grep -o "Skipping relabel for [^ ]*/$uid/volumes/[^ ]*/$1, as TrySkip[^\"]*" "$logs/crio"; }
 crio_walked() { ! crio_skipped "$1"; }
 
-hook_logged() { journalctl -t relabel-helper -o cat --no-pager | grep -E "$1"; }
 is_all_at() { [[ -z $(find "$1" ! -context "system_u:object_r:container_file_t:$2" -print -quit) ]]; }
 labels_and_times() { find "$@" -printf '%p %Z %C@\n'; }
 
@@ -75,8 +74,7 @@ the_drop_in_alone_spares_the_same_level() {
 }
 
 crio_skips_for_an_unedited_pod() {
-    sed -i 's|localhost/relabel-helper:[0-9.]*|localhost/lab:1|' prelabel/kustomization.yaml
-    show kubectl apply --validate=false -k prelabel
+    show kubectl apply --validate=false -k deploy/prelabel
     show kubectl label namespace kube-system selinux-relabel/prelabel=enabled
     eventually "the policy is in force" sh -c "sed 's/NAME\|CLAIM/probe/' app.yaml |
         kubectl create --validate=false --dry-run=server -o yaml -f - | grep 'name: selinux-relabel'"

@@ -10,10 +10,10 @@ start_cluster() {
     cp cni.conflist /etc/cni/net.d
     start_apiserver "$logs"
 
-    cp /usr/local/bin/coredns /bin/busybox /usr/bin/relabel-helper /srv/image/bin
-    ldd /usr/bin/relabel-helper | grep -o '/[^ ]*' | xargs cp --parents -t /srv/image
+    cp /usr/local/bin/coredns /bin/busybox /srv/image/bin
     tar -cf image.tar -C /srv/image .
     start_engine image.tar 'CMD ["/bin/busybox","sleep","1000000"]'
+    load_image shipped.tar
 
     eventually "the API server is ready" kubectl get --raw /readyz
     eventually "its namespaces exist" kubectl get namespace kube-system
@@ -33,4 +33,18 @@ start_kubelet() {
 stop_kubelet() {
     kill "$kubelet"
     wait "$kubelet" || true
+}
+
+# Only what a DaemonSet needs. Nothing takes away the taint that a new node has.
+start_controllers() {
+    kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
+        --controllers daemonset,namespace &>"$logs/controllers" &
+    controllers=($!)
+    kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0 &>"$logs/scheduler" &
+    controllers+=($!)
+}
+
+stop_controllers() {
+    kill "${controllers[@]}"
+    wait "${controllers[@]}" || true
 }

@@ -6,6 +6,8 @@ is_crash_looping() { [[ $(pod_status "$1" 'containerStatuses[0].state.waiting.re
 never_crashed() { [[ $(pod_status "$1" 'containerStatuses[0].restartCount') == 0 ]]; }
 has_logged() { grep -qr "$2" /var/log/pods/kube-system_"$1"_*; }
 init_containers() { kubectl get pod "$1" -o 'jsonpath={.spec.initContainers[*].name}'; }
+pod_directory() { echo "/var/lib/kubelet/pods/$(kubectl get pod "$1" -o 'jsonpath={.metadata.uid}')"; }
+hook_logged() { journalctl -t relabel-helper -o cat --no-pager | grep -E "$1"; }
 
 # Creates the objects of $1.yaml with the name $2. Further arguments are sed commands for the file.
 create() {

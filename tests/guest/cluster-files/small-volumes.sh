@@ -21,6 +21,15 @@ the_hook_spares_a_new_pod() {
     never_crashed coredns-new
 }
 
+the_hook_costs_a_pod_no_open_files() {
+    local limit
+    # shellcheck disable=SC2016 # the pod's shell expands it
+    create coredns limits 's|command: .*|command: [/bin/busybox, sh, -c, "echo files=$(ulimit -Hn); /bin/busybox sleep 1000000"]|'
+    eventually "the pod has told its limit" has_logged limits 'files=[0-9]'
+    limit=$(grep -rhoP 'files=\K\d+' /var/log/pods/kube-system_limits_*)
+    expect "it may open more than 1,024 files: $limit" test "$limit" -gt 1024
+}
+
 a_finished_init_container_holds_nothing() {
     create handover handover
     eventually "the container has read what the init container left" has_logged handover handed-over

@@ -5,7 +5,7 @@ logs=/var/log/cluster
 passed=0
 
 scenario() {
-    printf '\n== %s\n' "${1//_/ }"
+    printf '\n== %s (at %d s)\n' "${1//_/ }" $SECONDS
     "$1"
     passed=$((passed + 1))
 }
@@ -22,7 +22,8 @@ fail() {
         grep -v level=debug "$log" | tail -n 20 | cut -c 1-400
     done
     journalctl -t relabel-helper -n 20 -o cat --no-pager
-    kubectl get events | tail -n 30
+    tail -n 20 /var/log/pods/selinux-relabel_*/*/*.log || true
+    kubectl get events --all-namespaces --sort-by .lastTimestamp | tail -n 30
     exit 1
 }
 

@@ -1,0 +1,70 @@
+# shellcheck shell=bash disable=SC2154 # the engine's file sets overlay
+# The scenarios in which the node with the original fault runs the shipped image from deploy/.
+
+ours() { kubectl --namespace selinux-relabel "$@"; }
+on_node() { ours exec daemonset/selinux-relabel -- relabel-helper --on-node "$@"; }
+
+# Each edits the overlay as docs/fleet.md tells an operator to.
+switch_on() { sed -i "s|# \(- ../settings/$1 \)|\1|" "$overlay/kustomization.yaml"; }
+switch_off() { sed -i "s|- ../settings/$1 |# &|" "$overlay/kustomization.yaml"; }
+set_tag() { sed -i "s|newTag: .*|newTag: $1|" "$overlay/kustomization.yaml"; }
+
+roll_out() {
+    show kubectl apply -k "$overlay"
+    expect "it has rolled out" ours rollout status daemonset/selinux-relabel --timeout 300s
+    ours logs daemonset/selinux-relabel --container hook
+}
+
+scrape() { busybox wget -q -O metrics http://127.0.0.1:9784/metrics; }
+has_metric() { scrape && grep -E "^selinux_relabel_$1" metrics; }
+has_no_metric() { has_metric 'pods [1-9]' && ! grep -E "^selinux_relabel_$1" metrics; }
+
+labels_in() { find "$1" -printf '%p %Z\n' | sort; }
+holders() { { cat /proc/[0-9]*/mountinfo; find /proc/[0-9]*/fd -printf '%p %l\n'; } 2>/dev/null | grep -F "$1"; }
+is_held() { [[ -n $(holders "$1") ]]; }
+is_free() { ! is_held "$1"; }
+
+the_audit_names_coredns_and_changes_nothing() {
+    local volumes
+    expect "the node is tainted" grep NoSchedule <(kubectl get node node1 -o 'jsonpath={.spec.taints}{"\n"}')
+    create coredns victim
+    eventually "CoreDNS cannot read its Corefile" has_logged victim 'permission denied'
+    volumes=$(pod_directory victim)/volumes
+    labels_in "$volumes" >before
+
+    roll_out
+    eventually "the metric names CoreDNS" has_metric \
+        'volume_problem\{namespace="kube-system",pod="victim",volume="config-volume",reason="wrong_label"\} 1'
+    grep -v '^#' metrics
+    expect "check finds it too, from the pod" grep 'victim.*config-volume' <(on_node check --quick --all-pods)
+    on_node status >report || true
+    cat report
+    expect "the pod sees the node's SELinux" grep -qi enforcing report
+    expect "no label has changed" diff before <(labels_in "$volumes")
+}
+
+repair_cures_coredns() {
+    switch_on repair
+    roll_out
+    eventually "CoreDNS serves" has_logged victim CoreDNS-
+    eventually "the metric has cleared" has_no_metric 'volume_problem\{.*pod="victim"'
+    expect "the repair is counted" has_metric 'repairs_total\{outcome="repaired"\} [1-9]'
+    ours logs daemonset/selinux-relabel
+}
+
+# The pod is older than the DaemonSet's, whose mount namespace could therefore have a copy of its mounts.
+a_deleted_pod_loses_its_mounts() {
+    local directory
+    directory=$(pod_directory victim)
+    expect "its token is mounted" is_held "$directory"
+    kubectl delete pod victim --timeout 120s
+    eventually "kubelet has removed its directory" test ! -e "$directory"
+    expect "no process has a mount or a descriptor of it" is_free "$directory"
+}
+
+the_daemon_set_goes_away() {
+    show kubectl delete -k "$overlay" --timeout 300s
+    eventually "nothing of ours runs" sh -c '! pgrep -x relabel-helper'
+    expect "nothing of ours is left in the node's configuration" \
+        test -z "$(find /etc /usr/share/containers -name '*relabel-helper*')"
+}

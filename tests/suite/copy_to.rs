@@ -85,7 +85,7 @@ fn the_copy_can_be_run_throughout_an_upgrade() {
 
 fn a_refusal_comes_before_the_first_write() {
     fresh();
-    mounts::filesystem("tmpfs", "/srv/noexec", "noexec");
+    mounts::without_exec("/srv/noexec");
     mounts::filesystem("tmpfs", "/srv/read-only", "ro");
     file("/srv/plain");
     program("crio", "echo 'crio version 1.34.11'; echo '[crio.runtime.runtimes.crun]'");

@@ -163,7 +163,7 @@ fn printing_shows_what_installing_writes() {
 fn the_named_binary_must_be_one_that_runs() {
     fresh();
     file("/srv/text");
-    mounts::filesystem("tmpfs", "/srv/noexec", "noexec");
+    mounts::without_exec("/srv/noexec");
     fs::copy("/bin/true", "/srv/noexec/helper").unwrap();
     for (path, cause) in [
         ("helper", "absolute path"),

@@ -12,7 +12,7 @@ use super::earlier::{Earlier, Left};
 use super::{Options, Row, Size, Verdict, lock};
 use crate::model::Problem;
 use crate::node::{Disk, Reader, RealDisk, Snapshot};
-use crate::plan::{self, Action, Claim, Found, Item, Need, Request, Step};
+use crate::plan::{self, Action, Claim, Found, Item, Need, Request, Step, Target};
 
 /// How long a look at the node will do for a check, or for a volume that only one pod has.
 const LOOK_LASTS: Duration = Duration::from_secs(1);
@@ -218,8 +218,11 @@ impl Turns {
         if !plan::needs_a_look(item, &self.request, &self.snapshot(), &RealDisk) {
             return None;
         }
-        // Another pod may have been given a shared volume a moment before our turn came.
-        let is_contested = self.request.action != Action::Check && item.subject.can_be_shared();
+        // Another pod may have been given a shared volume a moment before our turn came. And a
+        // hook's last look, even an audit's, took in only the neighbours of another volume.
+        let is_hook = matches!(self.request.target, Target::Container(_));
+        let is_contested =
+            item.subject.can_be_shared() && (is_hook || self.request.action != Action::Check);
         let mut view = lock(&self.view);
         if is_contested || view.looked_at.is_none_or(|at| at.elapsed() > LOOK_LASTS) {
             if let Err(problem) = view.reader.read_around(item.subject.path()?) {

@@ -24,6 +24,11 @@ pub fn filesystem(kind: &str, point: impl AsRef<Path>, options: &str) {
     mount(Some(kind), point.as_ref(), Some(kind), MsFlags::empty(), Some(options)).unwrap();
 }
 
+pub fn without_exec(point: &str) {
+    fs::create_dir_all(point).unwrap();
+    mount(Some("tmpfs"), point, Some("tmpfs"), MsFlags::MS_NOEXEC, NONE).unwrap();
+}
+
 /// Under SELinux even a ramfs keeps labels, in memory.
 pub fn without_labels(point: &str) {
     filesystem(if Mode::current() == Mode::Disabled { "ramfs" } else { "proc" }, point, "");

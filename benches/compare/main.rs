@@ -16,6 +16,7 @@ mod server;
 mod shapes;
 mod storage;
 mod tools;
+mod watch;
 
 use std::path::Path;
 use std::time::Duration;
@@ -100,6 +101,9 @@ fn main() {
     }
     if wants("hook") {
         hook::measure(&bench.programs);
+    }
+    if wants("watch") {
+        watch::measure(&bench.programs);
     }
     if wants("emulated") {
         let volume = Volume::on("ext4", shapes::wide, 20_000);

@@ -13,6 +13,8 @@ use crate::storage::ATTRIBUTE;
 
 const KUBELET: &str = "/var/lib/kubelet";
 const ENGINE: &str = "/run/containers";
+/// Beside its sandbox's.
+const FULL_PODS_BUNDLES: usize = 9;
 const NONE: Option<&str> = None;
 pub const WRONG: &str = "system_u:object_r:var_lib_t:s0";
 
@@ -45,7 +47,11 @@ pub fn directory(pod: usize) -> PathBuf {
 
 /// A CSI driver's staged filesystem.
 pub fn staged(name: usize) -> PathBuf {
-    tmpfs(format!("{KUBELET}/plugins/kubernetes.io/csi/driver/{name}/globalmount"))
+    tmpfs(staging_point(name))
+}
+
+fn staging_point(name: usize) -> PathBuf {
+    format!("{KUBELET}/plugins/kubernetes.io/csi/driver/{name}/globalmount").into()
 }
 
 /// Binds `staged` into the pod as its CSI volume.
@@ -76,7 +82,7 @@ impl Node {
         let sub_path = directory(pod).join("volume-subpaths/config/c0/0");
         sources.extend([bind(&sources[3].join("data"), sub_path), publish(&staged(pod), pod)]);
         shapes::flat(&sources[6], 12);
-        self.add_pod(pod, &level(pod), &sources, 9)
+        self.add_pod(pod, &level(pod), &sources, FULL_PODS_BUNDLES)
     }
 
     /// A sandbox, and so many bundles that mount `sources`, three for each container.
@@ -98,6 +104,27 @@ impl Node {
         }
         self.volumes.extend(sources.iter().map(|source| (source.clone(), label.clone())));
         state
+    }
+
+    /// Takes away all that [`add_full_pod`](Self::add_full_pod) made.
+    pub fn remove_pod(&mut self, pod: usize) {
+        for number in 0..=FULL_PODS_BUNDLES {
+            fs::remove_dir_all(bundle(pod, number).parent().unwrap()).unwrap();
+        }
+        let own = self.volumes.extract_if(.., |(path, _)| path.starts_with(directory(pod)));
+        for point in own.map(|(path, _)| path).chain([staging_point(pod)]) {
+            // Two of its volumes are no mounts.
+            _ = umount2(&point, MntFlags::MNT_DETACH);
+        }
+        fs::remove_dir_all(directory(pod)).unwrap();
+    }
+
+    pub fn has_labelled_tops(&self) -> bool {
+        let has = |top, label: &String| {
+            xattr::get(top, ATTRIBUTE.to_str().unwrap())
+                .is_ok_and(|found| found.is_some_and(|found| found.starts_with(label.as_bytes())))
+        };
+        self.volumes.iter().all(|(top, label)| has(top, label))
     }
 
     pub fn spoil_labels(&self) {
@@ -128,6 +155,14 @@ impl Drop for Node {
     }
 }
 
+fn id(pod: usize, number: usize) -> String {
+    format!("{pod:032x}{number:032x}")
+}
+
+fn bundle(pod: usize, number: usize) -> PathBuf {
+    format!("{ENGINE}/storage/overlay-containers/{}/userdata", id(pod, number)).into()
+}
+
 fn write_bundle(
     pod: usize,
     number: usize,
@@ -135,9 +170,7 @@ fn write_bundle(
     level: &str,
     sources: &[PathBuf],
 ) -> PathBuf {
-    let id = |number| format!("{pod:032x}{number:032x}");
-    let bundle =
-        PathBuf::from(format!("{ENGINE}/storage/overlay-containers/{}/userdata", id(number)));
+    let bundle = bundle(pod, number);
     let mut notes: Map<_, _> =
         (0..35).map(|n| (format!("padding/{n}"), "x".repeat(400).into())).collect();
     for (key, value) in [
@@ -145,7 +178,7 @@ fn write_bundle(
         ("pod.namespace", "bench".into()),
         ("pod.name", format!("pod-{pod}")),
         ("container.name", name.into()),
-        ("cri-o.SandboxID", id(0)),
+        ("cri-o.SandboxID", id(pod, 0)),
         ("cri-o.Created", format!("2026-01-02T03:04:{number:02}Z")),
     ] {
         notes.insert(format!("io.kubernetes.{key}"), value.into());

@@ -90,7 +90,7 @@ pub fn context_of(type_name: &str) -> String {
 
 /// Whether the loaded policy has this context, or `None` if it cannot be asked.
 ///
-/// Not through libselinux, which the image's binary lacks.
+/// Not through libselinux, which a build may lack.
 pub fn policy_knows(context: &str) -> Option<bool> {
     let mut question = OpenOptions::new().write(true).open("/sys/fs/selinux/context").ok()?;
     match question.write_all(format!("{context}\0").as_bytes()) {

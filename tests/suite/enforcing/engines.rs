@@ -154,6 +154,11 @@ fn crio_enters_the_hooks_domain() {
     assert_all("/mnt/pv", A);
     installed("install").exits(0);
     installed("status").exits(0).says("module is loaded");
+    // As after an `apply` from before the module was loaded.
+    set_label("/run/selinux-relabel", "system_u:object_r:var_run_t:s0");
+    installed("status").exits(1).says("may not write to /run/selinux-relabel, which is var_run_t");
+    sh("restorecon -R /run/selinux-relabel").exits(0);
+    installed("status").exits(0);
     installed("uninstall").exits(0);
 }
 

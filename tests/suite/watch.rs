@@ -126,7 +126,7 @@ fn names_cannot_forge_a_series() {
     node.keep_only(&["coredns"]);
     let name = "a\"} 1\nselinux_relabel_pods 7\n\u{1b}\\";
     node.edit("coredns.coredns", |spec| {
-        spec["annotations"]["io.kubernetes.pod.name"] = name.into()
+        spec["annotations"]["io.kubernetes.pod.name"] = name.into();
     });
     let watcher = Watcher::start("");
     assert_eq!(watcher.series("pods "), ["1"]);

@@ -185,6 +185,13 @@ fn statx(address: Address<'_>, more_flags: c_int, mask: u32) -> nix::Result<Stat
     Errno::result(result).map(|_| statx)
 }
 
+/// Tells libselinux where selinuxfs is mounted. The `selinux` crate has no such call.
+#[cfg(feature = "selinux")]
+pub(crate) fn set_selinuxfs(point: &CStr) {
+    // SAFETY: the string ends in NUL. libselinux copies it, and does not free the old one.
+    unsafe { selinux_sys::set_selinuxmnt(point.as_ptr()) }
+}
+
 /// Network and FUSE filesystems give up on a call when a signal arrives.
 fn uninterrupted(mut call: impl FnMut() -> isize) -> nix::Result<isize> {
     loop {

@@ -63,6 +63,7 @@ fn a_pattern_that_cannot_match_is_refused() {
     let entry = fs::read_to_string("/mnt/hooks/relabel-helper.json").unwrap();
     let entry: serde_json::Value = serde_json::from_str(&entry).unwrap();
     assert_eq!(entry["hook"]["args"].as_array().unwrap()[2..], ["--audit", "--namespace", "a-*"]);
+    helper("status --hooks-dir /mnt/hooks").says("with --audit --namespace 'a-*'").says("nothing");
 }
 
 fn an_unknown_flag_lets_the_container_start() {

@@ -15,7 +15,9 @@ tests! {
         it_cures_a_pod_and_no_other, it_takes_no_volume_from_a_neighbour,
         a_sandbox_alone_gets_no_shared_volume, a_crashed_container_gets_what_it_was_seen_to_mount,
         it_backs_off_on_what_is_undone_or_fails, the_full_check_finds_what_lies_beneath_a_right_top,
-        a_walk_lets_go_of_a_pod_that_ends,
+        a_walk_lets_go_of_a_pod_that_ends, a_pod_that_is_going_gets_no_repair,
+        a_shared_volume_at_s0_is_only_reported, a_volume_stays_with_the_container_that_is_coming,
+        a_healthy_pod_of_containerds_raises_no_alarm,
     ],
 }
 
@@ -172,4 +174,83 @@ fn a_walk_lets_go_of_a_pod_that_ends() {
     mounts::unmount(shared_memory);
     watcher.wait_for_log("full check: default/shares-pv pv-data: cancelled");
     wait_until("it can be unmounted", || umount(&volume).is_ok());
+}
+
+fn a_pod_that_is_going_gets_no_repair() {
+    let node = Node::replay();
+    node.keep_only(&["shares-pv"]);
+    let shared_memory = node.bundle("shares-pv.sandbox").join("shm");
+    mounts::tmpfs(&shared_memory);
+    let watcher = Watcher::start("--repair --interval 0.1");
+    watcher.wait_for(&[]);
+    mounts::unmount(shared_memory);
+    watcher.wait_for_rounds(1);
+    set_labels(PV, WRONG);
+    without_writing(&[PV], || watcher.wait_for_rounds(30));
+    assert_eq!(watcher.problems(), [""; 0]);
+    watcher.stop();
+
+    // One that starts only now sees that kubelet has removed the token.
+    let token = node.sources("shares-pv.app", "/serviceaccount").remove(0);
+    mounts::unmount(&token);
+    fs::remove_dir_all(token).unwrap();
+    without_writing(&[PV], || Watcher::start("--repair --interval 0.1").wait_for_rounds(3));
+}
+
+fn a_shared_volume_at_s0_is_only_reported() {
+    let node = Node::replay();
+    node.keep_only(&["shares-pv"]);
+    set_labels(PV, SHARED);
+    without_writing(&[PV], || {
+        let watcher = Watcher::start("--repair --interval 0.1");
+        watcher.wait_for(&["shares-pv pv-data not_isolated"]);
+        watcher.wait_for_rounds(3);
+    });
+}
+
+fn a_volume_stays_with_the_container_that_is_coming() {
+    let node = Node::replay();
+    node.keep_only(&["shares-pv"]);
+    // The engine has labelled it for another pod, whose container has no bundle yet.
+    node.bring_back("every-volume");
+    node.edit("every-volume.app", |init_container| init_container["mounts"] = json!([]));
+    mounts::tmpfs(node.bundle("every-volume.sandbox").join("shm"));
+    set_labels(PV, &at("s0:c398,c705"));
+    let is_left = |reason: &str| {
+        without_writing(&[PV], || {
+            let watcher = Watcher::start("--repair --interval 0.1");
+            let problem = format!("shares-pv pv-data {reason}");
+            wait_until("it has looked", || watcher.problems().contains(&problem));
+            watcher.wait_for_rounds(3);
+        });
+    };
+    is_left("conflict");
+
+    // Or for this pod's next container, at a level of its own, after an init container.
+    set_labels(PV, B);
+    mounts::tmpfs(node.bundle("shares-pv.sandbox").join("shm"));
+    let bundle = node.bundle("shares-pv.app");
+    let lasting = Path::new("/var/lib").join(bundle.strip_prefix("/run").unwrap());
+    fs::create_dir_all(&lasting).unwrap();
+    fs::write(lasting.join("exit"), "0").unwrap();
+    is_left("wrong_label");
+}
+
+fn a_healthy_pod_of_containerds_raises_no_alarm() {
+    let node = Node::replay();
+    node.keep_only(&[]);
+    let directory = node.directory("shares-pv");
+    // An init container has come and gone, and the app mounts one key of its configMap.
+    file(directory.join("containers/init/1"));
+    let (config, part) =
+        (node.volume("shares-pv", "configmap/cfg"), directory.join("volume-subpaths/cfg/app/0"));
+    mounts::bind(config.join("..data").canonicalize().unwrap(), &part);
+    write_atomically(node.volume("shares-pv", "configmap/for-later"), 1);
+    under_containerd(&node, "shares-pv.sandbox", |_| {});
+    let bundle = under_containerd(&node, "shares-pv.app", |spec| {
+        spec["mounts"].as_array_mut().unwrap().retain(|mount| mount["source"] != json!(config));
+        add_mount(spec, &part);
+    });
+    hook(bundle, "--strict").exits(0);
+    assert_eq!(Watcher::start("").problems(), ["shares-pv for-later not_started"]);
 }

@@ -2,6 +2,10 @@
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
+  # After settings/canary the hook would cover every namespace, so that order fails the build.
+  - target: {kind: DaemonSet, name: selinux-relabel, labelSelector: selinux-relabel/canary=enabled}
+    patch: |
+      - {op: test, path: /kind, value: settings/hook must come before settings/canary}
   - target: {kind: DaemonSet, name: selinux-relabel}
     patch: |
       - op: replace

@@ -13,6 +13,7 @@ use nix::sched::{CloneFlags, setns};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getppid};
+use selinux_relabel::Host;
 
 use super::{exit_code, understudy};
 use crate::model::{OffNode, Severity};
@@ -24,7 +25,9 @@ use crate::model::{OffNode, Severity};
 pub fn enter() -> Result<(), OffNode> {
     let namespace = engines_namespace()?;
     leave_parent_behind().map_err(|error| OffNode::Failed(error.into()))?;
-    setns(namespace, CloneFlags::CLONE_NEWNS).map_err(|errno| io::Error::from(errno).into())
+    setns(namespace, CloneFlags::CLONE_NEWNS).map_err(io::Error::from)?;
+    Host::after_entering_its_namespace();
+    Ok(())
 }
 
 fn engines_namespace() -> Result<File, OffNode> {

@@ -19,6 +19,7 @@ pub enum Entry {
         path: PathBuf,
         hides: Option<PathBuf>,
         binary: Result<PathBuf, Fault>,
+        flags: Vec<String>,
     },
     /// With an entry where the engine does not look, and with why `install` would fail.
     Missing {
@@ -91,8 +92,9 @@ fn under_containerd(file: MainFile, spec: BaseSpec) -> Entry {
 }
 
 fn found(path: PathBuf, hides: Option<PathBuf>) -> Entry {
-    let binary = HookFile::read(&path).and_then(HookFile::into_binary);
-    Entry::Found { path, hides, binary }
+    let file = HookFile::read(&path);
+    let flags = file.iter().flat_map(|file| file.hook.args.iter().skip(2).cloned()).collect();
+    Entry::Found { path, hides, binary: file.and_then(HookFile::into_binary), flags }
 }
 
 fn stray() -> Option<PathBuf> {

@@ -56,6 +56,8 @@ pub enum Life {
     Running,
     /// It may be running, or have crashed and be waiting for its restart.
     Unknown,
+    /// It has succeeded, but is the newest container of a running pod, which may restart it.
+    Resting,
     /// Its process is gone after a first attempt, but nothing tells how it ended.
     Vanished,
     /// It will not run again: a pod's container that succeeded, or an outsider that has stopped.

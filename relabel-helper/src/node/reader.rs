@@ -298,7 +298,7 @@ impl Reader {
         if sandbox.as_ref().is_some_and(|sandbox| sandbox.life == Life::Running)
             && let Some(last) = containers.last_mut().filter(|last| last.life == Life::Finished)
         {
-            Arc::make_mut(last).life = Life::Unknown;
+            Arc::make_mut(last).life = Life::Resting;
         }
         let pod = Pod::new(id, sandbox, containers, self.volumes(uid));
         self.snapshot_mut().put_pod(pod);

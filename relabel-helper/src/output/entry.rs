@@ -29,17 +29,28 @@ pub(super) fn status(entry: &Entry) -> Line {
             let install = "run `relabel-helper install`".into();
             line.next(obstacle.as_ref().map_or(install, ToString::to_string))
         }
-        Entry::Found { path, hides, binary } => {
+        Entry::Found { path, hides, binary, flags } => {
             let hides =
                 hides.as_ref().map(|hidden| format!(", which hides {}", escape::text(hidden)));
             let place = escape::text(path) + &hides.unwrap_or_default();
             let Err(fault) = binary else {
-                return line("installed", format!("installed as {place}"));
+                return installed(&place, flags);
             };
             let directory = escape::shell(path.parent().unwrap_or(path));
             line("broken", format!("{place}: {fault}"))
                 .next(format!("run `relabel-helper install --hooks-dir {directory}`"))
         }
+    }
+}
+
+fn installed(place: &str, flags: &[String]) -> Line {
+    let words: Vec<_> = flags.iter().map(escape::shell).collect();
+    let with = if flags.is_empty() { String::new() } else { format!(", with {}", words.join(" ")) };
+    let line = line("installed", format!("installed as {place}{with}"));
+    if flags.iter().any(|flag| flag == "--audit") {
+        line.next("it labels nothing; once its findings look right, install it without --audit")
+    } else {
+        line
     }
 }
 

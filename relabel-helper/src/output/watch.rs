@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use indicatif::HumanDuration;
@@ -35,6 +36,13 @@ pub fn namespace_and_name(pod: &PodId) -> [String; 2] {
 pub fn started(address: SocketAddr, repairs: bool) {
     let mode = if repairs { "repairing what is wrong" } else { "changing no label" };
     info!("watching this node's pods, and {mode}; metrics are at http://{address}/metrics");
+}
+
+pub fn no_pods(kubelet_root: &Path) {
+    let root = escape::text(kubelet_root);
+    warn!(
+        "no pod is in sight in {root}; if the node has any, give --kubelet-root or --engine-root"
+    );
 }
 
 pub fn found(row: &Row) {

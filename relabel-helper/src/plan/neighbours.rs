@@ -83,7 +83,7 @@ impl Contest<'_> {
         if let Some(holder) = self.locked_out(current.as_ref(), disk) {
             return Some(of(Clash::LocksOut, holder));
         }
-        if let Some(party) = self.unseen_holder(disk) {
+        if let Some(party) = self.unseen_holder(disk).or_else(|| self.heir(current.as_ref()?)) {
             return Some((Clash::LocksOut, party));
         }
         // What is ours already stays ours, and may be mended.
@@ -155,6 +155,22 @@ impl Contest<'_> {
         let (uid, _) = (self.other_pods_mounts())
             .find(|(uid, point)| is_unseen(uid) && disk.label(point).is_some_and(would_lose))?;
         Some(Party::unseen(uid))
+    }
+
+    /// Rule 1 for `watch`: a pod that has the tree at its level, but no container on it yet. The
+    /// engine labels a volume before it writes the bundle of the container that mounts it.
+    fn heir(&self, current: &Label) -> Option<Party> {
+        let is_anothers = current.level() != self.claim.label.level();
+        if !is_anothers || !matches!(self.target, Target::Watched { .. }) {
+            return None;
+        }
+        let pods = self.other_pods_mounts().filter_map(|(uid, _)| self.snapshot.pod(uid));
+        let mut sandboxes = pods.filter_map(|pod| pod.sandbox.as_deref());
+        let has_it = |sandbox: &&Container| {
+            sandbox.life == Life::Running
+                && sandbox.mount_label().is_some_and(|own| own.is_equivalent(current))
+        };
+        sandboxes.find(has_it).map(Party::of)
     }
 
     /// Rule 2: a rival whose right to the tree is as good as ours.

@@ -7,7 +7,7 @@ use selinux_relabel::kubelet::{Volume, VolumeKind};
 
 use super::backoff::Backoff;
 use super::{Settings, Uids};
-use crate::model::{Pod, PodId, Trouble};
+use crate::model::{Life, Pod, PodId, Trouble};
 use crate::node::Snapshot;
 use crate::output::watch as tell;
 use crate::plan::may_be_repaired;
@@ -100,11 +100,13 @@ impl Finding {
         self.trouble.is_some_and(|(trouble, _)| trouble != Trouble::NotStarted)
     }
 
+    /// A volume at `s0` that pods can share works as it is, perhaps for pods on other nodes too.
     pub fn wants_a_label(&self) -> bool {
-        matches!(
-            self.trouble,
-            Some((Trouble::WrongLabel | Trouble::NotIsolated | Trouble::NotStarted, _))
-        )
+        match self.row.trouble() {
+            Some(Trouble::WrongLabel) => true,
+            Some(Trouble::NotIsolated) => !self.row.item.subject.can_be_shared(),
+            _ => false,
+        }
     }
 }
 
@@ -138,13 +140,20 @@ fn compare(pod: &Pod, earlier: &[Finding], rows: Vec<Row>, settings: &Settings) 
 }
 
 /// Kubelet makes a termination log for each attempt at a container, so a pod without one is new.
+/// And a volume that a pod's running containers do not mount may be for one that is yet to come.
 fn trouble(row: &Row, pod: &Pod) -> Option<Trouble> {
     let is_new = || {
         pod.containers.is_empty()
             && pod.volumes().iter().all(|volume| volume.kind() != VolumeKind::TerminationLog)
     };
+    let is_for_later = || {
+        row.item.claim().and_then(|claim| claim.by.as_ref()).is_some_and(|by| by.is_sandbox())
+            && pod.containers.iter().any(|container| container.life == Life::Running)
+    };
     Some(match row.trouble()? {
-        Trouble::WrongLabel | Trouble::NotIsolated if is_new() => Trouble::NotStarted,
+        Trouble::WrongLabel | Trouble::NotIsolated if is_new() || is_for_later() => {
+            Trouble::NotStarted
+        }
         trouble => trouble,
     })
 }

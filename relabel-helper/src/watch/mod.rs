@@ -6,6 +6,7 @@
 //! answering [HTTP](http): nothing but a look ever holds up the loop.
 
 mod backoff;
+mod departures;
 mod errands;
 mod findings;
 mod full_checks;
@@ -22,6 +23,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
+use self::departures::Departures;
 use self::errands::{Done, Errands, Kind};
 use self::findings::Findings;
 use self::full_checks::FullChecks;
@@ -62,6 +64,7 @@ struct Watch {
     settings: Settings,
     reader: Reader,
     runner: Runner,
+    departures: Departures,
     findings: Findings,
     /// The problems that hooks and errands have recorded, and when those last changed.
     recorded: Vec<Lasting>,
@@ -83,6 +86,7 @@ pub fn run(
     let mut watch = Watch {
         reader: Reader::for_watch(&settings.places)?,
         runner: Runner::new(Arc::clone(stop)),
+        departures: Departures::default(),
         findings: Findings::default(),
         recorded: Vec::new(),
         recorded_at: None,
@@ -150,8 +154,10 @@ impl Watch {
 
     fn look(&mut self, due: &Uids, changed: &Uids, is_round: bool) -> Result<(), Problem> {
         let snapshot = self.reader.snapshot();
+        self.departures.observe(snapshot);
         let watched: Vec<_> = (due.iter().filter_map(|uid| snapshot.pod(uid)))
             .filter(|pod| pod.has_directory() && !snapshot.has_ended(pod))
+            .filter(|pod| !self.departures.include(pod, snapshot))
             .filter(|pod| self.settings.namespaces.admit(Some(&pod.id)))
             .collect();
         let results = self.runner.look(&self.reader, &watched);
@@ -159,6 +165,9 @@ impl Watch {
             self.next_round = Instant::now() + self.settings.interval;
         }
         let Some(results) = results? else { return Ok(()) };
+        if is_round && self.last_complete_round.is_none() && snapshot.kubelets_pods().is_empty() {
+            tell::no_pods(snapshot.kubelet.path());
+        }
         if is_round && !results.rows.iter().any(|row| matches!(row.verdict, Verdict::NotReached)) {
             self.last_complete_round = Some((Instant::now(), SystemTime::now()));
         }

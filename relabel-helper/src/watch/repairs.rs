@@ -9,7 +9,7 @@ use selinux_relabel::{Mismatch, Report};
 use super::backoff::Backoff;
 use super::errands::Errands;
 use super::findings::{Finding, Findings};
-use crate::model::Trouble;
+use crate::model::{Life, Trouble};
 use crate::output::watch as tell;
 use crate::plan::may_be_repaired;
 use crate::run::{Prospect, Results, Verdict};
@@ -122,15 +122,18 @@ fn wanted<'a>(
     }))
 }
 
-/// An engine labels a container's volumes before it writes the bundle. So where only the sandbox
-/// is in sight, another level may be that of a container which is just being created.
+/// An engine labels a container's volumes before it writes the bundle. So where the label is that
+/// of the sandbox or of a container that has ended, another level may be that of a container which
+/// is just being created.
 fn is_ripe(found: &Finding) -> bool {
     let item = &found.row.item;
-    let is_by_sandbox = || item.claim().and_then(|c| c.by.as_ref()).is_some_and(|c| c.is_sandbox());
+    let by = item.claim().and_then(|claim| claim.by.as_ref());
+    let is_second_hand =
+        by.is_some_and(|by| by.is_sandbox() || !matches!(by.life, Life::Running | Life::Unknown));
     let mismatches = found.row.report().map_or(&[][..], Report::mismatches);
     let has_other_level = || mismatches.iter().any(|group| group.kind() == Mismatch::OtherLevel);
     let is_recent = || found.trouble.is_some_and(|(_, since)| since.elapsed() < CREATION_LIMIT);
     found.wants_a_label()
         && may_be_repaired(item)
-        && !(is_by_sandbox() && has_other_level() && is_recent())
+        && !(is_second_hand && has_other_level() && is_recent())
 }

@@ -20,6 +20,10 @@ pub fn mode() -> Option<Mode> {
     }
 }
 
+pub fn look_again() {
+    crate::sys::set_selinuxfs(c"/sys/fs/selinux");
+}
+
 pub fn lxc_contexts() -> Option<PathBuf> {
     selinux::path::lxc_contexts().ok().map(PathBuf::from)
 }

@@ -63,6 +63,14 @@ impl Host {
         Self::from_contexts(&contexts.unwrap_or_default())
     }
 
+    /// Finds the policy again, in a process that has entered the host's mount namespace.
+    ///
+    /// libselinux looks for `/sys/fs/selinux` only when a process starts, and a container has none.
+    /// Call this before starting threads. It holds for all of the process's use of libselinux.
+    pub fn after_entering_its_namespace() {
+        loaded::look_again();
+    }
+
     fn from_contexts(text: &str) -> Self {
         let label = |key, default: &str| {
             last_value(text, key)

@@ -10,6 +10,8 @@ pub fn mode() -> Option<Mode> {
     None
 }
 
+pub fn look_again() {}
+
 pub fn lxc_contexts() -> Option<PathBuf> {
     let config = fs::read_to_string("/etc/selinux/config").ok()?;
     let policy = last_value(&config, "SELINUXTYPE")?;

@@ -11,7 +11,7 @@ installed=/usr/local/libexec/selinux-relabel/relabel-helper
 keep_trying_the_entry() {
     local text
     until [[ -e stop-trying ]]; do
-        if { text=$(<"$entry"); } 2>/dev/null; then
+        if text=$(cat "$entry" 2>/dev/null); then
             [[ $text =~ \"path\":\ \"([^\"]+)\" ]] && "${BASH_REMATCH[1]}" --version || echo broken
         fi
         sleep 0.2

@@ -40,6 +40,7 @@ the_audit_names_coredns_and_changes_nothing() {
     on_node status >report || true
     cat report
     expect "the pod sees the node's SELinux" grep -qi enforcing report
+    expect "and can ask its policy" test -z "$(grep 'cannot be asked' report)"
     expect "no label has changed" diff before <(labels_in "$volumes")
 }
 

@@ -37,7 +37,7 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
 
-    /// Log what the walk decides, on stderr
+    /// Show what is in order too, and log what the walk decides on stderr
     #[arg(short, long, global = true, display_order = 100)]
     pub verbose: bool,
 
@@ -53,15 +53,25 @@ pub enum Command {
 Examples:
   relabel-helper apply --pod kube-system/coredns
   relabel-helper apply --all-pods
+  relabel-helper apply --pod shop/web --force --dry-run
   relabel-helper apply --level s0:c26,c5 --max-rate 5000 --exclude .snapshot /mnt/builds")]
     Apply {
         #[command(flatten)]
         targets: Targets,
 
-        /// Take a volume from another pod, or label a protected path
-        #[arg(long)]
-        force: bool,
+        #[command(flatten)]
+        manner: Manner,
     },
+
+    /// Put back the labels that a recorded run of apply has changed
+    #[command(after_help = "\
+A run is recorded if it is forced, or if it changes the host's files outside kubelet's volumes.
+
+Examples:
+  relabel-helper undo           the latest recorded run
+  relabel-helper undo --list
+  relabel-helper undo 20260102-030405-6f2a1c")]
+    Undo(UndoArgs),
 
     /// List what is labelled wrongly, and change nothing
     #[command(after_help = "\
@@ -177,6 +187,42 @@ pub struct Targets {
     /// Leave out entries by name, or with a / by their path, from the top or absolute; may be repeated
     #[arg(long, value_name = "GLOB")]
     pub exclude: Vec<String>,
+
+    #[command(flatten)]
+    pub walk: WalkArgs,
+
+    #[command(flatten)]
+    pub node: NodeArgs,
+
+    /// Print one JSON document
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// How `apply` differs from `check`.
+#[derive(Clone, Copy, Debug, Args)]
+pub struct Manner {
+    /// Take a volume from another pod, or label a protected path
+    #[arg(long)]
+    pub force: bool,
+
+    /// Show what would change and who would be locked out, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// Keep no record of the old labels, so that undo cannot put them back
+    #[arg(long)]
+    pub no_undo: bool,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct UndoArgs {
+    /// The run, as apply printed it; by default the latest
+    pub run: Option<String>,
+
+    /// Show the recorded runs, the latest first, and change nothing
+    #[arg(long, conflicts_with = "run")]
+    pub list: bool,
 
     #[command(flatten)]
     pub walk: WalkArgs,
@@ -350,6 +396,7 @@ impl Cli {
             Command::Install(InstallArgs { entry, .. })
             | Command::Uninstall { entry, .. }
             | Command::Status(entry) => entry.json,
+            Command::Undo(args) => args.json,
             Command::Explain(args) => args.json,
             Command::Hook(_) | Command::Watch(_) | Command::Generate { .. } => false,
         }

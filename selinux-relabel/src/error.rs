@@ -29,6 +29,8 @@ pub enum ErrorKind {
     LevelsExhausted,
     /// A system call failed; see [`Error::errno`].
     Io,
+    /// The old labels could not be [recorded](crate::Relabel::record_in); see [`Error::errno`].
+    NotRecorded,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,6 +39,8 @@ enum Detail {
     Refusal { kind: ErrorKind, message: String },
     #[error("cannot {action} {path:?}: {cause}")]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("cannot record the old labels in {directory:?}: {cause}")]
+    NotRecorded { directory: PathBuf, cause: io::Error },
 }
 
 impl Error {
@@ -45,6 +49,7 @@ impl Error {
         match *self.0 {
             Detail::Refusal { kind, .. } => kind,
             Detail::Io { .. } => ErrorKind::Io,
+            Detail::NotRecorded { .. } => ErrorKind::NotRecorded,
         }
     }
 
@@ -52,12 +57,16 @@ impl Error {
     pub fn errno(&self) -> Option<i32> {
         match &*self.0 {
             Detail::Refusal { .. } => None,
-            Detail::Io { cause, .. } => cause.raw_os_error(),
+            Detail::Io { cause, .. } | Detail::NotRecorded { cause, .. } => cause.raw_os_error(),
         }
     }
 
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
         Self(Box::new(Detail::Refusal { kind, message }))
+    }
+
+    pub(crate) fn not_recorded(directory: &Path, cause: io::Error) -> Self {
+        Self(Box::new(Detail::NotRecorded { directory: directory.into(), cause }))
     }
 
     pub(crate) fn invalid(message: String) -> Self {

@@ -25,6 +25,7 @@
 //! | Parse and compare labels | [`Label`], [`Level`] |
 //! | Give a pod its categories | [`McsAllocator`], [`Host`] |
 //! | Label or check a tree | [`Relabel`], [`Report`] |
+//! | Preview a run, or take it back | [`Relabel::dry_run`], [`Record`] |
 //! | Find a pod's volumes | [`kubelet::Pod`], [`MountTable`] |
 //! | Tell what a container can use | [`Policy`], [`Accessor`] |
 //!
@@ -73,7 +74,7 @@ pub use crate::label::Label;
 pub use crate::level::Level;
 pub use crate::mcs::McsAllocator;
 pub use crate::mount::{Location, MountTable};
-pub use crate::relabel::{Receipt, Relabel, Top};
+pub use crate::relabel::{OutsideLinks, Receipt, Record, Recording, Relabel, Top};
 pub use crate::report::{
     Activity, Cause, Counts, Example, Failure, Group, Interruption, Mismatch, Operation, Outcome,
     Report, Stage,

@@ -12,6 +12,7 @@ const ATTRIBUTE: &CStr = c"security.selinux";
 // Linux 6.13. `libc` lacks the numbers, which are the same on every architecture below.
 const SYS_SETXATTRAT: c_long = 463;
 const SYS_GETXATTRAT: c_long = 464;
+const SYS_REMOVEXATTRAT: c_long = 466;
 const NUMBERS_APPLY: bool = cfg!(any(
     all(target_arch = "x86_64", target_pointer_width = "64"),
     target_arch = "aarch64",
@@ -86,6 +87,25 @@ pub(crate) fn set_label(address: Address<'_>, label: &[u8]) -> nix::Result<()> {
     .map(drop)
 }
 
+/// Only a kernel without SELinux allows it, and only there can a file be seen to have no label.
+pub(crate) fn remove_label(address: Address<'_>) -> nix::Result<()> {
+    let (name, flags) = (ATTRIBUTE.as_ptr(), c_long::from(libc::AT_SYMLINK_NOFOLLOW));
+    // SAFETY: each string ends in NUL, and each descriptor is borrowed for the call.
+    uninterrupted(|| unsafe {
+        match address {
+            Address::Open(fd) => libc::fremovexattr(fd.as_raw_fd(), name) as isize,
+            Address::At(dir, entry) => {
+                let dir = c_long::from(dir.as_raw_fd());
+                let result = libc::syscall(SYS_REMOVEXATTRAT, dir, entry.as_ptr(), flags, name);
+                if result == 0 { 0 } else { -1 }
+            }
+            Address::Link(path) => libc::lremovexattr(path.as_ptr(), name) as isize,
+            Address::Followed(path) => libc::removexattr(path.as_ptr(), name) as isize,
+        }
+    })
+    .map(drop)
+}
+
 /// # Safety
 /// `value` must be valid for `size` bytes: for writing if `number` is `getxattrat`.
 #[expect(clippy::cast_possible_truncation, reason = "c_long is as wide as isize on Linux")]
@@ -120,7 +140,8 @@ struct Statx {
     mask: u32,
     _block_size: u32,
     attributes: u64,
-    _owner: [u64; 2],
+    names: u32,
+    _owner: [u32; 3],
     inode: u64,
     _sizes: [u64; 3],
     /// Of the last access, the birth, the last change and the last modification.
@@ -144,6 +165,8 @@ pub(crate) struct Times {
     pub born: i128,
     pub changed: i128,
     pub modified: i128,
+    /// How many hard links it has.
+    pub names: u32,
 }
 
 /// Whether the inode is immutable or append-only. It is asked without being opened.
@@ -156,15 +179,23 @@ pub(crate) fn is_immutable(address: Address<'_>) -> bool {
 pub(crate) fn times(address: Address<'_>, is_fresh: bool) -> nix::Result<Times> {
     const FORCE_SYNC: c_int = 0x2000;
     const CHANGED_AND_MODIFIED: u32 = 0x80 | 0x40;
-    const INODE_AND_BIRTH: u32 = 0x100 | 0x800;
+    const NAMES_INODE_AND_BIRTH: u32 = 0x4 | 0x100 | 0x800;
     let flags = if is_fresh { FORCE_SYNC } else { 0 };
-    let statx = statx(address, flags, CHANGED_AND_MODIFIED | INODE_AND_BIRTH)?;
+    let statx = statx(address, flags, CHANGED_AND_MODIFIED | NAMES_INODE_AND_BIRTH)?;
     if statx.mask & CHANGED_AND_MODIFIED != CHANGED_AND_MODIFIED {
         return Err(Errno::ENODATA);
     }
     let [_, born, changed, modified] = (statx.times)
         .map(|time| i128::from(time.seconds) * 1_000_000_000 + i128::from(time.nanoseconds));
-    Ok(Times { inode: statx.inode, born, changed, modified })
+    Ok(Times { inode: statx.inode, born, changed, modified, names: statx.names })
+}
+
+/// What tells an inode from its successors. Before Linux 4.11 nothing does, and all are alike.
+pub(crate) fn identity(address: Address<'_>) -> nix::Result<Times> {
+    match times(address, false) {
+        Err(Errno::ENOSYS | Errno::ENODATA) => Ok(Times::default()),
+        times => times,
+    }
 }
 
 fn statx(address: Address<'_>, more_flags: c_int, mask: u32) -> nix::Result<Statx> {

@@ -104,6 +104,14 @@ fn proc_path<'a>(fd: BorrowedFd<'_>, name: Option<&CStr>, path: &'a mut Vec<u8>)
 
 /// The stored value without its NUL; empty if there is none.
 pub(crate) fn read<'a>(address: Address<'_>, buffer: &'a mut Vec<u8>) -> nix::Result<&'a [u8]> {
+    Ok(without_nul(read_raw(address, buffer)?.unwrap_or_default()))
+}
+
+/// The stored value byte for byte, if there is one.
+pub(crate) fn read_raw<'a>(
+    address: Address<'_>,
+    buffer: &'a mut Vec<u8>,
+) -> nix::Result<Option<&'a [u8]>> {
     buffer.resize(USUAL_LENGTH, 0);
     let mut length = sys::get_label(address, buffer);
     if length == Err(Errno::ERANGE) {
@@ -111,8 +119,8 @@ pub(crate) fn read<'a>(address: Address<'_>, buffer: &'a mut Vec<u8>) -> nix::Re
         length = sys::get_label(address, buffer);
     }
     match length {
-        Ok(length) => Ok(without_nul(&buffer[..length])),
-        Err(Errno::ENODATA) => Ok(&[]),
+        Ok(length) => Ok(Some(&buffer[..length])),
+        Err(Errno::ENODATA) => Ok(None),
         Err(errno) => Err(errno),
     }
 }

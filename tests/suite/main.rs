@@ -36,12 +36,14 @@ mod neighbours;
 mod on_node;
 mod pods;
 mod prelabel;
+mod preview;
 mod quick;
 mod races;
 mod repairs;
 mod snapshots;
 mod support;
 mod try_skip;
+mod undo;
 mod usable;
 mod walk;
 mod watch;
@@ -74,6 +76,8 @@ fn main() -> std::process::ExitCode {
         lasting::TESTS,
         watch::TESTS,
         repairs::TESTS,
+        preview::TESTS,
+        undo::TESTS,
         explain::TESTS,
         enforcing::kernel::TESTS,
         enforcing::engines::TESTS,

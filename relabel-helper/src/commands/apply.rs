@@ -4,45 +4,92 @@ use std::time::Instant;
 
 use selinux_relabel::{Host, Label, Level, Mode};
 
-use super::{exit_code, plan_and_carry_out, stop_on_signals};
-use crate::cli::Targets;
+use super::{exit_code, plan_and_carry_out, stop_on_signals, tell_the_journal};
+use crate::cli::{Manner, Targets};
 use crate::model::{Problem, Severity};
 use crate::node::{NamedPath, Reader};
 use crate::output::{self, Terminal};
 use crate::plan::{Action, Target};
-use crate::run::Options;
+use crate::run::{Options, Results};
+use crate::store::undo::RecordedRun;
 
-pub fn run(targets: &Targets, action: Action, is_quick: bool) -> Result<Severity, Problem> {
+pub fn apply(targets: &Targets, manner: Manner, verbose: bool) -> Result<Severity, Problem> {
     let started = Instant::now();
+    let action = if manner.force { Action::Force } else { Action::Apply };
     let label = given_label(targets)?;
+    let paths: Vec<_> = targets.paths.iter().map(|path| std::path::absolute(path).ok()).collect();
+    let request = (paths, &targets.pod, &label, &targets.exclude, manner.force);
+    let mut recorded = (!manner.no_undo).then(|| RecordedRun::for_request(request));
     let options = Options {
-        excludes: targets.exclude.clone(),
-        is_quick,
-        ..targets.walk.options(targets.walk.timeout, stop_on_signals())
+        is_dry_run: manner.dry_run,
+        record_in: recorded.as_ref().map(RecordedRun::directory),
+        ..options(targets)
     };
+    let results = carry_out(targets, label, action, options)?;
+    if manner.dry_run {
+        return show(targets, &results, None, verbose, started);
+    }
+    if let Some(run) = &mut recorded {
+        let is_finished = results.severity() < Severity::Failed;
+        run.end(output::undo::own_command(), is_finished).unwrap_or_else(output::note);
+    }
+    let recorded = recorded.filter(RecordedRun::has_records);
+    tell_the_journal(verbose, output::text::journal_lines(&results, recorded.as_ref()));
+    show(targets, &results, recorded.as_ref(), verbose, started)
+}
+
+pub fn check(targets: &Targets, is_quick: bool, verbose: bool) -> Result<Severity, Problem> {
+    let started = Instant::now();
+    let options = Options { is_quick, ..options(targets) };
+    let results = carry_out(targets, given_label(targets)?, Action::Check, options)?;
+    show(targets, &results, None, verbose, started)
+}
+
+fn options(targets: &Targets) -> Options {
+    let options = targets.walk.options(targets.walk.timeout, stop_on_signals());
+    Options { excludes: targets.exclude.clone(), ..options }
+}
+
+fn carry_out(
+    targets: &Targets,
+    label: Option<Label>,
+    action: Action,
+    options: Options,
+) -> Result<Results, Problem> {
     // A bad label or pattern ends the command here, before anything is written.
     let any_label = || Host::detect().file_label(&Level::shared());
     let label_as_spelled =
         options.relabel(&label.clone().unwrap_or_else(any_label))?.label().clone();
     let label = label.map(|_| label_as_spelled);
 
+    // What was left out may be just where the problem lies.
+    let can_solve = targets.exclude.is_empty() && !options.is_dry_run;
     let owned = targets.clone();
     let results =
         plan_and_carry_out(action, options, &Terminal::default(), move || read(&owned, label))?;
-    // What was left out may be just where the problem lies.
-    if targets.exclude.is_empty() {
+    if can_solve {
         output::lasting::forget_the_solved(&results);
     }
+    Ok(results)
+}
 
+fn show(
+    targets: &Targets,
+    results: &Results,
+    recorded: Option<&RecordedRun>,
+    verbose: bool,
+    started: Instant,
+) -> Result<Severity, Problem> {
     let (severity, mode) = (results.severity(), Mode::current());
     if targets.json {
-        let document =
-            output::json::document(&results, exit_code(severity), mode, started.elapsed());
-        output::print_json(&document)?;
+        let (code, elapsed) = (exit_code(severity), started.elapsed());
+        output::print_json(&output::json::document(results, recorded, code, mode, elapsed))?;
+        output::text::closing_notes(results, mode);
     } else {
-        output::text::print(&results, started.elapsed())?;
+        output::text::print(results, targets.all_pods && !verbose, started.elapsed())?;
+        output::text::closing_notes(results, mode);
+        recorded.map(output::undo::offer).transpose()?;
     }
-    output::text::closing_notes(&results, mode);
     Ok(severity)
 }
 

@@ -8,10 +8,12 @@ mod install;
 mod on_node;
 mod status;
 mod understudy;
+mod undo;
 mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -22,7 +24,7 @@ use crate::model::{Problem, Severity};
 use crate::node::Reader;
 use crate::output::{self, log};
 use crate::plan::{Action, Target};
-use crate::run::{Observer, Options, Results, Run};
+use crate::run::{Observer, Options, Results, Run, watchdog};
 
 /// Returns the exit code.
 pub fn run() -> u8 {
@@ -43,13 +45,15 @@ fn dispatch(cli: &Cli, matches: &ArgMatches) -> Result<Severity, Problem> {
     if cli.on_node {
         on_node::enter().map_err(Problem::OffNode)?;
     }
-    if !matches!(cli.command, Command::Hook(_) | Command::Watch(_)) {
-        log::to_stderr(cli.verbose);
+    match &cli.command {
+        Command::Hook(_) | Command::Watch(_) => {}
+        Command::Apply { .. } | Command::Undo(_) if cli.verbose => log::to_system(true),
+        _ => log::to_stderr(cli.verbose),
     }
     match &cli.command {
-        Command::Apply { targets, force: false } => apply::run(targets, Action::Apply, false),
-        Command::Apply { targets, force: true } => apply::run(targets, Action::Force, false),
-        Command::Check { targets, quick } => apply::run(targets, Action::Check, *quick),
+        Command::Apply { targets, manner } => apply::apply(targets, *manner, cli.verbose),
+        Command::Check { targets, quick } => apply::check(targets, *quick, cli.verbose),
+        Command::Undo(args) => undo::run(args, cli.verbose),
         Command::Watch(args) => watch::run(args, cli.verbose),
         Command::Explain(args) => explain::run(args),
         Command::Hook(args) => Ok(hook::run(args, cli.verbose)),
@@ -75,6 +79,15 @@ fn plan_and_carry_out(
         understudy::take_over(&cancel, exit_code(Severity::Failed));
     }
     Ok(run.finish(observer))
+}
+
+/// For a command that prints its results itself. A stalled journal holds it up only briefly.
+fn tell_the_journal(verbose: bool, lines: Vec<log::Line>) {
+    let write = move || {
+        log::to_system(verbose);
+        lines.iter().for_each(log::Line::write);
+    };
+    watchdog::within(Some(Duration::from_secs(2)), write, |_| {});
 }
 
 fn exit_code(severity: Severity) -> u8 {

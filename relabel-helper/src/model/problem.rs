@@ -61,6 +61,8 @@ pub enum Problem {
         hint: Hint,
     },
     NoPods(Hint),
+    /// With the id that was asked for, if any.
+    NoSuchRun(Option<String>),
     /// The bundles have a pod's directory here, and not in the kubelet root that is in use.
     OtherKubeletRoot {
         in_bundles: PathBuf,
@@ -160,6 +162,7 @@ impl Problem {
             | Self::OffNode(_)
             | Self::NoSuchPod { .. }
             | Self::NoPods(_)
+            | Self::NoSuchRun(_)
             | Self::OtherKubeletRoot { .. } => Severity::BadInput,
             Self::HasSymlink(_)
             | Self::SeveralPods(_)

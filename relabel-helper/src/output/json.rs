@@ -6,20 +6,34 @@ use selinux_relabel::kubelet::Volume;
 use selinux_relabel::{Access, Cause, Counts, Group, Mismatch, Mode, Operation, Outcome, Report};
 use serde_json::{Value, json};
 
-use super::{escape, row as words};
+use super::{escape, row as words, undo};
 use crate::model::{Clash, Conflict, Party, PodId, Problem, Severity};
 use crate::plan::{Action, Found};
 use crate::run::{Results, Row, Size, Verdict};
+use crate::store::undo::RecordedRun;
 
-pub fn document(results: &Results, exit_code: u8, selinux: Mode, elapsed: Duration) -> Value {
-    json!({
+pub fn document(
+    results: &Results,
+    recorded: Option<&RecordedRun>,
+    exit_code: u8,
+    selinux: Mode,
+    elapsed: Duration,
+) -> Value {
+    let mut document = json!({
         "command": if results.action == Action::Check { "check" } else { "apply" },
         "exit_code": exit_code,
         "selinux": mode(selinux),
         "seconds": elapsed.as_secs_f64(),
         "counts": counts(results.total()),
         "volumes": results.rows.iter().map(volume).collect::<Value>(),
-    })
+    });
+    if results.is_dry_run() {
+        document["dry_run"] = true.into();
+    }
+    if let Some(run) = recorded {
+        document["undo"] = json!({ "run": run.id, "command": undo::command(run) });
+    }
+    document
 }
 
 pub(super) fn mode(mode: Mode) -> &'static str {
@@ -37,6 +51,9 @@ pub(super) fn pod(pod: &PodId) -> Value {
 /// Also for the journal.
 pub(super) fn outcome_of(row: &Row) -> &'static str {
     match &row.verdict {
+        Verdict::Walked(report) if row.is_dry_run && report.outcome() == Outcome::Wrong => {
+            "would_change"
+        }
         Verdict::Walked(report) => outcome(report.outcome()),
         Verdict::Usable(_) => "usable",
         Verdict::NotExamined(_) if row.item.subject.volume().is_none() => "not_examined",
@@ -84,6 +101,13 @@ fn volume(row: &Row) -> Value {
     if let Some(judged) = &row.found {
         volume["found"] = found(judged);
     }
+    if !row.locked_out.is_empty() {
+        volume["locked_out"] = row.locked_out.iter().map(party).collect();
+    }
+    if let Some(links) = report.and_then(Report::outside_links) {
+        let examples: Value = links.examples.iter().map(escape::json).collect();
+        volume["outside_hard_links"] = json!({ "count": links.files, "examples": examples, "incomplete": links.is_incomplete });
+    }
     if row.is_top_only {
         volume["top_only"] = true.into();
     }
@@ -119,7 +143,7 @@ fn conflict(Conflict { rival, clash, .. }: &Conflict) -> Value {
     conflict
 }
 
-fn party(party: &Party) -> Value {
+pub(super) fn party(party: &Party) -> Value {
     json!({
         "pod": party.pod.as_ref().map(pod),
         "container": party.container,
@@ -160,7 +184,7 @@ fn mismatch(group: &Group<Mismatch>) -> Value {
     json!({ "kind": kind, "count": group.count(), "examples": examples(group) })
 }
 
-fn failure(group: &Group<selinux_relabel::Failure>) -> Value {
+pub(super) fn failure(group: &Group<selinux_relabel::Failure>) -> Value {
     let failure = group.kind();
     let operation = match failure.operation() {
         Operation::Open => "open",

@@ -1,4 +1,4 @@
-//! Where log lines go: stderr, and for the hook and `watch` also the journal or else syslog.
+//! Where log lines go: stderr, and for what changes labels also the journal or else syslog.
 //!
 //! No failure to log is an error.
 
@@ -22,18 +22,41 @@ const SYSLOG: &str = "/dev/log";
 /// The journal has these as fields, in upper case. A line's message says the same in words.
 const FIELDS: [&str; 5] = ["pod", "pod_uid", "namespace", "volume", "outcome"];
 
-/// What became of one volume, as a warning if it is in trouble.
-pub(super) fn row(prefix: &str, row: &Row) {
-    let mut result = words::result(row);
-    if let Some(report) = row.report().filter(|_| !row.has_hung()) {
-        let joint = if report.outcome() == Outcome::Wrong { "for" } else { "at" };
-        let (level, time) = (report.label().level(), super::time(report.elapsed()));
-        result = format!("{result} {joint} {level} in {time}");
+/// One entry of the log.
+pub struct Line {
+    pub(super) pod: Option<PodId>,
+    pub(super) volume: Option<String>,
+    pub(super) outcome: &'static str,
+    pub(super) is_warning: bool,
+    pub(super) text: String,
+}
+
+impl Line {
+    /// What became of one volume, as a warning if it is in trouble or was taken from someone.
+    pub(super) fn of_row(prefix: &str, row: &Row) -> Self {
+        let mut result = words::result(row);
+        if let Some(report) = row.report().filter(|_| !row.has_hung()) {
+            let joint = if report.outcome() == Outcome::Wrong { "for" } else { "at" };
+            let (level, time) = (report.label().level(), super::time(report.elapsed()));
+            result = format!("{result} {joint} {level} in {time}");
+        }
+        Self {
+            pod: row.item.pod.clone(),
+            volume: row.item.subject.path().map(|_| words::title(&row.item.subject)),
+            outcome: json::outcome_of(row),
+            is_warning: row.trouble().is_some() || !row.locked_out.is_empty(),
+            text: format!("{prefix}{}: {}", words::name(row), words::in_one_line(row, result)),
+        }
     }
-    let line = format!("{prefix}{}: {}", words::name(row), words::in_one_line(row, result));
-    let volume = row.item.subject.path().map(|_| words::title(&row.item.subject));
-    let subject = (row.item.pod.as_ref(), volume.as_deref());
-    about(subject, json::outcome_of(row), row.trouble().is_some(), &line);
+
+    pub fn write(&self) {
+        let subject = (self.pod.as_ref(), self.volume.as_deref());
+        about(subject, self.outcome, self.is_warning, &self.text);
+    }
+}
+
+pub(super) fn row(prefix: &str, row: &Row) {
+    Line::of_row(prefix, row).write();
 }
 
 pub(super) fn about(
@@ -53,12 +76,20 @@ pub(super) fn about(
 
 pub fn to_stderr(verbose: bool) {
     if verbose {
-        start(verbose, None, None);
+        start(verbose, None, Lines { syslog: None, has_stderr: true });
     }
 }
 
 /// crun discards a hook's output, so stderr alone would leave no trace.
 pub fn to_system_and_stderr(verbose: bool) {
+    open(verbose, true);
+}
+
+pub fn to_system(verbose: bool) {
+    open(verbose, verbose);
+}
+
+fn open(verbose: bool, has_stderr: bool) {
     let journal = tracing_journald::layer().ok().map(|layer| {
         let priorities =
             PriorityMappings { info: Priority::Informational, ..PriorityMappings::new() };
@@ -68,18 +99,18 @@ pub fn to_system_and_stderr(verbose: bool) {
             .with_priority_mappings(priorities)
     });
     let syslog = journal.is_none().then(|| UnixDatagram::unbound().ok()).flatten();
-    start(verbose, journal, syslog);
+    start(verbose, journal, Lines { syslog, has_stderr });
 }
 
-fn start(verbose: bool, journal: Option<tracing_journald::Layer>, syslog: Option<UnixDatagram>) {
+fn start(verbose: bool, journal: Option<tracing_journald::Layer>, lines: Lines) {
     let level = if verbose { LevelFilter::DEBUG } else { LevelFilter::INFO };
-    let subscriber =
-        tracing_subscriber::registry().with(level).with(Lines { syslog }).with(journal);
+    let subscriber = tracing_subscriber::registry().with(level).with(lines).with(journal);
     _ = tracing::subscriber::set_global_default(subscriber);
 }
 
 struct Lines {
     syslog: Option<UnixDatagram>,
+    has_stderr: bool,
 }
 
 impl<S: Subscriber> Layer<S> for Lines {
@@ -94,7 +125,9 @@ impl<S: Subscriber> Layer<S> for Lines {
                 name => write!(line, " {name}={value:?}"),
             };
         });
-        _ = io::stderr().write_all(format!("{NAME}: {line}\n").as_bytes());
+        if self.has_stderr {
+            _ = io::stderr().write_all(format!("{NAME}: {line}\n").as_bytes());
+        }
         if let Some(syslog) = &self.syslog {
             let severity = match *event.metadata().level() {
                 Level::ERROR => libc::LOG_ERR,

@@ -18,6 +18,7 @@ pub mod skipping;
 pub mod status;
 mod suggest;
 pub mod text;
+pub mod undo;
 pub mod watch;
 
 use std::fmt::Display;

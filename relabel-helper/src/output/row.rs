@@ -66,13 +66,16 @@ pub fn result(row: &Row) -> String {
         Verdict::Walked(report) => match report.outcome() {
             Outcome::Wrong if row.is_top_only => "top wrong".into(),
             Outcome::Labelled | Outcome::AlreadyRight | Outcome::Wrong | Outcome::Failed => {
-                counts(report.counts())
+                counts_of(report.counts(), row.is_dry_run)
             }
             outcome @ (Outcome::TimedOut | Outcome::Cancelled) => {
-                let so_far = counts(report.counts());
+                let so_far = counts_of(report.counts(), row.is_dry_run);
                 match report.interruption().map(|interruption| interruption.stage) {
                     Some(Stage::Waiting) => {
                         format!("{outcome} behind another run on the same files")
+                    }
+                    Some(Stage::Recording) => {
+                        format!("{outcome} while reading the old labels, before any was changed")
                     }
                     Some(Stage::LookingAgain) => {
                         format!("{outcome} in a last look for changes, after {so_far}")
@@ -86,8 +89,11 @@ pub fn result(row: &Row) -> String {
 }
 
 fn hung(so_far: Counts) -> String {
-    let after =
-        if so_far.total() > 0 { format!(" after {}", counts(so_far)) } else { String::new() };
+    let after = if so_far.total() > 0 {
+        format!(" after {}", counts_of(so_far, false))
+    } else {
+        String::new()
+    };
     format!("stuck{after}: its storage did not answer")
 }
 
@@ -147,14 +153,56 @@ pub fn size(Size { entries, is_its_own }: Size) -> String {
 }
 
 fn sharing(row: &Row) -> Option<String> {
-    let users: Vec<_> = row.shared_by.iter().map(Party::to_string).collect();
-    (!users.is_empty()).then(|| {
+    (!row.shared_by.is_empty()).then(|| {
         format!(
             "shared at different levels by {}; under Kubernetes' SELinuxMount only one level can \
              mount it, so give them one level, or seLinuxChangePolicy: Recursive",
-            users.join(", ")
+            parties(&row.shared_by)
         )
     })
+}
+
+/// `verb` is "locks" or "would lock".
+pub fn locked_out(victims: &[Party], verb: &str) -> Option<String> {
+    (!victims.is_empty()).then(|| format!("this {verb} out {}", parties(victims)))
+}
+
+fn parties(parties: &[Party]) -> String {
+    parties.iter().map(Party::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// Whom a forced row takes its volume from.
+fn victims(row: &Row) -> Option<String> {
+    let report = row.report().filter(|_| !row.locked_out.is_empty())?;
+    let has_begun = report.interruption().is_none_or(|stopped| stopped.has_advanced);
+    if row.is_dry_run || !has_begun {
+        return locked_out(&row.locked_out, "would lock");
+    }
+    if report.outcome().is_success() {
+        return locked_out(&row.locked_out, "locks");
+    }
+    let (victims, level) = (parties(&row.locked_out), report.label().level());
+    let owner = row.item.pod.as_ref().map_or(format!("a pod at {level}"), ToString::to_string);
+    Some(format!(
+        "neither {victims} nor {owner} can use the volume yet, since it is half relabelled; run \
+         the command again to finish"
+    ))
+}
+
+fn outside_links(row: &Row, report: &Report) -> Vec<String> {
+    let Some(links) = report.outside_links() else { return Vec::new() };
+    let examples: Vec<_> = links.examples.iter().map(|path| relative(path, report)).collect();
+    let more = if links.files > examples.len() as u64 { ", ..." } else { "" };
+    let effect = if row.is_dry_run { "would change" } else { "changes" };
+    let found = (links.files > 0).then(|| {
+        format!(
+            "{} with a hard link outside the tree, whose label {effect} too: {}{more}",
+            counted(links.files, "file"),
+            examples.join(", ")
+        )
+    });
+    let unsure = "too many files have several hard links to tell whether all are inside the tree";
+    found.into_iter().chain(links.is_incomplete.then(|| unsure.into())).collect()
 }
 
 /// What else is worth knowing about a row, other than [`problems`].
@@ -164,6 +212,14 @@ pub fn observations(row: &Row, most_examples: usize) -> Vec<String> {
     for group in report.mismatches() {
         lines.push(describe(group, report, most_examples));
     }
+    if row.is_read_only && report.outcome() == Outcome::Wrong {
+        lines.push(
+            "its mount is read-only, so apply cannot mend it; label it through a writable mount, \
+             or mount it with a context= option"
+                .into(),
+        );
+    }
+    lines.extend(victims(row).into_iter().chain(outside_links(row, report)));
     let nested = report.mounts().skip(1).map(|(point, _)| relative(point, report));
     lines.extend(
         nested.take(MOST_MOUNTS).map(|point| format!("another mount, not entered: {point}")),
@@ -215,10 +271,10 @@ fn relative(path: &Path, report: &Report) -> String {
     }
 }
 
-pub fn counts(counts: Counts) -> String {
+pub fn counts_of(counts: Counts, is_dry_run: bool) -> String {
     let parts = [
         (counts.changed, "changed"),
-        (counts.wrong, "wrong"),
+        (counts.wrong, if is_dry_run { "would change" } else { "wrong" }),
         (counts.already_right, "already right"),
         (counts.failed, "failed"),
         (counts.vanished, "vanished"),

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use selinux_relabel::Level;
+use selinux_relabel::{ErrorKind, Level};
 
 use super::escape::text;
 use crate::model::{Clash, Conflict, Hint, NoPod, Party, PodId, Problem, Reason};
@@ -61,6 +61,11 @@ impl Display for Reason {
 impl Display for Problem {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Library(error) if error.kind() == ErrorKind::NotRecorded => write!(
+                f,
+                "{error}; no label of it was changed. Make that a writable directory with free \
+                 space, or give --no-undo to do without a way back"
+            ),
             Self::Library(error) | Self::UnfitLabel(error) => write!(f, "{error}"),
             Self::Input { action, path, cause } | Self::Io { action, path, cause } => {
                 write!(f, "cannot {action} {}: {cause}", text(path))
@@ -98,6 +103,13 @@ impl Display for Problem {
             Self::NoInstall(cause) => write!(f, "{cause}"),
             Self::NoSuchPod { wanted, hint } => write!(f, "no pod {wanted:?} on this node: {hint}"),
             Self::NoPods(hint) => write!(f, "found no pod: {hint}"),
+            Self::NoSuchRun(Some(id)) => {
+                write!(f, "no run {id:?} is recorded; `relabel-helper undo --list` shows them")
+            }
+            Self::NoSuchRun(None) => f.write_str(
+                "no run is recorded; only `apply --force` keeps a record, and an `apply` that \
+                 changes the host's files outside kubelet's volumes",
+            ),
             Self::OtherKubeletRoot { in_bundles, in_use } => write!(
                 f,
                 "the containers mount their volumes from {}, not from {}; give --kubelet-root as the \

@@ -4,17 +4,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::Duration;
 
-use selinux_relabel::Mode;
+use selinux_relabel::{Mode, Report};
 
+use super::log::Line;
 use super::row::{self, LONGEST_PATH, title};
-use super::{BAD, DOUBTFUL, GOOD, STRONG, escape, note, styled, time};
+use super::{BAD, DOUBTFUL, GOOD, STRONG, counted, escape, note, styled, time, undo};
 use crate::model::{Conflict, Problem, Severity};
+use crate::plan::Action;
 use crate::run::{Results, Row, Verdict};
+use crate::store::undo::RecordedRun;
 
 /// Results go to stdout, and the reasons for anything that was refused or failed to stderr.
-pub fn print(results: &Results, elapsed: Duration) -> Result<(), Problem> {
-    let rows = &results.rows;
-    let examples = if pod_count(rows) > 1 { 1 } else { usize::MAX };
+///
+/// With `is_brief`, one line stands for the rows that were right and have nothing else to say.
+pub fn print(results: &Results, is_brief: bool, elapsed: Duration) -> Result<(), Problem> {
+    let examples = if pod_count(&results.rows) > 1 { 1 } else { usize::MAX };
+    let is_unremarkable = |row: &&Row| {
+        let is_ranked = row.size.is_some() && row.item.subject.can_be_shared();
+        is_brief && row.was_right() && !is_ranked && row::observations(row, 0).is_empty()
+    };
+    let (folded, rows): (Vec<_>, Vec<_>) = results.rows.iter().partition(is_unremarkable);
+    let rows = &rows;
     let mut lines = Vec::new();
     let mut heads = heads(rows).into_iter();
     if heads.len() > rows.len() {
@@ -32,6 +42,10 @@ pub fn print(results: &Results, elapsed: Duration) -> Result<(), Problem> {
         };
         lines.push(head + &styled(style, row::result(row)));
         lines.extend(row::observations(row, examples).iter().map(|line| format!("  {line}")));
+    }
+    if !folded.is_empty() {
+        let volumes = counted(folded.len() as u64, "volume");
+        lines.push(styled(GOOD, format!("{volumes} already right; --verbose lists them")));
     }
     lines.push(summary(results, elapsed));
     super::print(&lines)?;
@@ -54,16 +68,20 @@ fn pod_count(rows: &[Row]) -> usize {
 pub(super) fn summary(results: &Results, elapsed: Duration) -> String {
     let pods = pod_count(&results.rows);
     let scope = if pods > 1 { format!("{pods} pods, ") } else { String::new() };
-    format!("total: {scope}{} in {}", row::counts(results.total()), time(elapsed))
+    format!(
+        "total: {scope}{} in {}",
+        row::counts_of(results.total(), results.is_dry_run()),
+        time(elapsed)
+    )
 }
 
 /// What comes before each result. Pods get a table, and so one more head for its first line.
-fn heads(rows: &[Row]) -> Vec<String> {
+fn heads(rows: &[&Row]) -> Vec<String> {
     if rows.iter().all(|row| row.item.pod.is_none()) {
         let size = |row: &Row| row.size.map(|size| format!(" ({} entries)", row::size(size)));
         let head =
             |row: &Row| format!("{}{}: ", title(&row.item.subject), size(row).unwrap_or_default());
-        return rows.iter().map(head).collect();
+        return rows.iter().copied().map(head).collect();
     }
     let or_dash = |value: Option<String>| value.unwrap_or_else(|| "-".into());
     let mut table = vec![["POD", "VOLUME", "KIND", "LEVEL", "ENTRIES"].map(String::from)];
@@ -87,7 +105,7 @@ fn heads(rows: &[Row]) -> Vec<String> {
 }
 
 /// One line for each pair of rivals, however many volumes they share.
-fn conflicts(rows: &[Row]) -> Vec<String> {
+fn conflicts(rows: &[&Row]) -> Vec<String> {
     let mut by_parties = BTreeMap::new();
     for row in rows {
         if let Some(conflict) = row.conflict() {
@@ -111,6 +129,12 @@ pub fn closing_notes(results: &Results, mode: Mode) {
     if results.rows.iter().any(|row| row.size.is_some_and(|size| !size.is_its_own)) {
         note("\"at most\" is the count of the whole filesystem, of which the volume is a part");
     }
+    if results.is_dry_run() {
+        let is_recorded = results.rows.iter().filter_map(Row::report).any(Report::is_recorded);
+        let record =
+            if is_recorded { "; the real one records the old labels for undo" } else { "" };
+        note(format!("this was a dry run, and changed nothing{record}"));
+    }
     if results.severity() != Severity::Stopped {
         return;
     }
@@ -121,6 +145,19 @@ pub fn closing_notes(results: &Results, mode: Mode) {
     } else {
         "stopped early; another run starts from the beginning, so give it more time"
     });
+}
+
+/// What an `apply` by hand tells the journal.
+pub fn journal_lines(results: &Results, recorded: Option<&RecordedRun>) -> Vec<Line> {
+    let prefix = if results.action == Action::Force { "apply --force: " } else { "apply: " };
+    let way_back = recorded.map(|run| Line {
+        pod: None,
+        volume: None,
+        outcome: "recorded",
+        is_warning: false,
+        text: format!("{prefix}to put the old labels back: {}", undo::command(run)),
+    });
+    results.rows.iter().map(|row| Line::of_row(prefix, row)).chain(way_back).collect()
 }
 
 pub(super) fn unwatched(cause: &io::Error) -> String {

@@ -19,8 +19,10 @@ mod tests;
 mod usable;
 mod watched;
 
+use selinux_relabel::Recording;
+
 pub use self::item::{Claim, Item, Step, Subject};
-pub use self::neighbours::{needs_a_look, objection};
+pub use self::neighbours::{needs_a_look, objection, victims};
 pub use self::request::{Action, Request, Starting, Target};
 pub use self::sharing::Sharing;
 pub use self::usable::{Found, Need};
@@ -43,5 +45,17 @@ pub fn plan(snapshot: &Snapshot, request: &Request) -> Result<Vec<Item>, Problem
             let unreadable = unreadable.map(|problem| Item::whole(None, Step::Fail(problem)));
             Ok(of_pods(selection::all(snapshot)?).chain(unreadable).collect())
         }
+    }
+}
+
+/// When the item's old labels are worth keeping. A pod's own label can always be given again.
+pub fn recording(item: &Item, action: Action, snapshot: &Snapshot) -> Option<Recording> {
+    let is_outside_kubelet = |path| item.pod.is_none() && !snapshot.kubelet.contains(path);
+    match action {
+        Action::Force => Some(Recording::Always),
+        Action::Apply if item.subject.path().is_some_and(is_outside_kubelet) => {
+            Some(Recording::IfHostFilesChange)
+        }
+        Action::Apply | Action::Check => None,
     }
 }

@@ -20,6 +20,7 @@
 //! mounts a directory above a pod's volume, as a monitor mounts `/`, holds that volume only if it
 //! is labelled for containers, and not merely because the host's `/opt` is readable.
 
+use std::collections::BTreeSet;
 use std::iter;
 use std::path::Path;
 use std::sync::Arc;
@@ -68,6 +69,20 @@ pub fn objection(
     Some(Step::Fail(Problem::Conflict(Box::new(Conflict { us: item.party(claim), rival, clash }))))
 }
 
+/// Those who lose the item's tree if it gets its label regardless.
+///
+/// Nobody can use a parked tree, so then it is those who are owed it.
+pub fn victims(item: &Item, snapshot: &Snapshot, disk: &impl Disk) -> Vec<Party> {
+    let Some((claim, path)) = item.claim().zip(item.subject.path()) else { return Vec::new() };
+    let Some(tree) = snapshot.mounts.locate(path) else { return Vec::new() };
+    let contest = Contest { item, claim, target: &Target::AllPods, tree, snapshot };
+    let current = disk.label(path);
+    let owed = contest.owed_rivals().filter(|_| current.as_ref().is_some_and(Label::is_parked));
+    let holders = contest.locked_out(current.as_ref(), disk).chain(owed);
+    let parties = holders.map(|holder| Party::of(&holder.container));
+    parties.chain(contest.unseen_holder(disk)).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
 struct Contest<'a> {
     item: &'a Item,
     claim: &'a Claim,
@@ -80,7 +95,7 @@ impl Contest<'_> {
     fn clash(&self, path: &Path, disk: &impl Disk) -> Option<(Clash, Party)> {
         let current = disk.label(path);
         let of = |clash, holder: &Holder| (clash, Party::of(&holder.container));
-        if let Some(holder) = self.locked_out(current.as_ref(), disk) {
+        if let Some(holder) = self.locked_out(current.as_ref(), disk).next() {
             return Some(of(Clash::LocksOut, holder));
         }
         if let Some(party) = self.unseen_holder(disk).or_else(|| self.heir(current.as_ref()?)) {
@@ -99,12 +114,16 @@ impl Contest<'_> {
             .or_else(|| Some((Clash::BothNeedIt, self.host()?)))
     }
 
-    /// Rule 1: a rival that would have less access afterwards.
-    fn locked_out(&self, current: Option<&Label>, disk: &impl Disk) -> Option<&Holder> {
-        self.snapshot.holders(&self.tree).find_map(|(location, holders)| {
+    /// Rule 1: the rivals that would have less access afterwards.
+    fn locked_out<'s>(
+        &'s self,
+        current: Option<&'s Label>,
+        disk: &'s impl Disk,
+    ) -> impl Iterator<Item = &'s Holder> {
+        self.snapshot.holders(&self.tree).flat_map(move |(location, holders)| {
             let mut others = self.confined_others(holders).peekable();
-            let top = disk.label(&others.peek()?.0.source);
-            let (holder, _) = others.find(|(holder, accessor)| {
+            let top = others.peek().and_then(|(first, _)| disk.label(&first.source));
+            let losers = others.filter(move |(holder, accessor)| {
                 let now = if !self.tree.contains(location) {
                     self.access_from_above(
                         accessor,
@@ -125,8 +144,8 @@ impl Contest<'_> {
                 };
                 now > Access::None
                     && self.access(accessor, Some(&self.claim.label)) < now.min(holder.needs)
-            })?;
-            Some(holder)
+            });
+            losers.map(|(holder, _)| holder)
         })
     }
 

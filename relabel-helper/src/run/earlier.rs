@@ -25,7 +25,7 @@ pub enum Left {
 }
 
 pub struct Earlier {
-    /// `None` for a check, which is never continued.
+    /// `None` for a check or a dry run, which is never continued.
     command: Option<u64>,
     attempts: Trees,
     this_run: Mutex<Trees>,
@@ -49,7 +49,8 @@ impl Left {
 impl Earlier {
     pub fn load(request: &Request, options: &Options) -> Self {
         let excludes = &options.excludes;
-        let command = (request.action != Action::Check).then(|| match &request.target {
+        let writes = request.action != Action::Check && !options.is_dry_run;
+        let command = writes.then(|| match &request.target {
             Target::Container(starting) => {
                 let pod = starting.container.pod.as_ref().ok().map(|pod| &pod.uid);
                 hash(("container", pod, &starting.container.name))

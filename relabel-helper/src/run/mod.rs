@@ -12,10 +12,12 @@ mod size;
 mod strays;
 mod turn;
 mod underway;
+mod undo;
 pub mod watchdog;
 
 use std::io;
 use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -31,6 +33,7 @@ pub use self::size::Size;
 pub use self::strays::Strays;
 use self::turn::Turns;
 pub use self::underway::Underway;
+pub use self::undo::{Undone, undo};
 use self::watchdog::{Ending, Sequel};
 use crate::model::{Container, Problem};
 use crate::node::Reader;
@@ -49,6 +52,9 @@ pub struct Options {
     pub cancel: Arc<AtomicBool>,
     /// For a check: judge a volume that may be large by its top, and find out its size.
     pub is_quick: bool,
+    pub is_dry_run: bool,
+    /// Where to keep the old labels of the trees that call for it.
+    pub record_in: Option<PathBuf>,
     pub strays: Arc<Strays>,
 }
 
@@ -112,7 +118,8 @@ impl Run {
         let passed_over = if is_by_name { snapshot.unreadable.clone() } else { Vec::new() };
 
         let earlier = Arc::new(Earlier::load(&request, &options));
-        let mut rows: Vec<_> = items.into_iter().map(Row::before_the_run).collect();
+        let row = |item| Row::before_the_run(item, options.is_dry_run);
+        let mut rows: Vec<_> = items.into_iter().map(row).collect();
         let starting = match &request.target {
             Target::Container(starting) => Some(Arc::clone(&starting.container)),
             _ => None,
@@ -176,7 +183,7 @@ impl Options {
         if let Some(deadline) = self.deadline {
             relabel = relabel.deadline(deadline);
         }
-        Ok(relabel)
+        Ok(if self.is_dry_run { relabel.dry_run() } else { relabel })
     }
 }
 

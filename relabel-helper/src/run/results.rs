@@ -58,6 +58,10 @@ impl Results {
         self.rows.iter().map(|row| row.severity(self.action)).max().unwrap_or_default()
     }
 
+    pub fn is_dry_run(&self) -> bool {
+        self.rows.iter().any(|row| row.is_dry_run)
+    }
+
     /// The rows that the run did not finish.
     pub fn stopped(&self) -> impl Iterator<Item = &Row> {
         self.rows.iter().filter(|row| row.severity(self.action) == Severity::Stopped)
@@ -65,7 +69,9 @@ impl Results {
 
     /// Whether the same command would do only what is left.
     pub fn can_continue(&self) -> bool {
-        self.action != Action::Check && self.interruptions().all(|found| found.can_continue)
+        self.action != Action::Check
+            && !self.is_dry_run()
+            && self.interruptions().all(|found| found.can_continue)
     }
 
     /// `None` if the run was not stopped.

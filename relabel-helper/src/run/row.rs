@@ -9,6 +9,7 @@ use crate::model::{Conflict, Party, Problem, Reason, Severity, Trouble};
 use crate::plan::{Action, Found, Item, Step};
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Row {
     pub item: Arc<Item>,
     pub verdict: Verdict,
@@ -21,6 +22,12 @@ pub struct Row {
     pub shared_by: Vec<Party>,
     /// Whether it is in trouble although its top has the label.
     pub has_right_top: bool,
+    /// Whether it is in trouble on a mount that `apply` cannot write to.
+    pub is_read_only: bool,
+    /// If so, what is counted as wrong would be changed.
+    pub is_dry_run: bool,
+    /// Those that `--force` takes it from.
+    pub locked_out: Vec<Party>,
 }
 
 #[derive(Clone, Debug)]
@@ -51,7 +58,7 @@ impl From<&Step> for Verdict {
 }
 
 impl Row {
-    pub(super) fn before_the_run(item: Item) -> Self {
+    pub(super) fn before_the_run(item: Item, is_dry_run: bool) -> Self {
         Self {
             verdict: Verdict::from(&item.step),
             item: Arc::new(item),
@@ -60,6 +67,9 @@ impl Row {
             size: None,
             shared_by: Vec::new(),
             has_right_top: false,
+            is_read_only: false,
+            is_dry_run,
+            locked_out: Vec::new(),
         }
     }
 
@@ -111,6 +121,13 @@ impl Row {
         })
     }
 
+    /// Whether it is as it should be, without a change.
+    pub fn was_right(&self) -> bool {
+        let is_right = |outcome: Outcome| outcome.is_success() && outcome != Outcome::Labelled;
+        matches!(self.verdict, Verdict::WalkedEarlier(_))
+            || self.report().is_some_and(|report| is_right(report.outcome()))
+    }
+
     /// Whether every entry was looked at.
     pub fn is_thorough(&self) -> bool {
         !self.is_top_only && self.report().is_none_or(|r| r.outcome() != Outcome::NotChecked)
@@ -127,6 +144,7 @@ impl Row {
             Verdict::NotReached | Verdict::Hung(_) => Severity::Stopped,
             Verdict::Walked(report) => match report.outcome() {
                 outcome if outcome.is_success() => Severity::Fine,
+                Outcome::Wrong if self.is_dry_run => Severity::Fine,
                 Outcome::TimedOut | Outcome::Cancelled => Severity::Stopped,
                 Outcome::Failed => Severity::Failed,
                 _ if action == Action::Check => Severity::FoundWrong,

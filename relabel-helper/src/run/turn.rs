@@ -1,5 +1,6 @@
 //! One item's turn: the reads and the walk, with the planner's rules asked in between.
 
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use selinux_relabel::{Activity, ErrorKind, Label, Outcome, Relabel, Top};
 use super::as_it_is::{Answer, Inspection, glance};
 use super::earlier::{Earlier, Left};
 use super::{Options, Row, Size, Verdict, lock};
-use crate::model::Problem;
+use crate::model::{Party, Problem};
 use crate::node::{Disk, Reader, RealDisk, Snapshot};
 use crate::plan::{self, Action, Claim, Found, Item, Need, Request, Step, Target};
 
@@ -36,6 +37,13 @@ struct View {
     prepared: Option<(Label, Result<Relabel, Problem>)>,
 }
 
+/// An item, and a place for those whom its label locks out.
+#[derive(Clone, Copy)]
+struct Turn<'a> {
+    item: &'a Item,
+    locked_out: &'a RefCell<Vec<Party>>,
+}
+
 impl Turns {
     pub fn new(request: Request, reader: Reader, options: Options, earlier: Arc<Earlier>) -> Self {
         let engines_state = reader.engines_state();
@@ -56,13 +64,18 @@ impl Turns {
                 row.found = glance(&self.snapshot(), path, uses);
             }
             (Step::Label(claim), Some(path)) => {
+                let locked_out = RefCell::default();
                 let result = self.relabel(&claim.label).and_then(|relabel| {
-                    let relabel = relabel.on_activity(on_activity);
-                    self.label(relabel, item, claim, path, &self.earlier.left(key))
+                    let relabel = self.recorded(relabel.on_activity(on_activity), item);
+                    let turn = Turn { item, locked_out: &locked_out };
+                    self.label(relabel, turn, claim, path, &self.earlier.left(key))
                 });
                 (row.verdict, row.found) = result.unwrap_or_else(|p| (Verdict::Problem(p), None));
                 if let Some((key, report)) = key.zip(row.report()) {
                     self.earlier.note(key, report);
+                }
+                if row.report().is_some() && !row.was_right() {
+                    row.locked_out = locked_out.take();
                 }
                 self.look_at_the_top(row, claim, path);
             }
@@ -83,6 +96,7 @@ impl Turns {
         if row.is_top_only && row.item.subject.kind() != Some(VolumeKind::TerminationLog) {
             row.size = mounts.locate(path).and_then(|location| Size::of(path, &location));
         }
+        row.is_read_only = is_troubled && mounts.is_read_only(path);
         row.has_right_top = is_troubled
             && RealDisk.label(path).is_some_and(|found| found.is_equivalent(&claim.label));
     }
@@ -90,6 +104,14 @@ impl Turns {
     /// What kubelet writes is small, and its top does not vouch for it.
     fn stays_at_the_top(&self, item: &Item) -> bool {
         self.options.is_quick && !item.subject.kind().is_some_and(VolumeKind::is_written_by_kubelet)
+    }
+
+    fn recorded(&self, relabel: Relabel, item: &Item) -> Relabel {
+        let when = plan::recording(item, self.request.action, &self.snapshot());
+        match self.options.record_in.as_ref().zip(when) {
+            Some((directory, when)) => relabel.record_in(directory, when),
+            None => relabel,
+        }
     }
 
     /// While it is held, the next look at the node must copy it.
@@ -124,7 +146,7 @@ impl Turns {
     fn label(
         &self,
         mut relabel: Relabel,
-        item: &Item,
+        turn @ Turn { item, .. }: Turn<'_>,
         claim: &Claim,
         path: &Path,
         left: &Left,
@@ -148,13 +170,13 @@ impl Turns {
             || (self.request.trusts_tops()
                 && item.subject.volume().is_none_or(|volume| volume.has_trustworthy_top(&mounts)));
         let Some(need) = need else {
-            return Ok((self.walk(relabel, item, top, trusts_top)?, None));
+            return Ok((self.walk(relabel, turn, top, trusts_top)?, None));
         };
         let inspection = Inspection { top, path, need, mounts: &mounts, trusts_top };
         if prefers_it_as_it_is && let Answer::Settled(verdict, found) = inspection.ask(relabel)? {
             return Ok((verdict, found));
         }
-        match self.walk(relabel, item, top, trusts_top) {
+        match self.walk(relabel, turn, top, trusts_top) {
             // The mount table does not always tell beforehand that a mount takes no label.
             Ok(Verdict::Walked(report))
                 if matches!(
@@ -184,7 +206,7 @@ impl Turns {
     fn walk(
         &self,
         relabel: &Relabel,
-        item: &Item,
+        Turn { item, locked_out }: Turn<'_>,
         top: Top<'_>,
         trusts_top: bool,
     ) -> selinux_relabel::Result<Verdict> {
@@ -198,11 +220,15 @@ impl Turns {
         } else {
             relabel.apply_if(top, || {
                 objection = self.objection(item);
+                if self.request.action == Action::Force {
+                    locked_out.replace(plan::victims(item, &self.snapshot(), &RealDisk));
+                }
                 objection.is_none()
             })?
         };
         // A label that the operator gave is only compared, whoever else uses the tree.
-        if report.outcome() == Outcome::Wrong && item.claim().is_some_and(|c| c.by.is_some()) {
+        let is_a_containers = item.claim().is_some_and(|claim| claim.by.is_some());
+        if report.outcome() == Outcome::Wrong && is_a_containers && !self.options.is_dry_run {
             objection = self.objection(item);
         }
         if report.outcome() == Outcome::NotChecked

@@ -33,6 +33,10 @@ impl Underway {
         if activity.stage == Stage::Waiting {
             self.walk_began = Instant::now();
         } else if activity.visits != self.activity.visits {
+            // The labelling counts afresh once the old labels are recorded.
+            if activity.visits < self.activity.visits {
+                self.walk_began = Instant::now();
+            }
             self.moved_at = Instant::now();
         }
         self.activity = activity;
@@ -50,7 +54,7 @@ impl Underway {
         let state = match stage {
             _ if self.standstill().min(walked_for) >= SILENCE => State::NotAnswering,
             Stage::Waiting => State::Waiting,
-            Stage::Walking => State::Walking,
+            Stage::Walking | Stage::Recording => State::Walking,
             _ => State::LookingAgain,
         };
         let rate = (u128::from(visits) * 1000).checked_div(walked_for.as_millis());

@@ -17,6 +17,7 @@ pub mod problems;
 mod run_file;
 pub mod tally;
 pub mod try_skip;
+pub mod undo;
 pub mod walks;
 mod whole_file;
 

@@ -5,6 +5,7 @@
 
 use std::fs::{self, DirBuilder};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,6 +17,7 @@ use super::history::History;
 use super::losses::Losses;
 use super::sealed::{seal, unseal};
 use crate::lock::Tree;
+use crate::mount::stable_hash;
 use crate::walk::Frontier;
 
 const DIRECTORY: &str = "checkpoints";
@@ -62,12 +64,21 @@ impl Slot {
         Self(lock_directory.join(DIRECTORY).join(format!("{:016x}", tree.hash())))
     }
 
-    pub fn load(&self) -> Option<Checkpoint> {
-        let bytes = fs::read(&self.0).ok().filter(|_| !has_expired(&self.0))?;
-        unseal(HEADER, &bytes).filter(|found: &Checkpoint| found.walk.left.is_well_formed())
+    /// For the undoing of the record in this file.
+    pub fn for_undo(lock_directory: &Path, record: &Path) -> Self {
+        let hash = stable_hash(record.as_os_str().as_bytes());
+        Self(lock_directory.join(DIRECTORY).join(format!("undo-{hash:016x}")))
     }
 
-    pub fn save(&self, checkpoint: &Checkpoint) -> io::Result<()> {
+    pub fn load(&self) -> Option<Checkpoint> {
+        self.get().filter(|found: &Checkpoint| found.walk.left.is_well_formed())
+    }
+
+    pub fn get<T: BorshDeserialize>(&self) -> Option<T> {
+        unseal(HEADER, &fs::read(&self.0).ok().filter(|_| !has_expired(&self.0))?)
+    }
+
+    pub fn put(&self, checkpoint: &impl BorshSerialize) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(self.directory())?;
         let draft = self.0.with_extension("new");
         fs::write(&draft, seal(HEADER, checkpoint))

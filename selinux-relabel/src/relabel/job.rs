@@ -16,7 +16,7 @@ use crate::lock::Turn;
 use crate::mount::join;
 use crate::report::record;
 use crate::sys::{self, Address};
-use crate::walk::{Control, Place, lock};
+use crate::walk::{Control, Obstacle, Place, lock};
 use crate::{
     Access, Accessor, Cause, Counts, Example, Failure, Group, Label, Mismatch, Operation, xattr,
 };
@@ -39,6 +39,8 @@ pub(super) struct Job {
     pub may_write_unread: AtomicBool,
     /// Set by the first write to an entry, which is used to compare the clocks.
     has_written: AtomicBool,
+    /// Set where the top's label does not tell whether it must be parked.
+    must_park: OnceLock<bool>,
     /// Whether the top is in a state that allows writing beneath it.
     is_parked: OnceLock<bool>,
     /// Held here so that a worker that was left behind still keeps other runs out.
@@ -69,6 +71,10 @@ pub(super) enum Write<'a> {
     Top,
     /// The label that marks the tree as half changed, on the top.
     Parking,
+    /// What an entry had before the run that is being undone, which may be no label.
+    Old(Option<&'a [u8]>, Address<'a>),
+    /// The same for the top.
+    OldTop(Option<&'a [u8]>, Address<'a>),
 }
 
 pub(super) enum Unwritten {
@@ -104,6 +110,7 @@ impl Job {
             control: Arc::new(control),
             may_write_unread: AtomicBool::new(writes && is_untouched),
             has_written: AtomicBool::new(false),
+            must_park: OnceLock::new(),
             is_parked: OnceLock::new(),
             turn,
         })
@@ -111,9 +118,9 @@ impl Job {
 
     /// The only function that writes a label. Before the first entry, it parks the top.
     pub fn write(&self, write: Write<'_>) -> Result<(), Unwritten> {
-        let set = |address, value| sys::set_label(address, value).map_err(Unwritten::Failed);
+        let set = |address, value: &[u8]| sys::set_label(address, value).map_err(Unwritten::Failed);
         let label = match write {
-            Write::Entry(_) if !*self.is_parked.get_or_init(|| self.park()) => {
+            Write::Entry(_) | Write::Old(..) if !*self.is_parked.get_or_init(|| self.park()) => {
                 return Err(Unwritten::Withheld);
             }
             Write::Entry(address) if self.has_written.load(Relaxed) => {
@@ -122,6 +129,12 @@ impl Job {
             Write::Entry(address) => {
                 let before = history::earliest_now();
                 return set(address, &self.value).map(|()| self.compare_clocks(address, before));
+            }
+            Write::Old(Some(value), address) | Write::OldTop(Some(value), address) => {
+                return set(address, value);
+            }
+            Write::Old(None, address) | Write::OldTop(None, address) => {
+                return sys::remove_label(address).map_err(Unwritten::Failed);
             }
             Write::Top => self.wanted.clone(),
             Write::Parking => self.wanted.parked(),
@@ -166,11 +179,35 @@ impl Job {
                 && found.level() != self.wanted.level()
                 && found.level() != self.wanted.parked().level()
         });
-        let is_safe = !would_mislead || self.write_to_top(Write::Parking);
+        let is_safe =
+            !self.must_park.get().unwrap_or(&would_mislead) || self.write_to_top(Write::Parking);
         if !is_safe {
             self.control.halt();
         }
         is_safe
+    }
+
+    /// For an undo, where it is the wanted label that would mislead.
+    pub fn park_before_writing(&self, must_park: bool) {
+        _ = self.must_park.set(must_park && self.found.as_ref() == Some(&self.wanted));
+    }
+
+    /// Whether no pattern leaves the entry out. If one does, that is counted.
+    pub fn wants(&self, counts: &mut Counts, place: Place<'_>) -> bool {
+        let is_excluded = self.excludes.matches(place);
+        counts.excluded += u64::from(is_excluded);
+        !is_excluded
+    }
+
+    /// Records why an entry was not visited. Returns true instead if it has merely vanished.
+    pub fn missed(&self, obstacle: Obstacle, place: Place<'_>) -> bool {
+        match obstacle {
+            Obstacle::Mount => _ = lock(&self.ledger).nested_mounts.insert(self.path(place)),
+            Obstacle::Open(errno) | Obstacle::List(errno) if has_vanished(errno) => return true,
+            Obstacle::Open(errno) => self.failed(Operation::Open, errno, place),
+            Obstacle::List(errno) => self.failed(Operation::List, errno, place),
+        }
+        false
     }
 
     /// What is wrong with the label that an entry was found with, if anything.
@@ -244,4 +281,9 @@ impl Job {
     pub fn path(&self, place: Place<'_>) -> PathBuf {
         join(&self.top.shown, &place.path())
     }
+}
+
+/// `ESTALE` is no such sign: NFS also gives it when a whole export has gone away.
+pub(super) fn has_vanished(errno: Errno) -> bool {
+    errno == Errno::ENOENT
 }

@@ -158,7 +158,7 @@ impl<'a> Memory<'a> {
             may_write_unread,
         };
         drop(ledger);
-        slot.save(&checkpoint).inspect_err(|error| tracing::debug!(%error, "no checkpoint")).is_ok()
+        slot.put(&checkpoint).inspect_err(|error| tracing::debug!(%error, "no checkpoint")).is_ok()
     }
 }
 
@@ -169,14 +169,25 @@ pub(super) fn subject(
     excludes: &Excludes,
 ) -> Option<Subject> {
     let times = sys::times(top.address(&mut Vec::new()), false).ok()?;
+    Some(subject_of(times, top, found, wanted, excludes))
+}
+
+/// `times` are the top's.
+pub(super) fn subject_of(
+    times: sys::Times,
+    top: &OpenTop,
+    found: Option<&Label>,
+    wanted: &Label,
+    excludes: &Excludes,
+) -> Subject {
     let mut mounts = top.nested_mounts().unwrap_or_default();
     mounts.sort();
-    Some(Subject {
+    Subject {
         wanted: wanted.to_string(),
         left_out: stable_hash(format!("{excludes:?} {mounts:?}").as_bytes()),
         top: (times.inode, times.born),
         top_label: found.map(Label::to_string),
-    })
+    }
 }
 
 fn reached_by(job: &Job) -> u64 {

@@ -8,6 +8,7 @@ mod losses;
 mod memory;
 mod passes;
 mod receipt;
+mod record;
 mod run;
 mod sealed;
 mod snapshot;
@@ -24,9 +25,11 @@ use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 pub use self::receipt::Receipt;
+pub use self::record::{OutsideLinks, Record, Recording};
 use self::run::Intent;
 pub use self::top::Top;
 use crate::exclude::Excludes;
+use crate::walk::Control;
 use crate::{Activity, Counts, Host, Label, MountTable, Report, Result, kubelet};
 
 type Tolerance = Arc<dyn Fn(&Label) -> bool + Send + Sync>;
@@ -61,6 +64,8 @@ pub struct Relabel {
     tolerated: Option<Tolerance>,
     trusts_top: bool,
     receipt: Option<Receipt>,
+    recording: Option<(PathBuf, Recording)>,
+    is_dry_run: bool,
     allows_protected: bool,
     kubelet_root: PathBuf,
     more_protected: Vec<PathBuf>,
@@ -88,6 +93,8 @@ impl Relabel {
             tolerated: None,
             trusts_top: false,
             receipt: None,
+            recording: None,
+            is_dry_run: false,
             allows_protected: false,
             kubelet_root: kubelet::DEFAULT_ROOT.into(),
             more_protected: Vec::new(),
@@ -194,6 +201,26 @@ impl Relabel {
         self
     }
 
+    /// Has [`apply`](Self::apply) write the old labels to a file in `directory` before it changes
+    /// any, so that [`undo`](Self::undo) can put them back.
+    ///
+    /// That costs one more walk, which [`max_rate`](Self::max_rate) does not slow on a local disk.
+    /// The directory is made when it is first needed, for its owner alone. Give the same one to a
+    /// run that continues an interrupted one. Entries that appear after that walk are not recorded.
+    pub fn record_in(mut self, directory: impl Into<PathBuf>, when: Recording) -> Self {
+        self.recording = Some((directory.into(), when));
+        self
+    }
+
+    /// Has [`apply`](Self::apply) write nothing, and count what it would change as wrong.
+    ///
+    /// A tree that it would change ends as [`Wrong`](crate::Outcome::Wrong). It does not wait for
+    /// its turn, and cannot foresee that a write would fail.
+    pub fn dry_run(mut self) -> Self {
+        self.is_dry_run = true;
+        self
+    }
+
     /// Accepts system directories, homes, the node's own state, and trees that hold kubelet's pods.
     ///
     /// They are refused by default. A container label there can lock users out of the host.
@@ -278,6 +305,40 @@ impl Relabel {
     /// As for [`apply`](Self::apply).
     pub fn check_top<'a>(&self, top: impl Into<Top<'a>>) -> Result<Report> {
         run::run(self, top.into(), Intent::CheckTop)
+    }
+
+    /// Gives the entries of a record their old labels, if they still have this one.
+    ///
+    /// In the report's counts, `changed` entries were restored, `already_right` ones had their old
+    /// label, `wrong` ones were left since someone has relabelled them, and `vanished` ones have
+    /// been removed, renamed or replaced. An interrupted undo is continued by the next.
+    ///
+    /// ```
+    /// use selinux_relabel::{Record, Recording, Relabel};
+    ///
+    /// fn label_and_take_back(relabel: Relabel) -> selinux_relabel::Result<()> {
+    ///     let report = relabel.record_in("/var/lib/app/run-1", Recording::Always).apply("/srv/data")?;
+    ///     if report.is_recorded() {
+    ///         for record in Record::all_in("/var/lib/app/run-1")? {
+    ///             let undone = Relabel::new(record.label())?.undo(&record)?;
+    ///             println!("{} restored", undone.counts().changed);
+    ///         }
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// Only if nothing was written: the record is damaged, or its tree is
+    /// [not there](crate::ErrorKind::NotMounted).
+    pub fn undo(&self, record: &Record) -> Result<Report> {
+        run::reported(self, record.top(), |mounts, report| {
+            record::undo(self, record, &mounts, report)
+        })
+    }
+
+    fn control(&self, max_rate: Option<NonZeroU64>) -> Control {
+        Control::new(self.cancel.clone(), self.deadline, max_rate)
     }
 }
 

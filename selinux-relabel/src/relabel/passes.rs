@@ -6,9 +6,9 @@ use super::checkpoint::{Slot, Unfinished};
 use super::course::{Course, Phase, Scope, TopWas};
 use super::job::{Job, Write};
 use super::sweeper::{Sweeper, Swept};
-use super::{Receipt, Relabel};
+use super::{Receipt, Relabel, record};
 use crate::walk::{Place, lock};
-use crate::{Interruption, Result};
+use crate::{Interruption, Report, Result};
 
 pub(super) enum Ending {
     /// It got to the end, with or without failures.
@@ -42,6 +42,19 @@ pub(super) fn check(
             ..Interruption::default()
         }),
     })
+}
+
+/// Counts what [`apply`] would change as wrong.
+pub(super) fn dry_run(options: &Relabel, job: &Arc<Job>, report: &mut Report) -> Result<Ending> {
+    let ending = match options.recording {
+        Some((_, when)) => record::preview(options, job, when, report)?,
+        None => check(options, job, false)?,
+    };
+    if top_was(job) == TopWas::OfAnotherUser {
+        let counts = &mut lock(&job.ledger).counts;
+        (counts.already_right, counts.wrong) = (counts.already_right - 1, counts.wrong + 1);
+    }
+    Ok(ending)
 }
 
 /// Labels the tree.
@@ -92,12 +105,16 @@ pub(super) fn apply(options: &Relabel, job: &Arc<Job>, slot: Option<Slot>) -> Re
     }
 }
 
-fn set_out(options: &Relabel, job: &Job, sweeper: &mut Sweeper<'_>) -> Course {
-    let top = match &job.found {
+fn top_was(job: &Job) -> TopWas {
+    match &job.found {
         Some(found) if *found == job.wanted => TopWas::Exact,
         Some(found) if found.is_equivalent(&job.wanted) => TopWas::OfAnotherUser,
         _ => TopWas::Wrong,
-    };
+    }
+}
+
+fn set_out(options: &Relabel, job: &Job, sweeper: &mut Sweeper<'_>) -> Course {
+    let top = top_was(job);
     if options.receipt.as_ref().is_some_and(|receipt| sweeper.memory.accept(receipt)) {
         return Course::only_recheck(sweeper.modified());
     }

@@ -12,6 +12,7 @@ use super::course::Phase;
 use super::job::Job;
 use super::memory;
 use super::passes::{self, Ending};
+use super::record::{self, Surveyed};
 use super::top::OpenTop;
 use super::watch::Timer;
 use super::{Relabel, Top};
@@ -31,13 +32,23 @@ pub(super) enum Intent<'a> {
 }
 
 pub(super) fn run(options: &Relabel, top: Top<'_>, intent: Intent<'_>) -> Result<Report> {
+    let path = top.resolved_path()?.unwrap_or(Path::new(""));
+    reported(options, path, |mounts, report| decide(options, top, intent, mounts, report))
+}
+
+/// Has `work` fill in a report, and adds its outcome and time.
+pub(super) fn reported(
+    options: &Relabel,
+    top: &Path,
+    work: impl FnOnce(Arc<MountTable>, &mut Report) -> Result<Outcome>,
+) -> Result<Report> {
     let started = Instant::now();
     let mounts = match options.mounts.as_ref().filter(|mounts| mounts.is_fresh()) {
         Some(mounts) => Arc::clone(mounts),
         None => Arc::new(MountTable::read()?),
     };
     let mut report = Report {
-        top: top.resolved_path()?.map(Path::to_owned).unwrap_or_default(),
+        top: top.into(),
         label: options.label.clone(),
         outcome: Outcome::Failed,
         counts: Counts::default(),
@@ -48,10 +59,11 @@ pub(super) fn run(options: &Relabel, top: Top<'_>, intent: Intent<'_>) -> Result
         lock_failure: None,
         possibly_missed: 0,
         receipt: None,
+        recorded: None,
         interruption: Interruption::default(),
         elapsed: Duration::ZERO,
     };
-    report.outcome = decide(options, top, intent, mounts, &mut report)?;
+    report.outcome = work(mounts, &mut report)?;
     report.elapsed = started.elapsed();
     tracing::debug!(top = ?report.top, outcome = %report.outcome, counts = ?report.counts, "ended");
     Ok(report)
@@ -91,9 +103,10 @@ fn decide(
     }
 
     let excludes = options.excludes.for_tree(|| top.names(), &top.mounts)?;
-    let control = Control::new(options.cancel.clone(), options.deadline, options.max_rate);
+    let control = options.control(options.max_rate);
     let applies = matches!(intent, Intent::Apply(_));
-    let writes = applies && !top.mount().is_some_and(|mount| mount.read_only);
+    let would_write = applies && !top.mount().is_some_and(|mount| mount.read_only);
+    let writes = would_write && !options.is_dry_run;
     let Wait { turn, has_waited, has_seen_advance } =
         if writes { take_turn(options, &top, &control, report)? } else { Wait::default() };
     // The run that went first may have done the work.
@@ -116,7 +129,7 @@ fn decide(
     };
     let stays_at_the_top = matches!(intent, Intent::CheckTop) && top.is_directory()?;
     if let Intent::Apply(condition) = intent
-        && writes
+        && would_write
         && !condition()
     {
         return Ok(Outcome::Declined);
@@ -124,9 +137,22 @@ fn decide(
 
     let directory = lock::directory(options.lock_directory.as_deref());
     let slot = turn.is_some().then_some(Slot::new(&directory, &tree(&top)?));
+    if let (true, Some((directory, when)), Ok(found)) = (writes, &options.recording, &found) {
+        // The limit is there to spare a server, and a long wait for the first write would puzzle.
+        let rate = options.max_rate.filter(|_| !top.mounts.is_local(&top.resolved));
+        let new_job = || {
+            let (top, control) = (top.try_clone()?, options.control(rate));
+            Ok(Job::new(options, top, found.clone(), excludes.clone(), false, control, None))
+        };
+        let surveyed = record::survey(options, (directory, *when), new_job, slot.as_ref(), report)?;
+        if let Surveyed::Ended(job, ending) = surveyed {
+            return Ok(end(&job, false, ending, report));
+        }
+    }
     let job = Job::new(options, top, found.clone().ok().flatten(), excludes, writes, control, turn);
     let ending = match found {
         Ok(_) if writes => passes::apply(options, &job, slot)?,
+        Ok(_) if would_write => passes::dry_run(options, &job, report)?,
         Ok(_) if stays_at_the_top => passes::check_top(&job),
         Ok(_) => passes::check(options, &job, applies)?,
         // Without the old label there is no telling whether the top must be parked.
@@ -135,19 +161,28 @@ fn decide(
             Ending::Complete(None)
         }
     };
+    let outcome = end(&job, applies && !would_write, ending, report);
+    report.interruption.has_advanced |= has_seen_advance && job.found.as_ref() != Some(&job.wanted);
+    let is_unchecked = outcome == Outcome::AlreadyRight && stays_at_the_top;
+    Ok(if is_unchecked { Outcome::NotChecked } else { outcome })
+}
+
+fn end(job: &Job, is_read_only: bool, ending: Ending, report: &mut Report) -> Outcome {
     let is_complete = matches!(ending, Ending::Complete(_));
     match ending {
         Ending::Complete(receipt) => report.receipt = receipt.map(Box::new),
         Ending::Interrupted(interruption) => report.interruption = interruption,
     }
-    report.interruption.has_advanced |= has_seen_advance && job.found.as_ref() != Some(&job.wanted);
-    Ok(match conclude(&job, applies, is_complete, report) {
-        Outcome::AlreadyRight if stays_at_the_top => Outcome::NotChecked,
-        outcome => outcome,
-    })
+    conclude(job, is_read_only, is_complete, report)
 }
 
-fn conclude(job: &Job, applies: bool, is_complete: bool, report: &mut Report) -> Outcome {
+/// `is_read_only` says that wrong labels were to be changed, but the mount forbids it.
+pub(super) fn conclude(
+    job: &Job,
+    is_read_only: bool,
+    is_complete: bool,
+    report: &mut Report,
+) -> Outcome {
     let ledger = lock(&job.ledger).clone();
     let Counts { changed, already_right, wrong, failed, .. } = ledger.counts;
     report.counts = ledger.counts;
@@ -165,7 +200,7 @@ fn conclude(job: &Job, applies: bool, is_complete: bool, report: &mut Report) ->
     } else if failed > 0 {
         Outcome::Failed
     } else if wrong > 0 {
-        if applies { Outcome::ReadOnly } else { Outcome::Wrong }
+        if is_read_only { Outcome::ReadOnly } else { Outcome::Wrong }
     } else if changed > 0 {
         Outcome::Labelled
     } else {
@@ -222,7 +257,7 @@ fn may_be_unfinished(options: &Relabel, tree: &Tree) -> bool {
         || tree.above().any(|tree| checkpoint(&tree).is_some_and(|found| found.history.changed > 0))
 }
 
-fn take_turn(
+pub(super) fn take_turn(
     options: &Relabel,
     top: &OpenTop,
     control: &Control,
@@ -242,7 +277,7 @@ fn take_turn(
     }))
 }
 
-fn tree(top: &OpenTop) -> Result<Tree> {
+pub(super) fn tree(top: &OpenTop) -> Result<Tree> {
     if let Some(Location { device, path, .. }) = top.location() {
         return Ok(Tree { device, path });
     }
@@ -252,6 +287,6 @@ fn tree(top: &OpenTop) -> Result<Tree> {
     Ok(Tree { device, path: format!("/{}", stat.st_ino).into() })
 }
 
-fn stop_reason(control: &Control) -> Outcome {
+pub(super) fn stop_reason(control: &Control) -> Outcome {
     if control.is_cancelled() { Outcome::Cancelled } else { Outcome::TimedOut }
 }

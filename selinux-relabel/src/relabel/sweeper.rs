@@ -15,7 +15,6 @@ use super::job::Job;
 use super::memory::Memory;
 use super::visitor::Pass;
 use super::watch::{Watch, Watching};
-use crate::error::Context;
 use crate::walk::{Boundary, Frontier, Place, Stopped, lock, open_directory_itself, walk};
 use crate::{Operation, Result};
 
@@ -48,11 +47,7 @@ pub(super) struct Sweeper<'a> {
 
 impl<'a> Sweeper<'a> {
     pub fn new(options: &'a Relabel, job: &'a Arc<Job>) -> Result<Self> {
-        let top = &job.top;
-        let boundary = || Boundary::new(top.fd.as_fd(), top.mount_id, top.nested_mounts());
-        let boundary =
-            top.is_directory()?.then(boundary).transpose().context("examine", &top.shown)?;
-        let (boundary, memory) = (boundary.map(Arc::new), Memory::new(job));
+        let (boundary, memory) = (job.top.boundary()?, Memory::new(job));
         Ok(Self { options, job, boundary, watch: Watch::new(), changed_before: 0, memory })
     }
 

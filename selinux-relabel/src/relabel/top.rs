@@ -12,7 +12,7 @@ use crate::error::Context;
 use crate::kubelet::Volume;
 use crate::mount::{Location, Mount};
 use crate::sys::Address;
-use crate::walk::mount_id;
+use crate::walk::{Boundary, mount_id};
 use crate::{Label, MountTable, Result, xattr};
 
 const PIN: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
@@ -105,6 +105,23 @@ pub(super) struct OpenTop {
 }
 
 impl OpenTop {
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            fd: self.fd.try_clone().context("copy the descriptor of", &self.shown)?,
+            shown: self.shown.clone(),
+            resolved: self.resolved.clone(),
+            mount_id: self.mount_id,
+            mounts: Arc::clone(&self.mounts),
+        })
+    }
+
+    /// `None` if it is no directory, and so has nothing to walk.
+    pub fn boundary(&self) -> Result<Option<Arc<Boundary>>> {
+        let boundary = || Boundary::new(self.fd.as_fd(), self.mount_id, self.nested_mounts());
+        let boundary = self.is_directory()?.then(boundary).transpose();
+        Ok(boundary.context("examine", &self.shown)?.map(Arc::new))
+    }
+
     /// `None` for a mount of another namespace, or one outside a chroot.
     pub fn mount(&self) -> Option<&Mount> {
         self.mounts.by_id(self.mount_id)

@@ -8,11 +8,9 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use nix::errno::Errno;
-
 use super::course::Scope;
 use super::history::History;
-use super::job::{Job, Unwritten, Write};
+use super::job::{Job, Unwritten, Write, has_vanished};
 use super::losses::Losses;
 use super::snapshot;
 use crate::label::without_nul;
@@ -166,9 +164,7 @@ impl Visitor for Pass {
     }
 
     fn wants(&self, local: &mut Local, place: Place<'_>) -> bool {
-        let is_excluded = self.job.excludes.matches(place);
-        local.counts.excluded += u64::from(is_excluded);
-        !is_excluded
+        self.job.wants(&mut local.counts, place)
     }
 
     fn effort(&self) -> Effort {
@@ -217,15 +213,8 @@ impl Visitor for Pass {
     }
 
     fn missed(&self, local: &mut Local, obstacle: Obstacle, place: Place<'_>) {
-        match obstacle {
-            Obstacle::Mount => {
-                _ = lock(&self.job.ledger).nested_mounts.insert(self.job.path(place));
-            }
-            Obstacle::Open(errno) | Obstacle::List(errno) if has_vanished(errno) => {
-                self.lost(&mut local.counts, place);
-            }
-            Obstacle::Open(errno) => self.job.failed(Operation::Open, errno, place),
-            Obstacle::List(errno) => self.job.failed(Operation::List, errno, place),
+        if self.job.missed(obstacle, place) {
+            self.lost(&mut local.counts, place);
         }
     }
 
@@ -238,13 +227,8 @@ impl Visitor for Pass {
     }
 }
 
-fn is_placeholder(address: Address<'_>) -> bool {
+pub(super) fn is_placeholder(address: Address<'_>) -> bool {
     matches!(address, Address::Open(directory) if snapshot::is_placeholder(directory))
-}
-
-/// `ESTALE` is no such sign: NFS also gives it when a whole export has gone away.
-fn has_vanished(errno: Errno) -> bool {
-    errno == Errno::ENOENT
 }
 
 /// Compares stored values with the wanted label. It parses each only when it differs from the last.

@@ -1,5 +1,6 @@
 //! What the calling thread does while a walk goes on.
 
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use super::Relabel;
@@ -8,9 +9,9 @@ use super::course::{Course, Scope};
 use super::job::Job;
 use super::losses::Losses;
 use super::memory::Memory;
-use crate::Activity;
 use crate::lock::{self, Share, Turn};
-use crate::walk::{Frontier, Supervisor};
+use crate::walk::{Frontier, Place, Stopped, Supervisor, Visitor, open_directory_itself, walk};
+use crate::{Activity, Operation, Result, Stage};
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 /// The most work that a run loses if it is killed.
@@ -41,6 +42,14 @@ pub(super) struct Watching<'a> {
     pub sought: &'a Losses,
 }
 
+/// A watch over one walk that only tells how it gets on.
+struct Reporter<'a> {
+    watch: &'a mut Watch,
+    options: &'a Relabel,
+    job: &'a Job,
+    stage: Stage,
+}
+
 impl Timer {
     pub fn for_reports() -> Self {
         Self { interval: REPORT_EVERY, last: Instant::now() }
@@ -60,18 +69,63 @@ impl Watch {
         let saving = Timer { interval: SAVE_EVERY, last: Instant::now() };
         Self { reporting: Timer::for_reports(), saving, reported_visits: 0, share: None }
     }
+
+    /// Makes a walk that keeps no checkpoint while it goes on. The error is that of its start.
+    pub fn over(
+        &mut self,
+        options: &Relabel,
+        job: &Job,
+        stage: Stage,
+        work: Frontier,
+        visitor: impl Visitor,
+    ) -> Result<std::result::Result<(), Stopped>> {
+        let Some(boundary) = job.top.boundary()? else { return Ok(Ok(())) };
+        let top = match open_directory_itself(job.top.fd.as_fd()) {
+            Ok(top) => top,
+            Err(errno) => {
+                job.failed(Operation::Open, errno, Place::TOP);
+                return Ok(Ok(()));
+            }
+        };
+        let mut reporter = Reporter { watch: self, options, job, stage };
+        Ok(walk(top, work, visitor, &boundary, &job.control, options.threads, &mut reporter))
+    }
+
+    /// A run that cannot reach the node's budget goes by its own limits.
+    fn most_workers(&mut self, options: &Relabel) -> usize {
+        if self.share.is_none() {
+            self.share = Share::join(&lock::directory(options.lock_directory.as_deref())).ok();
+        }
+        self.share.as_mut().and_then(|share| share.workers().ok()).unwrap_or(usize::MAX)
+    }
+}
+
+fn tell(options: &Relabel, job: &Job, stage: Stage) {
+    let (counts, visits) = (job.counts(), job.control.visits());
+    options.progress.iter().for_each(|tell| tell(counts));
+    options.activity.iter().for_each(|tell| tell(Activity { stage, counts, visits }));
+}
+
+impl Supervisor for Reporter<'_> {
+    fn tick(&mut self, _: &dyn Fn() -> Frontier) {
+        if self.watch.reporting.is_due() {
+            tell(self.options, self.job, self.stage);
+        }
+    }
+
+    fn most_workers(&mut self) -> usize {
+        self.watch.most_workers(self.options)
+    }
 }
 
 impl Watching<'_> {
     fn report(&mut self) {
-        let (counts, visits) = (self.job.counts(), self.job.control.visits());
+        let visits = self.job.control.visits();
         if visits > self.watch.reported_visits && self.memory.is_half_changed() {
             self.job.turn.iter().for_each(Turn::advance);
         }
         self.watch.reported_visits = visits;
-        let stage = self.scope.stage();
-        self.options.progress.iter().for_each(|tell| tell(counts));
-        self.options.activity.iter().for_each(|tell| tell(Activity { stage, counts, visits }));
+        tell(self.options, self.job, self.scope.stage());
     }
 }
 
@@ -88,12 +142,7 @@ impl Supervisor for Watching<'_> {
         }
     }
 
-    /// A run that cannot reach the node's budget goes by its own limits.
     fn most_workers(&mut self) -> usize {
-        let share = &mut self.watch.share;
-        if share.is_none() {
-            *share = Share::join(&lock::directory(self.options.lock_directory.as_deref())).ok();
-        }
-        share.as_mut().and_then(|share| share.workers().ok()).unwrap_or(usize::MAX)
+        self.watch.most_workers(self.options)
     }
 }

@@ -25,6 +25,8 @@ pub enum Stage {
     Walking,
     /// Every entry has had its visit, and the run looks for what has changed since.
     LookingAgain,
+    /// Reading the old labels for a [record](crate::Relabel::record_in). None is changed yet.
+    Recording,
 }
 
 /// How far a run had got when it timed out or was cancelled.

@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use self::activity::{Activity, Interruption, Stage};
 pub(crate) use self::problem::record;
 pub use self::problem::{Cause, Example, Failure, Group, Mismatch, Operation};
-use crate::{Label, Level, Receipt};
+use crate::{Label, Level, OutsideLinks, Receipt};
 
 /// The result of labelling or checking one tree.
 #[derive(Clone, Debug)]
@@ -28,6 +28,8 @@ pub struct Report {
     pub(crate) lock_failure: Option<String>,
     pub(crate) possibly_missed: u64,
     pub(crate) receipt: Option<Box<Receipt>>,
+    /// `None` if the run kept no record.
+    pub(crate) recorded: Option<Box<OutsideLinks>>,
     pub(crate) interruption: Interruption,
     pub(crate) elapsed: Duration,
 }
@@ -148,6 +150,18 @@ impl Report {
     /// What spares a later run most of its work, if this one has labelled a directory in full.
     pub fn receipt(&self) -> Option<&Receipt> {
         self.receipt.as_deref()
+    }
+
+    /// Whether the old labels are [recorded](crate::Relabel::record_in), or in a dry run would be.
+    pub fn is_recorded(&self) -> bool {
+        self.recorded.is_some()
+    }
+
+    /// The changed files that also have a name outside the tree, or in a part that was left out.
+    ///
+    /// `None` unless the run [is recorded](Self::is_recorded), since no other looks for them.
+    pub fn outside_links(&self) -> Option<&OutsideLinks> {
+        self.recorded.as_deref()
     }
 
     /// What another run would do, if this one timed out or was cancelled.

@@ -4,7 +4,7 @@ use std::ffi::{CString, OsStr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 use std::{iter, thread};
@@ -19,6 +19,7 @@ const PATIENCE: usize = 200;
 
 pub(super) struct Directory {
     parent: Option<Arc<Directory>>,
+    id: u64,
     name: CString,
     inode: u64,
     depth: usize,
@@ -42,8 +43,10 @@ impl Directory {
     }
 
     fn new(parent: Option<&Arc<Self>>, Entry { name, inode }: Entry<'_>) -> Arc<Self> {
+        static MADE: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             parent: parent.cloned(),
+            id: MADE.fetch_add(1, Relaxed),
             name: name.into(),
             inode,
             depth: parent.map_or(0, |parent| parent.depth + 1),
@@ -55,6 +58,11 @@ impl Directory {
 
     pub fn parent(&self) -> Option<&Arc<Self>> {
         self.parent.as_ref()
+    }
+
+    /// Unlike its address, this never passes to another directory.
+    pub fn id(&self) -> u64 {
+        self.id
     }
 
     pub fn entry(&self) -> Entry<'_> {
@@ -99,6 +107,10 @@ pub(crate) struct Place<'a> {
 impl<'a> Place<'a> {
     pub const TOP: Self =
         Self { parent: None, entry: Entry { name: c"", inode: 0 }, is_directory: true };
+
+    pub(super) fn parent(self) -> Option<&'a Directory> {
+        self.parent
+    }
 
     pub(super) fn entry(self) -> Entry<'a> {
         self.entry

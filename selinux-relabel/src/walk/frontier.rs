@@ -48,8 +48,23 @@ impl Frontier {
         Self { directories: Vec::new(), work: vec![(0, Work::List(None))] }
     }
 
+    pub(super) fn empty() -> Self {
+        Self { directories: Vec::new(), work: Vec::new() }
+    }
+
+    /// It gets the next number.
+    pub(super) fn add_directory(&mut self, parent: usize, entry: Entry<'_>) {
+        self.directories.push(Subdirectory { parent, entry: entry.into(), is_marked: false });
+    }
+
+    pub(super) fn add_visits(&mut self, directory: usize, files: Vec<Entry<'_>>) {
+        if !files.is_empty() {
+            self.work.push((directory, Work::Visit(files.into_iter().map(Into::into).collect())));
+        }
+    }
+
     pub(super) fn of(tasks: &[Task]) -> Self {
-        let mut frontier = Self { directories: Vec::new(), work: Vec::new() };
+        let mut frontier = Self::empty();
         let mut numbers = HashMap::new();
         for task in tasks {
             let work = match task {

@@ -27,6 +27,7 @@ mod frontier;
 mod listing;
 mod names;
 mod queue;
+mod roster;
 mod step;
 mod tuner;
 
@@ -46,6 +47,7 @@ pub(crate) use self::directory::Place;
 use self::directory::{Directory, Handles};
 pub(crate) use self::frontier::Frontier;
 use self::queue::Queue;
+pub(crate) use self::roster::Roster;
 
 /// Whose thread a visitor runs on. The caller's must be left as it was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,0 +1,193 @@
+//! What `undo` says, and how a recorded run points to it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use selinux_relabel::{Counts, Outcome, Record, Report};
+use serde_json::{Value, json};
+
+use super::log::Line;
+use super::{BAD, DOUBTFUL, GOOD, STRONG, escape, json, note, number, row, short, styled, time};
+use crate::model::{Problem, Severity};
+use crate::run::Undone;
+use crate::store::undo::{RecordedRun, Stage};
+
+pub fn command(run: &RecordedRun) -> String {
+    format!("relabel-helper undo {}", escape::shell(&run.id))
+}
+
+/// The command that is running, as it would be typed.
+pub fn own_command() -> String {
+    let arguments = std::env::args_os().skip(1).map(escape::shell);
+    ["relabel-helper".into()].into_iter().chain(arguments).collect::<Vec<_>>().join(" ")
+}
+
+/// The last line of a recorded `apply`.
+pub fn offer(run: &RecordedRun) -> Result<(), Problem> {
+    super::print(&[format!("to put the old labels back: {}", command(run))])
+}
+
+pub fn list(runs: &[RecordedRun], as_json: bool) -> Result<(), Problem> {
+    if as_json {
+        let runs: Value = runs.iter().map(listed_as_json).collect();
+        return super::print_json(&json!({ "runs": runs, "exit_code": 0 }));
+    }
+    if runs.is_empty() {
+        return super::print(&["no run is recorded".into()]);
+    }
+    super::print(&runs.iter().flat_map(listed).collect::<Vec<_>>())
+}
+
+fn listed(run: &RecordedRun) -> Vec<String> {
+    let stage = match run.stage {
+        Stage::Unfinished => "unfinished",
+        Stage::Finished => "finished",
+        Stage::PartlyUndone => "partly undone",
+        Stage::Undone => "undone",
+    };
+    // The run escaped it, but the file may have been edited since.
+    let command = run.command.as_deref().unwrap_or_default().replace(char::is_control, "?");
+    let head = format!("{}  {stage}  {command}", styled(STRONG, escape::text(&run.id)));
+    let tree = |record: &Record| {
+        let (path, entries) = (escape::text(record.top()), number(record.entries()));
+        let old = record.old_label().as_ref().map_or("no label".into(), short);
+        format!("  {path}: {entries} to {}; its top had {old}", short(record.label()))
+    };
+    let trees = run.records().map(|records| records.iter().rev().map(tree).collect());
+    let trees = trees.unwrap_or_else(|problem| vec![format!("  {}", styled(BAD, problem))]);
+    [head.trim_end().into()].into_iter().chain(trees).collect()
+}
+
+fn listed_as_json(run: &RecordedRun) -> Value {
+    let tree = |record: &Record| {
+        json!({
+            "path": escape::json(record.top()),
+            "label": record.label().to_string(),
+            "old_label": record.old_label().map(|label| label.to_string()),
+            "entries": record.entries(),
+        })
+    };
+    let records = run.records();
+    json!({
+        "run": run.id,
+        "state": run.stage,
+        "time": Timestamp::try_from(run.time).ok().map(|time| format!("{time:.0}")),
+        "command": run.command,
+        "trees": records.iter().flatten().rev().map(tree).collect::<Value>(),
+        "error": records.as_ref().err().map(Problem::to_string),
+    })
+}
+
+pub fn print(run: &RecordedRun, trees: &[Undone]) -> Result<(), Problem> {
+    let id = escape::text(&run.id);
+    let mut lines = Vec::new();
+    for tree in trees {
+        let style = match tree.severity() {
+            Severity::Fine => GOOD,
+            Severity::Stopped => DOUBTFUL,
+            _ => BAD,
+        };
+        lines.push(format!("{}: {}", escape::text(&tree.path), styled(style, result(tree))));
+        lines.extend(row::locked_out(&tree.locked_out, "locks").map(|line| format!("  {line}")));
+    }
+    lines.push(match run.stage {
+        Stage::Undone if trees.is_empty() => {
+            format!("run {id} is undone already; `relabel-helper undo --list` shows the others")
+        }
+        Stage::Undone => format!("run {id} is undone"),
+        _ => format!("run {id} is not wholly undone"),
+    });
+    super::print(&lines)?;
+    for problem in trees.iter().flat_map(problems) {
+        super::tell(format_args!("{} {problem}", styled(BAD, "error:")));
+    }
+    Ok(())
+}
+
+pub fn closing_notes(run: &RecordedRun, trees: &[Undone]) {
+    let mut reports = trees.iter().flat_map(|tree| &tree.result);
+    if reports.any(|report| report.counts().vanished > 0) {
+        note(
+            "a file that was renamed since has kept the run's label; `restorecon -RF` resets a tree",
+        );
+    }
+    if trees.iter().any(|tree| tree.severity() == Severity::Stopped) {
+        note(format!("stopped early; run `{}` again and it continues", command(run)));
+    }
+}
+
+pub fn journal_lines(run: &RecordedRun, trees: &[Undone]) -> Vec<Line> {
+    let line = |tree: &Undone| {
+        let path = escape::text(&tree.path);
+        let details = problems(tree).into_iter().chain(row::locked_out(&tree.locked_out, "locks"));
+        let text = format!("undo {}: {path}: {}", escape::text(&run.id), result(tree));
+        Line {
+            pod: None,
+            text: details.fold(text, |text, detail| format!("{text}; {detail}")),
+            volume: Some(path),
+            outcome: outcome(tree),
+            is_warning: tree.severity() != Severity::Fine,
+        }
+    };
+    trees.iter().map(line).collect()
+}
+
+pub fn to_json(run: &RecordedRun, trees: &[Undone], exit_code: u8, elapsed: Duration) -> Value {
+    let tree = |tree: &Undone| {
+        let report = tree.result.as_ref().ok();
+        let counts = report.map(Report::counts).unwrap_or_default();
+        json!({
+            "path": escape::json(&tree.path),
+            "outcome": outcome(tree),
+            "reason": tree.result.as_ref().err().map(Problem::to_string),
+            "counts": {
+                "restored": counts.changed, "already_restored": counts.already_right,
+                "relabelled_since": counts.wrong, "gone": counts.vanished, "failed": counts.failed,
+            },
+            "locked_out": tree.locked_out.iter().map(json::party).collect::<Value>(),
+            "failures": report.map_or(&[][..], Report::failures).iter().map(json::failure).collect::<Value>(),
+        })
+    };
+    json!({
+        "command": "undo",
+        "exit_code": exit_code,
+        "run": run.id,
+        "state": run.stage,
+        "seconds": elapsed.as_secs_f64(),
+        "trees": trees.iter().map(tree).collect::<Value>(),
+    })
+}
+
+fn outcome(tree: &Undone) -> &'static str {
+    match tree.result.as_ref().map(Report::outcome) {
+        Ok(outcome) if outcome.is_success() => "restored",
+        Ok(Outcome::TimedOut) => "timed_out",
+        Ok(Outcome::Cancelled) => "cancelled",
+        _ => "failed",
+    }
+}
+
+fn result(tree: &Undone) -> String {
+    let Ok(report) = &tree.result else { return "failed".into() };
+    let Counts { changed, already_right, wrong, vanished, failed, .. } = report.counts();
+    let others = [
+        (already_right, "with their old label already"),
+        (wrong, "left, as they were relabelled since"),
+        (vanished, "gone, renamed or replaced"),
+        (failed, "failed"),
+    ];
+    let parts = [(changed, "restored")].into_iter().chain(others.into_iter().filter(|p| p.0 > 0));
+    let parts: Vec<_> = parts.map(|(count, what)| format!("{} {what}", number(count))).collect();
+    let so_far = format!("{} in {}", parts.join(", "), time(report.elapsed()));
+    match report.interruption() {
+        Some(_) => format!("{} after {so_far}", report.outcome()),
+        None => so_far,
+    }
+}
+
+fn problems(tree: &Undone) -> Vec<String> {
+    match &tree.result {
+        Ok(report) => report.failures().iter().map(ToString::to_string).collect(),
+        Err(problem) => vec![problem.to_string()],
+    }
+}

@@ -1,0 +1,156 @@
+//! The recorded runs, each a directory with the library's records of its trees.
+//!
+//! The library makes the directory when it first has something to write. How the run ended is added
+//! afterwards, so a directory without that belongs to a run that was killed or is still going on.
+
+use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use selinux_relabel::Record;
+use serde::{Deserialize, Serialize};
+
+use super::whole_file;
+use crate::model::Problem;
+
+pub const DIRECTORY: &str = "/var/lib/selinux-relabel/undo";
+const ENDING_FILE: &str = "run.json";
+/// Later versions may add fields, but must keep these.
+const VERSION: u32 = 1;
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// A run is kept for so long, and only while it is among so many of the latest.
+const KEPT_FOR: Duration = DAY.saturating_mul(30);
+const MOST_KEPT: usize = 100;
+
+#[derive(Clone, Debug)]
+pub struct RecordedRun {
+    /// When it began, in UTC, and a hash of what it was asked to do.
+    pub id: String,
+    pub stage: Stage,
+    /// Quoted for a shell. `None` if the run did not get to say.
+    pub command: Option<String>,
+    /// When an attempt at it last ended or recorded a tree.
+    pub time: SystemTime,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// The same command adds to its record.
+    Unfinished,
+    Finished,
+    PartlyUndone,
+    Undone,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Ending {
+    version: u32,
+    stage: Stage,
+    command: Option<String>,
+    time: SystemTime,
+}
+
+impl RecordedRun {
+    /// The unfinished run of the last day that was asked the same, or else a new one.
+    ///
+    /// Nothing is written yet.
+    pub fn for_request(request: impl Hash) -> Self {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(request);
+        let suffix = format!("-{:06x}", hash >> 40);
+        let is_open = |run: &Self| run.stage == Stage::Unfinished && run.age() < DAY;
+        let latest = all().into_iter().flatten().find(|run| run.id.ends_with(&suffix));
+        latest.filter(is_open).unwrap_or_else(|| {
+            let time = SystemTime::now();
+            let run = |later| {
+                let began = Timestamp::now() + Duration::from_secs(later);
+                let id = format!("{}{suffix}", began.strftime("%Y%m%d-%H%M%S"));
+                Self { id, stage: Stage::Unfinished, command: None, time }
+            };
+            (0..u64::MAX).map(run).find(|run| !run.directory().exists()).expect("one is free")
+        })
+    }
+
+    /// The run with this id, or else the latest.
+    pub fn find(id: Option<&str>) -> Result<Self, Problem> {
+        let is_meant = |run: &Self| id.is_none_or(|id| run.id == id.trim());
+        Self::list()?
+            .into_iter()
+            .find(is_meant)
+            .ok_or_else(|| Problem::NoSuchRun(id.map(Into::into)))
+    }
+
+    /// Those that have something to undo, the latest first.
+    pub fn list() -> Result<Vec<Self>, Problem> {
+        let mut runs = match all() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            runs => runs.map_err(|error| Problem::input("list", DIRECTORY.as_ref(), error))?,
+        };
+        runs.retain(Self::has_records);
+        Ok(runs)
+    }
+
+    pub fn directory(&self) -> PathBuf {
+        Path::new(DIRECTORY).join(&self.id)
+    }
+
+    pub fn records(&self) -> Result<Vec<Record>, Problem> {
+        Ok(Record::all_in(self.directory())?)
+    }
+
+    /// A damaged one counts, so that it is reported.
+    pub fn has_records(&self) -> bool {
+        self.directory().is_dir() && !self.records().is_ok_and(|records| records.is_empty())
+    }
+
+    /// Notes how an attempt has ended, and removes old runs. It leaves no trace of a run that had
+    /// nothing to record.
+    pub fn end(&mut self, command: String, is_finished: bool) -> Result<(), Problem> {
+        if !self.has_records() {
+            _ = fs::remove_dir(self.directory());
+            return Ok(());
+        }
+        (self.command, self.time) = (Some(command), SystemTime::now());
+        self.reach(if is_finished { Stage::Finished } else { Stage::Unfinished })?;
+        for (position, run) in all().into_iter().flatten().enumerate() {
+            if position >= MOST_KEPT || run.age() > KEPT_FOR {
+                _ = fs::remove_dir_all(run.directory());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn reach(&mut self, stage: Stage) -> Result<(), Problem> {
+        self.stage = stage;
+        let ending =
+            Ending { version: VERSION, stage, command: self.command.clone(), time: self.time };
+        let path = self.directory().join(ENDING_FILE);
+        whole_file::replace(&path, |mut file| file.write_all(&serde_json::to_vec(&ending)?))
+            .map_err(|error| Problem::io("write", &path, error))
+    }
+
+    fn age(&self) -> Duration {
+        self.time.elapsed().unwrap_or_default()
+    }
+
+    fn read(entry: &fs::DirEntry) -> Option<Self> {
+        let id = entry.file_name().into_string().ok()?;
+        let changed_at = entry.metadata().ok().filter(fs::Metadata::is_dir)?.modified().ok()?;
+        let text = fs::read(entry.path().join(ENDING_FILE)).unwrap_or_default();
+        Some(match serde_json::from_slice(&text) {
+            Ok(Ending { stage, command, time, .. }) => Self { id, stage, command, time },
+            Err(_) => Self { id, stage: Stage::Unfinished, command: None, time: changed_at },
+        })
+    }
+}
+
+/// The latest first.
+fn all() -> io::Result<Vec<RecordedRun>> {
+    let entries = fs::read_dir(DIRECTORY)?.flatten();
+    let mut runs: Vec<_> = entries.filter_map(|entry| RecordedRun::read(&entry)).collect();
+    runs.sort_by_key(|run| std::cmp::Reverse(run.time));
+    Ok(runs)
+}

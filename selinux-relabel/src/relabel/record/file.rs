@@ -1,0 +1,201 @@
+//! The file that holds a record, version 1.
+//!
+//! ```text
+//! a header line | length, segment | length, segment | ... | summary, length
+//! ```
+//!
+//! Each part is [sealed](crate::relabel::sealed). A segment stands alone and has a bounded size, so
+//! neither writing nor reading needs memory for the whole tree. The file is named `HASH.partial`
+//! while it is being written, and `HASH-N.labels` once it is whole and on disk.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use borsh::{BorshDeserialize, BorshSerialize};
+
+use super::links::Links;
+use crate::mount::stable_hash;
+use crate::relabel::checkpoint::Subject;
+use crate::relabel::history::Moment;
+use crate::relabel::sealed::{seal, unseal};
+use crate::walk::{Frontier, Roster};
+
+const HEADER: &[u8] = b"selinux-relabel record 1\n";
+const FINISHED: &str = "labels";
+const LENGTH: u64 = size_of::<u32>() as u64;
+
+/// A label's bytes just as they were stored. `None` if there were none.
+pub(super) type Value = Option<Vec<u8>>;
+
+#[derive(Default, BorshSerialize, BorshDeserialize)]
+pub(super) struct Segment {
+    pub roster: Roster,
+    /// What the entries' [tags](super::Tag) point to.
+    pub labels: Vec<Value>,
+}
+
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+pub(super) struct Summary {
+    pub subject: Subject,
+    /// The paths of the top, starting with the one that the run took.
+    pub names: Vec<Vec<u8>>,
+    pub top_value: Value,
+    pub began: Moment,
+    pub entries: u64,
+    pub links: Links,
+    /// False for as long as no file has called for a record.
+    pub is_needed: bool,
+    /// What is left of the walk, if it was interrupted.
+    pub left: Option<Frontier>,
+}
+
+/// The names of one tree's files in a directory of records.
+pub(super) struct Shelf {
+    directory: PathBuf,
+    tree: u64,
+}
+
+pub(super) struct RecordFile {
+    file: File,
+    /// Where the segments end.
+    end: u64,
+}
+
+impl Shelf {
+    pub fn new(directory: &Path, top: &Path) -> Self {
+        Self { directory: directory.into(), tree: stable_hash(top.as_os_str().as_bytes()) }
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    fn partial(&self) -> PathBuf {
+        self.directory.join(format!("{:016x}.partial", self.tree))
+    }
+
+    /// In the order in which they are used.
+    fn finished(&self) -> impl Iterator<Item = PathBuf> {
+        (0..u64::MAX).map(|n| self.directory.join(format!("{:016x}-{n}.{FINISHED}", self.tree)))
+    }
+
+    pub fn latest(&self) -> Option<Summary> {
+        let path = self.finished().take_while(|path| path.exists()).last()?;
+        Some(RecordFile::open(&path).ok()?.1)
+    }
+
+    /// The file of an interrupted attempt, with its summary taken off.
+    pub fn resume(&self) -> Option<(RecordFile, Summary)> {
+        let file = File::options().read(true).write(true).open(self.partial()).ok()?;
+        let (file, summary) = RecordFile::with_summary(file).ok()?;
+        file.file.set_len(file.end).ok()?;
+        Some((file, summary))
+    }
+
+    pub fn create(&self) -> io::Result<RecordFile> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
+        let mut options = File::options();
+        let file =
+            options.write(true).create(true).truncate(true).mode(0o600).open(self.partial())?;
+        file.write_all_at(HEADER, 0)?;
+        Ok(RecordFile { file, end: HEADER.len() as u64 })
+    }
+
+    /// Gives the file its lasting name, and returns once it would survive a power cut.
+    pub fn keep(&self, file: &RecordFile) -> io::Result<()> {
+        file.file.sync_all()?;
+        let free = self.finished().find(|path| !path.exists()).expect("they do not run out");
+        fs::rename(self.partial(), free)?;
+        let directory = std::path::absolute(&self.directory)?;
+        // Any of them may be new. One that cannot be opened or synced was not made by us.
+        for above in directory.ancestors().skip(1) {
+            _ = File::open(above).and_then(|above| above.sync_all());
+        }
+        File::open(directory)?.sync_all()
+    }
+
+    pub fn discard(&self) {
+        _ = fs::remove_file(self.partial());
+    }
+}
+
+pub(super) fn finished_in(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let paths = fs::read_dir(directory)?.map(|entry| Ok(entry?.path()));
+    let mut paths = paths.collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == FINISHED));
+    Ok(paths)
+}
+
+impl RecordFile {
+    pub fn open(path: &Path) -> io::Result<(Self, Summary)> {
+        Self::with_summary(File::open(path)?)
+    }
+
+    fn with_summary(file: File) -> io::Result<(Self, Summary)> {
+        let mut whole = Self { end: file.metadata()?.len(), file };
+        if whole.bytes(0, HEADER.len() as u64)? != HEADER {
+            return Err(io::Error::other("it is no record of a version that this release knows"));
+        }
+        let length = whole.length_at(whole.end - LENGTH)?;
+        let start = (whole.end - LENGTH).checked_sub(length).ok_or_else(damaged)?;
+        let summary = unseal(b"", &whole.bytes(start, length)?).ok_or_else(damaged)?;
+        whole.end = start;
+        Ok((whole, summary))
+    }
+
+    pub fn append(&mut self, segment: &Segment) -> io::Result<()> {
+        let (sealed, length) = with_length(segment)?;
+        self.write(&[&length[..], &sealed].concat())
+    }
+
+    pub fn close_with(&mut self, summary: &Summary) -> io::Result<()> {
+        let (sealed, length) = with_length(summary)?;
+        self.write(&[&sealed, &length[..]].concat())
+    }
+
+    /// Each segment, as the work of visiting its entries and their labels.
+    pub fn segments(&self) -> impl Iterator<Item = io::Result<(Frontier, Vec<Value>)>> {
+        let mut next = HEADER.len() as u64;
+        std::iter::from_fn(move || {
+            let start = std::mem::replace(&mut next, self.end);
+            (start < self.end).then(|| {
+                let length = self.length_at(start)?;
+                let sealed = self.bytes(start + LENGTH, length)?;
+                let Segment { roster, labels } = unseal(b"", &sealed).ok_or_else(damaged)?;
+                next = start + LENGTH + length;
+                Ok((roster.to_frontier().ok_or_else(damaged)?, labels))
+            })
+        })
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(bytes, self.end)?;
+        self.end += bytes.len() as u64;
+        Ok(())
+    }
+
+    fn length_at(&self, offset: u64) -> io::Result<u64> {
+        let bytes = self.bytes(offset, LENGTH)?.try_into().expect("so many were read");
+        Ok(u32::from_le_bytes(bytes).into())
+    }
+
+    fn bytes(&self, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+        let length = usize::try_from(length).ok().filter(|_| offset + length <= self.end);
+        let mut bytes = vec![0; length.ok_or_else(damaged)?];
+        self.file.read_exact_at(&mut bytes, offset)?;
+        Ok(bytes)
+    }
+}
+
+fn with_length(part: &impl BorshSerialize) -> io::Result<(Vec<u8>, [u8; 4])> {
+    let sealed = seal(b"", part);
+    let length = u32::try_from(sealed.len()).map_err(io::Error::other)?;
+    Ok((sealed, length.to_le_bytes()))
+}
+
+fn damaged() -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, "it is damaged")
+}

@@ -1,0 +1,107 @@
+//! The old labels of a tree, written down before the first is changed, and put back on request.
+//!
+//! A run that may have to record makes up to two walks that write no label ([`survey`]). The first
+//! only looks for a file that calls for a record. The second writes each wrong entry's name,
+//! identity and label to a [`file`]. Only when that is safely on disk does the run go on as usual.
+//! [`undo`] then visits just the entries that the file names.
+
+mod file;
+mod links;
+mod survey;
+mod surveyor;
+mod undo;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use self::file::{RecordFile, Summary};
+pub use self::links::OutsideLinks;
+pub(super) use self::survey::{Surveyed, preview, survey};
+pub(super) use self::undo::undo;
+use crate::error::Context;
+use crate::mount::stable_hash;
+use crate::sys::Times;
+use crate::{Label, Result};
+
+/// Which runs keep a record; see [`Relabel::record_in`](crate::Relabel::record_in).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Recording {
+    /// Every run that changes a label.
+    Always,
+    /// A run that changes a file which is neither a container's nor unlabelled.
+    IfHostFilesChange,
+}
+
+/// The labels that one tree had before a run, for [`Relabel::undo`](crate::Relabel::undo).
+#[derive(Debug)]
+pub struct Record {
+    path: PathBuf,
+    label: Label,
+    summary: Summary,
+}
+
+impl Record {
+    /// The records in a directory, in the order in which to undo them: the newest first.
+    ///
+    /// # Errors
+    /// [`Io`](crate::ErrorKind::Io) if one cannot be read, is damaged, or is of a later version.
+    pub fn all_in(directory: impl AsRef<Path>) -> Result<Vec<Self>> {
+        let paths = file::finished_in(directory.as_ref()).context("list", &directory)?;
+        let mut records = paths.into_iter().map(Self::open).collect::<Result<Vec<_>>>()?;
+        records.sort_by_key(|record| std::cmp::Reverse(record.summary.began));
+        Ok(records)
+    }
+
+    fn open(path: PathBuf) -> Result<Self> {
+        let (_, summary) = RecordFile::open(&path).context("read", &path)?;
+        Ok(Self { label: summary.subject.wanted.parse()?, path, summary })
+    }
+
+    /// Where the tree was, without symlinks.
+    pub fn top(&self) -> &Path {
+        self.names().next().unwrap_or(Path::new(""))
+    }
+
+    /// The label that the run gave the tree.
+    pub fn label(&self) -> &Label {
+        &self.label
+    }
+
+    /// The label that the top had, if that was a well-formed one.
+    pub fn old_label(&self) -> Option<Label> {
+        Label::from_bytes(self.summary.top_value.as_ref()?).ok()
+    }
+
+    /// How many entries the run set out to change.
+    pub fn entries(&self) -> u64 {
+        self.summary.entries
+    }
+
+    /// A pod's own path to a volume goes with the pod, but another mount of it may stay.
+    fn names(&self) -> impl Iterator<Item = &Path> {
+        self.summary.names.iter().map(|name| Path::new(OsStr::from_bytes(name)))
+    }
+}
+
+/// What a record keeps for an entry: which inode it is, and the position of its label in a list.
+#[derive(Clone, Copy)]
+struct Tag(u64);
+
+impl Tag {
+    fn new(times: Times, label: u16) -> Self {
+        // Filesystems soon give a deleted file's number to a new one.
+        let identity = [&times.inode.to_le_bytes()[..], &times.born.to_le_bytes()].concat();
+        Self(stable_hash(&identity) << u16::BITS | u64::from(label))
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "it is the lowest bits")]
+    fn label(self) -> u16 {
+        self.0 as u16
+    }
+
+    fn is_of(self, times: Times) -> bool {
+        self.0 == Self::new(times, self.label()).0
+    }
+}

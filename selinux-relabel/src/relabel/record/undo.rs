@@ -1,0 +1,206 @@
+//! Puts back the labels of a record.
+//!
+//! An entry gets its old label only if it is still the same inode, and still has the label that
+//! the run gave it. As in any run, the top is parked before the first write, and is written last.
+
+use std::mem;
+use std::sync::Arc;
+
+use borsh::{BorshDeserialize, BorshSerialize};
+use nix::errno::Errno;
+
+use super::file::{RecordFile, Value};
+use super::{Record, Tag};
+use crate::error::Context;
+use crate::exclude::Excludes;
+use crate::lock::Wait;
+use crate::relabel::checkpoint::Slot;
+use crate::relabel::job::{Job, Unwritten, Write};
+use crate::relabel::run::{conclude, stop_reason, take_turn, tree};
+use crate::relabel::top::OpenTop;
+use crate::relabel::watch::Watch;
+use crate::relabel::{Relabel, Top};
+use crate::walk::{Descent, Effort, Frontier, Inode, Obstacle, Place, Thread, Visitor, lock};
+use crate::xattr::{self, Addresser};
+use crate::{
+    Counts, Error, ErrorKind, Label, MountTable, Operation, Outcome, Report, Result, Stage, sys,
+};
+
+/// Where an interrupted undo had got to.
+#[derive(BorshSerialize, BorshDeserialize)]
+struct Bookmark {
+    segment: usize,
+    left: Frontier,
+    /// How many entries were restored or had their old label, were left, and were gone.
+    counts: [u64; 3],
+}
+
+struct Restorer {
+    job: Arc<Job>,
+    labels: Vec<Value>,
+}
+
+pub(in crate::relabel) fn undo(
+    options: &Relabel,
+    record: &Record,
+    mounts: &Arc<MountTable>,
+    report: &mut Report,
+) -> Result<Outcome> {
+    let (file, _) = RecordFile::open(&record.path).context("read", &record.path)?;
+    file.segments().try_for_each(|segment| segment.map(drop)).context("read", &record.path)?;
+    let top = find_top(record, mounts)?;
+    report.top.clone_from(&top.shown);
+    let control = options.control(options.max_rate);
+    let Wait { turn, .. } = take_turn(options, &top, &control, report)?;
+    report.interruption.can_continue = true;
+    if control.must_stop() {
+        return Ok(stop_reason(&control));
+    }
+    let directory = crate::lock::directory(options.lock_directory.as_deref());
+    Slot::new(&directory, &tree(&top)?).clear();
+    let found = top.label().context("read the label of", &top.shown)?;
+    let job = Job::new(options, top, found, Excludes::default(), true, control, turn);
+    // A top that the run left alone, or that someone has relabelled since, stays as it is.
+    let old = record.old_label();
+    let is_top_ours = job.found != old
+        && job.found.as_ref().is_some_and(|l| *l == job.wanted || *l == job.wanted.parked());
+    let keeps_its_level = old.as_ref().is_some_and(|old| old.is_equivalent(&job.wanted));
+    job.park_before_writing(is_top_ours && !keeps_its_level);
+
+    let slot = Slot::for_undo(&directory, &record.path);
+    let bookmark = restore_entries(options, &job, &file, record, &slot)?;
+    slot.clear();
+    match &bookmark {
+        Some(bookmark) => {
+            report.interruption.can_continue =
+                job.counts().failed == 0 && slot.put(bookmark).is_ok();
+        }
+        None if is_top_ours => restore_top(&job, record, old.as_ref()),
+        None if job.found == old => lock(&job.ledger).counts.already_right += 1,
+        None => lock(&job.ledger).counts.wrong += 1,
+    }
+    Ok(match conclude(&job, false, bookmark.is_none(), report) {
+        Outcome::Wrong if report.counts.changed > 0 => Outcome::Labelled,
+        Outcome::Wrong => Outcome::AlreadyRight,
+        outcome => outcome,
+    })
+}
+
+/// Returns where it had got to, if it was stopped.
+fn restore_entries(
+    options: &Relabel,
+    job: &Arc<Job>,
+    file: &RecordFile,
+    record: &Record,
+    slot: &Slot,
+) -> Result<Option<Bookmark>> {
+    let mut earlier = slot.get().filter(|found: &Bookmark| found.left.is_well_formed());
+    if let Some(Bookmark { counts: [already_right, wrong, vanished], .. }) = earlier {
+        lock(&job.ledger).counts = Counts { already_right, wrong, vanished, ..Counts::default() };
+    }
+    let (mut watch, first) = (Watch::new(), earlier.as_ref().map_or(0, |found| found.segment));
+    for (segment, read) in file.segments().enumerate().skip(first) {
+        let (whole, labels) = read.context("read", &record.path)?;
+        let work = earlier.take().map_or(whole, |found| found.left);
+        let restorer = Restorer { job: Arc::clone(job), labels };
+        if let Err(stopped) = watch.over(options, job, Stage::Walking, work, restorer)? {
+            let Counts { changed, already_right, wrong, vanished, .. } = job.counts();
+            let counts = [changed + already_right, wrong, vanished];
+            return Ok(Some(Bookmark { segment, left: stopped.left, counts }));
+        }
+    }
+    Ok(None)
+}
+
+/// A label that a pod could take for its own must not stand over entries that have failed.
+fn restore_top(job: &Job, record: &Record, old: Option<&Label>) {
+    if job.counts().failed == 0 || !old.is_some_and(Label::is_container_file) {
+        let mut path = Vec::new();
+        let write = Write::OldTop(record.summary.top_value.as_deref(), job.top.address(&mut path));
+        let is_written = job.write_to_top(write);
+        lock(&job.ledger).counts.changed += u64::from(is_written);
+    }
+}
+
+/// By the first of its paths that still leads to the very directory or file that was recorded.
+fn find_top(record: &Record, mounts: &Arc<MountTable>) -> Result<OpenTop> {
+    let is_it = |top: &OpenTop| {
+        sys::identity(top.address(&mut Vec::new()))
+            .is_ok_and(|found| (found.inode, found.born) == record.summary.subject.top)
+    };
+    let tops = record.names().map(|name| Top::without_symlinks(name).open(Arc::clone(mounts)));
+    tops.flatten().find(is_it).ok_or_else(|| {
+        let path = record.top();
+        let message = format!(
+            "{path:?} is gone, or is not what was labelled; put that back or mount it there again"
+        );
+        Error::new(ErrorKind::NotMounted, message)
+    })
+}
+
+impl Restorer {
+    fn restore(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> nix::Result<()> {
+        let (job, tag) = (&*self.job, Tag(place.inode()));
+        let Local { addresser, buffer, counts } = local;
+        let old = self.labels.get(usize::from(tag.label())).ok_or(Errno::EBADMSG)?.as_deref();
+        let address = addresser.address(inode);
+        if !tag.is_of(sys::identity(address)?) {
+            return Err(Errno::ENOENT);
+        }
+        let value = xattr::read_raw(address, buffer)?;
+        if value == old {
+            counts.already_right += 1;
+        } else if value.map(crate::label::without_nul)
+            != Some(crate::label::without_nul(&job.value))
+        {
+            counts.wrong += 1;
+        } else {
+            match job.write(Write::Old(old, address)) {
+                Ok(()) => counts.changed += 1,
+                Err(Unwritten::Failed(Errno::ENOENT)) => return Err(Errno::ENOENT),
+                Err(Unwritten::Failed(errno)) => job.write_failed(errno, address, place, None),
+                Err(Unwritten::Withheld) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Local {
+    addresser: Addresser,
+    buffer: Vec<u8>,
+    counts: Counts,
+}
+
+impl Visitor for Restorer {
+    type Local = Local;
+
+    fn start(&self, thread: Thread) -> Local {
+        Local { addresser: Addresser::new(thread), buffer: Vec::new(), counts: Counts::default() }
+    }
+
+    fn wants(&self, _: &mut Local, _: Place<'_>) -> bool {
+        true
+    }
+
+    fn effort(&self) -> Effort {
+        Effort::Full
+    }
+
+    fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
+        match self.restore(local, inode, place) {
+            Ok(()) => {}
+            Err(Errno::ENOENT) => local.counts.vanished += 1,
+            Err(errno) => self.job.failed(Operation::Read, errno, place),
+        }
+        Descent::Skip
+    }
+
+    fn missed(&self, local: &mut Local, obstacle: Obstacle, place: Place<'_>) {
+        local.counts.vanished += u64::from(self.job.missed(obstacle, place));
+    }
+
+    fn flush(&self, local: &mut Local) {
+        lock(&self.job.ledger).counts += mem::take(&mut local.counts);
+    }
+}

@@ -1,0 +1,405 @@
+//! Which runs are recorded, and what `undo` puts back.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, SystemTime};
+
+use serde_json::{Value, json};
+
+use crate::support::command::start;
+use crate::support::kernel::Kernel;
+use crate::support::node::*;
+use crate::support::server::{Latency, Server};
+use crate::support::*;
+
+tests! {
+    Mounts: [
+        random_trees_are_restored_exactly, only_forced_runs_and_the_hosts_files_are_recorded,
+        what_has_changed_since_is_left, it_is_contained, it_works_after_a_kill_and_a_reboot,
+        it_can_be_interrupted, one_undo_covers_all_attempts, without_a_record_nothing_is_changed,
+        a_damaged_record_is_refused, a_forced_volume_goes_back_to_its_pod,
+        hard_links_outside_are_reported, old_records_are_pruned, a_deep_tree_is_restored,
+        the_first_format_still_opens,
+    ],
+    Root: [an_entry_that_fails_is_restored_by_the_next_undo],
+    Storage: [an_interrupted_recording_is_continued],
+}
+
+const RECORDS: &str = "/var/lib/selinux-relabel";
+const OTHER: &str = "unconfined_u:object_r:usr_t:s0";
+
+/// Each entry's label byte for byte.
+fn stored(top: impl AsRef<Path>) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
+    let value = |path: PathBuf| (path.clone(), xattr::get(&path, ATTRIBUTE).unwrap());
+    entries(top).into_iter().map(value).collect()
+}
+
+fn apply(flags: &str) -> Ran {
+    helper(&format!("apply --context {A} {flags}"))
+}
+
+fn runs() -> Vec<Value> {
+    helper("undo --list --json").exits(0).json()["runs"].as_array().unwrap().clone()
+}
+
+fn record_files() -> Vec<PathBuf> {
+    entries(RECORDS).into_iter().filter(|p| p.extension().is_some_and(|e| e == "labels")).collect()
+}
+
+fn random_tree(top: &Path, random: &mut fastrand::Rng) {
+    let of_another_user = A.replace("system_u", "unconfined_u");
+    let labels = [A, B, SHARED, PARKED, WRONG, OTHER, &of_another_user];
+    let (mut directories, mut files) = (vec![top.to_owned()], Vec::new());
+    fs::create_dir(top).unwrap();
+    for number in 0..random.usize(..900) {
+        let odd = (0..random.usize(..40)).map(|_| random.u8(1..)).filter(|byte| *byte != b'/');
+        let name = OsString::from_vec(odd.chain(format!("-{number}").bytes()).collect());
+        let path = directories[random.usize(..directories.len())].join(name);
+        match random.u8(..10) {
+            0 | 1 => directories.extend(fs::create_dir(&path).map(|()| path)),
+            2 => symlink("/srv", path).unwrap(),
+            3 if !files.is_empty() => {
+                fs::hard_link(&files[random.usize(..files.len())], path).unwrap()
+            }
+            _ => files.extend(File::create(&path).map(|_| path)),
+        }
+    }
+    // Some trees are nearly uniform, so that the run writes without reading.
+    let (usual, rarity) = (labels[random.usize(..labels.len())], [1, 3, 300][random.usize(..3)]);
+    for path in entries(top) {
+        match random.usize(..10 * rarity) {
+            0 => {}
+            1 => xattr::set(path, ATTRIBUTE, WRONG.as_bytes()).unwrap(),
+            at @ 2..9 => set_label(path, labels[at - 2]),
+            _ => set_label(path, usual),
+        }
+    }
+}
+
+fn random_trees_are_restored_exactly() {
+    let mut random = fastrand::Rng::with_seed(12);
+    for (round, kernel) in Kernel::ALL.into_iter().cycle().take(16).enumerate() {
+        let top = format!("/mnt/{round}");
+        random_tree(top.as_ref(), &mut random);
+        file(format!("{top}/hosts"));
+        set_label(format!("{top}/hosts"), OTHER);
+        if random.bool() {
+            mounts::tmpfs(format!("{top}/mount"));
+        }
+        let before = stored(&top);
+        without_writing(&["/srv"], || {
+            kernel.run(|| {
+                apply(&top).exits(0).says("relabel-helper undo");
+                assert_eq!(label(format!("{top}/hosts")), A);
+                helper("undo").exits(0).never_says("left").never_says("gone");
+            });
+        });
+        assert!(stored(&top) == before, "round {round}");
+    }
+}
+
+fn only_forced_runs_and_the_hosts_files_are_recorded() {
+    let node = Node::replay();
+    node.hook("every-volume.app", "--strict").exits(0);
+    helper("apply --pod kube-system/coredns").exits(0).never_says("undo");
+    apply(&node.directory("shares-pv").display().to_string()).never_says("undo");
+    tree("/srv/v", 3, 200, B);
+    file("/srv/v/unlabelled");
+    set_label("/srv/v/unlabelled", "system_u:object_r:unlabeled_t:s0");
+    apply("/srv/v").exits(0).never_says("undo");
+    apply("--force /srv/v").exits(0).never_says("undo");
+    set_label("/srv/v/d2/f7", WRONG);
+    apply("--no-undo /srv/v").exits(0).never_says("undo");
+    assert!(!fs::exists(RECORDS).unwrap());
+    helper("undo").exits(2).says("no run is recorded");
+
+    set_labels("/srv/v", B);
+    set_label("/srv/v/d2/f7", WRONG);
+    let first = apply("--json /srv/v").exits(0).json()["undo"].take();
+    let last_line =
+        helper("apply --force --shared /srv/v").stdout.lines().last().unwrap().to_owned();
+    let runs = runs();
+    assert_eq!((runs.len(), &runs[1]["run"]), (2, &first["run"]));
+    assert!(
+        last_line.ends_with(&format!("relabel-helper undo {}", runs[0]["run"].as_str().unwrap()))
+    );
+    assert_eq!(
+        runs[1]["trees"],
+        json!([{ "path": "/srv/v", "label": A, "old_label": B, "entries": 605 }])
+    );
+    helper("undo --list").says("finished  relabel-helper apply --force --shared /srv/v");
+    for path in entries(RECORDS).into_iter().chain(record_files()) {
+        let is_private = path.metadata().unwrap().mode().trailing_zeros() >= 6;
+        assert!(is_private, "{path:?}");
+    }
+    assert!(record_files().iter().all(|path| path.metadata().unwrap().len() < 605 * 16));
+
+    helper("undo").exits(0).says("605 restored");
+    without_writing(&["/srv"], || helper("undo")).exits(0).says("undone already");
+    helper("undo no-such-run").exits(2).says("undo --list");
+    sh(&first["command"].as_str().unwrap().replace("relabel-helper", "$HELPER")).exits(0);
+    assert_eq!((count_with("/srv/v", B), &*label("/srv/v/d2/f7")), (604, WRONG));
+}
+
+fn what_has_changed_since_is_left() {
+    tree("/mnt/v", 2, 5, WRONG);
+    set_label("/mnt/v/d0/f4", OTHER);
+    apply("/mnt/v").exits(0);
+    set_label("/mnt/v/d0/f0", B);
+    sh("cd /mnt/v/d0; rm f1; touch new other; mv other f2; mv f3 swap; mv f4 f3; mv swap f4")
+        .exits(0);
+    let made_since = ["new", "f2"].map(|name| format!("/mnt/v/d0/{name}"));
+    for path in &made_since {
+        set_label(path, A);
+    }
+    let counts = helper("undo --json").exits(0).says("renamed").json()["trees"][0]["counts"].take();
+    assert_eq!(
+        counts,
+        json!({ "restored": 8, "already_restored": 0, "relabelled_since": 1, "gone": 4, "failed": 0 })
+    );
+    assert_eq!((&*label("/mnt/v/d0/f0"), count_with("/mnt/v", A)), (B, 4));
+    assert_all("/mnt/v/d1", WRONG);
+
+    tree("/mnt/w", 1, 5, WRONG);
+    apply("/mnt/w").exits(0);
+    helper(&format!("apply --context {B} /mnt/w")).exits(0);
+    without_writing(&["/mnt/w"], || helper("undo")).exits(0).says("0 restored, 7 left");
+}
+
+fn it_is_contained() {
+    for kernel in Kernel::ALL {
+        let top = format!("/mnt/{kernel:?}");
+        tree(&top, 3, 3, WRONG);
+        apply(&top).exits(0);
+        // The very inodes that were recorded, which only a link or a mount leads to now.
+        sh(&format!(
+            "cd {top}; mkdir ../out-{kernel:?}; mv d0 d1 d2/f0 ../out-{kernel:?}; ln -s ../out-{kernel:?}/d0 d0
+             ln -s ../../out-{kernel:?}/f0 d2/f0"
+        ))
+        .exits(0);
+        let outside = format!("/mnt/out-{kernel:?}");
+        mounts::bind(format!("{outside}/d1"), format!("{top}/d1"));
+        without_writing(&[&outside], || kernel.run(|| helper("undo"))).exits(0);
+        assert_eq!([label(&top), label(format!("{top}/d2/f1"))], [WRONG; 2]);
+    }
+
+    tree("/srv/v", 1, 1, WRONG);
+    apply("/srv/v").exits(0);
+    fs::rename("/srv/v", "/srv/moved").unwrap();
+    symlink("moved", "/srv/v").unwrap();
+    without_writing(&["/srv"], || helper("undo")).exits(4).says("is not what was labelled");
+    fs::remove_file("/srv/v").unwrap();
+    tree("/srv/v", 1, 1, A);
+    without_writing(&["/srv"], || helper("undo")).exits(4).says("is not what was labelled");
+}
+
+fn it_works_after_a_kill_and_a_reboot() {
+    tree("/mnt/v", 5, 200, B);
+    set_label("/mnt/v/d3/f3", WRONG);
+    let before = stored("/mnt/v");
+    let mut child = start(&format!("apply --context {A} --max-rate 50 /mnt/v"));
+    wait_until("it has begun", || count_with("/mnt/v", A) > 3);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert_eq!(label("/mnt/v"), PARKED);
+
+    fs::remove_dir_all("/run/selinux-relabel").unwrap();
+    assert_eq!(runs()[0]["state"], "unfinished");
+    helper("undo").exits(0);
+    assert!(stored("/mnt/v") == before);
+}
+
+fn it_can_be_interrupted() {
+    tree("/mnt/v", 4, 50, WRONG);
+    apply("/mnt/v").exits(0);
+    let mut attempts = 0;
+    wait_until("it is undone", || {
+        attempts += 1;
+        let ran = helper("undo --max-rate 200 --timeout 0.3");
+        if ran.code != Some(0) {
+            ran.exits(5).says("again and it continues");
+            assert_eq!(label("/mnt/v"), if count_with("/mnt/v", WRONG) > 0 { PARKED } else { A });
+            assert_eq!(runs()[0]["state"], "partly_undone");
+        }
+        ran.code == Some(0)
+    });
+    assert!(attempts > 1);
+    assert_all("/mnt/v", WRONG);
+}
+
+fn one_undo_covers_all_attempts() {
+    tree("/mnt/v", 4, 50, WRONG);
+    set_labels("/mnt/v/d1", OTHER);
+    let before = stored("/mnt/v");
+    for is_rebooted in [false, true, false] {
+        let done = count_with("/mnt/v", A);
+        wait_until("it has got further", || {
+            apply("--max-rate 100 --timeout 0.2 /mnt/v").exits(5);
+            count_with("/mnt/v", A) > done
+        });
+        if is_rebooted {
+            fs::remove_dir_all("/run/selinux-relabel").unwrap();
+        }
+    }
+    apply("/mnt/v").exits(0).says("relabel-helper undo");
+    assert_eq!(runs().len(), 1);
+    helper("undo").exits(0);
+    assert!(stored("/mnt/v") == before);
+
+    // The checkpoint of a run that was undone must not pass for a record of the next.
+    wait_until("it has begun", || {
+        apply("--max-rate 100 --timeout 0.2 /mnt/v").exits(5);
+        count_with("/mnt/v", A) > 0
+    });
+    helper("undo").exits(0);
+    apply("/mnt/v").exits(0);
+    helper("undo").exits(0);
+    assert!(stored("/mnt/v") == before);
+}
+
+fn an_interrupted_recording_is_continued() {
+    tree("/srv/stored", 6, 50, WRONG);
+    let server = Server::mount("/srv/stored", "/mnt/v", Latency::default());
+    let mut was_interrupted = false;
+    wait_until("it has begun to label", || {
+        let ran = apply("--max-rate 300 --timeout 0.3 /mnt/v");
+        was_interrupted |= ran.exits(5).stdout.contains("while reading the old labels");
+        count_with("/srv/stored", A) > 0
+    });
+    let calls = server.state.label_calls.load(Relaxed);
+    assert!(was_interrupted && calls < 2 * 307, "{calls} calls");
+    apply("/mnt/v").exits(0);
+    helper("undo").exits(0).says("307 restored");
+    assert_all("/srv/stored", WRONG);
+}
+
+fn without_a_record_nothing_is_changed() {
+    tree("/mnt/v", 4, 1000, B);
+    set_label("/mnt/v/d3/f999", WRONG);
+    mounts::filesystem("tmpfs", RECORDS, "size=16k");
+    let is_refused = |cause| {
+        for flags in ["/mnt/v", "--force /mnt/v"] {
+            without_writing(&["/mnt"], || apply(flags)).exits(4).says(cause).says("--no-undo");
+        }
+        assert_eq!(runs().len(), 0);
+    };
+    is_refused("No space left");
+    mounts::make_read_only(RECORDS);
+    is_refused("Read-only");
+
+    apply("/mnt/v/d0").exits(0);
+    apply("--no-undo /mnt/v").exits(0);
+    assert_all("/mnt/v", A);
+}
+
+fn a_damaged_record_is_refused() {
+    tree("/mnt/v", 2, 100, WRONG);
+    apply("/mnt/v").exits(0);
+    let path = record_files().remove(0);
+    let sound = fs::read(&path).unwrap();
+    let flipped = |at: usize| [&sound[..at], &[!sound[at]], &sound[at + 1..]].concat();
+    let cuts = [0, 30, sound.len() - 1].map(|length| sound[..length].to_vec());
+    let flips = [3, 26, 100, sound.len() / 2, sound.len() - 20, sound.len() - 1].map(flipped);
+    for damaged in cuts.into_iter().chain(flips) {
+        fs::write(&path, damaged).unwrap();
+        without_writing(&["/mnt"], || helper("undo")).exits(4).says("cannot read");
+    }
+    fs::write(&path, sound).unwrap();
+    helper("undo").exits(0);
+    assert_all("/mnt/v", WRONG);
+}
+
+fn an_entry_that_fails_is_restored_by_the_next_undo() {
+    tree("/mnt/v", 1, 3, B);
+    apply("--force /mnt/v").exits(0);
+    sh("chattr +i /mnt/v/d0/f1").exits(0);
+    helper("undo").exits(4).says("immutable").says("not wholly undone");
+    assert_eq!((&*label("/mnt/v"), count_with("/mnt/v", B)), (PARKED, 3));
+    sh("chattr -i /mnt/v/d0/f1").exits(0);
+    helper("undo").exits(0).says("2 restored");
+    assert_all("/mnt/v", B);
+}
+
+fn a_forced_volume_goes_back_to_its_pod() {
+    let node = Node::replay();
+    node.hook("every-volume.app", "--strict").exits(0);
+    let before = stored(PV);
+    let force = "apply --force --pod default/shares-pv";
+    helper(force).exits(0);
+    helper("undo").exits(0).says("this locks out default/shares-pv");
+    assert!(stored(PV) == before);
+
+    // With the pod, its own path to the volume has gone.
+    helper(force).exits(0);
+    mounts::unmount(node.volume("shares-pv", "local-volume/pv-data"));
+    helper("undo").exits(0);
+    assert!(stored(PV) == before);
+}
+
+fn hard_links_outside_are_reported() {
+    sh("cd /srv; mkdir -p v/d host; touch v/a host/b; ln v/a v/d/a; ln host/b v/b; ln host/b v/d/b")
+        .exits(0);
+    set_labels("/srv/v", WRONG);
+    apply("--dry-run /srv/v").says("1 file with a hard link outside the tree, whose label would");
+    let links = apply("--json /srv/v").exits(0).json()["volumes"][0]["outside_hard_links"].take();
+    assert_eq!((&links["count"], &links["incomplete"]), (&json!(1), &json!(false)));
+    assert!(links["examples"][0].as_str().unwrap().ends_with("/b"), "{links}");
+    helper("undo").exits(0);
+    assert_eq!(label("/srv/host/b"), WRONG);
+    apply("/srv/v/a").exits(0).says("1 file with a hard link outside");
+}
+
+fn old_records_are_pruned() {
+    tree("/mnt/v", 1, 1, WRONG);
+    apply("/mnt/v").exits(0);
+    let record = record_files().remove(0);
+    let copy = |name: String, days: u64| {
+        let directory = Path::new(RECORDS).join("undo").join(name);
+        fs::create_dir(&directory).unwrap();
+        fs::copy(&record, directory.join("0-0.labels")).unwrap();
+        let time = SystemTime::now() - Duration::from_secs(days * 24 * 60 * 60);
+        File::open(directory).unwrap().set_modified(time).unwrap();
+    };
+    let has = |id: &str| runs().iter().any(|run| run["run"] == id);
+    copy("kept".into(), 29);
+    copy("old".into(), 31);
+    helper("apply --force --shared /mnt/v").exits(0);
+    assert!(has("kept") && !has("old"));
+    (0..100).for_each(|number| copy(format!("newer-{number}"), 1));
+    apply("--force /mnt/v").exits(0);
+    assert!(runs().len() == 100 && !has("kept"));
+}
+
+fn a_deep_tree_is_restored() {
+    // Built from the bottom up, since no path could name its deepest entries.
+    tree("/mnt/v/d", 1, 1, WRONG);
+    for _ in 0..3000 {
+        tree("/mnt/v/next", 1, 1, WRONG);
+        fs::rename("/mnt/v/d", "/mnt/v/next/d").unwrap();
+        fs::rename("/mnt/v/next", "/mnt/v/d").unwrap();
+    }
+    sh(&format!("ulimit -n 64; $HELPER apply --context {A} /mnt/v/d; $HELPER undo"))
+        .exits(0)
+        .says("9,003 restored");
+    helper(&format!("check --context {WRONG} /mnt/v/d")).exits(0);
+}
+
+/// Its tree is long gone, but the whole file is read before that is noticed.
+fn the_first_format_still_opens() {
+    let directory = Path::new(RECORDS).join("undo/20260102-030405-6f2a1c");
+    fs::create_dir_all(&directory).unwrap();
+    fs::write(directory.join("0-0.labels"), include_bytes!("../fixtures/undo/v1.labels")).unwrap();
+    fs::write(directory.join("run.json"), include_bytes!("../fixtures/undo/run.json")).unwrap();
+    let run = runs().remove(0);
+    assert_eq!(run["state"], "finished");
+    assert_eq!(
+        run["trees"],
+        json!([{ "path": "/mnt/v", "label": A, "old_label": WRONG, "entries": 3 }])
+    );
+    helper("undo").exits(4).says("\"/mnt/v\" is gone");
+}

@@ -140,12 +140,16 @@ fn whatever_is_changed_between_two_attempts_is_mended() {
             sh("rm -rf /mnt/v /mnt/outside").exits(0);
             tree("/mnt/outside", 2, 3, B);
             tree("/mnt/v", 12, 100, if is_mostly_right { A } else { B });
-            (0..12).for_each(|d| set_label(format!("/mnt/v/d{d}/f50"), B));
+            // One in ten, so that the attempt gets to some, however its threads spread out.
+            let mut done = entries("/mnt/v");
+            done.retain(|path| path.is_file() && path.to_str().unwrap().ends_with('0'));
+            for path in &done {
+                set_label(path, B);
+            }
             // The timestamps must be older than the first attempt.
             snapshot(&["/mnt/outside"]);
             kernel.run(|| interrupt(relabel(A), "/mnt/v"));
-            let mut done = entries("/mnt/v");
-            done.retain(|path| path.ends_with("f50") && label(path) == A);
+            done.retain(|path| label(path) == A);
             change(&done);
             assert!(kernel.run(|| relabel(A).apply("/mnt/v")).unwrap().outcome().is_success());
             assert_all("/mnt/v", A);

@@ -24,7 +24,7 @@ tests! {
         it_can_be_interrupted, one_undo_covers_all_attempts, without_a_record_nothing_is_changed,
         a_damaged_record_is_refused, a_forced_volume_goes_back_to_its_pod,
         hard_links_outside_are_reported, old_records_are_pruned, a_deep_tree_is_restored,
-        the_first_format_still_opens,
+        the_first_format_still_opens, a_hosts_directory_deep_in_a_large_tree_is_recorded_in_time,
     ],
     Root: [an_entry_that_fails_is_restored_by_the_next_undo],
     Storage: [an_interrupted_recording_is_continued],
@@ -64,7 +64,7 @@ fn random_tree(top: &Path, random: &mut fastrand::Rng) {
             0 | 1 => directories.extend(fs::create_dir(&path).map(|()| path)),
             2 => symlink("/srv", path).unwrap(),
             3 if !files.is_empty() => {
-                fs::hard_link(&files[random.usize(..files.len())], path).unwrap()
+                fs::hard_link(&files[random.usize(..files.len())], path).unwrap();
             }
             _ => files.extend(File::create(&path).map(|_| path)),
         }
@@ -144,6 +144,17 @@ fn only_forced_runs_and_the_hosts_files_are_recorded() {
     helper("undo no-such-run").exits(2).says("undo --list");
     sh(&first["command"].as_str().unwrap().replace("relabel-helper", "$HELPER")).exits(0);
     assert_eq!((count_with("/srv/v", B), &*label("/srv/v/d2/f7")), (604, WRONG));
+}
+
+fn a_hosts_directory_deep_in_a_large_tree_is_recorded_in_time() {
+    // One thread visits the files of a small directory before it enters the next.
+    let chain = |depth| Path::new("/mnt/v").join("d0/".repeat(depth));
+    (0..85).for_each(|depth| tree(chain(depth), 1, 200, B));
+    tree(chain(85).join("hosts"), 2, 10, WRONG);
+    apply("--threads 1 /mnt/v").exits(0).says("17,109 changed").says("relabel-helper undo");
+    helper("undo").exits(0).says("half relabelled when its record was made");
+    assert_all(chain(85).join("hosts"), WRONG);
+    assert_eq!(label("/mnt/v"), PARKED);
 }
 
 fn what_has_changed_since_is_left() {

@@ -104,7 +104,9 @@ fn volume(row: &Row) -> Value {
     if !row.locked_out.is_empty() {
         volume["locked_out"] = row.locked_out.iter().map(party).collect();
     }
-    if let Some(links) = report.and_then(Report::outside_links) {
+    if let Some(links) = report.and_then(Report::outside_links)
+        && (links.files > 0 || links.is_incomplete)
+    {
         let examples: Value = links.examples.iter().map(escape::json).collect();
         volume["outside_hard_links"] = json!({ "count": links.files, "examples": examples, "incomplete": links.is_incomplete });
     }

@@ -63,7 +63,7 @@ impl Display for Problem {
         match self {
             Self::Library(error) if error.kind() == ErrorKind::NotRecorded => write!(
                 f,
-                "{error}; no label of it was changed. Make that a writable directory with free \
+                "{error}; the files that need a record keep their labels. Make that a writable directory with free \
                  space, or give --no-undo to do without a way back"
             ),
             Self::Library(error) | Self::UnfitLabel(error) => write!(f, "{error}"),

@@ -111,6 +111,14 @@ pub fn closing_notes(run: &RecordedRun, trees: &[Undone]) {
             "a file that was renamed since has kept the run's label; `restorecon -RF` resets a tree",
         );
     }
+    let is_parked = |tree: &&Undone| tree.is_left_parked && tree.severity() == Severity::Fine;
+    for tree in trees.iter().filter(is_parked) {
+        note(format!(
+            "{} was half relabelled when its record was made, and is so again: no container can \
+             use it until `apply` has labelled it",
+            escape::text(&tree.path)
+        ));
+    }
     if trees.iter().any(|tree| tree.severity() == Severity::Stopped) {
         note(format!("stopped early; run `{}` again and it continues", command(run)));
     }

@@ -16,6 +16,8 @@ pub struct Undone {
     pub result: Result<Report, Problem>,
     /// Those who could use it after the recorded run, and cannot with its old label.
     pub locked_out: Vec<Party>,
+    /// Whether its top was parked before the run's first record of it.
+    pub is_left_parked: bool,
 }
 
 impl Undone {
@@ -37,7 +39,7 @@ pub fn undo(
 ) -> Vec<Undone> {
     let observer = Arc::new(Mutex::new(observer));
     let mut trees: Vec<Undone> = Vec::new();
-    for record in records {
+    for (position, record) in records.iter().enumerate() {
         let item = Arc::new(item(record));
         let locked_out = plan::victims(&item, snapshot, &RealDisk);
         let (underway, told) = (Mutex::new(Underway::new(&item)), Arc::clone(&observer));
@@ -52,8 +54,13 @@ pub fn undo(
         lock(&observer).underway(&[]);
         let has_changed = result.as_ref().is_ok_and(|report| report.counts().changed > 0);
         let locked_out = if has_changed { locked_out } else { Vec::new() };
-        let tree =
-            Undone { path: record.top().into(), result: result.map_err(Into::into), locked_out };
+        let is_first = records[position + 1..].iter().all(|older| older.top() != record.top());
+        let tree = Undone {
+            path: record.top().into(),
+            result: result.map_err(Into::into),
+            locked_out,
+            is_left_parked: is_first && record.old_label().is_some_and(|old| old.is_parked()),
+        };
         let is_stopped = tree.severity() == Severity::Stopped;
         trees.push(tree);
         if is_stopped {

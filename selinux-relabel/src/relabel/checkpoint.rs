@@ -57,6 +57,7 @@ pub(super) struct Unfinished {
 }
 
 /// Where one tree's checkpoint is kept. Only the run whose turn it is may write there.
+#[derive(Clone)]
 pub(super) struct Slot(PathBuf);
 
 impl Slot {

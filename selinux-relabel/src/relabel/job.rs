@@ -37,6 +37,9 @@ pub(super) struct Job {
     pub ledger: Mutex<Ledger>,
     /// Cleared for good by the first label that turns out to be right.
     pub may_write_unread: AtomicBool,
+    /// Whether to halt at a file of the host's, since there is no record, and whether it has.
+    pub spares_hosts_files: AtomicBool,
+    pub has_met_hosts_file: AtomicBool,
     /// Set by the first write to an entry, which is used to compare the clocks.
     has_written: AtomicBool,
     /// Set where the top's label does not tell whether it must be parked.
@@ -109,6 +112,8 @@ impl Job {
             tolerated: options.tolerated.clone().filter(|_| !writes),
             control: Arc::new(control),
             may_write_unread: AtomicBool::new(writes && is_untouched),
+            spares_hosts_files: AtomicBool::new(false),
+            has_met_hosts_file: AtomicBool::new(false),
             has_written: AtomicBool::new(false),
             must_park: OnceLock::new(),
             is_parked: OnceLock::new(),

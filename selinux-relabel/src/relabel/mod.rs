@@ -4,6 +4,7 @@ mod checkpoint;
 mod course;
 mod history;
 mod job;
+mod labelling;
 mod losses;
 mod memory;
 mod passes;
@@ -268,7 +269,8 @@ impl Relabel {
     ///
     /// # Errors
     /// Only if nothing was written: the top cannot be opened, is protected, or is a volume that
-    /// must be left alone. Everything else is in the report.
+    /// must be left alone. Everything else is in the report. A [record](Self::record_in) that cannot
+    /// be written is an error too, and then no file of the host's has been changed.
     pub fn apply<'a>(&self, top: impl Into<Top<'a>>) -> Result<Report> {
         self.apply_if(top, || true)
     }

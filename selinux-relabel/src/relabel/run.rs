@@ -10,9 +10,9 @@ use nix::sys::stat::{major, minor};
 use super::checkpoint::Slot;
 use super::course::Phase;
 use super::job::Job;
+use super::labelling::{self, Ground};
 use super::memory;
 use super::passes::{self, Ending};
-use super::record::{self, Surveyed};
 use super::top::OpenTop;
 use super::watch::Timer;
 use super::{Relabel, Top};
@@ -137,37 +137,40 @@ fn decide(
 
     let directory = lock::directory(options.lock_directory.as_deref());
     let slot = turn.is_some().then_some(Slot::new(&directory, &tree(&top)?));
-    if let (true, Some((directory, when)), Ok(found)) = (writes, &options.recording, &found) {
-        // The limit is there to spare a server, and a long wait for the first write would puzzle.
-        let rate = options.max_rate.filter(|_| !top.mounts.is_local(&top.resolved));
-        let new_job = || {
-            let (top, control) = (top.try_clone()?, options.control(rate));
-            Ok(Job::new(options, top, found.clone(), excludes.clone(), false, control, None))
-        };
-        let surveyed = record::survey(options, (directory, *when), new_job, slot.as_ref(), report)?;
-        if let Surveyed::Ended(job, ending) = surveyed {
-            return Ok(end(&job, false, ending, report));
-        }
-    }
-    let job = Job::new(options, top, found.clone().ok().flatten(), excludes, writes, control, turn);
-    let ending = match found {
-        Ok(_) if writes => passes::apply(options, &job, slot)?,
-        Ok(_) if would_write => passes::dry_run(options, &job, report)?,
-        Ok(_) if stays_at_the_top => passes::check_top(&job),
-        Ok(_) => passes::check(options, &job, applies)?,
-        // Without the old label there is no telling whether the top must be parked.
-        Err(errno) => {
-            job.failed(Operation::Read, errno, Place::TOP);
-            Ending::Complete(None)
+    let was_right = found.as_ref().is_ok_and(|found| found.as_ref() == Some(&options.label));
+    let ground = Ground { top, excludes, slot };
+    let outcome = match found {
+        Ok(found) if writes => labelling::label(options, ground, found, control, turn, report)?,
+        found => {
+            let Ground { top, excludes, .. } = ground;
+            let job = Job::new(
+                options,
+                top,
+                found.clone().ok().flatten(),
+                excludes,
+                false,
+                control,
+                turn,
+            );
+            let ending = match found {
+                Ok(_) if would_write => passes::dry_run(options, &job, report)?,
+                Ok(_) if stays_at_the_top => passes::check_top(&job),
+                Ok(_) => passes::check(options, &job, applies)?,
+                // Without the old label there is no telling whether the top must be parked.
+                Err(errno) => {
+                    job.failed(Operation::Read, errno, Place::TOP);
+                    Ending::Complete(None)
+                }
+            };
+            end(&job, applies && !would_write, ending, report)
         }
     };
-    let outcome = end(&job, applies && !would_write, ending, report);
-    report.interruption.has_advanced |= has_seen_advance && job.found.as_ref() != Some(&job.wanted);
+    report.interruption.has_advanced |= has_seen_advance && !was_right;
     let is_unchecked = outcome == Outcome::AlreadyRight && stays_at_the_top;
     Ok(if is_unchecked { Outcome::NotChecked } else { outcome })
 }
 
-fn end(job: &Job, is_read_only: bool, ending: Ending, report: &mut Report) -> Outcome {
+pub(super) fn end(job: &Job, is_read_only: bool, ending: Ending, report: &mut Report) -> Outcome {
     let is_complete = matches!(ending, Ending::Complete(_));
     match ending {
         Ending::Complete(receipt) => report.receipt = receipt.map(Box::new),

@@ -12,6 +12,7 @@ use super::course::Scope;
 use super::history::History;
 use super::job::{Job, Unwritten, Write, has_vanished};
 use super::losses::Losses;
+use super::record::is_hosts;
 use super::snapshot;
 use crate::label::without_nul;
 use crate::sys::{self, Address};
@@ -128,6 +129,15 @@ impl Pass {
             Err(errno) if has_vanished(errno) => Seen::Vanished,
             Err(errno) if !job.writes => {
                 job.failed(Operation::Read, errno, place);
+                Seen::Left
+            }
+            Ok(Some(_))
+                if job.spares_hosts_files.load(Relaxed)
+                    && is_hosts(&judge.value, judge.label.as_ref(), &job.wanted)
+                    && !is_placeholder(address) =>
+            {
+                job.has_met_hosts_file.store(true, Relaxed);
+                job.control.halt();
                 Seen::Left
             }
             // A label that cannot be read may still be replaced.

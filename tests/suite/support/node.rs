@@ -157,6 +157,10 @@ pub fn labels_only<T>(tops: &[PathBuf], level: &str, action: impl FnOnce() -> T)
     let inode = |path: &PathBuf| path.symlink_metadata().map(|m| (m.dev(), m.ino())).unwrap();
     let meant: BTreeSet<_> = tops.iter().flat_map(entries).map(|path| inode(&path)).collect();
     let mut strays = written(&before, &snapshot(&EVERYTHING));
+    // A recorded run makes its directory there.
+    strays.retain(|path| {
+        path != Path::new("/var/lib") && !path.starts_with("/var/lib/selinux-relabel")
+    });
     strays.retain(|path| !meant.contains(&inode(path)));
     assert_eq!(strays, BTreeSet::new());
     result

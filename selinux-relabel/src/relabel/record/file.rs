@@ -48,6 +48,8 @@ pub(super) struct Summary {
     pub links: Links,
     /// False for as long as no file has called for a record.
     pub is_needed: bool,
+    /// How many more entries may be searched for one that does.
+    pub left_to_search: u64,
     /// What is left of the walk, if it was interrupted.
     pub left: Option<Frontier>,
 }

@@ -1,8 +1,9 @@
 //! The old labels of a tree, written down before the first is changed, and put back on request.
 //!
 //! A run that may have to record makes up to two walks that write no label ([`survey`]). The first
-//! only looks for a file that calls for a record. The second writes each wrong entry's name,
-//! identity and label to a [`file`]. Only when that is safely on disk does the run go on as usual.
+//! only searches the start of the tree for a file that calls for a record. The second writes each
+//! wrong entry's name, identity and label to a [`file`]. Only when that is safely on disk does the
+//! run go on as usual. If it meets such a file later after all, it stops and records what is left.
 //! [`undo`] then visits just the entries that the file names.
 
 mod file;
@@ -18,6 +19,7 @@ use std::path::{Path, PathBuf};
 use self::file::{RecordFile, Summary};
 pub use self::links::OutsideLinks;
 pub(super) use self::survey::{Surveyed, preview, survey};
+pub(super) use self::surveyor::is_hosts;
 pub(super) use self::undo::undo;
 use crate::error::Context;
 use crate::mount::stable_hash;
@@ -31,6 +33,10 @@ pub enum Recording {
     /// Every run that changes a label.
     Always,
     /// A run that changes a file which is neither a container's nor unlabelled.
+    ///
+    /// So as not to slow every run, only the first 16,384 entries are searched for one, or 128 on a
+    /// file server. Beyond those, the labelling reads every directory and a sample of the files. If
+    /// it finds one there, it records what it has not changed yet.
     IfHostFilesChange,
 }
 

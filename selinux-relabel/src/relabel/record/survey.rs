@@ -19,6 +19,9 @@ use crate::{Cause, Error, Interruption, Operation, Report, Result, Stage, sys, x
 
 /// A volume that hundreds of pods share has as many paths.
 const MOST_NAMES: usize = 16;
+/// So many entries take some tens of milliseconds to search.
+const SEARCHED_ON_A_DISK: u64 = 16_384;
+const SEARCHED_ON_A_SERVER: u64 = 128;
 
 pub(in crate::relabel) enum Surveyed {
     /// The old labels are recorded, or need not be.
@@ -47,7 +50,7 @@ pub(in crate::relabel) fn survey(
         }
     }
     let resumed = shelf.resume().filter(|(_, earlier)| earlier.subject == fresh.subject);
-    let is_in_one_piece = resumed.is_none();
+    let is_resumed = resumed.is_some();
     let (file, mut summary) = resumed.map_or((None, fresh), |(file, found)| (Some(file), found));
     let left = summary.left.take().filter(Frontier::is_well_formed);
     let aim = if summary.is_needed { Aim::Record } else { Aim::Search };
@@ -58,6 +61,7 @@ pub(in crate::relabel) fn survey(
         job = new_job()?;
         walked = walk(options, &job, Aim::Record, &notes, None)?;
     }
+    let is_in_one_piece = !is_resumed && walked.is_ok();
     let ending = finish(&job, &mut lock(&notes), walked, report)?;
     let counts = job.counts();
     let is_all_right = is_in_one_piece
@@ -109,6 +113,7 @@ fn summary(job: &Job, when: Recording) -> Result<Summary> {
     if changes && !top.is_directory()? {
         links.meet(times, || top.shown.clone());
     }
+    let is_local = top.mounts.is_local(&top.resolved);
     let names = top.names().take(MOST_NAMES).map(PathBuf::into_os_string);
     Ok(Summary {
         subject: memory::subject_of(times, top, job.found.as_ref(), &job.wanted, &job.excludes),
@@ -117,7 +122,9 @@ fn summary(job: &Job, when: Recording) -> Result<Summary> {
         began: history::latest_now(),
         entries: changes.into(),
         links,
-        is_needed: when == Recording::Always || is_hosts(value, job.found.as_ref(), &job.wanted),
+        is_needed: when == Recording::Always
+            || is_hosts(value.unwrap_or_default(), job.found.as_ref(), &job.wanted),
+        left_to_search: if is_local { SEARCHED_ON_A_DISK } else { SEARCHED_ON_A_SERVER },
         left: None,
     })
 }
@@ -163,7 +170,7 @@ fn finish(
             return Ok(Some(Ending::Interrupted(stopped)));
         }
         // It has halted itself, as on a filesystem without labels.
-        Err(_) if notes.error.is_none() => {
+        Err(_) if notes.error.is_none() && notes.summary.is_needed => {
             notes.shelf.discard();
             return Ok(Some(Ending::Complete(None)));
         }

@@ -56,13 +56,13 @@ pub(super) struct Local {
 }
 
 /// Whether nothing but a record could bring back this value of a file that is to get `wanted`.
-pub(super) fn is_hosts(value: Option<&[u8]>, label: Option<&Label>, wanted: &Label) -> bool {
+pub(in crate::relabel) fn is_hosts(value: &[u8], label: Option<&Label>, wanted: &Label) -> bool {
     let is_common = |label: &Label| {
         label.is_container_file()
             || label.type_name() == wanted.type_name()
             || UNLABELLED.contains(&label.type_name())
     };
-    value.is_some() && !label.is_some_and(is_common)
+    !value.is_empty() && !label.is_some_and(is_common)
 }
 
 impl Notes {
@@ -136,7 +136,7 @@ impl Surveyor {
             counts.already_right += 1;
             return Ok(());
         };
-        let is_hosts = is_hosts(value, label, &job.wanted);
+        let is_hosts = is_hosts(value.unwrap_or_default(), label, &job.wanted);
         if self.aim != Aim::Search {
             self.write_down(address, place, value)?;
         }
@@ -206,6 +206,14 @@ impl Visitor for Surveyor {
     }
 
     fn flush(&self, local: &mut Local) {
-        lock(&self.job.ledger).counts += mem::take(&mut local.counts);
+        let counts = mem::take(&mut local.counts);
+        lock(&self.job.ledger).counts += counts;
+        if self.aim == Aim::Search {
+            let left = &mut lock(&self.notes).summary.left_to_search;
+            *left = left.saturating_sub(counts.total());
+            if *left == 0 {
+                self.job.control.halt();
+            }
+        }
     }
 }

@@ -9,6 +9,8 @@ start_cluster() {
     install programs/* /usr/local/bin
     cp cni.conflist /etc/cni/net.d
     start_apiserver "$logs"
+    # Kubelet reports no address until the node has the one that it is given.
+    ip address add 192.0.2.1/32 dev lo
 
     cp /usr/local/bin/coredns /bin/busybox /srv/image/bin
     tar -cf image.tar -C /srv/image .

@@ -27,6 +27,7 @@ use self::storage::Volume;
 use self::tools::{Programs, Tool};
 
 const FILES: usize = 200_000;
+const RECORDS: &str = "/var/lib/selinux-relabel";
 const EVERY_TOOL: [Tool; 7] = [
     Tool::Ours,
     Tool::WithoutXattrat,
@@ -187,22 +188,33 @@ impl Bench {
     }
 
     fn memory(&self) {
-        println!("\npeak memory, tmpfs, new label");
+        println!("\ntmpfs, new label: median time and peak memory of 3");
         let shapes: [(_, shapes::Shape); 2] = [("flat", shapes::flat), ("nested", shapes::wide)];
         for (name, build) in shapes {
             for files in [FILES, 10 * FILES] {
                 let volume = Volume::on("tmpfs", build, files);
-                let mut runs: Vec<_> = (0..3)
-                    .map(|_| self.programs.peak_memory(&volume, volume.next_label()))
-                    .collect();
-                volume.verify(volume.label());
-                let peak =
-                    runs.iter().map(|(_, kibibytes)| *kibibytes).max().unwrap() as f64 / 1024.0;
-                runs.sort();
-                println!(
-                    "  {name:6} {files:9} files {:8.3} s  {peak:5.1} MiB",
-                    runs[1].0.as_secs_f64()
-                );
+                let top = volume.top.to_str().unwrap();
+                let mut runs = [const { Vec::new() }; 3];
+                let mut record_bytes = 0;
+                for _ in 0..3 {
+                    let (label, other) = (volume.next_label(), node::WRONG);
+                    runs[0].push(self.programs.peak_memory(&["apply", "--context", label, top]));
+                    let forced = ["apply", "--force", "--context", other, top];
+                    runs[1].push(self.programs.peak_memory(&forced));
+                    volume.verify(other);
+                    record_bytes = storage::size_of(RECORDS);
+                    runs[2].push(self.programs.peak_memory(&["undo"]));
+                    volume.verify(label);
+                    std::fs::remove_dir_all(RECORDS).unwrap();
+                }
+                print!("  {name:6} {files:9} files");
+                for (command, mut runs) in ["apply", "recorded", "undo"].into_iter().zip(runs) {
+                    let peak = runs.iter().map(|(_, kibibytes)| *kibibytes).max().unwrap();
+                    runs.sort();
+                    let (seconds, peak) = (runs[1].0.as_secs_f64(), peak as f64 / 1024.0);
+                    print!("  {command} {seconds:6.2} s {peak:4.1} MiB");
+                }
+                println!("  record {:.1} bytes a file", record_bytes as f64 / files as f64);
             }
         }
     }

@@ -182,6 +182,11 @@ impl Volume {
     }
 }
 
+/// Of all files beneath it, in bytes.
+pub fn size_of(directory: &str) -> u64 {
+    WalkDir::new(directory).into_iter().map(|entry| entry.unwrap().metadata().unwrap().len()).sum()
+}
+
 pub fn label_of(path: impl rustix::path::Arg) -> String {
     let mut value = [0; 128];
     let length = rustix::fs::lgetxattr(path, ATTRIBUTE, &mut value).unwrap();

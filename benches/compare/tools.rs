@@ -80,21 +80,9 @@ impl Programs {
     }
 
     /// The time of one run of ours, and its largest resident size in KiB.
-    pub fn peak_memory(&self, volume: &Volume, label: &str) -> (Duration, u64) {
-        let top = volume.top.to_str().unwrap();
-        let elapsed = time(&[
-            "time",
-            "-f",
-            "%M",
-            "-o",
-            "/run/peak",
-            self.helper,
-            "apply",
-            "--context",
-            label,
-            top,
-        ]);
-        (elapsed, fs::read_to_string("/run/peak").unwrap().trim().parse().unwrap())
+    pub fn peak_memory(&self, arguments: &[&str]) -> (Duration, u64) {
+        let words = [&["time", "-f", "%M", "-o", "/run/peak", self.helper], arguments].concat();
+        (time(&words), fs::read_to_string("/run/peak").unwrap().trim().parse().unwrap())
     }
 }
 

@@ -1,10 +1,10 @@
 //! The old labels of a tree, written down before the first is changed, and put back on request.
 //!
-//! A run that may have to record makes up to two walks that write no label ([`survey`]). The first
+//! A run that may have to record makes up to two walks that write no label ([`mod@survey`]). The first
 //! only searches the start of the tree for a file that calls for a record. The second writes each
-//! wrong entry's name, identity and label to a [`file`]. Only when that is safely on disk does the
+//! wrong entry's name, identity and label to a [`mod@file`]. Only when that is safely on disk does the
 //! run go on as usual. If it meets such a file later after all, it stops and records what is left.
-//! [`undo`] then visits just the entries that the file names.
+//! [`mod@undo`] then visits just the entries that the file names.
 
 mod file;
 mod links;

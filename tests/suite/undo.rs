@@ -1,5 +1,6 @@
 //! Which runs are recorded, and what `undo` puts back.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -24,7 +25,8 @@ tests! {
         it_can_be_interrupted, one_undo_covers_all_attempts, without_a_record_nothing_is_changed,
         a_damaged_record_is_refused, a_forced_volume_goes_back_to_its_pod,
         hard_links_outside_are_reported, old_records_are_pruned, a_deep_tree_is_restored,
-        the_first_format_still_opens, a_hosts_directory_deep_in_a_large_tree_is_recorded_in_time,
+        the_first_format_still_opens, an_undo_starts_over_if_the_tree_was_labelled_meanwhile,
+        runs_can_be_undone_in_any_order_and_again, a_hosts_file_deep_in_a_large_tree_is_recorded_in_time,
     ],
     Root: [an_entry_that_fails_is_restored_by_the_next_undo],
     Storage: [an_interrupted_recording_is_continued],
@@ -41,6 +43,14 @@ fn stored(top: impl AsRef<Path>) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
 
 fn apply(flags: &str) -> Ran {
     helper(&format!("apply --context {A} {flags}"))
+}
+
+/// Repeats a command for as long as it is stopped.
+#[track_caller]
+fn until_done(attempt: impl Fn() -> Ran) -> Ran {
+    let last = (0..1000).map(|_| attempt()).find(|ran| ran.code != Some(5)).expect("it never ends");
+    last.exits(0);
+    last
 }
 
 fn runs() -> Vec<Value> {
@@ -86,17 +96,21 @@ fn random_trees_are_restored_exactly() {
     for (round, kernel) in Kernel::ALL.into_iter().cycle().take(16).enumerate() {
         let top = format!("/mnt/{round}");
         random_tree(top.as_ref(), &mut random);
-        file(format!("{top}/hosts"));
-        set_label(format!("{top}/hosts"), OTHER);
+        let is_forced = random.bool();
+        file(format!("{top}/last"));
+        set_label(format!("{top}/last"), if is_forced { B } else { OTHER });
+        let flags = format!("{} {top}", if is_forced { "--force" } else { "" });
+        let in_pieces = if round % 3 == 0 { "--max-rate 2000 --timeout 0.1" } else { "" };
         if random.bool() {
             mounts::tmpfs(format!("{top}/mount"));
         }
         let before = stored(&top);
         without_writing(&["/srv"], || {
             kernel.run(|| {
-                apply(&top).exits(0).says("relabel-helper undo");
-                assert_eq!(label(format!("{top}/hosts")), A);
-                helper("undo").exits(0).never_says("left").never_says("gone");
+                let applied = until_done(|| apply(&format!("{in_pieces} {flags}")));
+                applied.says("relabel-helper undo");
+                assert_eq!(label(format!("{top}/last")), A);
+                until_done(|| helper(&format!("undo {in_pieces}"))).never_says("gone");
             });
         });
         assert!(stored(&top) == before, "round {round}");
@@ -146,14 +160,14 @@ fn only_forced_runs_and_the_hosts_files_are_recorded() {
     assert_eq!((count_with("/srv/v", B), &*label("/srv/v/d2/f7")), (604, WRONG));
 }
 
-fn a_hosts_directory_deep_in_a_large_tree_is_recorded_in_time() {
+fn a_hosts_file_deep_in_a_large_tree_is_recorded_in_time() {
     // One thread visits the files of a small directory before it enters the next.
     let chain = |depth| Path::new("/mnt/v").join("d0/".repeat(depth));
     (0..85).for_each(|depth| tree(chain(depth), 1, 200, B));
-    tree(chain(85).join("hosts"), 2, 10, WRONG);
-    apply("--threads 1 /mnt/v").exits(0).says("17,109 changed").says("relabel-helper undo");
+    set_label(chain(85).join("f7"), WRONG);
+    apply("--threads 1 /mnt/v").exits(0).says("17,086 changed").says("relabel-helper undo");
     helper("undo").exits(0).says("half relabelled when its record was made");
-    assert_all(chain(85).join("hosts"), WRONG);
+    assert_eq!(label(chain(85).join("f7")), WRONG);
     assert_eq!(label("/mnt/v"), PARKED);
 }
 
@@ -168,10 +182,13 @@ fn what_has_changed_since_is_left() {
     for path in &made_since {
         set_label(path, A);
     }
-    let counts = helper("undo --json").exits(0).says("renamed").json()["trees"][0]["counts"].take();
+    let counts =
+        helper("undo --json").exits(0).says("4 files still with the run's label").json()["trees"]
+            [0]["counts"]
+            .take();
     assert_eq!(
         counts,
-        json!({ "restored": 8, "already_restored": 0, "relabelled_since": 1, "gone": 4, "failed": 0 })
+        json!({ "restored": 8, "already_restored": 0, "relabelled_since": 1, "gone": 4, "failed": 0, "still_labelled": 4 })
     );
     assert_eq!((&*label("/mnt/v/d0/f0"), count_with("/mnt/v", A)), (B, 4));
     assert_all("/mnt/v/d1", WRONG);
@@ -180,6 +197,58 @@ fn what_has_changed_since_is_left() {
     apply("/mnt/w").exits(0);
     helper(&format!("apply --context {B} /mnt/w")).exits(0);
     without_writing(&["/mnt/w"], || helper("undo")).exits(0).says("0 restored, 7 left");
+
+    tree("/mnt/x", 2, 500, WRONG);
+    apply("/mnt/x").exits(0);
+    fs::remove_dir_all("/mnt/x/d1").unwrap();
+    helper("undo").exits(0).says("502 restored, 501 gone");
+}
+
+fn runs_can_be_undone_in_any_order_and_again() {
+    tree("/mnt/v", 2, 100, WRONG);
+    let undo =
+        |position: usize| helper(&format!("undo {}", runs()[position]["run"].as_str().unwrap()));
+    let interrupt = || {
+        wait_until("it has begun", || {
+            apply("--max-rate 100 --timeout 0.2 /mnt/v").exits(5);
+            count_with("/mnt/v", A) > 0
+        });
+    };
+    interrupt();
+    helper(&format!("apply --force --context {B} /mnt/v")).exits(0);
+    apply("--force /mnt/v").exits(0);
+    assert_eq!(runs().len(), 3);
+    undo(1).exits(0).says("0 restored");
+    (0..3).for_each(|position| _ = undo(position).exits(0));
+    assert_all("/mnt/v", WRONG);
+
+    // A run that is continued is the latest again, even if it is then killed.
+    interrupt();
+    tree("/mnt/other", 1, 1, WRONG);
+    apply("/mnt/other").exits(0);
+    let (done, mut child) =
+        (count_with("/mnt/v", A), start(&format!("apply --context {A} --max-rate 20 /mnt/v")));
+    wait_until("it goes on", || count_with("/mnt/v", A) > done);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    helper("undo").exits(0);
+    assert_all("/mnt/v", WRONG);
+    assert_all("/mnt/other", A);
+}
+
+fn an_undo_starts_over_if_the_tree_was_labelled_meanwhile() {
+    tree("/mnt/v", 4, 50, B);
+    apply("--force /mnt/v").exits(0);
+    for relabel in [|| _ = apply("/mnt/v").exits(0), || set_labels("/mnt/v", A)] {
+        wait_until("it has begun", || {
+            helper("undo --max-rate 100 --timeout 0.2").exits(5);
+            count_with("/mnt/v", B) > 0
+        });
+        relabel();
+        helper("undo").exits(0);
+        assert_all("/mnt/v", B);
+        apply("--force /mnt/v").exits(0);
+    }
 }
 
 fn it_is_contained() {
@@ -195,7 +264,9 @@ fn it_is_contained() {
         .exits(0);
         let outside = format!("/mnt/out-{kernel:?}");
         mounts::bind(format!("{outside}/d1"), format!("{top}/d1"));
-        without_writing(&[&outside], || kernel.run(|| helper("undo"))).exits(0);
+        without_writing(&[&outside], || kernel.run(|| helper("undo")))
+            .exits(4)
+            .says(&format!("a mount now covers {top}/d1"));
         assert_eq!([label(&top), label(format!("{top}/d2/f1"))], [WRONG; 2]);
     }
 
@@ -226,21 +297,29 @@ fn it_works_after_a_kill_and_a_reboot() {
 }
 
 fn it_can_be_interrupted() {
-    tree("/mnt/v", 4, 50, WRONG);
-    apply("/mnt/v").exits(0);
-    let mut attempts = 0;
-    wait_until("it is undone", || {
-        attempts += 1;
-        let ran = helper("undo --max-rate 200 --timeout 0.3");
-        if ran.code != Some(0) {
-            ran.exits(5).says("again and it continues");
-            assert_eq!(label("/mnt/v"), if count_with("/mnt/v", WRONG) > 0 { PARKED } else { A });
-            assert_eq!(runs()[0]["state"], "partly_undone");
+    let tops = ["/mnt/a", "/mnt/b", "/mnt/c", "/mnt/d"];
+    for top in tops {
+        tree(top, 2, 50, WRONG);
+    }
+    apply(&tops.join(" ")).exits(0);
+    let restored = Cell::new(0);
+    until_done(|| {
+        let ran = helper("undo --max-rate 300 --timeout 0.2 --json");
+        for tree in ran.json()["trees"].as_array().unwrap() {
+            let top = tree["path"].as_str().unwrap();
+            if tree["outcome"] == "restored" {
+                restored.set(restored.get() + 1);
+            } else {
+                ran.says("again and it continues");
+                assert_eq!(label(top), if count_with(top, WRONG) > 0 { PARKED } else { A });
+            }
         }
-        ran.code == Some(0)
+        ran
     });
-    assert!(attempts > 1);
-    assert_all("/mnt/v", WRONG);
+    assert_eq!(restored.get(), tops.len(), "a finished tree was walked again");
+    for top in tops {
+        assert_all(top, WRONG);
+    }
 }
 
 fn one_undo_covers_all_attempts() {
@@ -302,6 +381,7 @@ fn without_a_record_nothing_is_changed() {
     is_refused("No space left");
     mounts::make_read_only(RECORDS);
     is_refused("Read-only");
+    apply("--dry-run /mnt/v").says("the real one needs --no-undo");
 
     apply("/mnt/v/d0").exits(0);
     apply("--no-undo /mnt/v").exits(0);
@@ -321,7 +401,8 @@ fn a_damaged_record_is_refused() {
         without_writing(&["/mnt"], || helper("undo")).exits(4).says("cannot read");
     }
     fs::write(&path, sound).unwrap();
-    helper("undo").exits(0);
+    fs::write(path.with_file_name("other.labels"), "").unwrap();
+    helper("undo").exits(4).says("203 restored").says("other.labels");
     assert_all("/mnt/v", WRONG);
 }
 

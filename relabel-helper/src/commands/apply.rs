@@ -25,6 +25,9 @@ pub fn apply(targets: &Targets, manner: Manner, verbose: bool) -> Result<Severit
         record_in: recorded.as_ref().map(RecordedRun::directory),
         ..options(targets)
     };
+    if let Some(run) = recorded.as_mut().filter(|_| !manner.dry_run) {
+        run.begin().unwrap_or_else(output::note);
+    }
     let results = carry_out(targets, label, action, options)?;
     if manner.dry_run {
         return show(targets, &results, None, verbose, started);

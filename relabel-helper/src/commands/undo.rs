@@ -17,21 +17,23 @@ pub fn run(args: &UndoArgs, verbose: bool) -> Result<Severity, Problem> {
     let started = Instant::now();
     let options = args.walk.options(args.walk.timeout, stop_on_signals());
     let mut recorded = RecordedRun::find(args.run.as_deref())?;
-    // If the files have that label again, another run has given it to them.
-    let records = if recorded.stage == Stage::Undone { Vec::new() } else { recorded.records()? };
+    // Its files may have got that label again since, so a repeat takes the run's name.
+    let is_done = recorded.stage == Stage::Undone && args.run.is_none();
+    let records = if is_done { Vec::new() } else { recorded.records() };
     let mut reader = Reader::new(&args.node.places())?;
     reader.include_rootless_containers();
     reader.read_everything()?;
 
     // A full disk must not keep a mistake from being undone.
-    let mut reach = |stage| recorded.reach(stage).unwrap_or_else(output::note);
-    if !records.is_empty() {
-        reach(Stage::PartlyUndone);
+    if !is_done {
+        recorded.reach(Stage::PartlyUndone).unwrap_or_else(output::note);
     }
-    let trees = run::undo(&records, &options, reader.snapshot(), Terminal::default());
+    let observer = Terminal::default();
+    let trees = run::undo(&records, &mut recorded.undone, &options, reader.snapshot(), observer);
     let severity = trees.iter().map(Undone::severity).max().unwrap_or_default();
-    if severity == Severity::Fine && !records.is_empty() {
-        reach(Stage::Undone);
+    if !is_done {
+        let stage = if severity == Severity::Fine { Stage::Undone } else { Stage::PartlyUndone };
+        recorded.reach(stage).unwrap_or_else(output::note);
     }
 
     tell_the_journal(verbose, tell::journal_lines(&recorded, &trees));

@@ -1,13 +1,16 @@
 //! What `undo` says, and how a recorded run points to it.
 
+use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use selinux_relabel::{Counts, Outcome, Record, Report};
+use selinux_relabel::{Counts, Label, Outcome, Record, Report};
 use serde_json::{Value, json};
 
 use super::log::Line;
-use super::{BAD, DOUBTFUL, GOOD, STRONG, escape, json, note, number, row, short, styled, time};
+use super::{
+    BAD, DOUBTFUL, GOOD, STRONG, counted, escape, json, note, number, row, short, styled, time,
+};
 use crate::model::{Problem, Severity};
 use crate::run::Undone;
 use crate::store::undo::{RecordedRun, Stage};
@@ -53,8 +56,9 @@ fn listed(run: &RecordedRun) -> Vec<String> {
         let old = record.old_label().as_ref().map_or("no label".into(), short);
         format!("  {path}: {entries} to {}; its top had {old}", short(record.label()))
     };
-    let trees = run.records().map(|records| records.iter().rev().map(tree).collect());
-    let trees = trees.unwrap_or_else(|problem| vec![format!("  {}", styled(BAD, problem))]);
+    let broken = |problem| format!("  {}", styled(BAD, problem));
+    let records = run.records();
+    let trees = records.iter().rev().map(|record| record.as_ref().map_or_else(broken, tree));
     [head.trim_end().into()].into_iter().chain(trees).collect()
 }
 
@@ -74,7 +78,7 @@ fn listed_as_json(run: &RecordedRun) -> Value {
         "time": Timestamp::try_from(run.time).ok().map(|time| format!("{time:.0}")),
         "command": run.command,
         "trees": records.iter().flatten().rev().map(tree).collect::<Value>(),
-        "error": records.as_ref().err().map(Problem::to_string),
+        "error": records.iter().find_map(|record| Some(record.as_ref().err()?.to_string())),
     })
 }
 
@@ -87,12 +91,16 @@ pub fn print(run: &RecordedRun, trees: &[Undone]) -> Result<(), Problem> {
             Severity::Stopped => DOUBTFUL,
             _ => BAD,
         };
-        lines.push(format!("{}: {}", escape::text(&tree.path), styled(style, result(tree))));
+        lines.push(format!("{}: {}", name(tree), styled(style, result(tree))));
         lines.extend(row::locked_out(&tree.locked_out, "locks").map(|line| format!("  {line}")));
     }
     lines.push(match run.stage {
         Stage::Undone if trees.is_empty() => {
-            format!("run {id} is undone already; `relabel-helper undo --list` shows the others")
+            format!(
+                "the latest run is undone already; `{}` goes through it again, and \
+                 `relabel-helper undo --list` shows the others",
+                command(run)
+            )
         }
         Stage::Undone => format!("run {id} is undone"),
         _ => format!("run {id} is not wholly undone"),
@@ -105,19 +113,27 @@ pub fn print(run: &RecordedRun, trees: &[Undone]) -> Result<(), Problem> {
 }
 
 pub fn closing_notes(run: &RecordedRun, trees: &[Undone]) {
-    let mut reports = trees.iter().flat_map(|tree| &tree.result);
-    if reports.any(|report| report.counts().vanished > 0) {
-        note(
-            "a file that was renamed since has kept the run's label; `restorecon -RF` resets a tree",
-        );
-    }
-    let is_parked = |tree: &&Undone| tree.is_left_parked && tree.severity() == Severity::Fine;
-    for tree in trees.iter().filter(is_parked) {
-        note(format!(
-            "{} was half relabelled when its record was made, and is so again: no container can \
-             use it until `apply` has labelled it",
-            escape::text(&tree.path)
-        ));
+    for tree in trees {
+        let old = tree.old_label.as_ref();
+        if old.is_some_and(Label::is_parked) {
+            note(format!(
+                "{} was half relabelled when its record was made, and is so again: no container \
+                 can use it until `apply` has labelled it",
+                name(tree)
+            ));
+        } else if tree.stragglers > 0 {
+            let remedy = if old.is_some_and(Label::is_container_file) {
+                "the hook will not notice them, so run `apply --pod` for the pod that is to have it"
+            } else {
+                "`restorecon -RFx` gives a tree the policy's default labels"
+            };
+            note(format!(
+                "in {}, {} still with the run's label: new or renamed since, or labelled so \
+                 before; {remedy}",
+                name(tree),
+                counted(tree.stragglers, "file")
+            ));
+        }
     }
     if trees.iter().any(|tree| tree.severity() == Severity::Stopped) {
         note(format!("stopped early; run `{}` again and it continues", command(run)));
@@ -126,7 +142,7 @@ pub fn closing_notes(run: &RecordedRun, trees: &[Undone]) {
 
 pub fn journal_lines(run: &RecordedRun, trees: &[Undone]) -> Vec<Line> {
     let line = |tree: &Undone| {
-        let path = escape::text(&tree.path);
+        let path = name(tree);
         let details = problems(tree).into_iter().chain(row::locked_out(&tree.locked_out, "locks"));
         let text = format!("undo {}: {path}: {}", escape::text(&run.id), result(tree));
         Line {
@@ -145,12 +161,14 @@ pub fn to_json(run: &RecordedRun, trees: &[Undone], exit_code: u8, elapsed: Dura
         let report = tree.result.as_ref().ok();
         let counts = report.map(Report::counts).unwrap_or_default();
         json!({
-            "path": escape::json(&tree.path),
+            "path": tree.path.as_ref().map(escape::json),
             "outcome": outcome(tree),
             "reason": tree.result.as_ref().err().map(Problem::to_string),
+            "nested_mounts": report.into_iter().flat_map(covered).map(escape::json).collect::<Value>(),
             "counts": {
                 "restored": counts.changed, "already_restored": counts.already_right,
                 "relabelled_since": counts.wrong, "gone": counts.vanished, "failed": counts.failed,
+                "still_labelled": tree.stragglers,
             },
             "locked_out": tree.locked_out.iter().map(json::party).collect::<Value>(),
             "failures": report.map_or(&[][..], Report::failures).iter().map(json::failure).collect::<Value>(),
@@ -164,6 +182,14 @@ pub fn to_json(run: &RecordedRun, trees: &[Undone], exit_code: u8, elapsed: Dura
         "seconds": elapsed.as_secs_f64(),
         "trees": trees.iter().map(tree).collect::<Value>(),
     })
+}
+
+fn name(tree: &Undone) -> String {
+    tree.path.as_ref().map_or("a record".into(), escape::text)
+}
+
+fn covered(report: &Report) -> impl Iterator<Item = &Path> {
+    report.mounts().skip(1).map(|(point, _)| point)
 }
 
 fn outcome(tree: &Undone) -> &'static str {
@@ -195,7 +221,17 @@ fn result(tree: &Undone) -> String {
 
 fn problems(tree: &Undone) -> Vec<String> {
     match &tree.result {
-        Ok(report) => report.failures().iter().map(ToString::to_string).collect(),
+        Ok(report) => {
+            let mount = |point| {
+                format!("a mount now covers {}; unmount it, and undo again", escape::text(point))
+            };
+            report
+                .failures()
+                .iter()
+                .map(ToString::to_string)
+                .chain(covered(report).map(mount))
+                .collect()
+        }
         Err(problem) => vec![problem.to_string()],
     }
 }

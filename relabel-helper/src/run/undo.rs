@@ -1,26 +1,34 @@
 //! Takes a recorded run back, tree by tree.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use selinux_relabel::{Access, Outcome, Record, Report};
+use selinux_relabel::{Access, Label, Outcome, Record, Report, Top};
 
 use super::{Observer, Options, Underway, lock};
 use crate::model::{Party, Problem, Relabelling, Severity};
 use crate::node::{RealDisk, Snapshot};
 use crate::plan::{self, Claim, Item, Step, Subject};
 
-/// What became of one tree.
+/// What became of one record.
 pub struct Undone {
-    pub path: PathBuf,
+    /// Of its tree. `None` if the record cannot be read.
+    pub path: Option<PathBuf>,
     pub result: Result<Report, Problem>,
     /// Those who could use it after the recorded run, and cannot with its old label.
     pub locked_out: Vec<Party>,
-    /// Whether its top was parked before the run's first record of it.
-    pub is_left_parked: bool,
+    /// Once the run's first record of the tree is undone: the label that its top is back at, and
+    /// how many entries still have the run's.
+    pub old_label: Option<Label>,
+    pub stragglers: u64,
 }
 
 impl Undone {
+    fn new(path: Option<PathBuf>, result: Result<Report, Problem>) -> Self {
+        Self { path, result, locked_out: Vec::new(), old_label: None, stragglers: 0 }
+    }
+
     pub fn severity(&self) -> Severity {
         match self.result.as_ref().map(Report::outcome) {
             Ok(outcome) if outcome.is_success() => Severity::Fine,
@@ -30,37 +38,34 @@ impl Undone {
     }
 }
 
-/// It ends with the tree at which it is stopped.
+/// Passes over the records in `done`, adds to it, and ends with the one at which it is stopped.
 pub fn undo(
-    records: &[Record],
+    records: &[Result<Record, Problem>],
+    done: &mut BTreeSet<PathBuf>,
     options: &Options,
     snapshot: &Snapshot,
     observer: impl Observer + Send + 'static,
 ) -> Vec<Undone> {
     let observer = Arc::new(Mutex::new(observer));
-    let mut trees: Vec<Undone> = Vec::new();
+    let mut trees = Vec::new();
     for (position, record) in records.iter().enumerate() {
-        let item = Arc::new(item(record));
-        let locked_out = plan::victims(&item, snapshot, &RealDisk);
-        let (underway, told) = (Mutex::new(Underway::new(&item)), Arc::clone(&observer));
-        let result = options.relabel(record.label()).and_then(|relabel| {
-            let tell = move |activity| {
-                let mut underway = lock(&underway);
-                underway.observe(activity);
-                lock(&told).underway(std::slice::from_ref(&underway));
-            };
-            relabel.on_activity(tell).undo(record)
-        });
-        lock(&observer).underway(&[]);
-        let has_changed = result.as_ref().is_ok_and(|report| report.counts().changed > 0);
-        let locked_out = if has_changed { locked_out } else { Vec::new() };
-        let is_first = records[position + 1..].iter().all(|older| older.top() != record.top());
-        let tree = Undone {
-            path: record.top().into(),
-            result: result.map_err(Into::into),
-            locked_out,
-            is_left_parked: is_first && record.old_label().is_some_and(|old| old.is_parked()),
+        let record = match record {
+            Ok(record) if done.contains(record.path()) => continue,
+            Ok(record) => record,
+            Err(problem) => {
+                trees.push(Undone::new(None, Err(problem.clone())));
+                continue;
+            }
         };
+        let mut tree = undo_one(record, options, snapshot, &observer);
+        let mut older = records[position + 1..].iter().flatten();
+        if let (Ok(report), Severity::Fine) = (&tree.result, tree.severity()) {
+            done.insert(record.path().into());
+            if older.all(|older| !record.top().starts_with(older.top())) {
+                (tree.old_label, tree.stragglers) =
+                    (record.old_label(), stragglers(record, report, options));
+            }
+        }
         let is_stopped = tree.severity() == Severity::Stopped;
         trees.push(tree);
         if is_stopped {
@@ -68,6 +73,39 @@ pub fn undo(
         }
     }
     trees
+}
+
+fn undo_one(
+    record: &Record,
+    options: &Options,
+    snapshot: &Snapshot,
+    observer: &Arc<Mutex<impl Observer + Send + 'static>>,
+) -> Undone {
+    let item = Arc::new(item(record));
+    let locked_out = plan::victims(&item, snapshot, &RealDisk);
+    let (underway, told) = (Mutex::new(Underway::new(&item)), Arc::clone(observer));
+    let tell = move |activity| {
+        let mut underway = lock(&underway);
+        underway.observe(activity);
+        lock(&told).underway(std::slice::from_ref(&underway));
+    };
+    let result = options.relabel(record.label()).and_then(|r| r.on_activity(tell).undo(record));
+    lock(observer).underway(&[]);
+    let has_changed = result.as_ref().is_ok_and(|report| report.counts().changed > 0);
+    let tree = Undone::new(Some(record.top().into()), result.map_err(Into::into));
+    if has_changed { Undone { locked_out, ..tree } } else { tree }
+}
+
+/// A record knows nothing of the files that were made or renamed after it. If time runs out, this
+/// counts those that were met so far.
+fn stragglers(record: &Record, undone: &Report, options: &Options) -> u64 {
+    let had_it_before = record.old_label().is_some_and(|old| old.is_equivalent(record.label()));
+    let top = undone.mounts().next().filter(|_| !had_it_before);
+    let checked = top.and_then(|(top, _)| {
+        let relabel = options.relabel(record.label()).ok()?.allow_protected_paths();
+        relabel.check(Top::without_symlinks(top)).ok()
+    });
+    checked.map_or(0, |report| report.counts().already_right)
 }
 
 /// The wish to give the tree its top's old label.

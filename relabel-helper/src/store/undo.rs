@@ -3,6 +3,7 @@
 //! The library makes the directory when it first has something to write. How the run ended is added
 //! afterwards, so a directory without that belongs to a run that was killed or is still going on.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io::{self, Write};
@@ -32,8 +33,10 @@ pub struct RecordedRun {
     pub stage: Stage,
     /// Quoted for a shell. `None` if the run did not get to say.
     pub command: Option<String>,
-    /// When an attempt at it last ended or recorded a tree.
+    /// When an attempt at it last began or ended.
     pub time: SystemTime,
+    /// The records that an undo which is not finished has been through.
+    pub undone: BTreeSet<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +55,7 @@ struct Ending {
     stage: Stage,
     command: Option<String>,
     time: SystemTime,
+    undone: BTreeSet<PathBuf>,
 }
 
 impl RecordedRun {
@@ -61,17 +65,38 @@ impl RecordedRun {
     pub fn for_request(request: impl Hash) -> Self {
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(request);
         let suffix = format!("-{:06x}", hash >> 40);
-        let is_open = |run: &Self| run.stage == Stage::Unfinished && run.age() < DAY;
-        let latest = all().into_iter().flatten().find(|run| run.id.ends_with(&suffix));
-        latest.filter(is_open).unwrap_or_else(|| {
-            let time = SystemTime::now();
-            let run = |later| {
-                let began = Timestamp::now() + Duration::from_secs(later);
-                let id = format!("{}{suffix}", began.strftime("%Y%m%d-%H%M%S"));
-                Self { id, stage: Stage::Unfinished, command: None, time }
-            };
-            (0..u64::MAX).map(run).find(|run| !run.directory().exists()).expect("one is free")
-        })
+        let runs = all().unwrap_or_default();
+        let position = runs.iter().position(|run| run.id.ends_with(&suffix));
+        // The runs on one tree must stay in an order in which they can be undone.
+        let is_open = |&position: &usize| {
+            let (later, run) = (&runs[..position], &runs[position]);
+            run.stage == Stage::Unfinished
+                && run.age() < DAY
+                && !later.iter().any(|later| later.overlaps(run))
+        };
+        if let Some(position) = position.filter(is_open) {
+            return runs[position].clone();
+        }
+        let new = |later| {
+            let began = Timestamp::now() + Duration::from_secs(later);
+            Self::unfinished(
+                format!("{}{suffix}", began.strftime("%Y%m%d-%H%M%S")),
+                SystemTime::now(),
+            )
+        };
+        (0..u64::MAX).map(new).find(|run| !run.directory().exists()).expect("one is free")
+    }
+
+    fn unfinished(id: String, time: SystemTime) -> Self {
+        Self { id, stage: Stage::Unfinished, command: None, time, undone: BTreeSet::new() }
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        let tops = |run: &Self| -> Vec<PathBuf> {
+            run.records().iter().flatten().map(|record| record.top().into()).collect()
+        };
+        let others = tops(other);
+        tops(self).iter().any(|a| others.iter().any(|b| a.starts_with(b) || b.starts_with(a)))
     }
 
     /// The run with this id, or else the latest.
@@ -97,13 +122,21 @@ impl RecordedRun {
         Path::new(DIRECTORY).join(&self.id)
     }
 
-    pub fn records(&self) -> Result<Vec<Record>, Problem> {
-        Ok(Record::all_in(self.directory())?)
+    /// The newest first, and then a problem for each that cannot be read.
+    pub fn records(&self) -> Vec<Result<Record, Problem>> {
+        let records = Record::all_in(self.directory()).unwrap_or_else(|error| vec![Err(error)]);
+        records.into_iter().map(|record| Ok(record?)).collect()
     }
 
     /// A damaged one counts, so that it is reported.
     pub fn has_records(&self) -> bool {
-        self.directory().is_dir() && !self.records().is_ok_and(|records| records.is_empty())
+        self.directory().is_dir() && !self.records().is_empty()
+    }
+
+    /// Makes a run that is being continued the latest, in case this attempt is killed.
+    pub fn begin(&mut self) -> Result<(), Problem> {
+        self.time = SystemTime::now();
+        if self.has_records() { self.reach(Stage::Unfinished) } else { Ok(()) }
     }
 
     /// Notes how an attempt has ended, and removes old runs. It leaves no trace of a run that had
@@ -125,8 +158,11 @@ impl RecordedRun {
 
     pub fn reach(&mut self, stage: Stage) -> Result<(), Problem> {
         self.stage = stage;
-        let ending =
-            Ending { version: VERSION, stage, command: self.command.clone(), time: self.time };
+        if stage != Stage::PartlyUndone {
+            self.undone.clear();
+        }
+        let Self { command, time, undone, .. } = self.clone();
+        let ending = Ending { version: VERSION, stage, command, time, undone };
         let path = self.directory().join(ENDING_FILE);
         whole_file::replace(&path, |mut file| file.write_all(&serde_json::to_vec(&ending)?))
             .map_err(|error| Problem::io("write", &path, error))
@@ -141,10 +177,17 @@ impl RecordedRun {
         let changed_at = entry.metadata().ok().filter(fs::Metadata::is_dir)?.modified().ok()?;
         let text = fs::read(entry.path().join(ENDING_FILE)).unwrap_or_default();
         Some(match serde_json::from_slice(&text) {
-            Ok(Ending { stage, command, time, .. }) => Self { id, stage, command, time },
-            Err(_) => Self { id, stage: Stage::Unfinished, command: None, time: changed_at },
+            Ok(Ending { stage, command, time, undone, .. }) => {
+                Self { id, stage, command, time, undone }
+            }
+            Err(_) => Self::unfinished(id, changed_at),
         })
     }
+}
+
+/// Tells without a write whether a record could be made.
+pub fn check_writable() -> io::Result<()> {
+    whole_file::check_writable(DIRECTORY.as_ref())
 }
 
 /// The latest first.

@@ -5,7 +5,6 @@
 
 use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -17,7 +16,6 @@ use super::history::History;
 use super::losses::Losses;
 use super::sealed::{seal, unseal};
 use crate::lock::Tree;
-use crate::mount::stable_hash;
 use crate::walk::Frontier;
 
 const DIRECTORY: &str = "checkpoints";
@@ -65,24 +63,23 @@ impl Slot {
         Self(lock_directory.join(DIRECTORY).join(format!("{:016x}", tree.hash())))
     }
 
-    /// For the undoing of the record in this file.
-    pub fn for_undo(lock_directory: &Path, record: &Path) -> Self {
-        let hash = stable_hash(record.as_os_str().as_bytes());
-        Self(lock_directory.join(DIRECTORY).join(format!("undo-{hash:016x}")))
-    }
-
     pub fn load(&self) -> Option<Checkpoint> {
-        self.get().filter(|found: &Checkpoint| found.walk.left.is_well_formed())
+        self.get(HEADER).filter(|found: &Checkpoint| found.walk.left.is_well_formed())
     }
 
-    pub fn get<T: BorshDeserialize>(&self) -> Option<T> {
-        unseal(HEADER, &fs::read(&self.0).ok().filter(|_| !has_expired(&self.0))?)
+    pub fn save(&self, checkpoint: &Checkpoint) -> io::Result<()> {
+        self.put(HEADER, checkpoint)
     }
 
-    pub fn put(&self, checkpoint: &impl BorshSerialize) -> io::Result<()> {
+    /// An undo keeps its place here too, under another `header`, so that each clears the other's.
+    pub fn get<T: BorshDeserialize>(&self, header: &[u8]) -> Option<T> {
+        unseal(header, &fs::read(&self.0).ok().filter(|_| !has_expired(&self.0))?)
+    }
+
+    pub fn put(&self, header: &[u8], value: &impl BorshSerialize) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(self.directory())?;
         let draft = self.0.with_extension("new");
-        fs::write(&draft, seal(HEADER, checkpoint))
+        fs::write(&draft, seal(header, value))
             .and_then(|()| fs::rename(&draft, &self.0))
             .inspect_err(|_| _ = fs::remove_file(&draft))
     }

@@ -158,7 +158,7 @@ impl<'a> Memory<'a> {
             may_write_unread,
         };
         drop(ledger);
-        slot.put(&checkpoint).inspect_err(|error| tracing::debug!(%error, "no checkpoint")).is_ok()
+        slot.save(&checkpoint).inspect_err(|error| tracing::debug!(%error, "no checkpoint")).is_ok()
     }
 }
 

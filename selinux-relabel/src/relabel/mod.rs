@@ -313,7 +313,8 @@ impl Relabel {
     ///
     /// In the report's counts, `changed` entries were restored, `already_right` ones had their old
     /// label, `wrong` ones were left since someone has relabelled them, and `vanished` ones have
-    /// been removed, renamed or replaced. An interrupted undo is continued by the next.
+    /// been removed, renamed or replaced. If a mount now covers any, it ends as
+    /// [`Failed`](crate::Outcome::Failed). An interrupted undo is continued by the next.
     ///
     /// ```
     /// use selinux_relabel::{Record, Recording, Relabel};
@@ -322,6 +323,7 @@ impl Relabel {
     ///     let report = relabel.record_in("/var/lib/app/run-1", Recording::Always).apply("/srv/data")?;
     ///     if report.is_recorded() {
     ///         for record in Record::all_in("/var/lib/app/run-1")? {
+    ///             let record = record?;
     ///             let undone = Relabel::new(record.label())?.undo(&record)?;
     ///             println!("{} restored", undone.counts().changed);
     ///         }

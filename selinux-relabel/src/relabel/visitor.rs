@@ -99,7 +99,11 @@ impl Pass {
     }
 
     fn must_read(&self, unread: &mut u32, inode: Inode<'_>) -> bool {
-        if !self.job.may_write_unread.load(Relaxed) || matches!(inode, Inode::Open(_)) {
+        let Job { may_write_unread, spares_hosts_files, .. } = &*self.job;
+        if !may_write_unread.load(Relaxed)
+            || spares_hosts_files.load(Relaxed)
+            || matches!(inode, Inode::Open(_))
+        {
             return true;
         }
         if !self.is_continued && self.samples.load(Relaxed) < FIRST_SAMPLES {
@@ -133,7 +137,7 @@ impl Pass {
             }
             Ok(Some(_))
                 if job.spares_hosts_files.load(Relaxed)
-                    && is_hosts(&judge.value, judge.label.as_ref(), &job.wanted)
+                    && is_hosts(&judge.value, judge.label.as_ref())
                     && !is_placeholder(address) =>
             {
                 job.has_met_hosts_file.store(true, Relaxed);

@@ -36,11 +36,20 @@ impl Default for Roster {
 
 impl Roster {
     /// A later walk finds `tag` as the entry's [`Place::inode`]. The top cannot be added.
-    pub fn add(&mut self, place: Place<'_>, tag: u64) {
+    ///
+    /// Returns about how many bytes that takes. The directories above the first entry do not count,
+    /// or each entry of a deep tree would fill a roster.
+    pub fn add(&mut self, place: Place<'_>, tag: u64) -> usize {
+        let known = self.directories.len();
         let position = self.position(place.parent().expect("only the top has no parent"));
+        let is_first = known == 1 && self.directories[0].entries.is_empty();
+        let new = self.directories[known..].iter().filter(|_| !is_first);
+        let directories: usize = new.map(|listed| size_of::<Listed>() + listed.name.len()).sum();
+        let name = place.entry().name.to_bytes_with_nul();
         let entries = &mut self.directories[position].entries;
         entries.extend(tag.to_le_bytes());
-        entries.extend(place.entry().name.to_bytes_with_nul());
+        entries.extend(name);
+        directories + size_of_val(&tag) + name.len()
     }
 
     fn position(&mut self, directory: &Directory) -> usize {

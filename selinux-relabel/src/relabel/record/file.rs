@@ -44,7 +44,10 @@ pub(super) struct Summary {
     pub names: Vec<Vec<u8>>,
     pub top_value: Value,
     pub began: Moment,
+    /// How many the run is to change, with the top.
     pub entries: u64,
+    /// How many the segments name.
+    pub listed: u64,
     pub links: Links,
     /// False for as long as no file has called for a record.
     pub is_needed: bool,
@@ -158,18 +161,22 @@ impl RecordFile {
         self.write(&[&sealed, &length[..]].concat())
     }
 
-    /// Each segment, as the work of visiting its entries and their labels.
-    pub fn segments(&self) -> impl Iterator<Item = io::Result<(Frontier, Vec<Value>)>> {
+    /// Each segment from the `first` on, as the work of visiting its entries, and their labels.
+    pub fn segments(
+        &self,
+        first: usize,
+    ) -> impl Iterator<Item = io::Result<(Frontier, Vec<Value>)>> {
         let mut next = HEADER.len() as u64;
-        std::iter::from_fn(move || {
+        let places = std::iter::from_fn(move || {
             let start = std::mem::replace(&mut next, self.end);
-            (start < self.end).then(|| {
-                let length = self.length_at(start)?;
-                let sealed = self.bytes(start + LENGTH, length)?;
-                let Segment { roster, labels } = unseal(b"", &sealed).ok_or_else(damaged)?;
-                next = start + LENGTH + length;
-                Ok((roster.to_frontier().ok_or_else(damaged)?, labels))
-            })
+            let length = (start < self.end).then(|| self.length_at(start))?;
+            let length = length.inspect(|length| next = start + LENGTH + length);
+            Some(length.map(|length| (start + LENGTH, length)))
+        });
+        places.skip(first).map(|place| {
+            let sealed = place.and_then(|(start, length)| self.bytes(start, length))?;
+            let Segment { roster, labels } = unseal(b"", &sealed).ok_or_else(damaged)?;
+            Ok((roster.to_frontier().ok_or_else(damaged)?, labels))
         })
     }
 

@@ -12,6 +12,7 @@ mod survey;
 mod surveyor;
 mod undo;
 
+use std::cmp::Reverse;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -34,9 +35,9 @@ pub enum Recording {
     Always,
     /// A run that changes a file which is neither a container's nor unlabelled.
     ///
-    /// So as not to slow every run, only the first 16,384 entries are searched for one, or 128 on a
-    /// file server. Beyond those, the labelling reads every directory and a sample of the files. If
-    /// it finds one there, it records what it has not changed yet.
+    /// To spare most runs a second walk, only the first 16,384 entries are searched for one, or 128
+    /// on a file server. The labelling then reads each label before it writes. If it finds such a
+    /// file after all, it records what it has not changed yet.
     IfHostFilesChange,
 }
 
@@ -52,12 +53,18 @@ impl Record {
     /// The records in a directory, in the order in which to undo them: the newest first.
     ///
     /// # Errors
-    /// [`Io`](crate::ErrorKind::Io) if one cannot be read, is damaged, or is of a later version.
-    pub fn all_in(directory: impl AsRef<Path>) -> Result<Vec<Self>> {
+    /// [`Io`](crate::ErrorKind::Io) if it cannot be listed. A record that cannot be read, is damaged
+    /// or is of a later version is such an error in the list, after the others.
+    pub fn all_in(directory: impl AsRef<Path>) -> Result<Vec<Result<Self>>> {
         let paths = file::finished_in(directory.as_ref()).context("list", &directory)?;
-        let mut records = paths.into_iter().map(Self::open).collect::<Result<Vec<_>>>()?;
-        records.sort_by_key(|record| std::cmp::Reverse(record.summary.began));
+        let mut records: Vec<_> = paths.into_iter().map(Self::open).collect();
+        records.sort_by_key(|found| Reverse(found.as_ref().ok().map(|r| r.summary.began)));
         Ok(records)
+    }
+
+    /// The file that holds it.
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     fn open(path: PathBuf) -> Result<Self> {

@@ -121,9 +121,10 @@ fn summary(job: &Job, when: Recording) -> Result<Summary> {
         top_value: value.map(Vec::from),
         began: history::latest_now(),
         entries: changes.into(),
+        listed: 0,
         links,
         is_needed: when == Recording::Always
-            || is_hosts(value.unwrap_or_default(), job.found.as_ref(), &job.wanted),
+            || is_hosts(value.unwrap_or_default(), job.found.as_ref()),
         left_to_search: if is_local { SEARCHED_ON_A_DISK } else { SEARCHED_ON_A_SERVER },
         left: None,
     })
@@ -138,6 +139,10 @@ fn walk(
 ) -> Result<std::result::Result<(), Stopped>> {
     if left.is_none() {
         check_top(job);
+    }
+    // What a real run is about to change is no finding.
+    if aim != Aim::Preview {
+        lock(&job.ledger).mismatches.clear();
     }
     let surveyor = Surveyor { job: Arc::clone(job), aim, notes: Arc::clone(notes) };
     let stage = if aim == Aim::Preview { Stage::Walking } else { Stage::Recording };

@@ -14,10 +14,8 @@ use crate::walk::{Descent, Effort, Inode, Obstacle, Place, Thread, Visitor, lock
 use crate::xattr::{self, Addresser};
 use crate::{Counts, Label, Operation};
 
-/// A segment is written out once its entries take about so many bytes.
+/// A segment is written out at about this size, at which it has fewer labels than a tag can count.
 const SEGMENT_BYTES: usize = 256 << 10;
-/// Beside its name. This also keeps a segment's labels fewer than a tag can count.
-const ENTRY_BYTES: usize = 9;
 /// What a file without a label has under SELinux, by its present name and its old one.
 const UNLABELLED: [&str; 2] = ["unlabeled_t", "file_t"];
 
@@ -55,13 +53,10 @@ pub(super) struct Local {
     counts: Counts,
 }
 
-/// Whether nothing but a record could bring back this value of a file that is to get `wanted`.
-pub(in crate::relabel) fn is_hosts(value: &[u8], label: Option<&Label>, wanted: &Label) -> bool {
-    let is_common = |label: &Label| {
-        label.is_container_file()
-            || label.type_name() == wanted.type_name()
-            || UNLABELLED.contains(&label.type_name())
-    };
+/// Whether a stored value, which parses to `label`, is neither a container's nor missing.
+pub(in crate::relabel) fn is_hosts(value: &[u8], label: Option<&Label>) -> bool {
+    let is_common =
+        |label: &Label| label.is_container_file() || UNLABELLED.contains(&label.type_name());
     !value.is_empty() && !label.is_some_and(is_common)
 }
 
@@ -80,8 +75,8 @@ impl Notes {
             labels.len() - 1
         });
         let position = position.try_into().expect("a segment has too few entries");
-        self.segment.roster.add(place, Tag::new(times, position).0);
-        self.segment_bytes += ENTRY_BYTES + place.name().len();
+        self.segment_bytes += self.segment.roster.add(place, Tag::new(times, position).0);
+        self.summary.listed += 1;
         if self.segment_bytes >= SEGMENT_BYTES && self.error.is_none() {
             match self.write_segment() {
                 Ok(file) => self.file = Some(file),
@@ -136,7 +131,7 @@ impl Surveyor {
             counts.already_right += 1;
             return Ok(());
         };
-        let is_hosts = is_hosts(value.unwrap_or_default(), label, &job.wanted);
+        let is_hosts = is_hosts(value.unwrap_or_default(), label);
         if self.aim != Aim::Search {
             self.write_down(address, place, value)?;
         }

@@ -15,24 +15,33 @@ use crate::error::Context;
 use crate::exclude::Excludes;
 use crate::lock::Wait;
 use crate::relabel::checkpoint::Slot;
+use crate::relabel::history::Moment;
 use crate::relabel::job::{Job, Unwritten, Write};
 use crate::relabel::run::{conclude, stop_reason, take_turn, tree};
 use crate::relabel::top::OpenTop;
 use crate::relabel::watch::Watch;
 use crate::relabel::{Relabel, Top};
-use crate::walk::{Descent, Effort, Frontier, Inode, Obstacle, Place, Thread, Visitor, lock};
+use crate::walk::{
+    Descent, Effort, Frontier, Inode, Obstacle, Place, Stopped, Thread, Visitor, lock,
+};
 use crate::xattr::{self, Addresser};
 use crate::{
     Counts, Error, ErrorKind, Label, MountTable, Operation, Outcome, Report, Result, Stage, sys,
 };
 
+const BOOKMARK_HEADER: &[u8] = b"selinux-relabel undo 1\n";
+
 /// Where an interrupted undo had got to.
 #[derive(BorshSerialize, BorshDeserialize)]
 struct Bookmark {
+    /// When its record was begun.
+    record: Moment,
+    /// If the top has another label now, someone has been at work since.
+    top_label: Option<String>,
     segment: usize,
     left: Frontier,
-    /// How many entries were restored or had their old label, were left, and were gone.
-    counts: [u64; 3],
+    /// How many entries were restored or had their old label, and how many were left.
+    counts: [u64; 2],
 }
 
 struct Restorer {
@@ -47,7 +56,6 @@ pub(in crate::relabel) fn undo(
     report: &mut Report,
 ) -> Result<Outcome> {
     let (file, _) = RecordFile::open(&record.path).context("read", &record.path)?;
-    file.segments().try_for_each(|segment| segment.map(drop)).context("read", &record.path)?;
     let top = find_top(record, mounts)?;
     report.top.clone_from(&top.shown);
     let control = options.control(options.max_rate);
@@ -57,8 +65,17 @@ pub(in crate::relabel) fn undo(
         return Ok(stop_reason(&control));
     }
     let directory = crate::lock::directory(options.lock_directory.as_deref());
-    Slot::new(&directory, &tree(&top)?).clear();
+    let slot = Slot::new(&directory, &tree(&top)?);
     let found = top.label().context("read the label of", &top.shown)?;
+    let earlier = slot.get(BOOKMARK_HEADER).filter(|earlier: &Bookmark| {
+        (earlier.record, &earlier.top_label)
+            == (record.summary.began, &found.as_ref().map(Label::to_string))
+            && earlier.left.is_well_formed()
+    });
+    if earlier.is_none() {
+        file.segments(0).try_for_each(|segment| segment.map(drop)).context("read", &record.path)?;
+    }
+    slot.clear();
     let job = Job::new(options, top, found, Excludes::default(), true, control, turn);
     // A top that the run left alone, or that someone has relabelled since, stays as it is.
     let old = record.old_label();
@@ -67,19 +84,23 @@ pub(in crate::relabel) fn undo(
     let keeps_its_level = old.as_ref().is_some_and(|old| old.is_equivalent(&job.wanted));
     job.park_before_writing(is_top_ours && !keeps_its_level);
 
-    let slot = Slot::for_undo(&directory, &record.path);
-    let bookmark = restore_entries(options, &job, &file, record, &slot)?;
-    slot.clear();
+    let bookmark = restore_entries(options, &job, &file, record, earlier)?;
+    let is_covered = !lock(&job.ledger).nested_mounts.is_empty();
+    let has_failed = is_covered || job.counts().failed > 0;
     match &bookmark {
         Some(bookmark) => {
             report.interruption.can_continue =
-                job.counts().failed == 0 && slot.put(bookmark).is_ok();
+                !has_failed && slot.put(BOOKMARK_HEADER, bookmark).is_ok();
         }
-        None if is_top_ours => restore_top(&job, record, old.as_ref()),
+        // A label that a pod could take for its own must not stand over entries that have failed.
+        None if is_top_ours && has_failed && old.as_ref().is_some_and(Label::is_container_file) => {
+        }
+        None if is_top_ours => restore_top(&job, record),
         None if job.found == old => lock(&job.ledger).counts.already_right += 1,
         None => lock(&job.ledger).counts.wrong += 1,
     }
     Ok(match conclude(&job, false, bookmark.is_none(), report) {
+        _ if is_covered && bookmark.is_none() => Outcome::Failed,
         Outcome::Wrong if report.counts.changed > 0 => Outcome::Labelled,
         Outcome::Wrong => Outcome::AlreadyRight,
         outcome => outcome,
@@ -92,34 +113,41 @@ fn restore_entries(
     job: &Arc<Job>,
     file: &RecordFile,
     record: &Record,
-    slot: &Slot,
+    mut earlier: Option<Bookmark>,
 ) -> Result<Option<Bookmark>> {
-    let mut earlier = slot.get().filter(|found: &Bookmark| found.left.is_well_formed());
-    if let Some(Bookmark { counts: [already_right, wrong, vanished], .. }) = earlier {
-        lock(&job.ledger).counts = Counts { already_right, wrong, vanished, ..Counts::default() };
+    if let Some(Bookmark { counts: [already_right, wrong], .. }) = earlier {
+        lock(&job.ledger).counts = Counts { already_right, wrong, ..Counts::default() };
     }
     let (mut watch, first) = (Watch::new(), earlier.as_ref().map_or(0, |found| found.segment));
-    for (segment, read) in file.segments().enumerate().skip(first) {
+    for (segment, read) in (first..).zip(file.segments(first)) {
         let (whole, labels) = read.context("read", &record.path)?;
         let work = earlier.take().map_or(whole, |found| found.left);
         let restorer = Restorer { job: Arc::clone(job), labels };
-        if let Err(stopped) = watch.over(options, job, Stage::Walking, work, restorer)? {
-            let Counts { changed, already_right, wrong, vanished, .. } = job.counts();
-            let counts = [changed + already_right, wrong, vanished];
-            return Ok(Some(Bookmark { segment, left: stopped.left, counts }));
+        if let Err(Stopped { left, .. }) =
+            watch.over(options, job, Stage::Walking, work, restorer)?
+        {
+            let ledger = lock(&job.ledger);
+            let Counts { changed, already_right, wrong, .. } = ledger.counts;
+            return Ok(Some(Bookmark {
+                record: record.summary.began,
+                top_label: ledger.top.as_ref().map(Label::to_string),
+                segment,
+                left,
+                counts: [changed + already_right, wrong],
+            }));
         }
     }
+    // The walk does not tell how many entries have gone with a directory.
+    let counts = &mut lock(&job.ledger).counts;
+    counts.vanished = record.summary.listed.saturating_sub(counts.total());
     Ok(None)
 }
 
-/// A label that a pod could take for its own must not stand over entries that have failed.
-fn restore_top(job: &Job, record: &Record, old: Option<&Label>) {
-    if job.counts().failed == 0 || !old.is_some_and(Label::is_container_file) {
-        let mut path = Vec::new();
-        let write = Write::OldTop(record.summary.top_value.as_deref(), job.top.address(&mut path));
-        let is_written = job.write_to_top(write);
-        lock(&job.ledger).counts.changed += u64::from(is_written);
-    }
+fn restore_top(job: &Job, record: &Record) {
+    let mut path = Vec::new();
+    let write = Write::OldTop(record.summary.top_value.as_deref(), job.top.address(&mut path));
+    let is_written = job.write_to_top(write);
+    lock(&job.ledger).counts.changed += u64::from(is_written);
 }
 
 /// By the first of its paths that still leads to the very directory or file that was recorded.
@@ -189,15 +217,14 @@ impl Visitor for Restorer {
 
     fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
         match self.restore(local, inode, place) {
-            Ok(()) => {}
-            Err(Errno::ENOENT) => local.counts.vanished += 1,
+            Ok(()) | Err(Errno::ENOENT) => {}
             Err(errno) => self.job.failed(Operation::Read, errno, place),
         }
         Descent::Skip
     }
 
-    fn missed(&self, local: &mut Local, obstacle: Obstacle, place: Place<'_>) {
-        local.counts.vanished += u64::from(self.job.missed(obstacle, place));
+    fn missed(&self, _: &mut Local, obstacle: Obstacle, place: Place<'_>) {
+        self.job.missed(obstacle, place);
     }
 
     fn flush(&self, local: &mut Local) {

@@ -9,8 +9,10 @@ use std::time::{Duration, Instant};
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use glob::Pattern;
+use jiff::{Timestamp, ZonedDateTime};
 use selinux_relabel::kubelet::DEFAULT_ROOT;
 
+use crate::explain;
 use crate::model::Namespaces;
 use crate::node::Places;
 use crate::run::Options;
@@ -86,11 +88,13 @@ Examples:
   relabel-helper watch --repair --namespace 'canary-*'")]
     Watch(WatchArgs),
 
-    /// Turn SELinux denials into the pod, the volume, the cause and the fix
+    /// Turn SELinux denials and failed starts into the pod, the volume, the cause and the fix
     #[command(after_help = "\
 Examples:
   relabel-helper explain
+  relabel-helper explain --pod kube-system/coredns --since 1h
   ausearch -m AVC -ts recent | relabel-helper explain
+  kubectl describe pod web-0 | relabel-helper explain
   relabel-helper explain ticket.txt")]
     Explain(ExplainArgs),
 
@@ -332,8 +336,20 @@ pub struct InstallArgs {
 
 #[derive(Clone, Debug, Args)]
 pub struct ExplainArgs {
-    /// A log or any text with denials in it; by default a pipe on stdin, or else the audit log
+    /// A log, events or any text with denials in it; by default a pipe on stdin, or else the audit log
     pub file: Option<PathBuf>,
+
+    /// Judge this pod by its labels, which needs no log, and leave out what is about others
+    #[arg(long, value_name = "NAMESPACE/NAME|UID")]
+    pub pod: Option<String>,
+
+    /// Leave out what is older than this, such as 10m, today or '2026-03-04 09:00'
+    #[arg(long, value_name = "TIME", value_parser = since, allow_hyphen_values = true)]
+    pub since: Option<Timestamp>,
+
+    /// Show in full what is fixed already, and the denials of processes outside containers
+    #[arg(long)]
+    pub all: bool,
 
     #[command(flatten)]
     pub node: NodeArgs,
@@ -401,6 +417,13 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
     Some(seconds(text)?).filter(|time| !time.is_zero()).ok_or("expected more than 0 seconds")
+}
+
+fn since(text: &str) -> Result<Timestamp, &'static str> {
+    explain::moment(text, &ZonedDateTime::now()).ok_or(
+        "expected a time ago, such as 10m or 2h, or today, yesterday, 09:00, 2026-03-04 or \
+         '2026-03-04 09:00'",
+    )
 }
 
 /// A name would have to be looked up, and DNS may be the very thing that is broken.

@@ -1,41 +1,75 @@
-//! `explain`: from denials to the pod, the volume, the cause and the fix.
+//! `explain`: from denials, messages and labels to the pod, the volume, the cause and the fix.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
+use std::sync::Arc;
 
+use super::{exit_code, understudy};
 use crate::cli::ExplainArgs;
-use crate::explain::{self, Tally};
+use crate::explain::{self, Filter, Node, Tally, Unreadable};
 use crate::model::{Problem, Severity};
-use crate::node::Reader;
 use crate::output::{self, explanation};
 
 const AUDIT_LOG: &str = "/var/log/audit/audit.log";
 
 pub fn run(args: &ExplainArgs) -> Result<Severity, Problem> {
-    let (name, input): (&Path, Box<dyn Read>) = match args.file.as_deref() {
+    let input = open(args)?;
+    let read_node = || Node::read(args.node.places());
+    // A pod's levels narrow the log. Otherwise the node comes last, since a pipe may take long.
+    let early = args.pod.as_ref().map(|_| read_node()).transpose()?;
+    let pod =
+        early.as_ref().zip(args.pod.as_ref()).map(|(node, name)| node.pod(name)).transpose()?;
+    let filter = Filter { since: args.since, levels: pod.map(Node::levels_of) };
+    let name = input.as_ref().map(|input| input.name);
+    let tally = input.map(|input| input.read(&filter)).transpose()?.unwrap_or_default();
+    let node = match &early {
+        Some(node) => node,
+        None => &read_node()?,
+    };
+
+    understudy::take_over(&Arc::default(), exit_code(Severity::Failed));
+    let findings = explain::diagnose(&tally, node, pod)?;
+    if args.json {
+        output::print_json(&explanation::to_json(&findings, node))?;
+    } else {
+        output::print(&explanation::to_text(&findings, name, node, args.all))?;
+    }
+    Ok(Severity::Fine)
+}
+
+struct Input<'a> {
+    name: &'a Path,
+    text: Box<dyn Read>,
+}
+
+/// `None` if there is no log, and a pod's labels will do.
+fn open(args: &ExplainArgs) -> Result<Option<Input<'_>>, Problem> {
+    let (name, text): (&Path, Box<dyn Read>) = match args.file.as_deref() {
         Some(file) if file != Path::new("-") => {
             (file, Box::new(File::open(file).map_err(|error| Problem::input("open", file, error))?))
         }
-        None if !is_piped() => {
-            let missing = |error: io::Error| Problem::NoAuditLog(AUDIT_LOG.into(), error.into());
-            (AUDIT_LOG.as_ref(), Box::new(File::open(AUDIT_LOG).map_err(missing)?))
-        }
+        None if !is_piped() => match File::open(AUDIT_LOG) {
+            Ok(log) => (AUDIT_LOG.as_ref(), Box::new(log)),
+            Err(_) if args.pod.is_some() => return Ok(None),
+            Err(error) => return Err(Problem::NoAuditLog(AUDIT_LOG.into(), error.into())),
+        },
         _ => ("stdin".as_ref(), Box::new(io::stdin())),
     };
-    let tally = Tally::read(input).map_err(|error| Problem::input("read", name, error))?;
-    let places = args.node.places();
-    let mut reader = Reader::new(&places)?;
-    reader.read_everything()?;
-    let findings = explain::diagnose(&tally, reader.snapshot());
-    if args.json {
-        output::print_json(&explanation::to_json(&findings, &places))?;
-    } else {
-        output::print(&explanation::to_text(&findings, name, &places))?;
+    Ok(Some(Input { name, text }))
+}
+
+impl Input<'_> {
+    fn read(self, filter: &Filter) -> Result<Tally, Problem> {
+        Tally::read(self.text, filter).map_err(|cause| match cause {
+            Unreadable::Io(error) => Problem::input("read", self.name, error),
+            Unreadable::NotText(format, reader) => {
+                Problem::NotText { path: self.name.into(), format, reader }
+            }
+        })
     }
-    Ok(Severity::Fine)
 }
 
 /// A terminal is no input, and nor is the `/dev/null` that a timer or a service gets.

@@ -1,226 +1,246 @@
-//! The verdict on each denial, with those that have one cause merged.
+//! A finding for each denial, message and wrong label, with those that have one cause merged.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use selinux_relabel::{Access, Accessor, Label, Level, Location, Policy};
+use super::input::Denial;
+use super::labels::Labels;
+use super::lookup::{Lookup, Search};
+use super::probe::Probe;
+use super::remedy::Planner;
+use super::users::{Kind, User, Users};
+use super::weighing::Weighing;
+use super::{
+    Basis, Cause, Doubt, Evidence, Failure, Finding, Fix, Node, Owner, Suspect, System, Tally,
+    Verdict, events, record,
+};
+use crate::model::{Pod, PodId, Problem, Volumes};
+use crate::node::{Disk, Snapshot};
+use crate::plan;
 
-use super::denial::Denial;
-use super::lookup::{Candidate, Lookup};
-use super::{Tally, types};
-use crate::model::PodId;
-use crate::node::Snapshot;
-
-/// Of names, programs and permissions, a finding keeps this many each.
-const MOST_EXAMPLES: usize = 5;
-
-/// In the order in which they are shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
-    WrongType,
-    OtherCategories,
-    NeedsContextMount,
-    AlreadyFixed,
-    HostFile,
-    NotAFileLabel,
-}
-
-/// What the denials of one finding have in common.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cause {
-    pub verdict: Verdict,
-    pub source: Label,
-    /// The file's label: as it is now, if it was found and is still wrong. `None` unless the
-    /// process is a container's, since the host's own denials are only summed up.
-    pub target: Option<Label>,
-    pub is_permissive: bool,
-    /// Every pod with the process's level.
-    pub pods: Vec<PodId>,
-    pub volumes: BTreeSet<Suspect>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Suspect {
-    pub pod: PodId,
-    pub name: OsString,
-    pub kind: String,
-}
-
-#[derive(Debug, Default)]
-pub struct Evidence {
-    pub count: u64,
-    pub names: BTreeSet<OsString>,
-    pub programs: BTreeSet<OsString>,
-    /// Such as `read file`.
-    pub accesses: BTreeSet<String>,
-}
-
-#[derive(Debug)]
-pub struct Finding {
-    pub cause: Cause,
-    pub evidence: Evidence,
-    /// The pods whose categories the file has.
-    pub owners: Vec<PodId>,
-    pub fixes: Vec<Fix>,
-}
-
-/// What `apply` should be given.
-#[derive(Debug)]
-pub enum Fix {
-    Pod(PodId),
-    /// The pod is not on this node, so only its level is known.
-    SomePod(Box<Level>),
-}
+/// Where the provisioners of k3s, RKE2, MicroK8s and OpenEBS make their volumes. Each does so in a
+/// pod that lasts for seconds.
+const PROVISIONERS: [&str; 4] = [
+    "/var/lib/rancher/k3s/storage",
+    "/opt/local-path-provisioner",
+    "/var/snap/microk8s/common/default-storage",
+    "/var/openebs/local",
+];
 
 pub struct Explanation<'a> {
     pub findings: Vec<Finding>,
     pub kubelet_asks_for_no_relabel: bool,
+    /// The pod that was asked about, if any.
+    pub pod: Option<PodId>,
+    /// Denials and messages that were left out, since they are not about that pod.
+    pub of_other_pods: u64,
     pub tally: &'a Tally,
 }
 
-pub fn diagnose<'a>(tally: &'a Tally, snapshot: &Snapshot) -> Explanation<'a> {
-    let mut lookup = Lookup::new(snapshot, tally.denials().map(|(denial, _)| denial));
-    let mut by_cause: BTreeMap<Cause, Evidence> = BTreeMap::new();
-    for (denial, count) in tally.denials() {
-        by_cause.entry(cause(denial, &mut lookup)).or_default().add(denial, count);
+struct Diagnosis<'a> {
+    snapshot: &'a Snapshot,
+    users: &'a Users<'a>,
+    probe: &'a Probe<'a>,
+    planner: &'a Planner<'a>,
+    lookup: Lookup<'a>,
+}
+
+/// With `only`, that pod's labels are checked too, and what is about others is left out.
+pub fn diagnose<'a>(
+    tally: &'a Tally,
+    node: &Node,
+    only: Option<&Pod>,
+) -> Result<Explanation<'a>, Problem> {
+    let snapshot = node.snapshot();
+    let (users, probe) = (&Users::of(node), &Probe::new(&snapshot.mounts));
+    let planner = &Planner::new(node, users, probe);
+    let lookup = Lookup::new(snapshot, probe, tally.denials().map(|(denial, _)| denial));
+    let mut diagnosis = Diagnosis { snapshot, users, probe, planner, lookup };
+    let of_denials = tally.denials().map(|(denial, seen)| Finding {
+        evidence: Evidence::of(denial, seen),
+        ..diagnosis.finding(denial)
+    });
+    let mut all: Vec<_> = of_denials.collect();
+    all.extend(events::findings(tally, snapshot, users));
+
+    let mut of_other_pods = tally.of_other_pods;
+    if let Some((pod, user)) = only.and_then(|pod| Some((pod, users.of_pod(pod)?))) {
+        all.retain_mut(|finding| {
+            let is_ours = narrow(&mut finding.cause, pod);
+            of_other_pods += if is_ours { 0 } else { finding.evidence.seen.count };
+            is_ours
+        });
+        all.extend(Labels { node, user, planner, probe }.findings(pod)?);
+    }
+    let findings = merge(all);
+    let is_of_a_volume = |Finding { cause, .. }: &Finding| {
+        cause.verdict <= Verdict::NeedsContextMount || cause.verdict == Verdict::AlreadyFixed
+    };
+    let kubelet_asks_for_no_relabel =
+        findings.iter().any(is_of_a_volume) && snapshot.kubelet_asks_for_no_relabel();
+    let pod = only.map(|pod| pod.id.clone());
+    Ok(Explanation { findings, kubelet_asks_for_no_relabel, pod, of_other_pods, tally })
+}
+
+impl<'a> Diagnosis<'a> {
+    fn finding(&mut self, denial: &Denial) -> Finding {
+        let Denial { source, target, .. } = denial;
+        let settled = record::settled(denial);
+        let cause = Cause {
+            source: Some(source.clone()),
+            is_permissive: denial.is_permissive,
+            ..Cause::default()
+        };
+        if let Some(verdict) = settled.filter(|verdict| record::is_of_the_host(denial, *verdict)) {
+            let is_the_helpers = record::is_the_helper(denial);
+            return Cause { verdict, is_of_the_host: true, is_the_helpers, ..cause }.into();
+        }
+        // An engine that is refused a label for a pod has that pod's level only in the target.
+        let is_for_another = !source.level().low().has_categories()
+            && settled.is_some_and(Verdict::is_met_on_a_pods_behalf);
+        let level = if is_for_another { target.level() } else { source.level() };
+        let system = System::of(source, target);
+        let is_anyones = is_for_another && !level.has_categories();
+        let cause = Cause {
+            system,
+            level: Some(level.clone()),
+            target: Some(target.clone()),
+            wanted: system.file_label(&self.planner.host, &level.low()),
+            parties: if is_anyones { Vec::new() } else { self.users.owners_at(level) },
+            ..cause
+        };
+        match settled {
+            Some(Verdict::MountLabel) => {
+                let suspects = self.tmpfs_volumes(denial).collect();
+                Cause { suspects, ..cause.with(Verdict::MountLabel, None) }.into()
+            }
+            Some(verdict) => cause.with(verdict, None).into(),
+            None if cause.parties.is_empty() => self.without_the_container(denial, cause),
+            None => self.in_the_mounts(denial, cause),
+        }
+    }
+
+    fn in_the_mounts(&mut self, denial: &Denial, cause: Cause) -> Finding {
+        let (level, mut search) = (denial.source.level(), Search::default());
+        let users: Vec<_> = self.users.at(level).collect();
+        for user in &users {
+            self.lookup.search(user, denial, &mut search);
+        }
+        let problem = users.iter().find_map(|user| self.problem(user));
+        let has_gone = |user: &&User<'_>| !user.shows_all_mounts(level);
+        let blindness = (problem.as_ref().map(|_| Doubt::NotExamined))
+            .or_else(|| users.iter().any(has_gone).then_some(Doubt::NoBundle));
+        let weighing =
+            Weighing { denial, snapshot: self.snapshot, planner: self.planner, blindness };
+        let finding = weighing.conclude(&search, cause);
+        match finding.cause.doubt {
+            Some(Doubt::NotExamined) => Finding { problem, ..finding },
+            Some(Doubt::NoBundle) => {
+                self.of_a_provisioner(denial, &finding.cause).unwrap_or(finding)
+            }
+            _ => finding,
+        }
+    }
+
+    /// Why a pod's volumes cannot be seen.
+    fn problem(&self, user: &User<'_>) -> Option<Problem> {
+        let Kind::Pod(pod) = user.kind else { return None };
+        let unreadable = if let Volumes::Unreadable(p) = &pod.directory { Some(p) } else { None };
+        plan::other_root(pod, self.snapshot).or(unreadable.cloned())
+    }
+
+    fn without_the_container(&self, denial: &Denial, mut cause: Cause) -> Finding {
+        if denial.target.is_container_file() {
+            cause.holders = self.users.owners_at(denial.target.level());
+        }
+        if let Some(finding) = self.of_a_provisioner(denial, &cause) {
+            return finding;
+        }
+        let cause = record::without_the_container(denial, cause);
+        let unreadable = self.snapshot.unreadable.first().cloned();
+        Finding {
+            problem: unreadable.filter(|_| cause.doubt == Some(Doubt::NoContainer)),
+            ..cause.into()
+        }
+    }
+
+    fn of_a_provisioner(&self, denial: &Denial, cause: &Cause) -> Option<Finding> {
+        let name = denial.entry_name().filter(|_| !denial.target.is_container_file())?;
+        let is_a_new_volume =
+            denial.is_about_its_directory() && name.as_bytes().starts_with(b"pvc-");
+        let has_the_type = |path: &Path| {
+            self.probe.label(path).is_some_and(|own| own.type_name() == denial.target.type_name())
+        };
+        let paths = PROVISIONERS.iter().map(Path::new);
+        let paths = paths.filter(|path| is_a_new_volume || path.file_name() == Some(name));
+        let path =
+            paths.map(|path| self.snapshot.mounts.resolve(path)).find(|p| has_the_type(p))?;
+        let suspects = [Suspect::host_path(None, &path)].into();
+        let cause = cause.clone().with(Verdict::HostPath, Some(Doubt::Circumstantial));
+        Some(self.planner.for_host_path(None, path, false, Cause { suspects, ..cause }))
+    }
+
+    /// Those of the pods at the denial's level whose top has the filesystem's label.
+    fn tmpfs_volumes(&self, denial: &Denial) -> impl Iterator<Item = Suspect> {
+        let pods = self.users.at(denial.source.level()).filter_map(|user| match user.kind {
+            Kind::Pod(pod) => Some(pod),
+            Kind::Outsider { .. } => None,
+        });
+        // The container was never created, so no bundle says what it was to mount.
+        let volumes = pods.flat_map(|pod| pod.volumes().iter().map(move |volume| (pod, volume)));
+        volumes
+            .filter(|(_, volume)| volume.location().is_some_and(|at| at.is_on_tmpfs()))
+            .filter(|(_, v)| {
+                self.probe.label(v.path()).is_some_and(|l| l.is_equivalent(&denial.target))
+            })
+            .map(|(pod, volume)| Suspect::volume(&pod.id, volume))
+    }
+}
+
+/// Leaves only `pod` in the cause. Returns whether it is about that pod at all.
+fn narrow(cause: &mut Cause, pod: &Pod) -> bool {
+    let is_it = |owner: &Owner| owner.pod() == Some(&pod.id);
+    // An event's text need not name its pod, and neither does a digest.
+    if cause.basis == Basis::Messages && cause.parties.is_empty() {
+        return true;
+    }
+    if !cause.subjects().into_iter().any(is_it) {
+        return false;
+    }
+    cause.parties.retain(is_it);
+    cause.suspects.retain(|suspect| suspect.owner.as_ref().is_none_or(is_it));
+    let suspects = &cause.suspects;
+    cause.fixes.retain(|fix| match fix {
+        Fix::Pod(id) => *id == pod.id,
+        Fix::Volume(path, _) => pod.volumes().iter().any(|volume| volume.path() == path),
+        Fix::HostPath { path, .. } => suspects.iter().any(|suspect| suspect.name == *path),
+        Fix::SomePod(_) => false,
+    });
+    true
+}
+
+fn merge(mut all: Vec<Finding>) -> Vec<Finding> {
+    // An engine's "permission denied" is how it tells of a denial that says more.
+    let of_mounts = all.iter().filter(|finding| finding.cause.verdict == Verdict::MountLabel);
+    let explained: Vec<_> = of_mounts.flat_map(|finding| finding.cause.suspects.clone()).collect();
+    for Finding { cause, .. } in &mut all {
+        if cause.verdict == Verdict::RelabelFailed(Failure::Denied)
+            && cause.suspects.iter().any(|suspect| explained.contains(suspect))
+        {
+            cause.verdict = Verdict::MountLabel;
+        }
+    }
+    let mut by_cause: BTreeMap<Cause, (Evidence, Option<Problem>)> = BTreeMap::new();
+    for Finding { cause, evidence, problem } in all {
+        by_cause.entry(cause).or_insert((Evidence::default(), problem)).0.add(&evidence);
     }
     let mut findings: Vec<_> = (by_cause.into_iter())
-        .map(|(cause, evidence)| {
-            let owned = cause.target.as_ref().filter(|_| cause.verdict == Verdict::OtherCategories);
-            let owners =
-                owned.iter().flat_map(|target| lookup.pods_at(target)).map(|pod| pod.id.clone());
-            Finding { owners: owners.collect(), fixes: fixes(&cause), cause, evidence }
-        })
+        .map(|(cause, (evidence, problem))| Finding { cause, evidence, problem })
         .collect();
     findings.sort_by_key(|Finding { cause, evidence, .. }| {
-        (cause.target.is_none(), cause.verdict, cause.is_permissive, u64::MAX - evidence.count)
+        let rank = (cause.is_of_the_host, cause.parties.is_empty(), cause.verdict);
+        (rank, cause.is_permissive, u64::MAX - evidence.seen.count)
     });
-    let is_relevant = findings.iter().any(|f| f.cause.verdict <= Verdict::AlreadyFixed);
-    let kubelet_asks_for_no_relabel = is_relevant && snapshot.kubelet_asks_for_no_relabel();
-    Explanation { findings, kubelet_asks_for_no_relabel, tally }
-}
-
-fn cause(denial: &Denial, lookup: &mut Lookup<'_>) -> Cause {
-    let mut cause = Cause {
-        verdict: if denial.is_about_a_file() { Verdict::HostFile } else { Verdict::NotAFileLabel },
-        source: denial.source.clone(),
-        target: Some(denial.target.clone()),
-        is_permissive: denial.is_permissive,
-        pods: Vec::new(),
-        volumes: BTreeSet::new(),
-    };
-    // Here the source is a file's label, which the filesystem's own label does not admit.
-    if denial.permissions.contains("associate") && denial.source.is_container_file() {
-        return Cause { verdict: Verdict::NeedsContextMount, ..cause };
-    }
-    if !types::is_container(&denial.source) {
-        return Cause { target: None, ..cause };
-    }
-    let pods = lookup.pods_at(&denial.source);
-    cause.pods = pods.iter().map(|pod| pod.id.clone()).collect();
-    if !denial.is_about_a_file() {
-        return cause;
-    }
-    cause.verdict = by_labels(denial, &denial.target);
-    if pods.is_empty() || cause.verdict == Verdict::NotAFileLabel {
-        return cause;
-    }
-
-    let candidates: Vec<_> = pods.iter().flat_map(|pod| lookup.candidates(pod, denial)).collect();
-    let (verdict, found) = on_the_node(denial, cause.verdict, candidates);
-    if matches!(verdict, Verdict::WrongType | Verdict::OtherCategories)
-        && let Some(now) = found.first().and_then(|candidate| candidate.label.clone())
-    {
-        cause.target = Some(now);
-    }
-    let suspect = |Candidate { pod, volume, .. }: Candidate<'_>| Suspect {
-        pod: pod.clone(),
-        name: volume.name().into(),
-        kind: volume.kind().to_string(),
-    };
-    Cause { verdict, volumes: found.into_iter().map(suspect).collect(), ..cause }
-}
-
-/// What the record alone suggests.
-fn by_labels(denial: &Denial, file: &Label) -> Verdict {
-    if file.is_container_file() {
-        // The record may come from another host, so this one's policy has no say.
-        let access =
-            Policy::assumed().permission(&Accessor::new(denial.source.clone(), None), file).access;
-        if access == Access::Write { Verdict::NotAFileLabel } else { Verdict::OtherCategories }
-    } else if types::is_filesystem_type(file) {
-        Verdict::NeedsContextMount
-    } else if types::is_unrelabelled_type(file)
-        && !denial.device.as_deref().is_some_and(types::is_host_device)
-    {
-        Verdict::WrongType
-    } else {
-        Verdict::HostFile
-    }
-}
-
-/// Corrects that guess by what the pods' volumes hold now.
-fn on_the_node<'a>(
-    denial: &Denial,
-    guess: Verdict,
-    all: Vec<Candidate<'a>>,
-) -> (Verdict, Vec<Candidate<'a>>) {
-    let (mut labelled, unlabelled): (Vec<_>, Vec<_>) =
-        all.into_iter().partition(|c| c.label.is_some());
-    if guess == Verdict::NeedsContextMount && !unlabelled.is_empty() {
-        return (guess, unlabelled);
-    }
-    // Every tmpfs counts its inodes from one, so there a number proves nothing.
-    let is_tmpfs = denial.device.as_deref() == Some("tmpfs".as_ref());
-    let is_on_tmpfs = |c: &Candidate<'_>| c.volume.location().is_some_and(Location::is_on_tmpfs);
-    prefer(&mut labelled, |c| is_on_tmpfs(c) == is_tmpfs);
-    prefer(&mut labelled, |c| !is_tmpfs && c.inode == denial.inode);
-    let is_unchanged =
-        |c: &Candidate<'_>| c.label.as_ref().is_some_and(|l| l.is_equivalent(&denial.target));
-    // Without that label a namesake proves little: an image has its own `passwd`.
-    if !prefer(&mut labelled, is_unchanged)
-        && matches!(guess, Verdict::HostFile | Verdict::NeedsContextMount)
-    {
-        return (guess, Vec::new());
-    }
-    let now = |c: &Candidate<'_>| c.label.as_ref().map(|label| by_labels(denial, label));
-    prefer(&mut labelled, |c| now(c) != Some(Verdict::NotAFileLabel));
-    match labelled.first().and_then(now) {
-        Some(Verdict::NotAFileLabel) => (Verdict::AlreadyFixed, labelled),
-        Some(Verdict::OtherCategories) => (Verdict::OtherCategories, labelled),
-        Some(_) => (Verdict::WrongType, labelled),
-        None if !unlabelled.is_empty() => (Verdict::NeedsContextMount, unlabelled),
-        None if guess == Verdict::OtherCategories => (guess, Vec::new()),
-        None => (Verdict::HostFile, Vec::new()),
-    }
-}
-
-/// Keeps only the items that pass, unless none does. Returns whether any did.
-fn prefer<T>(items: &mut Vec<T>, passes: impl Fn(&T) -> bool) -> bool {
-    let any = items.iter().any(&passes);
-    items.retain(|item| !any || passes(item));
-    any
-}
-
-fn fixes(cause: &Cause) -> Vec<Fix> {
-    if !matches!(cause.verdict, Verdict::WrongType | Verdict::OtherCategories) {
-        return Vec::new();
-    }
-    if cause.pods.is_empty() {
-        return vec![Fix::SomePod(cause.source.level().low().into())];
-    }
-    let pods: BTreeSet<_> = cause.volumes.iter().map(|suspect| &suspect.pod).collect();
-    pods.into_iter().cloned().map(Fix::Pod).collect()
-}
-
-impl Evidence {
-    fn add(&mut self, denial: &Denial, count: u64) {
-        fn keep<T: Ord>(examples: &mut BTreeSet<T>, example: Option<T>) {
-            examples.extend(example.filter(|_| examples.len() < MOST_EXAMPLES));
-        }
-        self.count += count;
-        keep(&mut self.names, denial.path.clone().or_else(|| denial.name.clone()));
-        keep(&mut self.programs, denial.program.clone());
-        keep(&mut self.accesses, Some(format!("{} {}", denial.permissions, denial.class)));
-    }
+    findings
 }

@@ -1,156 +1,261 @@
-//! From a denial, which has no host path, to the volumes that hold such an entry.
+//! From a denial, which has no host path, to the entries of a container's mounts that it may mean.
+//!
+//! A `path=` leads through the container's mounts to one place. A `name=` may be anywhere in them.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
 
-use selinux_relabel::kubelet::Volume;
 use selinux_relabel::{Label, Level};
-use walkdir::WalkDir;
 
-use super::denial::Denial;
-use crate::model::{Pod, PodId};
+use super::device::Device;
+use super::input::Denial;
+use super::listing::{Entry, Listing, Trail, key};
+use super::probe::Probe;
+use super::users::{Source, User};
+use super::{Doubt, types};
 use crate::node::Snapshot;
 
-/// An answer should take moments. Of a larger volume only the top is compared.
-const MOST_ENTRIES: usize = 20_000;
-/// Entries with one name that are compared, in one volume.
-const MOST_NAMESAKES: usize = 32;
+/// Links that most images have. The kernel logs a path with its links resolved.
+const USUAL_LINKS: [(&str, &str); 5] = [
+    ("/var/run", "/run"),
+    ("/bin", "/usr/bin"),
+    ("/sbin", "/usr/sbin"),
+    ("/lib", "/usr/lib"),
+    ("/lib64", "/usr/lib64"),
+];
 
-/// A volume that may be the one in a denial.
-#[derive(Clone)]
+/// Something in a source that the denial may be about.
 pub struct Candidate<'a> {
-    pub pod: &'a PodId,
-    pub volume: &'a Volume,
-    /// What the entry carries now. `None` on a mount that holds no labels, which is not touched.
-    pub label: Option<Label>,
-    pub inode: Option<u64>,
+    pub user: &'a User<'a>,
+    pub source: &'a Source<'a>,
+    /// What it carries now.
+    pub label: Label,
+    /// What the top of its source carries, which must let the container through.
+    pub top: Label,
+    pub tie: Tie,
+    pub is_on_another_disk: bool,
+}
+
+/// What connects a candidate with the denial.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tie {
+    /// The path leads to this entry, or it has the name and the inode.
+    Identity,
+    /// The path leads here, but the entry is gone.
+    Place,
+    /// It has the name and the class.
+    Name,
+    /// It stands in for an entry that cannot be found: one that was never made, has no name, was
+    /// rotated, or is on a mount with one label for all.
+    StandIn,
+    /// It stands in for an entry that may have been deleted, or that the search did not reach.
+    LastResort,
+}
+
+#[derive(Default)]
+pub struct Search<'a> {
+    pub candidates: Vec<Candidate<'a>>,
+    /// The sources that may hold the entry, but could not be searched to the end.
+    pub unseen: Vec<(&'a User<'a>, &'a Source<'a>, Doubt)>,
+    /// Whether the entry may have been in a source, and be gone.
+    pub may_have_passed: bool,
 }
 
 pub struct Lookup<'a> {
     snapshot: &'a Snapshot,
-    sought: HashSet<Vec<u8>>,
-    pods: HashMap<&'a Level, Vec<&'a Pod>>,
-    listings: HashMap<PathBuf, Listing>,
+    probe: &'a Probe<'a>,
+    sought: Arc<HashSet<Vec<u8>>>,
+    listings: HashMap<&'a Path, Result<Rc<Listing>, Doubt>>,
 }
 
-/// The entries of one volume that have a sought name.
-#[derive(Default)]
-struct Listing {
-    by_name: HashMap<Vec<u8>, Vec<PathBuf>>,
-    is_cut_short: bool,
+/// One source of one user, while a denial is looked for in it.
+struct Visit<'a, 's> {
+    user: &'a User<'a>,
+    source: &'a Source<'a>,
+    denial: &'s Denial,
+    search: &'s mut Search<'a>,
 }
 
 impl<'a> Lookup<'a> {
-    pub fn new<'d>(snapshot: &'a Snapshot, denials: impl Iterator<Item = &'d Denial>) -> Self {
-        let sought = denials.filter_map(entry_name).map(key).collect();
-        let mut pods: HashMap<_, Vec<_>> = HashMap::new();
-        for pod in snapshot.kubelets_pods() {
-            let levels = pod.bundles().filter_map(|bundle| Some(bundle.accessor()?.level()));
-            for level in levels.collect::<HashSet<_>>() {
-                pods.entry(level).or_default().push(pod);
+    pub fn new<'d>(
+        snapshot: &'a Snapshot,
+        probe: &'a Probe<'a>,
+        denials: impl Iterator<Item = &'d Denial>,
+    ) -> Self {
+        let sought = Arc::new(denials.filter_map(Denial::entry_name).map(key).collect());
+        Self { snapshot, probe, sought, listings: HashMap::new() }
+    }
+
+    pub fn search(&mut self, user: &'a User<'a>, denial: &Denial, search: &mut Search<'a>) {
+        let level = denial.source.level();
+        let path = denial.absolute_path();
+        let routes = path.map(|path| routes(user, level, path)).unwrap_or_default();
+        for (source, inside) in &routes {
+            self.follow(Visit { user, source, denial, search }, inside);
+        }
+        for source in user.sources().iter().filter(|_| routes.is_empty()) {
+            // A sandbox does not say where its containers have their volumes.
+            let may_hold_it =
+                source.uses_at(level).any(|u| path.is_none() || u.container.is_sandbox());
+            if may_hold_it && !Device::of(denial).rules_out(source, &self.snapshot.mounts) {
+                self.look_through(Visit { user, source, denial, search });
             }
         }
-        Self { snapshot, sought, pods, listings: HashMap::new() }
     }
 
-    /// The pods that have a process with this label's level.
-    pub fn pods_at(&self, label: &Label) -> Vec<&'a Pod> {
-        self.pods.get(label.level()).cloned().unwrap_or_default()
-    }
-
-    /// The entries of `pod`'s volumes that the denial may be about.
-    pub fn candidates(&mut self, pod: &'a Pod, denial: &Denial) -> Vec<Candidate<'a>> {
-        let mut candidates = Vec::new();
-        for volume in pod.volumes().iter().filter(|volume| is_reachable(pod, volume, denial)) {
-            let candidate = |label, inode| Candidate { pod: &pod.id, volume, label, inode };
-            if !self.snapshot.mounts.can_hold_labels(volume.path()) {
-                candidates.push(candidate(None, None));
-            } else if volume.kind().is_managed() {
-                let listing = self.listings.entry(volume.path().into());
-                let listing = listing.or_insert_with(|| Listing::of(volume.path(), &self.sought));
-                candidates.extend(listing.entries(volume, pod, denial).into_iter().filter_map(
-                    |path| {
-                        let inode = path.symlink_metadata().ok()?.ino();
-                        Some(candidate(Some(Label::of_path(path).ok()??), Some(inode)))
-                    },
-                ));
+    fn follow(&mut self, mut visit: Visit<'a, '_>, inside: &Path) {
+        if self.is_settled_untouched(&mut visit, Tie::Identity) {
+            return;
+        }
+        let (top, mounts) = (&visit.source.path, Arc::clone(&self.snapshot.mounts));
+        let (path, inside) = (top.clone(), inside.to_owned());
+        match self.probe.ask(top, move || Trail::of(path, &inside, &mounts)) {
+            None => visit.cannot_see(Doubt::NotAnswering),
+            Some(None) => visit.search.may_have_passed = true,
+            Some(Some(Trail { top, last, has_arrived: true })) => {
+                visit.add(&last, &top, Tie::Identity);
+            }
+            // Kubelet has replaced the directory, so the entry's successor has its name.
+            Some(Some(_)) if visit.source.is_written_by_kubelet() => self.look_through(visit),
+            Some(Some(Trail { top, last, .. })) => {
+                visit.search.may_have_passed = true;
+                visit.add(&last, &top, Tie::Place);
             }
         }
-        candidates
     }
-}
 
-impl Listing {
-    fn of(top: &Path, sought: &HashSet<Vec<u8>>) -> Self {
-        let mut listing = Self::default();
-        let mut entries = WalkDir::new(top).min_depth(1).same_file_system(true).into_iter();
-        for entry in entries.by_ref().take(MOST_ENTRIES).filter_map(Result::ok) {
-            let name = key(entry.file_name());
-            if sought.contains(&name) {
-                let namesakes = listing.by_name.entry(name).or_default();
-                namesakes.extend((namesakes.len() < MOST_NAMESAKES).then(|| entry.into_path()));
-            }
+    fn look_through(&mut self, mut visit: Visit<'a, '_>) {
+        if self.is_settled_untouched(&mut visit, Tie::StandIn) {
+            return;
         }
-        listing.is_cut_short = entries.next().is_some();
-        listing
-    }
-
-    fn entries<'a>(&'a self, volume: &'a Volume, pod: &Pod, denial: &Denial) -> Vec<&'a Path> {
-        let name = entry_name(denial);
-        let named = name.and_then(|name| self.by_name.get(&key(name)));
-        let mut entries: Vec<_> = named.into_iter().flatten().map(PathBuf::as_path).collect();
-
-        // The kernel names a mount's top as its filesystem does: `/`, or what it was bound from.
-        let own_name = volume.location().map(|l| l.path().file_name().unwrap_or("/".as_ref()));
-        let is_the_top = name == own_name
-            || destinations(pod, volume).any(|d| Some(d.as_os_str()) == denial.path.as_deref());
-        // The top stands in for an entry that was never made, is gone, or was not reached.
-        let is_new = ["add_name", "create"].iter().any(|p| denial.permissions.contains(p));
-        let was_rotated = volume.kind().is_written_by_kubelet()
-            && name.is_some_and(|name| name.as_bytes().starts_with(b".."));
-        let stands_in =
-            name.is_none() || denial.path.is_some() || is_new || was_rotated || self.is_cut_short;
-        if is_the_top || (entries.is_empty() && stands_in && !volume.kind().is_pod_file()) {
-            entries.push(volume.path());
-        }
-        entries
-    }
-}
-
-/// Whether the denied process has the volume, at the denial's path if it gives one.
-fn is_reachable(pod: &Pod, volume: &Volume, denial: &Denial) -> bool {
-    let users = pod.users(volume);
-    let mut processes = users.iter().filter_map(|user| user.container.accessor());
-    let is_its_user = processes.any(|process| process.level() == denial.source.level());
-    let is_on_the_path = denial.path.as_deref().map(Path::new).is_none_or(|path| {
-        // `/var/run` is a link to `/run` in most images, and the kernel logs the resolved path.
-        let is_under = |top: &Path| {
-            path.starts_with(top)
-                || Path::new("/var").join(path.strip_prefix("/").unwrap_or(path)).starts_with(top)
+        let Visit { source, denial, .. } = visit;
+        let listing = match self.listing(&source.path) {
+            Ok(listing) => listing,
+            Err(doubt) => return visit.cannot_see(doubt),
         };
-        users.iter().all(|user| user.container.is_sandbox())
-            || path.starts_with(volume.path())
-            || destinations(pod, volume).any(is_under)
-    });
-    is_its_user && is_on_the_path
+        let (name, top) = (denial.entry_name(), &listing.top);
+        // The kernel names a mount's top as its filesystem does: `/`, or what it was bound from.
+        let location = self.snapshot.mounts.locate(&source.path);
+        let own_name = location.as_ref().map(|l| l.path().file_name().unwrap_or("/".as_ref()));
+        let namesakes = name.and_then(|name| listing.by_name.get(&key(name))).into_iter().flatten();
+        let is_of_a_directory = denial.is_about_its_directory();
+        let mut is_found = false;
+        for entry in namesakes.chain(Some(top).filter(|_| name.is_some() && name == own_name)) {
+            // Every tmpfs counts its inodes from one, so there a number proves nothing.
+            let has_the_inode = denial.inode == Some(entry.inode) && !denial.is_on("tmpfs");
+            if is_of_a_directory || entry.has_class(&denial.class) {
+                visit.add(entry, top, if has_the_inode { Tie::Identity } else { Tie::Name });
+                is_found = true;
+            }
+        }
+
+        if is_of_a_directory {
+            if source.is_writable_at(denial.source.level()) {
+                for label in &listing.directories {
+                    visit.add(&Entry { label: label.clone(), ..top.clone() }, top, Tie::StandIn);
+                }
+            }
+        } else if !is_found && top.file_type.is_dir() {
+            let was_rotated = source.is_written_by_kubelet()
+                && (denial.absolute_path().is_some()
+                    || name.is_some_and(|name| name.as_bytes().starts_with(b"..")));
+            if name.is_none() || was_rotated {
+                visit.search.may_have_passed = true;
+                visit.add(top, top, Tie::StandIn);
+            } else if source.has_passing_entries() && name != Some("/".as_ref()) {
+                visit.add(top, top, Tie::LastResort);
+            }
+        }
+        visit.search.may_have_passed |= source.has_passing_entries();
+        if listing.is_cut_short {
+            visit.cannot_see(Doubt::TooLarge);
+        }
+    }
+
+    /// Deals with a source that is out of sight, or has one label for all its files.
+    fn is_settled_untouched(&self, visit: &mut Visit<'a, '_>, tie: Tie) -> bool {
+        let (Visit { user, source, denial, .. }, mounts) = (&*visit, &self.snapshot.mounts);
+        if source.is_hidden() {
+            visit.cannot_see(Doubt::HiddenMounts);
+            return true;
+        }
+        if mounts.can_hold_labels(&source.path) {
+            return false;
+        }
+        // Each policy has its own name for a filesystem's type, so the denial's is the better one.
+        let as_denied = Some(denial.target.clone())
+            .filter(|label| types::is_filesystem_type(label) || *label == types::unlabelled());
+        let label = match mounts.fixed_label(&source.path) {
+            Some(_) if denial.target.type_name() == "network_fs_t" => as_denied,
+            fixed => fixed.or(as_denied),
+        };
+        let candidate = label.map(|label| Candidate {
+            user,
+            source,
+            top: label.clone(),
+            label,
+            tie,
+            is_on_another_disk: false,
+        });
+        visit.search.candidates.extend(candidate);
+        visit.search.may_have_passed = true;
+        true
+    }
+
+    fn listing(&mut self, top: &'a Path) -> Result<Rc<Listing>, Doubt> {
+        let read = || {
+            let (sought, mounts) = (Arc::clone(&self.sought), Arc::clone(&self.snapshot.mounts));
+            let path = top.to_owned();
+            let answer = self.probe.ask(top, move || Listing::of(&path, &sought, &mounts));
+            answer.ok_or(Doubt::NotAnswering)?.map(Rc::new).ok_or(Doubt::NotFound)
+        };
+        self.listings.entry(top).or_insert_with(read).clone()
+    }
 }
 
-fn destinations<'a>(pod: &'a Pod, volume: &'a Volume) -> impl Iterator<Item = &'a Path> {
-    pod.mounting(volume.path()).iter().flat_map(|user| &user.destinations).map(PathBuf::as_path)
+impl Visit<'_, '_> {
+    fn add(&mut self, entry: &Entry, top: &Entry, tie: Tie) {
+        let is_on_another_disk = Device::of(self.denial).is_not(entry.device);
+        // Disks number their inodes alike, but a path leads to one place.
+        let is_by_inode = tie == Tie::Identity && self.denial.absolute_path().is_none();
+        self.search.candidates.push(Candidate {
+            user: self.user,
+            source: self.source,
+            label: entry.label.clone(),
+            top: top.label.clone(),
+            tie: if is_by_inode && is_on_another_disk { Tie::Name } else { tie },
+            is_on_another_disk,
+        });
+    }
+
+    fn cannot_see(&mut self, doubt: Doubt) {
+        self.search.unseen.push((self.user, self.source, doubt));
+    }
 }
 
-/// `None` for `#123`, which is how the kernel shows an inode that has no name.
-pub fn entry_name(denial: &Denial) -> Option<&OsStr> {
-    let name = denial.name.as_deref().or_else(|| Path::new(denial.path.as_ref()?).file_name());
-    name.filter(|name| {
-        !name.as_bytes().strip_prefix(b"#").is_some_and(|n| n.iter().all(u8::is_ascii_digit))
-    })
-}
-
-/// Without spaces, since a wrapped line may have lost one.
-fn key(name: &OsStr) -> Vec<u8> {
-    name.as_bytes().iter().copied().filter(|&byte| byte != b' ').collect()
+/// The sources that `path` leads into, with the rest of the path. In each container the innermost
+/// mount counts.
+fn routes<'a>(user: &'a User<'a>, level: &Level, path: &Path) -> Vec<(&'a Source<'a>, PathBuf)> {
+    let inside = |destination: &Path| {
+        let through = |(link, target): &(&str, &str)| {
+            path.strip_prefix(target).ok()?.strip_prefix(destination.strip_prefix(link).ok()?).ok()
+        };
+        path.strip_prefix(destination).ok().or_else(|| USUAL_LINKS.iter().find_map(through))
+    };
+    let mut routes: Vec<(&Path, &Source<'_>, &Path)> = Vec::new();
+    for source in user.sources() {
+        for user in source.uses_at(level) {
+            // A descriptor that was opened outside the container shows the host's path.
+            let on_the_host = source.volume.and(Some(&source.path));
+            let tops = user.destinations.iter().filter(|top| top.is_absolute()).chain(on_the_host);
+            let rests = tops.filter_map(|top| inside(top));
+            routes.extend(rests.map(|rest| (&*user.container.bundle, source, rest)));
+        }
+    }
+    routes.sort_by_key(|(bundle, _, rest)| (*bundle, rest.iter().count()));
+    routes.dedup_by_key(|(bundle, ..)| *bundle);
+    routes.into_iter().map(|(_, source, rest)| (source, rest.into())).collect()
 }

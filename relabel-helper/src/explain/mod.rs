@@ -1,12 +1,30 @@
-//! Denials to advice, in four steps: find the records in any text ([`scan`]), parse each
-//! ([`denial`]), count the repeats ([`tally`]), and look each up on the node ([`diagnosis`]).
+//! From denials, messages and labels to findings.
+//!
+//! [`input`] counts what a text reports. A denial is then judged by its own fields ([`record`]). If
+//! it may be about a mount, [`users`] has the mounts of those at its level, [`lookup`] the entries
+//! in them that fit, and [`weighing`] what these prove. [`remedy`] asks the planner whether `apply`
+//! would help. [`events`] and [`labels`] do without denials, and [`diagnosis`] merges it all.
 
-mod denial;
+mod device;
 mod diagnosis;
+mod events;
+mod finding;
+mod input;
+mod labels;
+mod listing;
 mod lookup;
-mod scan;
-mod tally;
+mod node;
+mod probe;
+mod record;
+mod remedy;
 mod types;
+mod users;
+mod weighing;
 
-pub use self::diagnosis::{Explanation, Finding, Fix, Verdict, diagnose};
-pub use self::tally::Tally;
+pub use self::diagnosis::{Explanation, diagnose};
+pub use self::finding::{
+    Basis, Cause, Doubt, Evidence, Finding, Fix, Obstacle, Owner, Suspect, Verdict,
+};
+pub use self::input::{Digest, Failure, Filter, Tally, Unreadable, moment};
+pub use self::node::Node;
+pub use self::types::System;

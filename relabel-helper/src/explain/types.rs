@@ -1,14 +1,9 @@
 //! What a type's name says, on the policies that container hosts use.
 
-use std::ffi::OsStr;
-
-use selinux_relabel::Label;
-
-pub const FILE_CLASSES: [&str; 7] =
-    ["file", "dir", "lnk_file", "sock_file", "fifo_file", "chr_file", "blk_file"];
+use selinux_relabel::{Host, Label, Level};
 
 /// What a volume has when nobody relabelled it: its directory's type, or its filesystem's.
-const UNRELABELLED_TYPES: [&str; 10] = [
+const UNRELABELLED_TYPES: [&str; 12] = [
     "var_lib_t",
     "container_var_lib_t",
     "kubelet_var_lib_t",
@@ -19,34 +14,140 @@ const UNRELABELLED_TYPES: [&str; 10] = [
     "default_t",
     "var_t",
     "hugetlbfs_t",
+    // Bottlerocket's
+    "local_t",
+    "any_t",
 ];
-/// The one type that every file has on a filesystem without labels.
-const FILESYSTEM_TYPES: [&str; 8] =
-    ["nfs_t", "cifs_t", "fusefs_t", "dosfs_t", "cephfs_t", "virtiofs_t", "iso9660_t", "ramfs_t"];
-const HOST_DEVICES: [&str; 6] = ["overlay", "proc", "sysfs", "devtmpfs", "cgroup", "cgroup2"];
+/// What else an engine's store takes on when it is moved, or made before its policy was installed.
+const HOME_TYPES: [&str; 5] =
+    ["data_home_t", "user_home_t", "admin_home_t", "home_root_t", "user_tmp_t"];
+/// The one type that every file has on a share. The last is Talos's.
+const NETWORK_TYPES: [&str; 5] = ["nfs_t", "cifs_t", "cephfs_t", "virtiofs_t", "network_fs_t"];
+/// The same on other filesystems without labels.
+const FILESYSTEM_TYPES: [&str; 4] = ["fusefs_t", "dosfs_t", "iso9660_t", "ramfs_t"];
+/// How the types of the kernel's own filesystems begin.
+const KERNEL_TYPES: [&str; 8] =
+    ["proc_", "sysfs_", "sysctl_", "cgroup_", "debugfs_", "tracefs_", "security_", "bpf_"];
+/// How the types of the system's own files end.
+const SYSTEM_TYPES: [&str; 9] = [
+    "shadow_t",
+    "passwd_file_t",
+    "etc_t",
+    "_conf_t",
+    "cert_t",
+    "bin_t",
+    "lib_t",
+    "_exec_t",
+    "devpts_t",
+];
+/// What Bottlerocket keeps from ordinary containers by design.
+const BOTTLEROCKET_SYSTEM_TYPES: [&str; 8] =
+    ["os_t", "cache_t", "secret_t", "state_t", "private_t", "api_socket_t", "lease_t", "measure_t"];
+const BOTTLEROCKET_PRIVILEGED: [&str; 2] = ["control_t", "super_t"];
+
+/// Whose policy a denial is from. Two systems have types of their own, and no shell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum System {
+    #[default]
+    Usual,
+    Talos,
+    Bottlerocket,
+}
+
+impl System {
+    pub(super) fn of(process: &Label, file: &Label) -> Self {
+        let (process, file) = (process.type_name(), file.type_name());
+        if matches!(process, "pod_t" | "pod_containerd_t")
+            || matches!(file, "ephemeral_t" | "network_fs_t")
+        {
+            Self::Talos
+        } else if BOTTLEROCKET_PRIVILEGED.contains(&process)
+            || BOTTLEROCKET_SYSTEM_TYPES.contains(&file)
+            || matches!(file, "data_t" | "local_t" | "any_t")
+        {
+            Self::Bottlerocket
+        } else {
+            Self::Usual
+        }
+    }
+
+    /// The label for the volumes of a container at `level`. `host` has this machine's.
+    pub(super) fn file_label(self, host: &Host, level: &Level) -> Option<Label> {
+        let usual = host.file_label(level);
+        match self {
+            Self::Usual => Some(usual),
+            Self::Talos => usual.with_type("ephemeral_t").ok(),
+            Self::Bottlerocket => usual.with_type("data_t").ok(),
+        }
+    }
+}
 
 pub fn is_container(process: &Label) -> bool {
     let name = process.type_name();
-    let is_engine = name.contains("runtime") || name.contains("engine");
     // Any other domain with a pod's few categories, such as one that udica made; but not a VM's.
     let has_a_pods_level = (1..=8).contains(&process.level().low().categories().count())
         && !matches!(name, "svirt_t" | "svirt_tcg_t")
         && !name.starts_with("sandbox");
     process.role() != "object_r"
         && (has_a_pods_level
-            || (name.starts_with("container_") && !is_engine)
-            || matches!(name, "svirt_lxc_net_t" | "pod_t"))
+            || (name.starts_with("container_") && !is_engine(name))
+            || matches!(name, "svirt_lxc_net_t" | "pod_t")
+            || BOTTLEROCKET_PRIVILEGED.contains(&name))
+}
+
+/// Whether a process's type or its program's name is that of something that relabels volumes.
+pub fn is_engine(name: &str) -> bool {
+    ["runtime", "engine", "containerd", "crio", "docker", "podman", "kubelet"]
+        .iter()
+        .any(|part| name.contains(part))
+}
+
+/// What the kernel shows for a file that has no label.
+pub fn unlabelled() -> Label {
+    "system_u:object_r:unlabeled_t:s0".parse().expect("the label is well formed")
 }
 
 pub fn is_unrelabelled_type(file: &Label) -> bool {
-    UNRELABELLED_TYPES.contains(&file.type_name()) || file.type_name().ends_with("tmpfs_t")
+    UNRELABELLED_TYPES.contains(&file.type_name()) || is_tmpfs_type(file)
+}
+
+pub fn is_tmpfs_type(file: &Label) -> bool {
+    file.type_name().ends_with("tmpfs_t")
+}
+
+/// Whether the files of an image have this type when their store is mislabelled.
+pub fn is_stray_store_type(file: &Label) -> bool {
+    UNRELABELLED_TYPES.contains(&file.type_name()) || HOME_TYPES.contains(&file.type_name())
+}
+
+pub fn is_network_type(file: &Label) -> bool {
+    NETWORK_TYPES.contains(&file.type_name())
 }
 
 pub fn is_filesystem_type(file: &Label) -> bool {
-    FILESYSTEM_TYPES.contains(&file.type_name())
+    is_network_type(file) || FILESYSTEM_TYPES.contains(&file.type_name())
 }
 
-/// Whether files on this device are the image's or the kernel's.
-pub fn is_host_device(device: &OsStr) -> bool {
-    HOST_DEVICES.iter().any(|host| device == *host)
+pub fn is_kernel_type(file: &Label) -> bool {
+    KERNEL_TYPES.iter().any(|start| file.type_name().starts_with(start))
+}
+
+pub fn is_device_type(file: &Label) -> bool {
+    file.type_name().ends_with("device_t")
+}
+
+/// Whether it marks one service's logs or runtime state, which that service must go on using.
+pub fn is_a_services_type(file: &Label) -> bool {
+    let name = file.type_name();
+    ["_log_t", "_run_t", "_runtime_t"].iter().any(|end| name.ends_with(end))
+        && !matches!(name, "var_log_t" | "var_run_t")
+}
+
+/// Whether it marks the system's own files, as opposed to somebody's data.
+pub fn is_system_type(file: &Label) -> bool {
+    let name = file.type_name();
+    (SYSTEM_TYPES.iter().any(|end| name.ends_with(end)) && !name.ends_with("var_lib_t"))
+        || BOTTLEROCKET_SYSTEM_TYPES.contains(&name)
+        || is_a_services_type(file)
+        || is_kernel_type(file)
 }

@@ -47,6 +47,12 @@ pub enum Problem {
     CannotListen(SocketAddr, Arc<io::Error>),
     CannotServe(Arc<io::Error>),
     NoAuditLog(PathBuf, Arc<io::Error>),
+    /// A log that is compressed or binary, with the command that turns it into text.
+    NotText {
+        path: PathBuf,
+        format: &'static str,
+        reader: &'static str,
+    },
     NotUtf8(PathBuf),
     Config {
         engine: Engine,
@@ -154,6 +160,7 @@ impl Problem {
             | Self::UnknownFlag(_)
             | Self::CannotListen(..)
             | Self::NoAuditLog(..)
+            | Self::NotText { .. }
             | Self::NotUtf8(_)
             | Self::Config { .. }
             | Self::NoSkip(_)

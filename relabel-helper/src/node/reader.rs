@@ -126,6 +126,11 @@ impl Reader {
             engine::rootless_stores(&self.snapshot.mounts);
     }
 
+    /// The containers that are no pod's, with those that have stopped.
+    pub fn outsiders(&self) -> impl Iterator<Item = &Container> {
+        self.outsiders.iter().map(|bundle| &bundle.container)
+    }
+
     /// The directories of images and containers in the roots that were named.
     pub fn engines_state(&self) -> Vec<PathBuf> {
         self.engine_roots.iter().flat_map(|root| engine::state_in(root)).collect()

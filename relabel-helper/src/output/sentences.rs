@@ -87,6 +87,12 @@ impl Display for Problem {
                 "cannot open {}: {cause}; without auditd, try `journalctl -b | relabel-helper explain`",
                 text(path)
             ),
+            Self::NotText { path, format, reader } => write!(
+                f,
+                "{} is not text but a compressed {format} file; read it with `{reader} FILE | \
+                 relabel-helper explain`",
+                text(path)
+            ),
             Self::NotUtf8(path) => write!(f, "{} is not UTF-8, so JSON cannot hold it", text(path)),
             Self::Config { engine, file, cause } => {
                 let engine = super::no_install::engine(Some(*engine));

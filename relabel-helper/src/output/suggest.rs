@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use selinux_relabel::kubelet::{DEFAULT_ROOT, Root};
-use selinux_relabel::{Label, Level};
+use selinux_relabel::{Host, Label, Level};
 
 use super::escape;
 use crate::model::{PodId, Relabelling, Role};
@@ -46,11 +46,33 @@ pub fn apply_to_some_pod(level: &Level, places: &Places) -> String {
     apply(&["--level".as_ref(), level.as_ref(), directory.as_ref()], places)
 }
 
-fn apply(arguments: &[&OsStr], places: &Places) -> String {
+/// For a hostPath or a bind mount, whose last part a pod may control.
+pub fn apply_to_host_path(path: &Path, label: &Label, is_forced: bool, places: &Places) -> String {
+    let level = label.level().to_string();
+    let mut words: Vec<&OsStr> = if label.level().has_categories() {
+        vec!["--level".as_ref(), level.as_ref()]
+    } else {
+        vec!["--shared".as_ref()]
+    };
+    words.extend([path.as_os_str(), "--no-follow".as_ref()]);
+    if !Host::detect().file_label(label.level()).is_equivalent(label) {
+        words.extend(["--type", label.type_name()].map(OsStr::new));
+    }
+    words.extend(is_forced.then_some(OsStr::new("--force")));
+    apply(&words, places)
+}
+
+/// What to append to a command, each flag with a space before it.
+pub fn flags_for(places: &Places) -> String {
     let kubelet = Some(&places.kubelet_root).filter(|root| *root != Path::new(DEFAULT_ROOT));
-    let roots = (kubelet.map(|root| ("--kubelet-root", root)).into_iter())
+    (kubelet.map(|root| ("--kubelet-root", root)).into_iter())
         .chain(places.engine_roots.iter().map(|root| ("--engine-root", root)))
-        .flat_map(|(flag, root)| [flag.as_ref(), root.as_os_str()]);
-    let words: Vec<_> = arguments.iter().copied().chain(roots).map(escape::shell).collect();
-    format!("relabel-helper apply {}", words.join(" "))
+        .fold(String::new(), |flags, (flag, root)| {
+            format!("{flags} {flag} {}", escape::shell(root))
+        })
+}
+
+fn apply(arguments: &[&OsStr], places: &Places) -> String {
+    let words: Vec<_> = arguments.iter().map(escape::shell).collect();
+    format!("relabel-helper apply {}{}", words.join(" "), flags_for(places))
 }

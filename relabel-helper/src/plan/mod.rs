@@ -21,7 +21,9 @@ mod watched;
 
 pub use self::item::{Claim, Item, Step, Subject};
 pub use self::neighbours::{needs_a_look, objection};
+pub use self::pods::plan as for_pod;
 pub use self::request::{Action, Request, Starting, Target};
+pub use self::selection::{named as pods_named, other_root};
 pub use self::sharing::Sharing;
 pub use self::usable::{Found, Need};
 pub use self::watched::may_be_repaired;

@@ -47,7 +47,7 @@ pub fn directory_problem(pod: &Pod, snapshot: &Snapshot) -> Option<Problem> {
 
 /// The problem, if the pod's containers mount its files from another directory than the one that
 /// was listed. That is how a node looks whose directories are mounted under a prefix like `/host`.
-fn other_root(pod: &Pod, snapshot: &Snapshot) -> Option<Problem> {
+pub fn other_root(pod: &Pod, snapshot: &Snapshot) -> Option<Problem> {
     let in_use = snapshot.kubelet.pod_directory(&pod.id.uid);
     let sources = || pod.containers.iter().flat_map(|c| &c.binds).map(|bind| &bind.source);
     if sources().any(|source| source.starts_with(&in_use)) {

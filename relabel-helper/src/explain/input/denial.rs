@@ -3,13 +3,30 @@
 //! Wrapping may have swallowed the space between two fields, and `ausearch -i` leaves spaces inside
 //! a name. So a value runs to the next known key, not to the next space.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
 
-use selinux_relabel::Label;
+use selinux_relabel::{Access, Label};
 
 use super::scan::Record;
-use super::types::FILE_CLASSES;
+
+const FILE_CLASSES: [&str; 7] =
+    ["file", "dir", "lnk_file", "sock_file", "fifo_file", "chr_file", "blk_file"];
+/// The permissions that change a file or a directory.
+const WRITES: [&str; 11] = [
+    "add_name",
+    "append",
+    "create",
+    "link",
+    "remove_name",
+    "rename",
+    "reparent",
+    "rmdir",
+    "setattr",
+    "unlink",
+    "write",
+];
 
 /// What the kernel writes before the contexts, in its order.
 const KEYS: [&str; 8] =
@@ -97,6 +114,38 @@ impl Denial {
     pub fn is_about_a_file(&self) -> bool {
         FILE_CLASSES.contains(&self.class.as_str()) && self.target.role() == "object_r"
     }
+
+    pub fn asks_for(&self, any_of: &[&str]) -> bool {
+        self.permissions.split(' ').any(|permission| any_of.contains(&permission))
+    }
+
+    pub fn needs(&self) -> Access {
+        if self.asks_for(&WRITES) { Access::Write } else { Access::Read }
+    }
+
+    /// Whether the label is that of the entry's directory, or one that a new entry would inherit.
+    pub fn is_about_its_directory(&self) -> bool {
+        self.asks_for(&["add_name", "create", "remove_name"])
+    }
+
+    pub fn is_on(&self, device: &str) -> bool {
+        self.device.as_deref().is_some_and(|own| own == device)
+    }
+
+    /// The path, unless it is none in a filesystem, as `pipe:[7]` is not.
+    pub fn absolute_path(&self) -> Option<&Path> {
+        let path = self.path.as_deref()?.as_bytes();
+        let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
+        path.is_absolute().then_some(path)
+    }
+
+    /// `None` for `#123`, which is how the kernel shows an inode that has no name.
+    pub fn entry_name(&self) -> Option<&OsStr> {
+        let name = self.name.as_deref().or_else(|| self.absolute_path()?.file_name());
+        name.filter(|name| {
+            !name.as_bytes().strip_prefix(b"#").is_some_and(|n| n.iter().all(u8::is_ascii_digit))
+        })
+    }
 }
 
 /// What comes before `scontext=`, between it and `tclass=`, and after.
@@ -167,7 +216,7 @@ fn from_hex(value: &str) -> Option<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::explain::scan::scan;
+    use crate::explain::input::scan::{Found, scan};
 
     const RAW: &str = "type=AVC msg=audit(1700000000.123:456): avc:  denied  { read } for  pid=42 \
         comm=\"app\" name=\"..data\" dev=\"tmpfs\" ino=7 scontext=system_u:system_r:container_t:s0:c10,c20 \
@@ -175,7 +224,12 @@ mod tests {
 
     fn parse(text: impl AsRef<[u8]>) -> Vec<Option<Denial>> {
         let mut denials = Vec::new();
-        scan(text.as_ref(), |record| denials.push(Denial::parse(&record))).unwrap();
+        let keep = |found: Found<'_>| {
+            if let Found::Record(record) = found {
+                denials.push(Denial::parse(&record));
+            }
+        };
+        scan(text.as_ref(), keep).unwrap();
         denials
     }
 
@@ -205,6 +259,7 @@ mod tests {
             format!("\u{feff}Nov 14 22:13:20 n1 audit[42]: AVC {avc}"),
             format!("Access is denied, see:\n\n> > {}\nthanks", RAW.replace(' ', "\r\n> > ")),
             format!("{{\"MESSAGE\":\"AVC {}\"}}", avc.replace('"', "\\\"")),
+            RAW.replace(" scontext", " \\\n  scontext").replace(" tclass", " \\ \r\n  tclass"),
             RAW.replace("  ", " \u{a0}").replace("=\"", "=“").replace('"', "”"),
         ];
         for form in forms {

@@ -5,18 +5,28 @@
 //! separator, and a record runs from one `denied {` to the next.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::mem;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memmem;
 
 /// The kernel's own limit for an audit record is just under this.
 const LONGEST_RECORD: usize = 9 << 10;
-/// How much of the text before a record tells what wrote it.
-const LEAD: usize = 96;
+/// How much of the text before a record tells what wrote it, and when.
+const LEAD: usize = 160;
 const WINDOW: usize = 256 << 10;
 /// Records that repeat what a process chose, such as its arguments, which may imitate a denial.
 const ECHOES: [&[u8]; 4] = [b"type=PROCTITLE", b"type=EXECVE", b"type=PATH", b"type=CWD"];
-const COMPRESSED: [&[u8]; 4] = [b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"LPKSHHRH"];
+/// How each format begins, its name, and what reads it.
+const NOT_TEXT: [(&[u8], &str, &str); 7] = [
+    (b"\x1f\x8b", "gzip", "zcat"),
+    (b"\xfd7zXZ", "xz", "xzcat"),
+    (b"\x28\xb5\x2f\xfd", "zstd", "zstdcat"),
+    (b"BZh", "bzip2", "bzcat"),
+    (b"\x04\x22\x4d\x18", "lz4", "lz4cat"),
+    (b"PK\x03\x04", "zip", "unzip -p"),
+    (b"LPKSHHRH", "journal", "journalctl --file"),
+];
 
 pub struct Record<'a> {
     /// The text up to `denied`.
@@ -25,44 +35,63 @@ pub struct Record<'a> {
     pub body: &'a [u8],
 }
 
-/// Calls `found` for each record. Returns the number of `SELINUX_ERR` lines, which are not denials.
-pub fn scan(input: impl Read, mut found: impl FnMut(Record<'_>)) -> io::Result<u64> {
+pub enum Found<'a> {
+    Record(Record<'a>),
+    /// As it was written, without its end.
+    Line(&'a [u8]),
+}
+
+#[derive(Debug)]
+pub enum Unreadable {
+    Io(io::Error),
+    /// With the name of its format, and the command that turns it into text.
+    NotText(&'static str, &'static str),
+}
+
+/// Calls `found` for each line, and some time later for each record in those lines.
+pub fn scan(input: impl Read, mut found: impl FnMut(Found<'_>)) -> Result<(), Unreadable> {
     let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     let mut input = BufReader::with_capacity(WINDOW, decoded);
-    if COMPRESSED.iter().any(|magic| input.fill_buf().is_ok_and(|start| start.starts_with(magic))) {
-        return Err(io::Error::other("it is not text; pipe it through zcat, xzcat or journalctl"));
-    }
-    let (mut line, mut text, mut done, mut errors) = (Vec::new(), Vec::new(), 0, 0);
-    let (error_finder, avc_finder) =
-        (memmem::Finder::new("SELINUX_ERR"), memmem::Finder::new("type=AVC"));
+    let (mut line, mut text, mut done) = (Vec::new(), Vec::new(), 0);
+    let (mut is_first, avc_finder) = (true, memmem::Finder::new("type=AVC"));
     loop {
         line.clear();
-        let has_ended = input.by_ref().take(WINDOW as u64).read_until(b'\n', &mut line)? == 0;
-        for piece in line.split(|&byte| byte == b'\r').map(unquote) {
-            errors += u64::from(error_finder.find(piece).is_some());
-            if !ECHOES.iter().any(|echo| piece.starts_with(echo))
-                || avc_finder.find(piece).is_some()
+        let read = input.by_ref().take(WINDOW as u64).read_until(b'\n', &mut line);
+        let has_ended = read.map_err(Unreadable::Io)? == 0;
+        if mem::take(&mut is_first)
+            && let Some((_, format, reader)) = NOT_TEXT.iter().find(|(m, ..)| line.starts_with(m))
+        {
+            return Err(Unreadable::NotText(format, reader));
+        }
+        let whole = line.strip_suffix(b"\n").unwrap_or(&line);
+        for piece in whole.strip_suffix(b"\r").unwrap_or(whole).split(|&byte| byte == b'\r') {
+            let bare = unquote(piece);
+            if !ECHOES.iter().any(|echo| bare.starts_with(echo)) || avc_finder.find(bare).is_some()
             {
-                text.extend_from_slice(piece);
+                text.extend_from_slice(bare);
+                found(Found::Line(piece));
             }
         }
+        let mut found_record = |record: Record<'_>| found(Found::Record(record));
         if has_ended {
-            records(&text, done, text.len(), &mut found);
-            return Ok(errors);
+            records(&text, done, text.len(), &mut found_record);
+            return Ok(());
         }
         if text.len() >= WINDOW {
             // A record that starts further on may not be whole yet.
             let until = text.len() - LONGEST_RECORD;
-            records(&text, done, until, &mut found);
+            records(&text, done, until, &mut found_record);
             text.drain(..until - LEAD);
             done = LEAD;
         }
     }
 }
 
+/// Without the marks of a quotation, or the backslash that says that the line goes on.
+///
 /// A space that ends a line is kept: it may be part of a name.
-fn unquote(line: &[u8]) -> &[u8] {
-    let line = line.strip_suffix(b"\n").unwrap_or(line);
+pub fn unquote(line: &[u8]) -> &[u8] {
+    let line = line.trim_ascii_end().strip_suffix(b"\\").unwrap_or(line);
     let start = line.iter().position(|byte| !b">|# \t".contains(byte)).unwrap_or(line.len());
     &line[start..]
 }

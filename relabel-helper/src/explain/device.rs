@@ -1,0 +1,78 @@
+//! Whether a denial's `dev=` can be the filesystem that a mount is on.
+
+use std::fs;
+use std::path::Path;
+
+use nix::sys::stat::{major, minor};
+use selinux_relabel::{Location, MountTable};
+
+use super::input::Denial;
+use super::users::Source;
+
+const KERNELS: [&str; 8] =
+    ["proc", "sysfs", "devtmpfs", "cgroup", "cgroup2", "devpts", "mqueue", "nsfs"];
+/// NFS is named by its device number instead, such as `0:52`.
+const SHARES: [&str; 6] = ["cifs", "smb3", "ceph", "fuse", "virtiofs", "9p"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Device<'a> {
+    NotGiven,
+    Tmpfs,
+    Overlay,
+    Kernel,
+    Share,
+    /// By the kernel's name for it, such as `sda3` or `dm-0`.
+    Disk(&'a str),
+}
+
+impl<'a> Device<'a> {
+    pub fn of(denial: &'a Denial) -> Self {
+        match denial.device.as_deref().and_then(|name| name.to_str()) {
+            None | Some("") => Self::NotGiven,
+            Some("tmpfs") => Self::Tmpfs,
+            Some("overlay") => Self::Overlay,
+            Some(name) if KERNELS.contains(&name) => Self::Kernel,
+            Some(name) if SHARES.contains(&name) || name.starts_with("0:") => Self::Share,
+            Some(name) if name.starts_with("nfs") => Self::Share,
+            Some(name) => Self::Disk(name),
+        }
+    }
+
+    /// Whether the mount table alone shows that `source` is elsewhere.
+    pub fn rules_out(self, source: &Source<'_>, mounts: &MountTable) -> bool {
+        let location = mounts.locate(&source.path);
+        let is_on_tmpfs = location.as_ref().is_some_and(Location::is_on_tmpfs);
+        let is_whole = location.is_some_and(|location| location.parent().is_none());
+        // The mount point of a hidden volume says nothing of the volume.
+        !source.is_hidden()
+            && match self {
+                Self::NotGiven => false,
+                Self::Tmpfs => !is_on_tmpfs,
+                Self::Share => mounts.is_local(&source.path),
+                Self::Kernel => true,
+                Self::Overlay => is_on_tmpfs || source.is_written_by_kubelet(),
+                Self::Disk(_) => is_on_tmpfs && is_whole,
+            }
+    }
+
+    /// Whether a file with this `st_dev` is on another disk. A disk that is attached anew may get
+    /// another name, so this weighs less than an entry that has the denial's name and label.
+    pub fn is_not(self, device: u64) -> bool {
+        // Filesystems without one disk of their own, such as btrfs, have the major number 0.
+        let is_on_a_disk = major(device) != 0;
+        let number = || format!("{}:{}", major(device), minor(device));
+        match self {
+            Self::Overlay => is_on_a_disk,
+            Self::Disk(name) if is_on_a_disk => {
+                let own = fs::read_link(Path::new("/sys/dev/block").join(number()));
+                own.is_ok_and(|own| !own.ends_with(name)) && is_a_disk_here(name)
+            }
+            _ => false,
+        }
+    }
+}
+
+/// A name that this node does not know proves nothing: the disks may have been renamed since.
+fn is_a_disk_here(name: &str) -> bool {
+    !name.contains('/') && Path::new("/sys/class/block").join(name).exists()
+}

@@ -1,0 +1,350 @@
+//! What kubelet, the engines and SELinux's tools say, in place of a denial's record.
+//!
+//! The phrases are those of their sources. Each passes on another's message inside its own, so a
+//! phrase is looked for anywhere in a passage.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use selinux_relabel::Label;
+
+use super::passage::Passage;
+
+/// Every passage with a message has one of these, which spares most a closer look.
+pub const WORDS: [&str; 14] = [
+    "relabel",
+    "label on",
+    "setxattr",
+    "reserv",
+    "deadline",
+    "at stage",
+    "SELinux",
+    "sealert",
+    " denied ",
+    "DENIED",
+    "allow ",
+    "protection",
+    "/attr/",
+    "arguments:",
+];
+/// What a path follows: CRI-O's, containerd's, Docker's and Podman's words, then their library's.
+const RELABEL_FAILURES: [&str; 7] = [
+    "relabel failed ",
+    "relabel \"",
+    "error setting label on mount source ",
+    "Error: lsetxattr ",
+    "failed to set file label on ",
+    "setxattr(label=",
+    "SELinux relabeling of ",
+];
+/// As Go spells each error.
+const FAILURES: [(&str, Failure); 9] = [
+    ("read-only file system", Failure::ReadOnly),
+    ("operation not supported", Failure::Unsupported),
+    ("permission denied", Failure::Denied),
+    ("operation not permitted", Failure::NotPermitted),
+    ("no space left on device", Failure::NoSpace),
+    ("disk quota exceeded", Failure::NoSpace),
+    ("invalid argument", Failure::InvalidLabel),
+    ("no such file or directory", Failure::Vanished),
+    ("is not allowed", Failure::SystemDirectory),
+];
+/// Kubelet's three, the controller manager's, and the kernel's.
+const CONFLICTS: [&str; 5] = [
+    "conflicting SELinux labels",
+    "with a different SELinux label",
+    "two different SELinux contexts",
+    "that uses the same volume as this pod",
+    "Same superblock, different security settings",
+];
+/// What the dynamic linker says when it may not map the image's C library.
+const LINKER_ERRORS: [&str; 3] = [
+    "cannot apply additional memory protection",
+    "cannot change memory protections",
+    "RELRO protection failed",
+];
+/// The stage at which CRI-O relabels.
+const RELABELLING: &str = "container volume configuration";
+const SEALERT_ID: usize = 36;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Message {
+    pub said: Said,
+    /// `NAMESPACE/NAME`, or less if that is all that was said.
+    pub pod_name: Option<String>,
+    pub pod_uid: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Said {
+    RelabelFailed(PathBuf, Failure),
+    /// An earlier attempt to create a container still holds its name.
+    NameReserved {
+        is_crio: bool,
+    },
+    /// CRI-O was still at the stage at which it relabels.
+    StillRelabelling,
+    /// CRI-O was at another stage, or it is a sandbox that is slow, which has no volumes.
+    SlowElsewhere,
+    /// Kubelet gave up waiting for a container to be created.
+    Deadline,
+    LabelConflict {
+        volume: Option<String>,
+        labels: Vec<Label>,
+    },
+    ContextMountFailed,
+    ProcessLabelRefused,
+    LinkerDenied,
+    Digest(Digest),
+    AppArmor,
+}
+
+/// Why an engine could not write a label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Failure {
+    ReadOnly,
+    Unsupported,
+    Denied,
+    NotPermitted,
+    NoSpace,
+    InvalidLabel,
+    Vanished,
+    SystemDirectory,
+    Other,
+}
+
+/// A report of a denial that leaves out what is needed to explain it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Digest {
+    /// setroubleshoot's, with the id that `sealert` takes.
+    Alert(Option<String>),
+    /// That of `aureport` or `audit2allow`, or a record that has lost its braces.
+    Other,
+}
+
+impl Message {
+    pub fn all_in(passage: &Passage) -> BTreeSet<Self> {
+        let text = &*passage.text;
+        let named = pod_name(text).or_else(|| passage.described.clone());
+        let uid = after(text, "podUID=").map(|rest| name(rest).to_owned());
+        let of_the_pod = |said| Self { said, pod_name: named.clone(), pod_uid: uid.clone() };
+        let mut messages: BTreeSet<_> = relabel_failures(text).map(of_the_pod).collect();
+        messages.extend(slow_start(text).map(|(said, pod)| match pod {
+            Some((name, uid)) => Self { said, pod_name: Some(name), pod_uid: Some(uid) },
+            None => of_the_pod(said),
+        }));
+        messages.extend(conflict(text).into_iter().chain(symptom(text)).map(of_the_pod));
+        messages.extend(digests(text).into_iter().map(|digest| of_the_pod(Said::Digest(digest))));
+        messages
+    }
+}
+
+/// How often an event has happened, as in `(x4 over 15m)`.
+pub fn repeats(text: &str) -> u64 {
+    let count = after(text, "(x").and_then(|rest| rest.split_once(" over ")?.0.parse::<u32>().ok());
+    count.unwrap_or(1).into()
+}
+
+fn relabel_failures(text: &str) -> impl Iterator<Item = Said> {
+    let phrase = RELABEL_FAILURES.into_iter().find(|phrase| text.contains(phrase));
+    phrase
+        .into_iter()
+        .flat_map(|phrase| text.split(phrase).skip(1).map(move |rest| (phrase, rest)))
+        .filter_map(|(phrase, rest)| {
+            let rest = if phrase.ends_with("(label=") { after(rest, ") ")? } else { rest };
+            let rest = rest.trim_start_matches(['"', '\'']);
+            let end = ["\"", "'", ": ", " is not allowed"].iter().filter_map(|end| rest.find(end));
+            let (path, rest) = rest.split_at(end.min()?);
+            let failures = FAILURES.iter().filter_map(|(words, f)| Some((rest.find(words)?, *f)));
+            let failure = failures.min().map_or(Failure::Other, |(_, failure)| failure);
+            let has_failed = phrase != "relabel \"" || rest.contains("\" failed");
+            (path.starts_with('/') && has_failed).then(|| Said::RelabelFailed(path.into(), failure))
+        })
+}
+
+/// With the pod's name and uid, if the container's name is given.
+fn slow_start(text: &str) -> Option<(Said, Option<(String, String)>)> {
+    let of_crio = after(text, "reserving ctr name ").or_else(|| after(text, "of container k8s_"));
+    let container = of_crio.or_else(|| after(text, "failed to reserve container name "));
+    let sandbox =
+        after(text, "reserving pod name ").or_else(|| after(text, "reserve sandbox name "));
+    let is_creating =
+        ["CreateContainer", "Error: context"].iter().any(|words| text.contains(words));
+    let stage = after(text, "at stage ")
+        .filter(|stage| stage.starts_with("container ") || stage.starts_with("sandbox "));
+    let said = match stage {
+        Some(stage) if stage.starts_with(RELABELLING) => Said::StillRelabelling,
+        Some(_) => Said::SlowElsewhere,
+        None if sandbox.is_some() => Said::SlowElsewhere,
+        None if container.is_some() || text.contains("name is reserved") => {
+            Said::NameReserved { is_crio: of_crio.is_some() || container.is_none() }
+        }
+        None if is_creating && text.contains("context deadline exceeded") => Said::Deadline,
+        None => return None,
+    };
+    // Both engines end the name with POD_NAMESPACE_UID_ATTEMPT.
+    let pod = container.or(sandbox).and_then(|rest| {
+        let mut parts = name(rest).rsplit('_').skip(1);
+        let (uid, namespace, pod) = (parts.next()?, parts.next()?, parts.next()?);
+        Some((format!("{namespace}/{pod}"), uid.into()))
+    });
+    Some((said, pod))
+}
+
+fn conflict(text: &str) -> Option<Said> {
+    CONFLICTS.iter().find(|phrase| text.contains(*phrase))?;
+    let leads = ["labels of volume ", "SetUp failed for volume ", "unmount of volume "];
+    let volume = leads.iter().find_map(|lead| after(text, lead)).map(name);
+    let labels: BTreeSet<Label> = text.split('"').filter_map(|word| word.parse().ok()).collect();
+    Some(Said::LabelConflict {
+        volume: volume.filter(|name| !name.is_empty()).map(String::from),
+        labels: labels.into_iter().collect(),
+    })
+}
+
+/// What a denial looks like to the process that met it.
+fn symptom(text: &str) -> Option<Said> {
+    let has = |words: &&str| text.contains(words);
+    let options = after(text, "Mounting arguments:").and_then(|rest| after(rest, "-o "));
+    if options.and_then(|rest| rest.split(' ').next()).is_some_and(|o| o.contains("context=")) {
+        Some(Said::ContextMountFailed)
+    } else if ["/attr/keycreate", "/attr/exec"].iter().any(has)
+        && ["invalid argument", "ermission denied", "Invalid argument"].iter().any(has)
+    {
+        Some(Said::ProcessLabelRefused)
+    } else if LINKER_ERRORS.iter().any(has) {
+        Some(Said::LinkerDenied)
+    } else {
+        has(&"apparmor=\"DENIED\"").then_some(Said::AppArmor)
+    }
+}
+
+fn digests(text: &str) -> Vec<Digest> {
+    // The sentence may be translated, but not the command.
+    let ids = text.split("sealert -l ").skip(1).map(name).filter(|id| id.len() == SEALERT_ID);
+    let alerts: Vec<_> = ids.map(|id| Digest::Alert(Some(id.into()))).collect();
+    if !alerts.is_empty() {
+        return alerts;
+    }
+    if text.contains("SELinux is preventing") {
+        return vec![Digest::Alert(None)];
+    }
+    let words: Vec<_> = text.split(' ').collect();
+    let is_digest = words.windows(3).any(|three| match three {
+        ["allow", source, target] => source.ends_with("_t") && target.contains(':'),
+        ["avc:", "denied", next] => !next.starts_with('{'),
+        [target, "denied", _] => target.contains(":object_r:"),
+        _ => false,
+    });
+    is_digest.then_some(Digest::Other).into_iter().collect()
+}
+
+/// Kubelet's log has `pod="NAMESPACE/NAME"`. A table of events has `pod/NAME`, and with
+/// `--all-namespaces` the namespace in its first column.
+fn pod_name(text: &str) -> Option<String> {
+    let in_table = || {
+        let pod = name(after(text, " pod/")?);
+        let first = text.split(' ').next().filter(|word| word.starts_with(char::is_lowercase));
+        Some(first.map_or_else(|| pod.into(), |namespace| format!("{namespace}/{pod}")))
+    };
+    after(text, " pod=").map(|rest| name(rest).into()).or_else(in_table)
+}
+
+fn after<'a>(text: &'a str, phrase: &str) -> Option<&'a str> {
+    Some(text.split_once(phrase)?.1)
+}
+
+/// The name of a Kubernetes object that `text` begins with, in quotes or not.
+fn name(text: &str) -> &str {
+    let text = text.trim_start_matches('"');
+    let is_of_a_name = |c: char| c.is_ascii_alphanumeric() || "-._/".contains(c);
+    text[..text.find(|c| !is_of_a_name(c)).unwrap_or(text.len())].trim_end_matches('.')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::explain::input::passage::Passages;
+
+    fn messages(text: &str) -> Vec<Message> {
+        let mut passages = Passages::new();
+        let mut found: Vec<_> = text.lines().filter_map(|l| passages.add(l.as_bytes())).collect();
+        found.extend(passages.finish());
+        found.iter().flat_map(Message::all_in).collect()
+    }
+
+    fn said(text: &str) -> Vec<Said> {
+        messages(text).into_iter().map(|message| message.said).collect()
+    }
+
+    #[test]
+    fn each_engine_has_its_words_for_a_failed_relabel() {
+        for (text, failure) in [
+            (
+                "desc = relabel failed /v: lsetxattr /v/a: read-only file system\"",
+                Failure::ReadOnly,
+            ),
+            (
+                "relabel failed /v: lsetxattr(label=u:r:t:s0) /v/a: invalid argument",
+                Failure::InvalidLabel,
+            ),
+            (
+                r#"err="relabel \\\"/v\\\" with \\\"u:r:t:s0\\\" failed: permission denied""#,
+                Failure::Denied,
+            ),
+            ("error setting label on mount source\n'/v':\npermission\ndenied", Failure::Denied),
+            ("Error: lsetxattr /v: operation not supported", Failure::Unsupported),
+            ("Error: lsetxattr(label=u:r:t:s0) /v: operation not permitted", Failure::NotPermitted),
+            ("Error: SELinux relabeling of /v is not allowed", Failure::SystemDirectory),
+            (
+                "Mar 04 09:00:01 relabel failed /v: new\nMar 04 09:00:02 permission denied",
+                Failure::Other,
+            ),
+        ] {
+            assert_eq!(said(text), [Said::RelabelFailed("/v".into(), failure)], "{text}");
+        }
+    }
+
+    #[test]
+    fn only_a_slow_container_may_be_a_slow_relabel() {
+        let ctr = "error reserving ctr name k8s_app_web-0_shop_1234_0 for id 1: name is reserved";
+        for (text, expected) in [
+            (ctr.into(), Said::NameReserved { is_crio: true }),
+            (format!("Currently at stage {RELABELLING}: {ctr}"), Said::StillRelabelling),
+            (format!("Currently at stage container storage creation: {ctr}"), Said::SlowElsewhere),
+            (ctr.replace("ctr name k8s_app", "pod name k8s"), Said::SlowElsewhere),
+            (
+                "failed to reserve container name \"app_web-0_shop_1234_0\": name".into(),
+                Said::NameReserved { is_crio: false },
+            ),
+        ] {
+            let (pod_name, pod_uid) = (Some("shop/web-0".into()), Some("1234".into()));
+            assert_eq!(messages(&text), [Message { said: expected, pod_name, pod_uid }], "{text}");
+        }
+    }
+
+    #[test]
+    fn the_pod_is_named_in_the_line_or_above_it() {
+        let event = "Error: context deadline exceeded";
+        for text in [
+            format!("E0304 09:00:01.0 \"Error syncing pod\" err=\"{event}\" pod=\"shop/web-0\""),
+            format!("shop   9m   Warning   Failed   pod/web-0   {event}"),
+            format!("Name: web-0\nNamespace:  shop\n  Name: cfg\n  Warning Failed 9m {event}"),
+        ] {
+            assert_eq!(messages(&text)[0].pod_name.as_deref(), Some("shop/web-0"), "{text}");
+        }
+    }
+
+    #[test]
+    fn ordinary_lines_are_no_message() {
+        for text in [
+            "Readiness probe failed: Get \"http://a\": context deadline exceeded",
+            "we relabel \"/v\" by hand, and allow it for now",
+            "cat: /v/a: Permission denied 3 times",
+            "avc:  denied  { read } for pid=1",
+            "SELinux:  policy capability open_perms=1",
+        ] {
+            assert_eq!(said(text), [], "{text}");
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Joins the lines of one log entry or event, which a terminal or a ticket may have wrapped.
+
+use memchr::memmem::Finder;
+
+use super::message::WORDS;
+use super::scan::unquote;
+use super::time;
+
+/// Prose has no end that can be told, so it is cut here.
+const LONGEST: usize = 16 << 10;
+/// An entry has its time, or an event its type, within so many bytes.
+const HEAD: usize = 48;
+const OPENINGS: [&[u8]; 5] = [b"type=", b"node=", b"time=", b"{", b"["];
+const EVENT_TYPES: [&[u8]; 2] = [b"Warning", b"Normal"];
+
+/// An entry that may hold a message, on one line and with single spaces.
+pub struct Passage {
+    pub text: String,
+    /// The `NAMESPACE/NAME` at the head of `kubectl describe`, if this is its output.
+    pub described: Option<String>,
+}
+
+pub struct Passages {
+    current: Vec<u8>,
+    words: Vec<Finder<'static>>,
+    name: Option<String>,
+    described: Option<String>,
+}
+
+impl Passages {
+    pub fn new() -> Self {
+        let words = WORDS.iter().map(Finder::new).collect();
+        Self { current: Vec::new(), words, name: None, described: None }
+    }
+
+    /// Returns the passage that this line ends, if any.
+    pub fn add(&mut self, line: &[u8]) -> Option<Passage> {
+        let bare = unquote(line);
+        let field = |key: &str| {
+            Some(String::from_utf8_lossy(line.strip_prefix(key.as_bytes())?.trim_ascii()))
+        };
+        let name = field("Name:");
+        let is_over = name.is_some() || self.current.len() > LONGEST || begins_an_entry(bare);
+        let ended = is_over.then(|| self.finish()).flatten();
+        if let Some(name) = name {
+            (self.name, self.described) = (Some(name.into()), None);
+        } else if let Some(namespace) = field("Namespace:") {
+            self.described = self.name.take().map(|name| format!("{namespace}/{name}"));
+        }
+        self.current.extend_from_slice(bare.trim_ascii_end());
+        self.current.push(b' ');
+        ended
+    }
+
+    pub fn finish(&mut self) -> Option<Passage> {
+        let matters = self.words.iter().any(|word| word.find(&self.current).is_some());
+        let passage = matters.then(|| {
+            // Each log that passes a message on escapes its quotes once more.
+            let text = String::from_utf8_lossy(&self.current).replace(['“', '”'], "\"");
+            let text = text.replace("\\\\", "").replace("\\\"", "\"");
+            let words: Vec<_> = text.split_whitespace().collect();
+            Passage { text: words.join(" "), described: self.described.clone() }
+        });
+        self.current.clear();
+        passage
+    }
+}
+
+fn begins_an_entry(line: &[u8]) -> bool {
+    let head = &line[..line.len().min(HEAD)];
+    head.is_empty()
+        || OPENINGS.iter().any(|opening| head.starts_with(opening))
+        || time::clocks(head).next().is_some()
+        || head.split(u8::is_ascii_whitespace).any(|word| EVENT_TYPES.contains(&word))
+}

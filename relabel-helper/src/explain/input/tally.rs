@@ -1,0 +1,164 @@
+//! Counts repeated denials and messages in bounded memory.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use jiff::{Timestamp, ZonedDateTime};
+use memchr::memmem::Finder;
+use selinux_relabel::Level;
+
+use super::denial::{Denial, Origin};
+use super::message::{self, Message};
+use super::passage::{Passage, Passages};
+use super::scan::{Found, Record, Unreadable, scan};
+use super::time;
+use crate::explain::types;
+
+/// So many different denials are kept whole, and as many again without their file's name. It is
+/// also the limit for messages.
+const MOST_KEPT: usize = 1000;
+
+/// What to leave out while reading, so that it cannot crowd out the rest.
+#[derive(Debug, Default)]
+pub struct Filter {
+    pub since: Option<Timestamp>,
+    /// Those of one pod. A denial is kept if its process or its file has one of them.
+    pub levels: Option<Vec<Level>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    /// Apart from the others, so that a noisy host cannot crowd them out.
+    of_containers: BTreeMap<Denial, Count>,
+    of_others: BTreeMap<Denial, Count>,
+    pub(in crate::explain) messages: BTreeMap<Message, Occurrences>,
+    /// Denials that lack a context or a class.
+    pub unreadable: u64,
+    /// Denials and messages that there was no room for.
+    pub dropped: u64,
+    pub selinux_errors: u64,
+    /// Left out by the filter's time.
+    pub too_old: u64,
+    /// Kept in spite of that, since they have no time.
+    pub undated: u64,
+    /// Left out by the filter's levels.
+    pub of_other_pods: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Occurrences {
+    pub count: u64,
+    /// Of those that have a time.
+    pub first: Option<Timestamp>,
+    pub last: Option<Timestamp>,
+}
+
+#[derive(Debug, Default)]
+struct Count {
+    journal: Occurrences,
+    kernel_log: Occurrences,
+    other: Occurrences,
+}
+
+struct Reading<'a> {
+    tally: Tally,
+    filter: &'a Filter,
+    now: ZonedDateTime,
+}
+
+impl Tally {
+    pub fn read(input: impl Read, filter: &Filter) -> Result<Self, Unreadable> {
+        let mut reading = Reading { tally: Self::default(), filter, now: ZonedDateTime::now() };
+        let (mut passages, error_finder) = (Passages::new(), Finder::new("SELINUX_ERR"));
+        scan(input, |found| match found {
+            Found::Record(record) => reading.add_record(&record),
+            Found::Line(line) => {
+                if let Some(passage) = passages.add(line) {
+                    reading.add_passage(&passage);
+                }
+                if error_finder.find(line).is_some() {
+                    let is_recent = reading.is_recent(time::of_record(line, &reading.now));
+                    reading.tally.selinux_errors += u64::from(is_recent);
+                }
+            }
+        })?;
+        if let Some(passage) = passages.finish() {
+            reading.add_passage(&passage);
+        }
+        Ok(reading.tally)
+    }
+
+    pub(in crate::explain) fn denials(&self) -> impl Iterator<Item = (&Denial, Occurrences)> {
+        self.of_containers.iter().chain(&self.of_others).map(|(denial, count)| {
+            let Count { journal, kernel_log, other } = *count;
+            let count = other.count + journal.count.max(kernel_log.count);
+            (denial, Occurrences { count, ..other.and(journal).and(kernel_log) })
+        })
+    }
+}
+
+impl Reading<'_> {
+    fn add_record(&mut self, record: &Record<'_>) {
+        let time = time::of_record(record.lead, &self.now);
+        if !self.is_recent(time) {
+            return;
+        }
+        let tally = &mut self.tally;
+        let Some(mut denial) = Denial::parse(record) else { return tally.unreadable += 1 };
+        let has = |level: &Level| [denial.source.level(), denial.target.level()].contains(&level);
+        if self.filter.levels.as_ref().is_some_and(|levels| !levels.iter().any(has)) {
+            return tally.of_other_pods += 1;
+        }
+        let is_containers = types::is_container(&denial.source);
+        let kept = if is_containers { &mut tally.of_containers } else { &mut tally.of_others };
+        if kept.len() >= MOST_KEPT && !kept.contains_key(&denial) {
+            denial = Denial { program: None, name: None, path: None, inode: None, ..denial };
+            if kept.len() >= 2 * MOST_KEPT && !kept.contains_key(&denial) {
+                return tally.dropped += 1;
+            }
+        }
+        let count = kept.entry(denial).or_default();
+        let seen = match Origin::of(record) {
+            Origin::Journal => &mut count.journal,
+            Origin::KernelLog => &mut count.kernel_log,
+            Origin::Other => &mut count.other,
+        };
+        *seen = seen.and(Occurrences { count: 1, first: time, last: time });
+    }
+
+    fn add_passage(&mut self, passage: &Passage) {
+        for message in Message::all_in(passage) {
+            let time = time::of_line(&passage.text, &self.now);
+            if !self.is_recent(time) {
+                continue;
+            }
+            let kept = &mut self.tally.messages;
+            if kept.len() >= MOST_KEPT && !kept.contains_key(&message) {
+                self.tally.dropped += 1;
+                continue;
+            }
+            let (seen, count) = (kept.entry(message).or_default(), message::repeats(&passage.text));
+            *seen = seen.and(Occurrences { count, first: time, last: time });
+        }
+    }
+
+    /// Counts what is not, and what cannot be told.
+    fn is_recent(&mut self, time: Option<Timestamp>) -> bool {
+        let Some(since) = self.filter.since else { return true };
+        // Times are read to the second.
+        let is_too_old = time.is_some_and(|time| time.as_second() < since.as_second());
+        self.tally.too_old += u64::from(is_too_old);
+        self.tally.undated += u64::from(time.is_none());
+        !is_too_old
+    }
+}
+
+impl Occurrences {
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            count: self.count + other.count,
+            first: self.first.into_iter().chain(other.first).min(),
+            last: self.last.max(other.last),
+        }
+    }
+}

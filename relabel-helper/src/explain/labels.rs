@@ -1,0 +1,99 @@
+//! The findings from a pod's labels alone. They are `check`'s own, so the two cannot disagree.
+
+use std::time::{Duration, Instant};
+
+use selinux_relabel::{Label, Mismatch, Outcome};
+
+use super::probe::Probe;
+use super::remedy::Planner;
+use super::users::{Source, User};
+use super::{Basis, Cause, Doubt, Evidence, Finding, Node, Verdict, types};
+use crate::model::{Pod, Problem, Severity};
+use crate::node::{Disk, Snapshot};
+use crate::plan::{Action, Target};
+use crate::run::{self, Observer, Options, Row, Run};
+
+/// An answer should take moments. A volume that takes longer is reported as unfinished.
+const LONGEST_CHECK: Duration = Duration::from_secs(10);
+
+struct Unobserved;
+impl Observer for Unobserved {}
+
+pub struct Labels<'a> {
+    pub node: &'a Node,
+    pub user: &'a User<'a>,
+    pub planner: &'a Planner<'a>,
+    pub probe: &'a Probe<'a>,
+}
+
+impl Labels<'_> {
+    pub fn findings(&self, pod: &Pod) -> Result<Vec<Finding>, Problem> {
+        let (target, reader) = (Target::Pods(vec![pod.id.uid.clone()]), self.node.reader.clone());
+        let deadline = Some(Instant::now() + LONGEST_CHECK);
+        let options = Options { deadline, ..Options::default() };
+        let run = Run::start(Action::Check, options, &Unobserved, || Ok((target, reader)))?;
+        Ok(run.finish(&Unobserved).rows.iter().flat_map(|row| self.of_row(row)).collect())
+    }
+
+    fn of_row(&self, row: &Row) -> Vec<Finding> {
+        let is_it = |source: &&Source<'_>| Some(&*source.path) == row.item.subject.path();
+        let source = self.user.sources().iter().find(is_it);
+        let by = row.item.claim().and_then(|claim| claim.by.as_ref());
+        let by = by.or(source.and_then(|source| Some(&source.uses.last()?.container)));
+        let cause = Cause {
+            basis: Basis::Labels,
+            level: by.and_then(|container| Some(container.accessor()?.level().clone())),
+            parties: vec![self.user.owner.clone()],
+            suspects: source.map(|source| self.user.suspect(source)).into_iter().collect(),
+            ..Cause::default()
+        };
+        let mut findings = source.map(|s| self.wrong_labels(row, s, &cause)).unwrap_or_default();
+        let doubt = match row.severity(Action::Check) {
+            _ if row.has_hung() => Doubt::NotAnswering,
+            Severity::Stopped => Doubt::TooLarge,
+            Severity::Fine => return findings,
+            _ if !findings.is_empty() => return findings,
+            _ if source.is_some_and(Source::is_hidden) => Doubt::HiddenMounts,
+            _ => Doubt::NotExamined,
+        };
+        let problem =
+            if let run::Verdict::Problem(p) = &row.verdict { Some(p.clone()) } else { None };
+        findings.push(Finding { problem, ..cause.unknown(doubt).into() });
+        findings
+    }
+
+    fn wrong_labels(&self, row: &Row, source: &Source<'_>, cause: &Cause) -> Vec<Finding> {
+        let blame = |found: Option<Label>| {
+            let found = found.unwrap_or_else(types::unlabelled);
+            self.planner.remedy(self.user, source, found, false, cause.clone())
+        };
+        let Snapshot { mounts, .. } = self.node.snapshot();
+        let outcome = row.report().map(selinux_relabel::Report::outcome);
+        if let Some(found) = row.found.as_ref().filter(|found| !found.is_enough) {
+            return vec![blame(found.label.clone())];
+        }
+        if matches!(outcome, Some(Outcome::Unsupported | Outcome::WrongMountContext)) {
+            return vec![blame(mounts.fixed_label(&source.path))];
+        }
+        if row.conflict().is_some() {
+            return vec![blame(self.probe.label(&source.path))];
+        }
+        let mut findings = Vec::new();
+        for group in row.report().iter().flat_map(|report| report.mismatches()) {
+            for example in group.examples() {
+                let mut finding = blame(example.found().cloned());
+                if group.kind() == Mismatch::NoCategories {
+                    finding.cause.verdict = Verdict::NotIsolated;
+                }
+                let inside = example.path().strip_prefix(&source.path).unwrap_or(example.path());
+                let names =
+                    (!inside.as_os_str().is_empty()).then(|| inside.into()).into_iter().collect();
+                findings.push(Finding {
+                    evidence: Evidence { names, ..Evidence::default() },
+                    ..finding
+                });
+            }
+        }
+        findings
+    }
+}

@@ -1,0 +1,71 @@
+//! The node as `explain` sees it: as `apply` does, and a little further.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::slice;
+
+use selinux_relabel::Level;
+
+use crate::model::{Pod, Problem};
+use crate::node::{Places, Reader, Snapshot};
+use crate::plan;
+
+pub struct Node {
+    /// Where it was found, which is where the suggested commands must look.
+    pub places: Places,
+    /// Whether kubelet's root is another than the one that was given.
+    pub has_other_root: bool,
+    /// What `apply --pod` reads.
+    pub(super) reader: Reader,
+    /// What `apply` reads for a path, which includes rootless containers.
+    pub(super) reader_for_paths: Reader,
+}
+
+impl Node {
+    pub fn read(given: Places) -> Result<Self, Problem> {
+        let read = |places: &Places| {
+            let mut reader = Reader::new(places)?;
+            reader.read_everything().map(|()| reader)
+        };
+        let (mut places, mut reader) = (given, None);
+        let first = read(&places)?;
+        if let Some(kubelet_root) = root_in_the_bundles(first.snapshot()) {
+            let other = Places { kubelet_root, ..places.clone() };
+            reader = Some(read(&other)?).filter(|r| !r.snapshot().kubelets_pods().is_empty());
+            places = if reader.is_some() { other } else { places };
+        }
+        let (has_other_root, reader) = (reader.is_some(), reader.unwrap_or(first));
+        let mut reader_for_paths = reader.clone();
+        reader_for_paths.include_rootless_containers();
+        reader_for_paths.read_everything()?;
+        Ok(Self { places, has_other_root, reader, reader_for_paths })
+    }
+
+    /// By its uid or `namespace/name`.
+    pub fn pod(&self, name: &String) -> Result<&Pod, Problem> {
+        Ok(plan::pods_named(slice::from_ref(name), self.snapshot())?[0])
+    }
+
+    pub fn levels_of(pod: &Pod) -> Vec<Level> {
+        let levels = pod.bundles().filter_map(|bundle| Some(bundle.accessor()?.level().clone()));
+        levels.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub(super) fn snapshot(&self) -> &Snapshot {
+        self.reader.snapshot()
+    }
+}
+
+/// The root that the containers mount their volumes from, if it is not the one in use.
+///
+/// One pod can name any root with a hostPath, so all must agree.
+fn root_in_the_bundles(snapshot: &Snapshot) -> Option<PathBuf> {
+    let mut roots = BTreeSet::new();
+    for pod in snapshot.pods().filter(|pod| !pod.containers.is_empty()) {
+        let Problem::OtherKubeletRoot { in_bundles, .. } = plan::other_root(pod, snapshot)? else {
+            return None;
+        };
+        roots.insert(in_bundles.ancestors().nth(2)?.to_owned());
+    }
+    roots.pop_first().filter(|_| roots.is_empty())
+}

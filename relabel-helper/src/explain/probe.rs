@@ -1,0 +1,70 @@
+//! Calls to the volumes, which must not hang the command if their storage is dead.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::iter;
+use std::path::Path;
+use std::time::Duration;
+
+use selinux_relabel::{Label, Location, MountTable};
+
+use crate::node::{Disk, RealDisk};
+use crate::run::watchdog::{self, Ending};
+
+const PATIENCE_WITH_A_SERVER: Duration = Duration::from_secs(3);
+/// Longer, so that a busy node is not taken for a dead disk.
+const PATIENCE_WITH_A_DISK: Duration = Duration::from_secs(15);
+/// One dead server may serve every pod. After so many waits, no further server is tried.
+const MOST_WAITS: usize = 3;
+
+pub struct Probe<'a> {
+    mounts: &'a MountTable,
+    /// Whether each filesystem has answered, by its root.
+    answers: RefCell<HashMap<Option<Location>, bool>>,
+}
+
+impl<'a> Probe<'a> {
+    pub fn new(mounts: &'a MountTable) -> Self {
+        Self { mounts, answers: RefCell::default() }
+    }
+
+    /// Does `work`, which touches `path`. `None` if its filesystem does not answer.
+    pub fn ask<T: Send + 'static>(
+        &self,
+        path: &Path,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let filesystem = iter::successors(self.mounts.locate(path), Location::parent).last();
+        let is_in_memory = filesystem.as_ref().is_some_and(Location::is_on_tmpfs);
+        let is_local = self.mounts.is_local(path);
+        let mut answers = self.answers.borrow_mut();
+        match answers.get(&filesystem) {
+            Some(false) => return None,
+            Some(true) if is_local => return Some(work()),
+            None if is_in_memory => return Some(work()),
+            None if !is_local && answers.values().filter(|is| !**is).count() >= MOST_WAITS => {
+                return None;
+            }
+            _ => {}
+        }
+        let patience = if is_local { PATIENCE_WITH_A_DISK } else { PATIENCE_WITH_A_SERVER };
+        let answer = match watchdog::within(Some(patience), work, |_| {}) {
+            Ending::Returned(answer) => Some(answer),
+            Ending::OutOfTime | Ending::Panicked(_) => None,
+        };
+        answers.insert(filesystem, answer.is_some());
+        answer
+    }
+}
+
+impl Disk for Probe<'_> {
+    fn label(&self, path: &Path) -> Option<Label> {
+        let owned = path.to_owned();
+        self.ask(path, move || RealDisk.label(&owned))?
+    }
+
+    fn begins_with(&self, directory: &Path, label: &Label) -> bool {
+        let (owned, label) = (directory.to_owned(), label.clone());
+        self.ask(directory, move || RealDisk.begins_with(&owned, &label)) == Some(true)
+    }
+}

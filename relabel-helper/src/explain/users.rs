@@ -1,0 +1,183 @@
+//! The pods and containers that run at each level, and what they mount.
+
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use selinux_relabel::kubelet::{Volume, VolumeKind};
+use selinux_relabel::{Access, Level};
+
+use super::{Node, Owner, Suspect};
+use crate::model::{Container, Pod, Use};
+use crate::node::Snapshot;
+
+/// Of the mounts beneath one hostPath, so many are looked at.
+const MOST_NESTED: usize = 32;
+
+pub struct Users<'a> {
+    users: Vec<User<'a>>,
+    by_level: HashMap<Level, Vec<usize>>,
+}
+
+/// A pod, or a container that is no pod's.
+pub struct User<'a> {
+    pub owner: Owner,
+    pub kind: Kind<'a>,
+    snapshot: &'a Snapshot,
+    sources: OnceCell<Vec<Source<'a>>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind<'a> {
+    Pod(&'a Pod),
+    Outsider { container: &'a Container, is_rootless: bool },
+}
+
+/// A tree on one mount that some of a user's containers have.
+pub struct Source<'a> {
+    pub path: PathBuf,
+    /// `None` for a path of the host's.
+    pub volume: Option<&'a Volume>,
+    pub uses: Vec<Use>,
+}
+
+impl<'a> Users<'a> {
+    pub fn of(node: &'a Node) -> Self {
+        let snapshot = node.snapshot();
+        let mut pods: Vec<_> = snapshot.pods().collect();
+        pods.sort_by_key(|pod| &pod.id);
+        let pods = pods
+            .into_iter()
+            .map(|pod| (Owner::Pod(pod.id.clone()), Kind::Pod(pod), Node::levels_of(pod)));
+        let roots: HashSet<_> = node.reader.outsiders().map(|outsider| &outsider.bundle).collect();
+        let outsiders = node.reader_for_paths.outsiders().filter_map(|container| {
+            let kind =
+                Kind::Outsider { container, is_rootless: !roots.contains(&container.bundle) };
+            let level = container.accessor()?.level().clone();
+            Some((Owner::Container(container.name.clone()), kind, vec![level]))
+        });
+        let mut all = Self { users: Vec::new(), by_level: HashMap::new() };
+        for (owner, kind, levels) in pods.chain(outsiders) {
+            for level in levels {
+                all.by_level.entry(level).or_default().push(all.users.len());
+            }
+            all.users.push(User { owner, kind, snapshot, sources: OnceCell::new() });
+        }
+        all
+    }
+
+    /// Those that have a process at this level.
+    pub fn at(&self, level: &Level) -> impl Iterator<Item = &User<'a>> + use<'_, 'a> {
+        self.by_level.get(level).into_iter().flatten().map(|&index| &self.users[index])
+    }
+
+    pub fn owners_at(&self, level: &Level) -> Vec<Owner> {
+        self.at(level).map(|user| user.owner.clone()).collect()
+    }
+
+    pub fn of_pod(&self, pod: &Pod) -> Option<&User<'a>> {
+        self.users.iter().find(|user| user.owner.pod() == Some(&pod.id))
+    }
+}
+
+impl<'a> User<'a> {
+    pub fn sources(&self) -> &[Source<'a>] {
+        self.sources.get_or_init(|| match self.kind {
+            Kind::Pod(pod) => {
+                let volumes = pod.volumes().iter().map(|volume| Source {
+                    path: volume.path().into(),
+                    volume: Some(volume),
+                    uses: pod.users(volume),
+                });
+                // Kubelet has removed the volumes of a pod that has ended.
+                let is_gone = |path: &Path| path.iter().any(|name| *name == *pod.id.uid);
+                let others = pod.other_sources().filter(|(path, _)| !is_gone(path));
+                let others = others.flat_map(|(path, uses)| self.host_paths(path, uses));
+                volumes.filter(|source| !source.uses.is_empty()).chain(others).collect()
+            }
+            Kind::Outsider { container, .. } => {
+                let by_source = Use::by_source(&[Arc::new(container.clone())], &[]);
+                // Podman leaves a source as it was typed.
+                let resolve = |path| self.snapshot.mounts.resolve(path);
+                by_source
+                    .iter()
+                    .flat_map(|(path, uses)| self.host_paths(&resolve(path), uses))
+                    .collect()
+            }
+        })
+    }
+
+    /// Engines bind recursively, but a relabel stays on one mount. So each is a source of its own.
+    fn host_paths(&self, top: &Path, uses: &[Use]) -> Vec<Source<'a>> {
+        let Snapshot { mounts, kubelet, .. } = self.snapshot;
+        let nested = mounts.mount_points_beneath(top).filter(|point| !kubelet.contains(point));
+        let source = |path: &Path| {
+            let inside = path.strip_prefix(top).unwrap_or(path);
+            let mut uses = uses.to_vec();
+            for destination in uses.iter_mut().flat_map(|user| &mut user.destinations) {
+                destination.extend(inside);
+            }
+            Source { path: path.into(), volume: None, uses }
+        };
+        [top].into_iter().chain(nested.take(MOST_NESTED)).map(source).collect()
+    }
+
+    /// Whether every container that has had this level still has a bundle that lists its mounts.
+    pub fn shows_all_mounts(&self, level: &Level) -> bool {
+        let Kind::Pod(pod) = self.kind else { return true };
+        let uses = self.sources().iter().flat_map(|source| source.uses_at(level));
+        pod.containers.iter().any(|container| has_level(container, level))
+            && uses.into_iter().all(|user| !user.container.is_sandbox())
+    }
+
+    pub fn suspect(&self, source: &Source<'_>) -> Suspect {
+        match (self.kind, source.volume, source.host_path(self.snapshot)) {
+            (Kind::Pod(pod), Some(volume), None) => Suspect::volume(&pod.id, volume),
+            (.., path) => {
+                Suspect::host_path(Some(self.owner.clone()), path.unwrap_or(source.path.clone()))
+            }
+        }
+    }
+}
+
+impl Source<'_> {
+    pub fn uses_at(&self, level: &Level) -> impl Iterator<Item = &Use> {
+        self.uses.iter().filter(move |user| has_level(&user.container, level))
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.volume.is_some_and(|volume| !volume.is_visible())
+    }
+
+    pub fn is_written_by_kubelet(&self) -> bool {
+        self.volume.is_some_and(|volume| volume.kind().is_written_by_kubelet())
+    }
+
+    /// Whether entries may come and go under any name.
+    pub fn has_passing_entries(&self) -> bool {
+        !self.is_written_by_kubelet() && !self.volume.is_some_and(|v| v.kind().is_pod_file())
+    }
+
+    pub fn is_writable_at(&self, level: &Level) -> bool {
+        self.has_passing_entries() && self.uses_at(level).any(|user| user.needs == Access::Write)
+    }
+
+    /// Where the host has it, unless it is a volume. A hostPath's subPath is traced back there.
+    pub fn host_path(&self, snapshot: &Snapshot) -> Option<PathBuf> {
+        let Some(volume) = self.volume else { return Some(self.path.clone()) };
+        let Snapshot { mounts, kubelet, .. } = snapshot;
+        let part = volume
+            .location()
+            .filter(|_| volume.kind() == VolumeKind::HostPath && !self.is_hidden())?;
+        mounts.overlapping(part).filter(|point| !kubelet.contains(point)).find_map(|point| {
+            let inside = part.path().strip_prefix(mounts.locate(point)?.path()).ok()?;
+            let path: PathBuf = point.iter().chain(inside).collect();
+            (mounts.locate(&path).as_ref() == Some(part)).then_some(path)
+        })
+    }
+}
+
+fn has_level(container: &Container, level: &Level) -> bool {
+    container.accessor().is_some_and(|process| process.level() == level)
+}

@@ -1,0 +1,183 @@
+//! What the candidates for one denial prove.
+//!
+//! The best evidence is something that still has the denial's label. A namesake with another label
+//! counts for less, since an image has its own `passwd`. Only the entry itself can show that the
+//! fault is gone: a directory that stands in for it can be blamed, but cannot clear anyone.
+
+use selinux_relabel::{Access, Label};
+
+use super::input::Denial;
+use super::lookup::{Candidate, Search, Tie};
+use super::remedy::Planner;
+use super::{Cause, Doubt, Finding, Obstacle, Verdict, record, types};
+use crate::node::Snapshot;
+use crate::plan::Need;
+
+pub struct Weighing<'a, 'd> {
+    pub denial: &'d Denial,
+    pub snapshot: &'a Snapshot,
+    pub planner: &'a Planner<'a>,
+    /// Why the containers' mounts are not all known, if they are not.
+    pub blindness: Option<Doubt>,
+}
+
+impl Weighing<'_, '_> {
+    pub fn conclude(&self, search: &Search<'_>, cause: Cause) -> Finding {
+        let mut all: Vec<_> = search.candidates.iter().collect();
+        let is_placed = all.iter().any(|candidate| is_proven(candidate));
+        all.retain(|c| !is_placed || is_proven(c));
+        let (unchanged, changed): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|candidate| self.is_unchanged(candidate));
+        let with_tie = |ties: &[Tie]| -> Vec<_> {
+            unchanged.iter().copied().filter(|c| ties.contains(&c.tie)).collect()
+        };
+        let (usable, unusable): (Vec<_>, Vec<_>) = (changed.into_iter())
+            .filter(|candidate| self.may_have_been_relabelled(candidate))
+            .partition(|candidate| self.can_use(candidate));
+        let cleared: Vec<_> =
+            usable.into_iter().filter(|c| matches!(c.tie, Tie::Identity | Tie::Name)).collect();
+        let unseen = search.unseen.iter().map(|(.., doubt)| doubt).max().cloned();
+        let is_in_the_dark = !is_placed && unseen > Some(Doubt::TooLarge);
+
+        let guilty = [
+            with_tie(&[Tie::Identity, Tie::Place, Tie::Name]),
+            with_tie(&[Tie::StandIn]),
+            unusable,
+        ];
+        if let Some(guilty) = guilty.into_iter().find(|tier| !tier.is_empty()) {
+            return self.blame(guilty, &cause);
+        }
+        if !cleared.is_empty() && !is_in_the_dark {
+            let is_sure =
+                is_placed || (unseen.is_none() && cleared.iter().all(|c| self.is_a_key(c)));
+            let suspects = cleared.iter().map(|c| c.user.suspect(c.source)).collect();
+            let doubt = (!is_sure).then_some(Doubt::Circumstantial);
+            return Cause { suspects, ..cause.with(Verdict::AlreadyFixed, doubt) }.into();
+        }
+        let last_resort = with_tie(&[Tie::LastResort]);
+        if !last_resort.is_empty() && !record::looks_like_the_image(self.denial) {
+            return self.blame(last_resort, &cause);
+        }
+        self.without_a_suspect(search, unseen, cause).into()
+    }
+
+    fn without_a_suspect(&self, search: &Search<'_>, unseen: Option<Doubt>, cause: Cause) -> Cause {
+        let file = &self.denial.target;
+        let is_routed = self.denial.absolute_path().is_some() && search.may_have_passed;
+        // Neither an image's programs nor the system's files are likely to have been in a volume.
+        let is_elsewhere = !is_routed
+            && (record::looks_like_the_image(self.denial) || types::is_system_type(file));
+        match unseen.or(self.blindness.clone()) {
+            Some(doubt) if !is_elsewhere || doubt == Doubt::NotExamined => {
+                let unseen = search.unseen.iter().filter(|(.., own)| *own == doubt);
+                let suspects = unseen.map(|(user, source, _)| user.suspect(source)).collect();
+                Cause { suspects, ..cause.unknown(doubt) }
+            }
+            None if search.may_have_passed && !is_elsewhere => cause.unknown(Doubt::NotFound),
+            _ => record::outside_the_mounts(self.denial, cause),
+        }
+    }
+
+    /// A denial is counted once, so of candidates with different remedies, those with a fix win.
+    fn blame(&self, mut guilty: Vec<&Candidate<'_>>, cause: &Cause) -> Finding {
+        if guilty.iter().any(|candidate| !candidate.is_on_another_disk) {
+            guilty.retain(|candidate| !candidate.is_on_another_disk);
+        }
+        let mut findings: Vec<_> = guilty.iter().map(|c| self.finding(c, cause.clone())).collect();
+        findings.sort_by_key(|Finding { cause, .. }| (cause.fixes.is_empty(), cause.verdict));
+        let mut findings = findings.into_iter();
+        let mut first = findings.next().unwrap_or_default();
+        let mut is_ambiguous = false;
+        for Finding { cause: other, .. } in findings {
+            let cause = &mut first.cause;
+            // Labelling a volume for its own pod does no harm, but a host's path is another matter.
+            is_ambiguous |= other.verdict == Verdict::HostPath && other.suspects != cause.suspects;
+            if (other.verdict, other.obstacle) == (cause.verdict, cause.obstacle) {
+                cause.suspects.extend(other.suspects);
+                cause.fixes.extend(other.fixes);
+            } else {
+                is_ambiguous = true;
+            }
+        }
+        let is_weak =
+            |c: &&Candidate<'_>| c.tie == Tie::LastResort || c.is_on_another_disk && !is_proven(c);
+        if is_ambiguous || guilty.iter().any(is_weak) {
+            first.cause.doubt.get_or_insert(Doubt::Circumstantial);
+        }
+        first
+    }
+
+    fn finding(&self, candidate: &Candidate<'_>, cause: Cause) -> Finding {
+        let Candidate { user, source, .. } = candidate;
+        let label = self.barrier(candidate).clone();
+        let is_socket = self.denial.class == "sock_file";
+        let mut finding = self.planner.remedy(user, source, label, is_socket, cause);
+        // The mount has kept its label, but a boolean has been switched on since.
+        let found = self.need(candidate).map(|need| need.judge(Some(candidate.label.clone())));
+        if finding.cause.obstacle == Some(Obstacle::HoldsNoLabels)
+            && !self.denial.asks_for(&["execute", "entrypoint", "execmod", "map", "watch"])
+            && found.is_some_and(|found| !found.is_assumed && found.access >= self.denial.needs())
+        {
+            let cause = Cause { obstacle: None, ..finding.cause };
+            finding.cause = cause.with(Verdict::AlreadyFixed, Some(Doubt::Circumstantial));
+        }
+        finding
+    }
+
+    fn is_unchanged(&self, candidate: &Candidate<'_>) -> bool {
+        let (now, then) = (&candidate.label, &self.denial.target);
+        // A new file gets its directory's type, but some policies give it the process's level.
+        let is_inherited = self.denial.asks_for(&["create"])
+            && !then.is_container_file()
+            && now.type_name() == then.type_name();
+        let is_stand_in = matches!(candidate.tie, Tie::StandIn | Tie::LastResort);
+        (now.is_equivalent(then) || is_inherited) && !(is_stand_in && candidate.is_on_another_disk)
+    }
+
+    /// Whether it can be the denial's entry although it has another label.
+    fn may_have_been_relabelled(&self, candidate: &Candidate<'_>) -> bool {
+        let then = &self.denial.target;
+        let was_like_a_volume = types::is_unrelabelled_type(then) || then.is_container_file();
+        match candidate.tie {
+            Tie::Identity | Tie::Place => true,
+            _ if candidate.is_on_another_disk => false,
+            Tie::StandIn => candidate.source.is_written_by_kubelet() && was_like_a_volume,
+            Tie::LastResort => false,
+            Tie::Name if candidate.source.volume.is_none() => candidate.label.is_container_file(),
+            Tie::Name => {
+                let is_a_top = self.denial.entry_name().is_some_and(|name| name == "/");
+                let is_data =
+                    candidate.source.has_passing_entries() && !types::is_system_type(then);
+                was_like_a_volume || (is_data && !is_a_top)
+            }
+        }
+    }
+
+    /// Whether it is one of the links or files that kubelet writes, which no image has in that form.
+    fn is_a_key(&self, candidate: &Candidate<'_>) -> bool {
+        candidate.source.is_written_by_kubelet()
+            && (self.denial.class == "lnk_file" || self.denial.is_on("tmpfs"))
+            && self.denial.entry_name().is_some_and(|name| name != "/")
+    }
+
+    fn can_use(&self, candidate: &Candidate<'_>) -> bool {
+        let label = self.barrier(candidate).clone();
+        let access = self.need(candidate).map_or(Access::None, |n| n.judge(Some(label)).access);
+        access >= self.denial.needs()
+    }
+
+    /// The label that decides. Containers may search most directories, but not another's.
+    fn barrier<'c>(&self, candidate: &'c Candidate<'_>) -> &'c Label {
+        let is_open = self.denial.source.level().dominates(candidate.top.level());
+        if is_open { &candidate.label } else { &candidate.top }
+    }
+
+    fn need(&self, Candidate { source, .. }: &Candidate<'_>) -> Option<Need> {
+        let user = source.uses_at(self.denial.source.level()).next()?;
+        Some(Need::of_use(user, &source.path, self.snapshot))
+    }
+}
+
+fn is_proven(candidate: &Candidate<'_>) -> bool {
+    matches!(candidate.tie, Tie::Identity | Tie::Place)
+}

@@ -1,0 +1,257 @@
+//! What is wrong, and what is not known.
+
+use selinux_relabel::Label;
+
+use super::{list, name};
+use crate::explain::{Cause, Digest, Doubt, Failure, Finding, Obstacle, Owner, System, Verdict};
+use crate::output::{escape, short};
+
+/// `label` stands for the file's, so that one sentence can serve findings with different ones.
+pub fn reason(finding: &Finding, label: &str) -> String {
+    let cause = &finding.cause;
+    let sentence =
+        if cause.is_of_the_host { of_the_host(cause).into() } else { fault(cause, label) };
+    let hedge = match (cause.verdict, &cause.doubt) {
+        (Verdict::Unknown, _) => "",
+        (_, Some(Doubt::Circumstantial))
+        | (Verdict::HostFile, Some(Doubt::NoContainer | Doubt::NotFound)) => "probably ",
+        (_, Some(Doubt::OnlyATimeout)) => "possibly ",
+        _ => "",
+    };
+    let obstacle = match cause.obstacle {
+        Some(Obstacle::Conflict) => "; another container stands in the way of a relabel",
+        Some(Obstacle::ReadOnly) => "; it is mounted read-only, so no relabel can change it",
+        Some(Obstacle::Protected) => "; the path is protected",
+        Some(Obstacle::NeverRelabelled) => "; kubelet never has this volume relabelled",
+        _ => "",
+    };
+    format!("{hedge}{sentence}{obstacle}")
+}
+
+fn of_the_host(cause: &Cause) -> &'static str {
+    match cause.verdict {
+        _ if cause.is_the_helpers => "the hook itself was denied; see `relabel-helper status`",
+        Verdict::HostFile => "host files, which must not be relabelled",
+        _ => "not about a file's label",
+    }
+}
+
+fn fault(cause: &Cause, label: &str) -> String {
+    let wanted = cause.wanted.as_ref().map(short).unwrap_or_default();
+    let holders = list(cause.holders.iter().map(name));
+    let is_parked = cause.target.as_ref().is_some_and(Label::is_parked);
+    match cause.verdict {
+        Verdict::WrongType => format!("wrong type: it is {label}, and the pod needs {wanted}"),
+        Verdict::OtherCategories if is_parked => {
+            format!(
+                "it is parked at {label}, which no pod can use, by a relabel that has not finished"
+            )
+        }
+        Verdict::OtherCategories if holders.is_empty() => {
+            format!("another pod's categories: it is {label}")
+        }
+        Verdict::OtherCategories => {
+            format!("another pod's categories: it is {label}, the level of {holders}")
+        }
+        Verdict::NeedsContextMount if is_from_an_option(cause) => {
+            format!(
+                "the mount's context= option gives every file {label}, which no relabel can change"
+            )
+        }
+        Verdict::NeedsContextMount => {
+            format!("the filesystem's own label, {label}, which no relabel can change")
+        }
+        Verdict::HostPath if cause.is_an_outsiders() => {
+            format!("a bind mount that is {label}; the engine relabels one only if it is asked to")
+        }
+        Verdict::HostPath => {
+            format!("a hostPath that is {label}; kubelet never has one relabelled")
+        }
+        Verdict::ImageStore if label.is_empty() => {
+            "a mislabelled image store: the container may not load its own libraries".into()
+        }
+        Verdict::ImageStore => format!("a mislabelled image store: a file of the image is {label}"),
+        Verdict::Device => format!("a device ({label}) that the policy keeps from containers"),
+        Verdict::MountLabel if label.is_empty() => {
+            "the engine was refused a relabel of the volume's tmpfs".into()
+        }
+        Verdict::MountLabel => {
+            format!("the tmpfs itself has the label {label}, which admits no container's files")
+        }
+        Verdict::ContextMountDenied => "the policy denies the context= mount itself".into(),
+        Verdict::RelabelDenied => format!(
+            "the policy denies the engine a relabel from or to {label}; the files' owner plays no part"
+        ),
+        Verdict::RelabelFailed(failure) => {
+            format!(
+                "the engine's relabel failed, so the container was not created: {}",
+                why(failure)
+            )
+        }
+        Verdict::ProcessLabel => {
+            "the container was to run with a label that no process can have, such as a file's"
+                .into()
+        }
+        Verdict::SlowRelabel => "a slow relabel: the engine visits every file of a volume before \
+            it creates the container, and kubelet stopped waiting"
+            .into(),
+        Verdict::LabelConflict => {
+            let labels = if cause.wanted.is_some() {
+                format!(" ({label} and {wanted})")
+            } else {
+                String::new()
+            };
+            let other =
+                if holders.is_empty() { holders } else { format!("; it concerns {holders}") };
+            format!(
+                "one volume is wanted with conflicting SELinux labels{labels}, but a context= mount \
+                 can have only one{other}"
+            )
+        }
+        Verdict::NotIsolated => {
+            format!("no categories: it is {label}, so the pod can use it, but so can any other")
+        }
+        Verdict::Unknown => unknown(cause, label),
+        Verdict::AlreadyFixed => format!("already fixed: it was {label}, and is usable now"),
+        Verdict::HostFile if cause.suspects.is_empty() => {
+            format!("a file of the host or the image ({label}), which no volume's label affects")
+        }
+        Verdict::HostFile => {
+            format!("the host's own files ({label}), which must not be relabelled")
+        }
+        Verdict::NotAFileLabel => {
+            format!("not about a file's label: the policy denies this on {label}")
+        }
+    }
+}
+
+pub fn is_from_an_option(cause: &Cause) -> bool {
+    cause.target.as_ref().is_some_and(Label::is_container_file)
+}
+
+fn why(failure: Failure) -> &'static str {
+    match failure {
+        Failure::ReadOnly => "the volume is mounted read-only",
+        Failure::Unsupported => "the filesystem holds no labels",
+        Failure::Denied => "permission was denied, by the policy or by a file server",
+        Failure::NotPermitted => "a file is immutable, or is not the engine's to change",
+        Failure::NoSpace => "the filesystem or a quota is full, and a label takes space",
+        Failure::InvalidLabel => "the policy does not know the label",
+        Failure::Vanished => "a file was deleted during the walk, or the path does not exist",
+        Failure::SystemDirectory => "it refuses to relabel a system directory",
+        Failure::Other => "see the end of its message for the error",
+    }
+}
+
+fn unknown(cause: &Cause, label: &str) -> String {
+    match &cause.doubt {
+        Some(Doubt::Digest(Digest::Alert(_))) => {
+            "cannot tell: setroubleshoot reports a denial, but its summary lacks the contexts"
+                .into()
+        }
+        Some(Doubt::Digest(Digest::Other)) => {
+            "cannot tell: this reports a denial, but lacks the details of its record".into()
+        }
+        Some(Doubt::AppArmor) => "it is AppArmor that denied this, not SELinux".into(),
+        Some(Doubt::SlowElsewhere) => "the engine is slow to create a container or a sandbox, but \
+            nothing points to a relabel"
+            .into(),
+        _ if label.is_empty() => "cannot tell whether its labels are right".into(),
+        _ => format!("cannot tell which file this is; it was {label}"),
+    }
+}
+
+/// What is not known, and how to find out. `flags` make a command look where this one did.
+pub fn doubt(finding: &Finding, flags: &str) -> String {
+    let cause = &finding.cause;
+    let Some(doubt) = &cause.doubt else { return String::new() };
+    let pod = match cause.subjects()[..] {
+        [Owner::Pod(pod)] if !pod.uid.is_empty() => {
+            escape::shell(pod.name.as_ref().unwrap_or(&pod.uid))
+        }
+        _ => "NAMESPACE/NAME".into(),
+    };
+    let check = format!("`relabel-helper check --pod {pod}{flags}`");
+    let problem = finding.problem.as_ref().map(ToString::to_string);
+    match doubt {
+        Doubt::Circumstantial => match cause.verdict {
+            Verdict::WrongType | Verdict::OtherCategories | Verdict::HostPath => {
+                "The entry itself was not singled out, but this has the label that was denied. \
+                 `ls -dZ FILE` in the container shows the label of the file that it fails on."
+                    .into()
+            }
+            Verdict::AlreadyFixed => "An entry with that name is usable, but nothing proves that it \
+                is the same one. A newer denial would show that it is not."
+                .into(),
+            Verdict::SlowRelabel => format!(
+                "Slow storage or a busy node can look the same. `relabel-helper check --quick --pod \
+                 {pod}{flags}` on the node shows how many files each volume has."
+            ),
+            Verdict::ImageStore => "The file may be in a mount instead. `restorecon -Rnv STORE` \
+                lists what is wrong in the store, and changes nothing."
+                .into(),
+            _ => "A denial would confirm it: try `journalctl -b | relabel-helper explain` on the node.".into(),
+        },
+        Doubt::NoContainer => no_container(cause.system, problem),
+        Doubt::NoBundle => format!(
+            "The container has exited, and the list of its mounts has gone with it. Look for a \
+             hostPath in `kubectl describe pod`; {check} judges its other volumes."
+        ),
+        Doubt::NotFound if cause.is_an_outsiders() => {
+            "Nothing that the container mounts has such an entry with that label now, so it was \
+             relabelled, was deleted, or is elsewhere. Run the container again, and explain the new denial."
+                .into()
+        }
+        Doubt::NotFound => format!(
+            "Nothing that the pod mounts has such an entry with that label now, so it was \
+             relabelled, was deleted, or is elsewhere. {check} judges its volumes, and --since \
+             shows whether the denials go on."
+        ),
+        Doubt::TooLarge => format!("It is too large to search here. {check} reads every label of a volume, and `ls -RZ` those of a hostPath."),
+        Doubt::NotAnswering => {
+            "Its storage does not answer, so it can be neither searched nor labelled. Restore the \
+             server or the disk, and run this again."
+                .into()
+        }
+        Doubt::HiddenMounts => "Kubelet's mounts are not visible in this mount namespace. Run this \
+            again with `kubensenter` or `nsenter --mount --target \"$(pidof kubelet)\"` in front."
+            .into(),
+        Doubt::NotExamined => match problem {
+            Some(problem) => format!("It cannot be examined: {problem}."),
+            None => format!("Some entries cannot be read, and {check} names them."),
+        },
+        Doubt::OnlyATimeout => format!(
+            "Anything that holds up the engine looks the same. CRI-O's journal says \"at stage \
+             container volume configuration\" for a relabel, and `relabel-helper check --quick \
+             --pod {pod}{flags}` on the node shows how many files each volume has."
+        ),
+        Doubt::SlowElsewhere => "A relabel takes long only for a container with a large volume. \
+            The engine's journal shows what it waited for."
+            .into(),
+        Doubt::WritableNow => {
+            "The mount is writable now, so the next attempt may succeed. `kubectl describe pod` shows it.".into()
+        }
+        Doubt::Digest(Digest::Alert(id)) => format!(
+            "On the machine that logged it, run `sealert -l {} | relabel-helper explain`.",
+            id.as_ref().map_or("'*'".into(), escape::shell)
+        ),
+        Doubt::Digest(Digest::Other) => {
+            "On the machine that logged it, run `ausearch -m AVC | relabel-helper explain`.".into()
+        }
+        Doubt::AppArmor => "No label can help. The record names the AppArmor profile to look at.".into(),
+    }
+}
+
+fn no_container(system: System, problem: Option<String>) -> String {
+    let next = match (system, problem) {
+        (_, Some(problem)) => format!("Run this as root: {problem}"),
+        (System::Usual, None) => "Run this on its node while it exists, with --engine-root if the \
+            engine keeps its state in an unusual place"
+            .into(),
+        _ => "`kubectl describe pod` shows what the pod mounts where".into(),
+    };
+    format!(
+        "The container is gone or on another machine, so this cannot tell whether the file is in \
+         a volume, a hostPath or the image. {next}."
+    )
+}

@@ -1,4 +1,4 @@
-//! `explain`, on and off the node.
+//! `explain` on the captured node and its logs.
 
 use std::fs;
 
@@ -52,9 +52,14 @@ kube-system/coredns (s0:c200,c549): 6 denials
     assert!(answer.stdout.starts_with(expected), "{}", answer.stdout);
     answer.says("kubelet asked for no relabel").says("permissive: nothing was blocked");
     let quoted = LOGS[2].replace(' ', "\r\n> ");
-    for log in [LOGS[1], LOGS[2], &quoted] {
-        assert_eq!(with_input("explain", log).exits(0).stdout, answer.stdout);
-    }
+    // The captured node's zone was UTC, and `ausearch -i` writes local times.
+    let in_utc = |log| {
+        fs::write("/mnt/log", log).unwrap();
+        sh("TZ=UTC $HELPER explain /mnt/log").exits(0).stdout.clone()
+    };
+    assert_eq!(in_utc(LOGS[1]), in_utc(LOGS[0]));
+    assert_eq!(in_utc(LOGS[2]), in_utc(LOGS[0]));
+    assert_eq!(in_utc(&quoted), in_utc(LOGS[0]));
     helper("apply --pod kube-system/coredns").exits(0);
     with_input("explain", LOGS[0]).says("already fixed").never_says("--pod kube-system/coredns");
 }
@@ -122,7 +127,7 @@ fn each_verdict_is_reached() {
             Some("config-volume"),
         ),
         ("path=\"/etc/hosts\" dev=\"vda\"", "var_lib_t:s0", "wrong_type", Some("etc-hosts")),
-        ("path=\"/bin/Corefile\" dev=\"vda\"", "var_lib_t:s0", "host_file", None),
+        ("path=\"/bin/Corefile\" dev=\"vda\"", "var_lib_t:s0", "image_store", None),
         ("name=\"elsewhere\" dev=\"vda\"", "var_lib_t:s0", "host_file", None),
         ("name=\"Corefile\" dev=\"overlay\"", "etc_t:s0", "host_file", None),
         ("name=\"share\" dev=\"0:50\"", "nfs_t:s0", "needs_context_mount", None),

@@ -25,6 +25,8 @@ mod crowds;
 mod enforcing;
 mod engines;
 mod explain;
+mod explain_mounts;
+mod explain_texts;
 mod failures;
 mod full_node;
 mod hook;
@@ -75,6 +77,8 @@ fn main() -> std::process::ExitCode {
         watch::TESTS,
         repairs::TESTS,
         explain::TESTS,
+        explain_mounts::TESTS,
+        explain_texts::TESTS,
         enforcing::kernel::TESTS,
         enforcing::engines::TESTS,
     ])

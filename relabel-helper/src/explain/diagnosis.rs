@@ -1,23 +1,21 @@
 //! A finding for each denial, message and wrong label, with those that have one cause merged.
 
-use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::input::Denial;
 use super::labels::Labels;
 use super::lookup::{Lookup, Search};
+use super::merging::{merge, narrow};
 use super::probe::Probe;
 use super::remedy::Planner;
-use super::users::{Kind, User, Users};
+use super::users::{Kind, Users};
 use super::weighing::Weighing;
 use super::{
-    Basis, Cause, Doubt, Evidence, Failure, Finding, Fix, Node, Owner, Suspect, System, Tally,
-    Verdict, events, record,
+    Cause, Doubt, Evidence, Finding, Node, Suspect, System, Tally, Verdict, events, record,
 };
-use crate::model::{Pod, PodId, Problem, Volumes};
+use crate::model::{Pod, PodId, Problem};
 use crate::node::{Disk, Snapshot};
-use crate::plan;
 
 /// Where the provisioners of k3s, RKE2, MicroK8s and OpenEBS make their volumes. Each does so in a
 /// pod that lasts for seconds.
@@ -83,7 +81,7 @@ pub fn diagnose<'a>(
     Ok(Explanation { findings, kubelet_asks_for_no_relabel, pod, of_other_pods, tally })
 }
 
-impl<'a> Diagnosis<'a> {
+impl Diagnosis<'_> {
     fn finding(&mut self, denial: &Denial) -> Finding {
         let Denial { source, target, .. } = denial;
         let settled = record::settled(denial);
@@ -127,27 +125,20 @@ impl<'a> Diagnosis<'a> {
         for user in &users {
             self.lookup.search(user, denial, &mut search);
         }
-        let problem = users.iter().find_map(|user| self.problem(user));
-        let has_gone = |user: &&User<'_>| !user.shows_all_mounts(level);
-        let blindness = (problem.as_ref().map(|_| Doubt::NotExamined))
-            .or_else(|| users.iter().any(has_gone).then_some(Doubt::NoBundle));
+        let blindness = users.iter().filter_map(|user| user.blindness(level)).max();
         let weighing =
             Weighing { denial, snapshot: self.snapshot, planner: self.planner, blindness };
         let finding = weighing.conclude(&search, cause);
         match finding.cause.doubt {
-            Some(Doubt::NotExamined) => Finding { problem, ..finding },
+            Some(Doubt::NotExamined) => {
+                Finding { problem: users.iter().find_map(|user| user.problem()), ..finding }
+            }
             Some(Doubt::NoBundle) => {
                 self.of_a_provisioner(denial, &finding.cause).unwrap_or(finding)
             }
+            Some(Doubt::NoContainer) => self.without_the_container(denial, finding.cause),
             _ => finding,
         }
-    }
-
-    /// Why a pod's volumes cannot be seen.
-    fn problem(&self, user: &User<'_>) -> Option<Problem> {
-        let Kind::Pod(pod) = user.kind else { return None };
-        let unreadable = if let Volumes::Unreadable(p) = &pod.directory { Some(p) } else { None };
-        plan::other_root(pod, self.snapshot).or(unreadable.cloned())
     }
 
     fn without_the_container(&self, denial: &Denial, mut cause: Cause) -> Finding {
@@ -196,51 +187,4 @@ impl<'a> Diagnosis<'a> {
             })
             .map(|(pod, volume)| Suspect::volume(&pod.id, volume))
     }
-}
-
-/// Leaves only `pod` in the cause. Returns whether it is about that pod at all.
-fn narrow(cause: &mut Cause, pod: &Pod) -> bool {
-    let is_it = |owner: &Owner| owner.pod() == Some(&pod.id);
-    // An event's text need not name its pod, and neither does a digest.
-    if cause.basis == Basis::Messages && cause.parties.is_empty() {
-        return true;
-    }
-    if !cause.subjects().into_iter().any(is_it) {
-        return false;
-    }
-    cause.parties.retain(is_it);
-    cause.suspects.retain(|suspect| suspect.owner.as_ref().is_none_or(is_it));
-    let suspects = &cause.suspects;
-    cause.fixes.retain(|fix| match fix {
-        Fix::Pod(id) => *id == pod.id,
-        Fix::Volume(path, _) => pod.volumes().iter().any(|volume| volume.path() == path),
-        Fix::HostPath { path, .. } => suspects.iter().any(|suspect| suspect.name == *path),
-        Fix::SomePod(_) => false,
-    });
-    true
-}
-
-fn merge(mut all: Vec<Finding>) -> Vec<Finding> {
-    // An engine's "permission denied" is how it tells of a denial that says more.
-    let of_mounts = all.iter().filter(|finding| finding.cause.verdict == Verdict::MountLabel);
-    let explained: Vec<_> = of_mounts.flat_map(|finding| finding.cause.suspects.clone()).collect();
-    for Finding { cause, .. } in &mut all {
-        if cause.verdict == Verdict::RelabelFailed(Failure::Denied)
-            && cause.suspects.iter().any(|suspect| explained.contains(suspect))
-        {
-            cause.verdict = Verdict::MountLabel;
-        }
-    }
-    let mut by_cause: BTreeMap<Cause, (Evidence, Option<Problem>)> = BTreeMap::new();
-    for Finding { cause, evidence, problem } in all {
-        by_cause.entry(cause).or_insert((Evidence::default(), problem)).0.add(&evidence);
-    }
-    let mut findings: Vec<_> = (by_cause.into_iter())
-        .map(|(cause, (evidence, problem))| Finding { cause, evidence, problem })
-        .collect();
-    findings.sort_by_key(|Finding { cause, evidence, .. }| {
-        let rank = (cause.is_of_the_host, cause.parties.is_empty(), cause.verdict);
-        (rank, cause.is_permissive, u64::MAX - evidence.seen.count)
-    });
-    findings
 }

@@ -14,29 +14,18 @@ use super::{
 use crate::model::{Engine, Pod, PodId};
 use crate::node::Snapshot;
 
-/// Which of the messages about a slow start a log has.
-struct Slowness {
-    has_deadline: bool,
-    /// Whether one of them says more than that a deadline has passed.
-    has_details: bool,
-}
-
 struct Events<'a> {
     snapshot: &'a Snapshot,
     users: &'a Users<'a>,
     /// By `NAMESPACE/NAME`, and by the name alone where only one pod has it.
     by_name: HashMap<&'a str, Option<&'a Pod>>,
-    slowness: Slowness,
+    /// Whether any attempt to create a container has run out of time.
+    has_deadline: bool,
 }
 
 pub fn findings<'a>(tally: &Tally, snapshot: &'a Snapshot, users: &'a Users<'a>) -> Vec<Finding> {
-    let has = |test: fn(&Said) -> bool| tally.messages.keys().any(|message| test(&message.said));
-    let slowness = Slowness {
-        has_deadline: has(|said| matches!(said, Said::Deadline | Said::StillRelabelling)),
-        has_details: has(|said| {
-            matches!(said, Said::NameReserved { .. } | Said::StillRelabelling | Said::SlowElsewhere)
-        }),
-    };
+    let is_deadline = |m: &Message| matches!(m.said, Said::Deadline | Said::StillRelabelling);
+    let has_deadline = tally.messages.keys().any(is_deadline);
     let mut by_name = HashMap::new();
     for pod in snapshot.kubelets_pods() {
         let Some((whole, (_, name))) = pod.id.name.as_deref().zip(pod.id.namespace_and_name())
@@ -46,24 +35,39 @@ pub fn findings<'a>(tally: &Tally, snapshot: &'a Snapshot, users: &'a Users<'a>)
         by_name.insert(whole, Some(pod));
         by_name.entry(name).and_modify(|only| *only = None).or_insert(Some(pod));
     }
-    let events = Events { snapshot, users, by_name, slowness };
-    // A digest adds nothing to the records that it was made from.
-    let has_records = tally.denials().next().is_some();
-    let adds_something = |message: &Message| match &message.said {
-        Said::Digest(Digest::Alert(None) | Digest::Other) => !has_records,
-        _ => true,
-    };
-    let messages = tally.messages.iter().filter(|(message, _)| adds_something(message));
+    let events = Events { snapshot, users, by_name, has_deadline };
+    let messages = tally.messages.iter().filter(|(message, _)| !is_said_better(message, tally));
     let finding = |(message, seen): (&Message, &_)| {
         let evidence = Evidence { seen: *seen, ..Evidence::default() };
-        Some(Finding { evidence, ..events.cause(message)?.into() })
+        Finding { evidence, ..events.cause(message).into() }
     };
-    messages.filter_map(finding).collect()
+    messages.map(finding).collect()
+}
+
+/// Whether the same text has a record or a message that tells more of the same event.
+fn is_said_better(message: &Message, tally: &Tally) -> bool {
+    let mut others = tally.messages.keys();
+    match &message.said {
+        Said::Deadline => others.any(|other| {
+            matches!(
+                other.said,
+                Said::NameReserved { .. } | Said::StillRelabelling | Said::SlowElsewhere
+            ) && (message.pod_name.is_none() || message.pod_name == other.pod_name)
+        }),
+        Said::Digest(Digest::Other) => tally.denials().next().is_some(),
+        Said::Digest(Digest::Alert { id, names }) => {
+            let is_named =
+                |name: Option<&OsStr>| names.iter().any(|own| name == Some(own.as_ref()));
+            let has_an_id = |other: &Message| matches!(&other.said, Said::Digest(Digest::Alert { id: Some(_), names: same }) if same == names);
+            tally.denials().any(|(d, _)| is_named(d.program.as_deref()) || is_named(d.entry_name()))
+                || (id.is_none() && others.any(has_an_id))
+        }
+        _ => false,
+    }
 }
 
 impl Events<'_> {
-    /// `None` for a message that another one says better.
-    fn cause(&self, message: &Message) -> Option<Cause> {
+    fn cause(&self, message: &Message) -> Cause {
         let (id, pod) = self.pod(message);
         let cause = Cause {
             basis: Basis::Messages,
@@ -73,15 +77,14 @@ impl Events<'_> {
             ..Cause::default()
         };
         let probably = Some(Doubt::Circumstantial);
-        Some(match &message.said {
+        match &message.said {
             Said::RelabelFailed(path, failure) => self.relabel_failed(path, *failure, pod, cause),
             Said::StillRelabelling => slow(pod, true, cause.with(Verdict::SlowRelabel, probably)),
             Said::NameReserved { is_crio } => {
-                let doubt =
-                    if self.slowness.has_deadline { probably } else { Some(Doubt::OnlyATimeout) };
+                let doubt = if self.has_deadline { probably } else { Some(Doubt::OnlyATimeout) };
                 slow(pod, *is_crio, cause.with(Verdict::SlowRelabel, doubt))
             }
-            Said::Deadline if self.slowness.has_details => return None,
+
             Said::Deadline => {
                 let is_containerds =
                     |pod: &Pod| pod.bundles().any(|c| c.engine == Engine::Containerd);
@@ -102,7 +105,7 @@ impl Events<'_> {
             Said::LinkerDenied => cause.with(Verdict::ImageStore, probably),
             Said::Digest(digest) => cause.unknown(Doubt::Digest(digest.clone())),
             Said::AppArmor => cause.unknown(Doubt::AppArmor),
-        })
+        }
     }
 
     /// The pod as the message names it, or as the node does if it is here.
@@ -113,10 +116,9 @@ impl Events<'_> {
         };
         let in_path = in_path.map(|found| found.uid().to_string_lossy().into_owned());
         let (uid, name) = (in_path.or(message.pod_uid.clone()), message.pod_name.clone());
-        let pod = match &uid {
-            Some(uid) => self.snapshot.pod(uid),
-            None => name.as_deref().and_then(|name| *self.by_name.get(name)?),
-        };
+        // A pod that was recreated since has another uid, but the same volumes.
+        let pod = (uid.as_ref().and_then(|uid| self.snapshot.pod(uid)))
+            .or_else(|| *self.by_name.get(name.as_deref()?)?);
         let told =
             (uid.is_some() || name.is_some()).then(|| PodId { name, uid: uid.unwrap_or_default() });
         (pod.map(|pod| pod.id.clone()).or(told), pod)

@@ -32,6 +32,8 @@ pub enum Verdict {
     RelabelFailed(Failure),
     /// The container was to run with a label that no process can have.
     ProcessLabel,
+    /// Kubelet may not find out that SELinux is on.
+    KubeletBlind,
     SlowRelabel,
     /// Two pods want one volume mounted with different `context=` options.
     LabelConflict,
@@ -65,6 +67,8 @@ pub enum Doubt {
     OnlyATimeout,
     /// It was slow at something other than a relabel.
     SlowElsewhere,
+    /// The pod can read a hostPath that it mounts writable, and may never write there.
+    MayOnlyRead,
     /// A relabel failed on a read-only mount, which is writable now.
     WritableNow,
     Digest(Digest),
@@ -178,9 +182,15 @@ pub struct Finding {
 }
 
 impl Verdict {
-    /// Whether the denied process is an engine or a driver, and not the pod's own.
+    /// Whether the denied process is kubelet, an engine or a driver, and not the pod's own.
     pub fn is_met_on_a_pods_behalf(self) -> bool {
-        matches!(self, Self::ContextMountDenied | Self::RelabelDenied | Self::ProcessLabel)
+        matches!(
+            self,
+            Self::ContextMountDenied
+                | Self::RelabelDenied
+                | Self::ProcessLabel
+                | Self::KubeletBlind
+        )
     }
 }
 

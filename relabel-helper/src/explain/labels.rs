@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use selinux_relabel::{Label, Mismatch, Outcome};
+use selinux_relabel::{Access, Label, Mismatch, Outcome, Report};
 
 use super::probe::Probe;
 use super::remedy::Planner;
@@ -68,9 +68,13 @@ impl Labels<'_> {
             self.planner.remedy(self.user, source, found, false, cause.clone())
         };
         let Snapshot { mounts, .. } = self.node.snapshot();
-        let outcome = row.report().map(selinux_relabel::Report::outcome);
+        let outcome = row.report().map(Report::outcome);
         if let Some(found) = row.found.as_ref().filter(|found| !found.is_enough) {
-            return vec![blame(found.label.clone())];
+            let mut finding = blame(found.label.clone());
+            if found.access == Access::Read {
+                finding.cause.doubt.get_or_insert(Doubt::MayOnlyRead);
+            }
+            return vec![finding];
         }
         if matches!(outcome, Some(Outcome::Unsupported | Outcome::WrongMountContext)) {
             return vec![blame(mounts.fixed_label(&source.path))];
@@ -86,8 +90,9 @@ impl Labels<'_> {
                     finding.cause.verdict = Verdict::NotIsolated;
                 }
                 let inside = example.path().strip_prefix(&source.path).unwrap_or(example.path());
-                let names =
-                    (!inside.as_os_str().is_empty()).then(|| inside.into()).into_iter().collect();
+                // Kubelet's own directories in a volume mean nothing to the pod's owner.
+                let is_telling = !inside.as_os_str().is_empty() && !source.is_written_by_kubelet();
+                let names = is_telling.then(|| inside.into()).into_iter().collect();
                 findings.push(Finding {
                     evidence: Evidence { names, ..Evidence::default() },
                     ..finding

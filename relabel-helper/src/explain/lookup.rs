@@ -36,7 +36,8 @@ pub struct Candidate<'a> {
     /// What the top of its source carries, which must let the container through.
     pub top: Label,
     pub tie: Tie,
-    pub is_on_another_disk: bool,
+    /// Whether the denial names another device than the one that it is on.
+    pub is_elsewhere: bool,
 }
 
 /// What connects a candidate with the denial.
@@ -46,7 +47,7 @@ pub enum Tie {
     Identity,
     /// The path leads here, but the entry is gone.
     Place,
-    /// It has the name and the class.
+    /// It has the name, and the class or the label.
     Name,
     /// It stands in for an entry that cannot be found: one that was never made, has no name, was
     /// rotated, or is on a mount with one label for all.
@@ -76,6 +77,8 @@ struct Visit<'a, 's> {
     user: &'a User<'a>,
     source: &'a Source<'a>,
     denial: &'s Denial,
+    /// Whether the denial's device rules the source out.
+    is_ruled_out: bool,
     search: &'s mut Search<'a>,
 }
 
@@ -93,15 +96,18 @@ impl<'a> Lookup<'a> {
         let level = denial.source.level();
         let path = denial.absolute_path();
         let routes = path.map(|path| routes(user, level, path)).unwrap_or_default();
+        let mounts = &self.snapshot.mounts;
+        let rules_out = |source| Device::of(denial).rules_out(source, mounts);
         for (source, inside) in &routes {
-            self.follow(Visit { user, source, denial, search }, inside);
+            let is_ruled_out = rules_out(source);
+            self.follow(Visit { user, source, denial, is_ruled_out, search }, inside);
         }
         for source in user.sources().iter().filter(|_| routes.is_empty()) {
             // A sandbox does not say where its containers have their volumes.
             let may_hold_it =
                 source.uses_at(level).any(|u| path.is_none() || u.container.is_sandbox());
-            if may_hold_it && !Device::of(denial).rules_out(source, &self.snapshot.mounts) {
-                self.look_through(Visit { user, source, denial, search });
+            if may_hold_it && !rules_out(source) {
+                self.look_through(Visit { user, source, denial, is_ruled_out: false, search });
             }
         }
     }
@@ -146,7 +152,8 @@ impl<'a> Lookup<'a> {
         for entry in namesakes.chain(Some(top).filter(|_| name.is_some() && name == own_name)) {
             // Every tmpfs counts its inodes from one, so there a number proves nothing.
             let has_the_inode = denial.inode == Some(entry.inode) && !denial.is_on("tmpfs");
-            if is_of_a_directory || entry.has_class(&denial.class) {
+            let has_the_label = entry.label.is_equivalent(&denial.target);
+            if is_of_a_directory || has_the_label || entry.has_class(&denial.class) {
                 visit.add(entry, top, if has_the_inode { Tie::Identity } else { Tie::Name });
                 is_found = true;
             }
@@ -198,7 +205,7 @@ impl<'a> Lookup<'a> {
             top: label.clone(),
             label,
             tie,
-            is_on_another_disk: false,
+            is_elsewhere: false,
         });
         visit.search.candidates.extend(candidate);
         visit.search.may_have_passed = true;
@@ -218,7 +225,7 @@ impl<'a> Lookup<'a> {
 
 impl Visit<'_, '_> {
     fn add(&mut self, entry: &Entry, top: &Entry, tie: Tie) {
-        let is_on_another_disk = Device::of(self.denial).is_not(entry.device);
+        let is_elsewhere = self.is_ruled_out || Device::of(self.denial).is_not(entry.device);
         // Disks number their inodes alike, but a path leads to one place.
         let is_by_inode = tie == Tie::Identity && self.denial.absolute_path().is_none();
         self.search.candidates.push(Candidate {
@@ -226,8 +233,8 @@ impl Visit<'_, '_> {
             source: self.source,
             label: entry.label.clone(),
             top: top.label.clone(),
-            tie: if is_by_inode && is_on_another_disk { Tie::Name } else { tie },
-            is_on_another_disk,
+            tie: if is_by_inode && is_elsewhere { Tie::Name } else { tie },
+            is_elsewhere,
         });
     }
 

@@ -3,7 +3,7 @@
 //! [`input`] counts what a text reports. A denial is then judged by its own fields ([`record`]). If
 //! it may be about a mount, [`users`] has the mounts of those at its level, [`lookup`] the entries
 //! in them that fit, and [`weighing`] what these prove. [`remedy`] asks the planner whether `apply`
-//! would help. [`events`] and [`labels`] do without denials, and [`diagnosis`] merges it all.
+//! would help. [`events`] and [`labels`] do without denials, and [`diagnosis`] runs it all.
 
 mod device;
 mod diagnosis;
@@ -13,6 +13,7 @@ mod input;
 mod labels;
 mod listing;
 mod lookup;
+mod merging;
 mod node;
 mod probe;
 mod record;

@@ -29,7 +29,10 @@ pub fn settled(denial: &Denial) -> Option<Verdict> {
     let Denial { source, target, .. } = denial;
     let is_relabel = denial.asks_for(&RELABELS);
     let program = denial.program.as_deref().map(|name| name.to_string_lossy());
-    let is_engine = program.is_some_and(|name| types::is_engine(&name))
+    let is_kubelet = program.as_deref() == Some("kubelet") || source.type_name() == "kubelet_t";
+    // An engine that runs inside a confined pod relabels nobody's volumes.
+    let is_engine = (program.is_some_and(|name| types::is_engine(&name))
+        && !source.level().low().has_categories())
         || (types::is_engine(source.type_name()) && !is_the_helper(denial));
     Some(if denial.asks_for(&["associate"]) {
         // Here the source is a file's label, which the filesystem's own label does not admit.
@@ -46,6 +49,8 @@ pub fn settled(denial: &Denial) -> Option<Verdict> {
         || (denial.class == "process" && target.is_container_file())
     {
         Verdict::ProcessLabel
+    } else if is_kubelet && matches!(target.type_name(), "security_t" | "selinux_config_t") {
+        Verdict::KubeletBlind
     } else if !denial.is_about_a_file() {
         Verdict::NotAFileLabel
     } else if is_relabel && is_engine {
@@ -54,7 +59,7 @@ pub fn settled(denial: &Denial) -> Option<Verdict> {
         Verdict::HostFile
     } else if is_relabel || denial.asks_for(&["mounton"]) || is_its_own(denial) {
         Verdict::NotAFileLabel
-    } else if matches!(&*denial.class, "chr_file" | "blk_file") && types::is_device_type(target) {
+    } else if is_a_device(denial) {
         Verdict::Device
     } else {
         return None;
@@ -77,6 +82,12 @@ fn is_its_own(denial: &Denial) -> bool {
     let process = Accessor::new(denial.source.clone(), None);
     denial.target.is_container_file()
         && Policy::assumed().permission(&process, &denial.target).access == Access::Write
+}
+
+/// An engine makes a container's devices on a tmpfs, whose type they may have.
+fn is_a_device(denial: &Denial) -> bool {
+    matches!(&*denial.class, "chr_file" | "blk_file")
+        && (types::is_device_type(&denial.target) || types::is_tmpfs_type(&denial.target))
 }
 
 /// The verdict on a file in a volume that has this label, and that its pod cannot use.

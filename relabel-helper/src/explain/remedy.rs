@@ -65,14 +65,14 @@ impl<'a> Planner<'a> {
             holders: if is_anothers { self.users.owners_at(found.level()) } else { Vec::new() },
             suspects: [user.suspect(source)].into(),
             wanted: own.or(cause.wanted),
-            target: Some(found),
+            target: Some(found.clone()),
             ..cause
         };
         let outcome = match (user.kind, source.host_path(snapshot)) {
             _ if !snapshot.mounts.can_hold_labels(&source.path) => {
                 Err(Obstacle::HoldsNoLabels.into())
             }
-            (Kind::Pod(pod), None) => self.for_volume(pod, &source.path, &level),
+            (Kind::Pod(pod), None) => self.for_volume(pod, &source.path, &level, found),
             (kind, path) => {
                 let path = path.unwrap_or_else(|| source.path.clone());
                 return self.for_host_path(Some(kind), path, is_socket, cause);
@@ -128,13 +128,22 @@ impl<'a> Planner<'a> {
         Finding { cause, evidence, problem }
     }
 
-    fn for_volume(&self, pod: &Pod, path: &Path, level: &Level) -> Result<Fix, Hindrance> {
+    fn for_volume(
+        &self,
+        pod: &Pod,
+        path: &Path,
+        level: &Level,
+        found: Label,
+    ) -> Result<Fix, Hindrance> {
         let forecast = self.forecast(pod);
         let items = forecast.items.iter();
         let items = items.filter(|(item, _)| item.subject.path().is_none_or(|own| own == path));
         let is_ours = |item: &Item| item.claim().is_some_and(|claim| claim.label.level() == level);
         match items.max_by_key(|(item, _)| is_ours(item)) {
             Some((_, Some(hindrance))) => Err(hindrance.clone()),
+            Some((item, None)) if self.is_left_with(item, Some(found)) => {
+                Err(Obstacle::NeverRelabelled.into())
+            }
             Some((Item { step: Step::Label(_), .. }, _)) if forecast.succeeds => {
                 Ok(Fix::Pod(pod.id.clone()))
             }
@@ -242,14 +251,23 @@ impl<'a> Planner<'a> {
 
     /// Whether `apply` would pass over a volume that it cannot label, going by its top.
     fn is_usable_as_it_is(&self, item: &Item) -> bool {
+        let mounts = &self.node.snapshot().mounts;
+        let Some((claim, path)) = item.claim().zip(item.subject.path()) else { return false };
+        let top = if mounts.can_hold_labels(path) {
+            self.probe.label(path)
+        } else {
+            mounts.fixed_label(path)
+        };
+        top.as_ref().is_some_and(|top| top.is_equivalent(&claim.label))
+            || self.is_left_with(item, top)
+    }
+
+    /// Whether `apply` would take `found` for good enough, since the volume is not ours to label.
+    fn is_left_with(&self, item: &Item, found: Option<Label>) -> bool {
         let snapshot = self.node.snapshot();
         let Some((claim, path)) = item.claim().zip(item.subject.path()) else { return false };
-        let holds_labels = snapshot.mounts.can_hold_labels(path);
-        let top =
-            if holds_labels { self.probe.label(path) } else { snapshot.mounts.fixed_label(path) };
-        let may_stay = claim.prefers_it_as_it_is(path, snapshot)
-            || top.as_ref().is_some_and(|top| top.is_equivalent(&claim.label));
-        may_stay && Need::of_claim(claim, item, snapshot).is_some_and(|n| n.judge(top).is_enough)
+        claim.prefers_it_as_it_is(path, snapshot)
+            && Need::of_claim(claim, item, snapshot).is_some_and(|need| need.judge(found).is_enough)
     }
 }
 

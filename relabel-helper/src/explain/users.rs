@@ -8,9 +8,10 @@ use std::sync::Arc;
 use selinux_relabel::kubelet::{Volume, VolumeKind};
 use selinux_relabel::{Access, Level};
 
-use super::{Node, Owner, Suspect};
-use crate::model::{Container, Pod, Use};
+use super::{Doubt, Node, Owner, Suspect};
+use crate::model::{Container, Pod, Problem, Use, Volumes};
 use crate::node::Snapshot;
+use crate::plan;
 
 /// Of the mounts beneath one hostPath, so many are looked at.
 const MOST_NESTED: usize = 32;
@@ -123,12 +124,28 @@ impl<'a> User<'a> {
         [top].into_iter().chain(nested.take(MOST_NESTED)).map(source).collect()
     }
 
-    /// Whether every container that has had this level still has a bundle that lists its mounts.
-    pub fn shows_all_mounts(&self, level: &Level) -> bool {
-        let Kind::Pod(pod) = self.kind else { return true };
-        let uses = self.sources().iter().flat_map(|source| source.uses_at(level));
-        pod.containers.iter().any(|container| has_level(container, level))
-            && uses.into_iter().all(|user| !user.container.is_sandbox())
+    /// Why the mounts of its containers at `level` are not all known, if they are not.
+    pub fn blindness(&self, level: &Level) -> Option<Doubt> {
+        let Kind::Pod(pod) = self.kind else { return None };
+        let mut uses = self.sources().iter().flat_map(|source| source.uses_at(level));
+        let has_bundles = pod.containers.iter().any(|container| has_level(container, level))
+            && uses.all(|user| !user.container.is_sandbox());
+        if self.problem().is_some() {
+            Some(Doubt::NotExamined)
+        } else if !pod.has_directory() || self.snapshot.has_ended(pod) {
+            Some(Doubt::NoContainer)
+        } else {
+            (!has_bundles).then_some(Doubt::NoBundle)
+        }
+    }
+
+    /// Why a pod's volumes cannot be listed, other than that it is gone.
+    pub fn problem(&self) -> Option<Problem> {
+        let Kind::Pod(pod) = self.kind else { return None };
+        match &pod.directory {
+            Volumes::Unreadable(problem) => Some(problem.clone()),
+            _ => plan::other_root(pod, self.snapshot),
+        }
     }
 
     pub fn suspect(&self, source: &Source<'_>) -> Suspect {
@@ -170,11 +187,14 @@ impl Source<'_> {
         let part = volume
             .location()
             .filter(|_| volume.kind() == VolumeKind::HostPath && !self.is_hidden())?;
-        mounts.overlapping(part).filter(|point| !kubelet.contains(point)).find_map(|point| {
+        let points = mounts.overlapping(part).filter(|point| !kubelet.contains(point));
+        let paths = points.filter_map(|point| {
             let inside = part.path().strip_prefix(mounts.locate(point)?.path()).ok()?;
-            let path: PathBuf = point.iter().chain(inside).collect();
-            (mounts.locate(&path).as_ref() == Some(part)).then_some(path)
-        })
+            Some(point.iter().chain(inside).collect::<PathBuf>())
+        });
+        paths
+            .filter(|path| mounts.locate(path).as_ref() == Some(part))
+            .min_by_key(|path| path.iter().count())
     }
 }
 

@@ -24,16 +24,16 @@ pub struct Weighing<'a, 'd> {
 impl Weighing<'_, '_> {
     pub fn conclude(&self, search: &Search<'_>, cause: Cause) -> Finding {
         let mut all: Vec<_> = search.candidates.iter().collect();
+        all.retain(|c| self.is_unchanged(c) || self.may_have_been_relabelled(c));
         let is_placed = all.iter().any(|candidate| is_proven(candidate));
-        all.retain(|c| !is_placed || is_proven(c));
+        all.retain(|candidate| !is_placed || is_proven(candidate));
         let (unchanged, changed): (Vec<_>, Vec<_>) =
             all.into_iter().partition(|candidate| self.is_unchanged(candidate));
         let with_tie = |ties: &[Tie]| -> Vec<_> {
             unchanged.iter().copied().filter(|c| ties.contains(&c.tie)).collect()
         };
-        let (usable, unusable): (Vec<_>, Vec<_>) = (changed.into_iter())
-            .filter(|candidate| self.may_have_been_relabelled(candidate))
-            .partition(|candidate| self.can_use(candidate));
+        let (usable, unusable): (Vec<_>, Vec<_>) =
+            changed.into_iter().partition(|candidate| self.can_use(candidate));
         let cleared: Vec<_> =
             usable.into_iter().filter(|c| matches!(c.tie, Tie::Identity | Tie::Name)).collect();
         let unseen = search.unseen.iter().map(|(.., doubt)| doubt).max().cloned();
@@ -48,8 +48,8 @@ impl Weighing<'_, '_> {
             return self.blame(guilty, &cause);
         }
         if !cleared.is_empty() && !is_in_the_dark {
-            let is_sure =
-                is_placed || (unseen.is_none() && cleared.iter().all(|c| self.is_a_key(c)));
+            let is_it = |c: &&Candidate<'_>| !c.is_elsewhere && (is_placed || self.is_a_key(c));
+            let is_sure = cleared.iter().all(is_it) && (is_placed || unseen.is_none());
             let suspects = cleared.iter().map(|c| c.user.suspect(c.source)).collect();
             let doubt = (!is_sure).then_some(Doubt::Circumstantial);
             return Cause { suspects, ..cause.with(Verdict::AlreadyFixed, doubt) }.into();
@@ -65,23 +65,23 @@ impl Weighing<'_, '_> {
         let file = &self.denial.target;
         let is_routed = self.denial.absolute_path().is_some() && search.may_have_passed;
         // Neither an image's programs nor the system's files are likely to have been in a volume.
-        let is_elsewhere = !is_routed
+        let is_no_data = !is_routed
             && (record::looks_like_the_image(self.denial) || types::is_system_type(file));
         match unseen.or(self.blindness.clone()) {
-            Some(doubt) if !is_elsewhere || doubt == Doubt::NotExamined => {
+            Some(doubt) if !is_no_data || doubt == Doubt::NotExamined => {
                 let unseen = search.unseen.iter().filter(|(.., own)| *own == doubt);
                 let suspects = unseen.map(|(user, source, _)| user.suspect(source)).collect();
                 Cause { suspects, ..cause.unknown(doubt) }
             }
-            None if search.may_have_passed && !is_elsewhere => cause.unknown(Doubt::NotFound),
+            None if search.may_have_passed && !is_no_data => cause.unknown(Doubt::NotFound),
             _ => record::outside_the_mounts(self.denial, cause),
         }
     }
 
     /// A denial is counted once, so of candidates with different remedies, those with a fix win.
     fn blame(&self, mut guilty: Vec<&Candidate<'_>>, cause: &Cause) -> Finding {
-        if guilty.iter().any(|candidate| !candidate.is_on_another_disk) {
-            guilty.retain(|candidate| !candidate.is_on_another_disk);
+        if guilty.iter().any(|candidate| !candidate.is_elsewhere) {
+            guilty.retain(|candidate| !candidate.is_elsewhere);
         }
         let mut findings: Vec<_> = guilty.iter().map(|c| self.finding(c, cause.clone())).collect();
         findings.sort_by_key(|Finding { cause, .. }| (cause.fixes.is_empty(), cause.verdict));
@@ -99,8 +99,12 @@ impl Weighing<'_, '_> {
                 is_ambiguous = true;
             }
         }
-        let is_weak =
-            |c: &&Candidate<'_>| c.tie == Tie::LastResort || c.is_on_another_disk && !is_proven(c);
+        let is_weak = |candidate: &&Candidate<'_>| match candidate.tie {
+            Tie::Identity | Tie::Place => false,
+            Tie::Name => candidate.is_elsewhere,
+            Tie::StandIn => self.blindness.is_some(),
+            Tie::LastResort => true,
+        };
         if is_ambiguous || guilty.iter().any(is_weak) {
             first.cause.doubt.get_or_insert(Doubt::Circumstantial);
         }
@@ -131,7 +135,7 @@ impl Weighing<'_, '_> {
             && !then.is_container_file()
             && now.type_name() == then.type_name();
         let is_stand_in = matches!(candidate.tie, Tie::StandIn | Tie::LastResort);
-        (now.is_equivalent(then) || is_inherited) && !(is_stand_in && candidate.is_on_another_disk)
+        (now.is_equivalent(then) || is_inherited) && !(is_stand_in && candidate.is_elsewhere)
     }
 
     /// Whether it can be the denial's entry although it has another label.
@@ -139,8 +143,11 @@ impl Weighing<'_, '_> {
         let then = &self.denial.target;
         let was_like_a_volume = types::is_unrelabelled_type(then) || then.is_container_file();
         match candidate.tie {
-            Tie::Identity | Tie::Place => true,
-            _ if candidate.is_on_another_disk => false,
+            // An operator may have moved a path of the host's to other storage.
+            Tie::Identity | Tie::Place => {
+                !candidate.is_elsewhere || candidate.source.volume.is_none()
+            }
+            _ if candidate.is_elsewhere => false,
             Tie::StandIn => candidate.source.is_written_by_kubelet() && was_like_a_volume,
             Tie::LastResort => false,
             Tie::Name if candidate.source.volume.is_none() => candidate.label.is_container_file(),

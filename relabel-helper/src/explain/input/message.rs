@@ -116,8 +116,8 @@ pub enum Failure {
 /// A report of a denial that leaves out what is needed to explain it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Digest {
-    /// setroubleshoot's, with the id that `sealert` takes.
-    Alert(Option<String>),
+    /// setroubleshoot's, with the id that `sealert` takes, and the names of the program and the file.
+    Alert { id: Option<String>, names: Vec<String> },
     /// That of `aureport` or `audit2allow`, or a record that has lost its braces.
     Other,
 }
@@ -129,10 +129,16 @@ impl Message {
         let uid = after(text, "podUID=").map(|rest| name(rest).to_owned());
         let of_the_pod = |said| Self { said, pod_name: named.clone(), pod_uid: uid.clone() };
         let mut messages: BTreeSet<_> = relabel_failures(text).map(of_the_pod).collect();
-        messages.extend(slow_start(text).map(|(said, pod)| match pod {
-            Some((name, uid)) => Self { said, pod_name: Some(name), pod_uid: Some(uid) },
-            None => of_the_pod(said),
-        }));
+        if let Some((said, pod)) = slow_start(text) {
+            let message = match pod {
+                Some((name, uid)) => Self { said, pod_name: Some(name), pod_uid: Some(uid) },
+                None => of_the_pod(said),
+            };
+            if ["deadline exceeded", "timing out"].iter().any(|words| text.contains(words)) {
+                messages.insert(Self { said: Said::Deadline, ..message.clone() });
+            }
+            messages.insert(message);
+        }
         messages.extend(conflict(text).into_iter().chain(symptom(text)).map(of_the_pod));
         messages.extend(digests(text).into_iter().map(|digest| of_the_pod(Said::Digest(digest))));
         messages
@@ -222,12 +228,16 @@ fn symptom(text: &str) -> Option<Said> {
 fn digests(text: &str) -> Vec<Digest> {
     // The sentence may be translated, but not the command.
     let ids = text.split("sealert -l ").skip(1).map(name).filter(|id| id.len() == SEALERT_ID);
-    let alerts: Vec<_> = ids.map(|id| Digest::Alert(Some(id.into()))).collect();
-    if !alerts.is_empty() {
-        return alerts;
-    }
-    if text.contains("SELinux is preventing") {
-        return vec![Digest::Alert(None)];
+    let sentences: Vec<_> = text.split("SELinux is preventing ").skip(1).collect();
+    let mut ids: Vec<_> = ids.map(|id| Some(id.to_owned())).collect();
+    ids.resize(ids.len().max(sentences.len()), None);
+    if !ids.is_empty() {
+        let names = |at| sentences.get(at).copied().map(names_in_alert).unwrap_or_default();
+        return ids
+            .into_iter()
+            .enumerate()
+            .map(|(at, id)| Digest::Alert { id, names: names(at) })
+            .collect();
     }
     let words: Vec<_> = text.split(' ').collect();
     let is_digest = words.windows(3).any(|three| match three {
@@ -237,6 +247,13 @@ fn digests(text: &str) -> Vec<Digest> {
         _ => false,
     });
     is_digest.then_some(Digest::Other).into_iter().collect()
+}
+
+/// Of `PROGRAM from ACCESS on the CLASS FILE.`, without their directories.
+fn names_in_alert(sentence: &str) -> Vec<String> {
+    let file = after(sentence, " on the ").and_then(|rest| after(rest, " "));
+    let paths = [sentence].into_iter().chain(file).map(name);
+    paths.filter_map(|path| path.rsplit('/').next()).map(String::from).collect()
 }
 
 /// Kubelet's log has `pod="NAMESPACE/NAME"`. A table of events has `pod/NAME`, and with

@@ -127,11 +127,15 @@ impl Reading<'_> {
     }
 
     fn add_passage(&mut self, passage: &Passage) {
-        for message in Message::all_in(passage) {
-            let time = time::of_line(&passage.text, &self.now);
-            if !self.is_recent(time) {
-                continue;
-            }
+        let messages = Message::all_in(passage);
+        if messages.is_empty() {
+            return;
+        }
+        let time = time::of_line(&passage.text, &self.now);
+        if !self.is_recent(time) {
+            return;
+        }
+        for message in messages {
             let kept = &mut self.tally.messages;
             if kept.len() >= MOST_KEPT && !kept.contains_key(&message) {
                 self.tally.dropped += 1;

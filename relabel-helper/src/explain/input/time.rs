@@ -69,7 +69,8 @@ pub fn clocks(text: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
 
 fn at_clock(text: &str, at: usize, now: &ZonedDateTime) -> Option<Timestamp> {
     let clock: Time = text[at..at + CLOCK].parse().ok()?;
-    let before = text[..at].strip_suffix([' ', 'T'])?.trim_end();
+    // A wrapped line may have lost the space.
+    let before = text[..at].trim_end_matches([' ', 'T']);
     let ending = |length| before.get(before.len().checked_sub(length)?..);
     let local =
         |date: Date| date.to_datetime(clock).to_zoned_datetime(now.time_zone().clone()).ok();

@@ -3,7 +3,8 @@
 use selinux_relabel::{Label, Level};
 
 use super::cause::is_from_an_option;
-use crate::explain::{Cause, Doubt, Failure, Finding, Fix, Obstacle, System, Verdict};
+use crate::explain::{Cause, Digest, Doubt, Failure, Finding, Fix, Obstacle, System, Verdict};
+use crate::output::escape;
 use crate::output::row::SHARED_OR_FIXED;
 
 /// container-selinux's switches, by the type that each opens to containers.
@@ -19,7 +20,8 @@ const BOOLEANS: [(&str, &str); 8] = [
 ];
 const ONE_LEVEL: &str =
     "No allow rule can fix this. Pods that share a volume need one seLinuxOptions.level.";
-const UNDO: &str = "The command records the old labels, and prints how to undo it.";
+const HOST_LOSES: &str = "The host's confined services may lose access to it.";
+const UNDO: &str = "`apply` records the old labels, and prints how to undo the change.";
 
 pub fn advice(finding: &Finding) -> String {
     let cause = &finding.cause;
@@ -107,14 +109,32 @@ fn by_verdict(finding: &Finding) -> String {
             in each pod. If the other pod is being deleted, this passes once it has gone."
                 .into()
         }
+        Verdict::KubeletBlind => {
+            "Allow it that in a policy module. Until then, `relabel-helper install` \
+            has the hook label each pod's volumes."
+                .into()
+        }
+        Verdict::Unknown => next_step(cause.doubt.as_ref()),
         Verdict::HostFile => host_files(cause),
         Verdict::NotAFileLabel => policy_rule(finding),
-        Verdict::WrongType
-        | Verdict::HostPath
-        | Verdict::NotIsolated
-        | Verdict::Unknown
-        | Verdict::AlreadyFixed => String::new(),
+        Verdict::WrongType | Verdict::HostPath | Verdict::NotIsolated | Verdict::AlreadyFixed => {
+            String::new()
+        }
     }
+}
+
+fn next_step(doubt: Option<&Doubt>) -> String {
+    let source = match doubt {
+        Some(Doubt::Digest(Digest::Alert { id, .. })) => {
+            format!("sealert -l {}", escape::shell(id.as_deref().unwrap_or("*")))
+        }
+        Some(Doubt::Digest(Digest::Other)) => "ausearch -m AVC".into(),
+        Some(Doubt::AppArmor) => {
+            return "No label can help. Look at the profile that it names.".into();
+        }
+        _ => return String::new(),
+    };
+    format!("On the machine that logged it, run `{source} | relabel-helper explain`.")
 }
 
 fn without_the_container(cause: &Cause) -> String {
@@ -144,25 +164,32 @@ fn without_the_container(cause: &Cause) -> String {
 fn host_path(cause: &Cause) -> String {
     let is_shared =
         |fix: &Fix| matches!(fix, Fix::HostPath { label, .. } if !label.level().has_categories());
-    let cost = "The host's confined services may lose access to it.";
+    // Nothing of the host's uses a container's files, or those that have no label.
+    let was_the_hosts = cause
+        .target
+        .as_ref()
+        .is_some_and(|file| !file.is_container_file() && file.type_name() != "unlabeled_t");
+    let cost = match (was_the_hosts, cause.fixes.is_empty()) {
+        (false, _) => String::new(),
+        (true, true) => format!(" {HOST_LOSES}"),
+        (true, false) => format!(" {HOST_LOSES} {UNDO}"),
+    };
     if !cause.is_an_outsiders() {
         return format!(
-            "At s0 every container that mounts the path can read and change it. {cost} {UNDO} To keep \
-             it to one pod at a time, `relabel-helper install --allow-host-path DIR` has the hook \
-             give it that pod's level instead."
+            "At s0 every container that mounts the path can read and change it.{cost} To keep it to \
+             one pod at a time, `relabel-helper install --allow-host-path DIR` has the hook give it \
+             that pod's level instead."
         );
     }
     let options = "Mount it with :Z to keep it to this container, or with :z to share it with every \
         container.";
     match cause.fixes.first() {
-        None => format!("{options} {cost}"),
+        None => format!("{options}{cost}"),
         Some(fix) if is_shared(fix) => format!(
             "Another container uses it too, so mount it with :z and not :Z. The command does that \
-             now, and opens it to every container that mounts it. {cost} {UNDO}"
+             now, and opens it to every container that mounts it.{cost}"
         ),
-        Some(_) => {
-            format!("{options} The command does what :Z would, for this container. {cost} {UNDO}")
-        }
+        Some(_) => format!("{options} The command does now what :Z would.{cost}"),
     }
 }
 
@@ -284,7 +311,9 @@ fn mount_with(cause: &Cause) -> String {
                 label.mount_option()
             )
         }
-        Some(label) => format!("put {} {place}: a label {SHARED_OR_FIXED}", label.mount_option()),
+        Some(label) => {
+            format!("put {} {place}. That is a label {SHARED_OR_FIXED}", label.mount_option())
+        }
         None => "mount it with a context= option that containers can use".into(),
     }
 }

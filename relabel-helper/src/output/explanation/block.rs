@@ -9,8 +9,8 @@ use selinux_relabel::Label;
 
 use super::advice::advice;
 use super::cause::{doubt, reason};
-use super::{commands, distinct, list, name};
-use crate::explain::{Basis, Cause, Evidence, Finding, Fix, Suspect};
+use super::{MOST_LISTED, commands, distinct, list, name};
+use crate::explain::{Basis, Cause, Doubt, Evidence, Finding, Fix, Suspect};
 use crate::node::Places;
 use crate::output::{DOUBTFUL, GOOD, STRONG, counted, escape, number, short, styled, suggest};
 
@@ -26,6 +26,8 @@ pub fn blocks<'a>(findings: &[&'a Finding], places: &Places) -> Vec<Block<'a>> {
         let remedy = match finding.cause.fixes.first() {
             Some(Fix::Pod(_) | Fix::Volume(..)) => None,
             Some(_) => Some(commands(finding, places).collect()),
+            // Each alert has an id of its own, and a journal may have hundreds.
+            None if matches!(finding.cause.doubt, Some(Doubt::Digest(_))) => Some(String::new()),
             None => Some(advice(finding) + &doubt(finding, "")),
         };
         let position = *positions.entry((who(&finding.cause), remedy)).or_insert(blocks.len());
@@ -52,7 +54,7 @@ impl Block<'_> {
             ("volume", titles(volumes)),
             ("path", titles(paths)),
             ("denied", accesses(&denied)),
-            ("wrong", escaped(&checked.names)),
+            ("files", escaped(&checked.names)),
         ];
         details.extend(self.reasons().into_iter().map(|reason| ("cause", reason)));
         let flags = suggest::flags_for(places);
@@ -66,7 +68,7 @@ impl Block<'_> {
                 let is_new = text.len() <= LONGEST_REPEATED || said.insert(text.clone());
                 if is_new { text } else { as_above(&text) }
             };
-            details.extend(texts.into_iter().map(once).map(|text| (key, text)));
+            details.extend(texts.into_iter().take(MOST_LISTED).map(once).map(|text| (key, text)));
         }
         let fixes = distinct(self.0.iter().flat_map(|finding| commands(finding, places)));
         details.extend(fixes.into_iter().map(|command| ("fix", styled(GOOD, command))));
@@ -144,7 +146,9 @@ fn who(cause: &Cause) -> String {
     let process = cause.source.as_ref().map(Label::type_name);
     let who = match (&cause.subjects()[..], process) {
         ([], None) => "a pod or container that is not named".into(),
-        ([], Some(process)) if cause.is_of_the_host => format!("{process}, outside containers"),
+        ([], Some(process)) if cause.is_of_the_host => {
+            format!("{process}, outside confined containers")
+        }
         ([], Some(process)) if cause.verdict.is_met_on_a_pods_behalf() => process.into(),
         ([], Some(process)) => format!("{process}, no such pod on this node"),
         ([owner], _) => name(owner),

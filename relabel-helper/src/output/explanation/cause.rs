@@ -92,6 +92,11 @@ fn fault(cause: &Cause, label: &str) -> String {
             "the container was to run with a label that no process can have, such as a file's"
                 .into()
         }
+        Verdict::KubeletBlind => {
+            "kubelet may not read SELinux's state, and can then take it for off and \
+            ask for no relabel"
+                .into()
+        }
         Verdict::SlowRelabel => "a slow relabel: the engine visits every file of a volume before \
             it creates the container, and kubelet stopped waiting"
             .into(),
@@ -145,7 +150,7 @@ fn why(failure: Failure) -> &'static str {
 
 fn unknown(cause: &Cause, label: &str) -> String {
     match &cause.doubt {
-        Some(Doubt::Digest(Digest::Alert(_))) => {
+        Some(Doubt::Digest(Digest::Alert { .. })) => {
             "cannot tell: setroubleshoot reports a denial, but its summary lacks the contexts"
                 .into()
         }
@@ -226,19 +231,15 @@ pub fn doubt(finding: &Finding, flags: &str) -> String {
              --pod {pod}{flags}` on the node shows how many files each volume has."
         ),
         Doubt::SlowElsewhere => "A relabel takes long only for a container with a large volume. \
-            The engine's journal shows what it waited for."
+            The engine's journal shows what it waited for, and `relabel-helper status` whether the \
+            hook is busy."
             .into(),
         Doubt::WritableNow => {
             "The mount is writable now, so the next attempt may succeed. `kubectl describe pod` shows it.".into()
         }
-        Doubt::Digest(Digest::Alert(id)) => format!(
-            "On the machine that logged it, run `sealert -l {} | relabel-helper explain`.",
-            id.as_ref().map_or("'*'".into(), escape::shell)
-        ),
-        Doubt::Digest(Digest::Other) => {
-            "On the machine that logged it, run `ausearch -m AVC | relabel-helper explain`.".into()
-        }
-        Doubt::AppArmor => "No label can help. The record names the AppArmor profile to look at.".into(),
+        Doubt::MayOnlyRead => "The pod can read it, so this matters only if it writes there.".into(),
+        // These are their own cause, and the advice has the next step.
+        Doubt::Digest(_) | Doubt::AppArmor => String::new(),
     }
 }
 

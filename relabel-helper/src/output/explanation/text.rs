@@ -66,7 +66,7 @@ fn summaries(folded: &[&Finding]) -> Vec<String> {
     let groups = [
         (sure, "already fixed"),
         (likely, "probably already fixed"),
-        (of_the_host, "outside containers"),
+        (of_the_host, "outside confined containers"),
     ];
     groups.iter().filter(|(of, _)| !of.is_empty()).map(|(of, what)| line(of, what)).collect()
 }

@@ -1,0 +1,62 @@
+//! From one finding for each denial and message to one for each cause.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Basis, Cause, Doubt, Evidence, Failure, Finding, Fix, Owner, Verdict};
+use crate::model::{Pod, Problem};
+
+/// Leaves only `pod` in the cause. Returns whether it is about that pod at all.
+pub fn narrow(cause: &mut Cause, pod: &Pod) -> bool {
+    let is_it = |owner: &Owner| owner.pod() == Some(&pod.id);
+    // An event's text need not name its pod, and neither does a digest.
+    if cause.basis == Basis::Messages && cause.parties.is_empty() {
+        return true;
+    }
+    if !cause.subjects().into_iter().any(is_it) {
+        return false;
+    }
+    cause.parties.retain(is_it);
+    cause.suspects.retain(|suspect| suspect.owner.as_ref().is_none_or(is_it));
+    let suspects = &cause.suspects;
+    cause.fixes.retain(|fix| match fix {
+        Fix::Pod(id) => *id == pod.id,
+        Fix::Volume(path, _) => pod.volumes().iter().any(|volume| volume.path() == path),
+        Fix::HostPath { path, .. } => suspects.iter().any(|suspect| suspect.name == *path),
+        Fix::SomePod(_) => false,
+    });
+    true
+}
+
+/// In the order in which they are shown.
+pub fn merge(mut all: Vec<Finding>) -> Vec<Finding> {
+    // An engine's "permission denied" is how it tells of a denial that says more.
+    let of_mounts = all.iter().filter(|finding| finding.cause.verdict == Verdict::MountLabel);
+    let explained: Vec<_> = of_mounts.flat_map(|finding| finding.cause.suspects.clone()).collect();
+    for Finding { cause, .. } in &mut all {
+        if cause.verdict == Verdict::RelabelFailed(Failure::Denied)
+            && cause.suspects.iter().any(|suspect| explained.contains(suspect))
+        {
+            cause.verdict = Verdict::MountLabel;
+        }
+    }
+    // A symptom adds nothing to a denial with the same verdict.
+    let of_denials = all.iter().filter(|finding| finding.cause.basis == Basis::Denials);
+    let denied: BTreeSet<_> = of_denials.map(|finding| finding.cause.verdict).collect();
+    all.retain(|Finding { cause, .. }| {
+        let is_a_symptom =
+            cause.basis == Basis::Messages && cause.doubt == Some(Doubt::Circumstantial);
+        !(is_a_symptom && cause.parties.is_empty() && denied.contains(&cause.verdict))
+    });
+    let mut by_cause: BTreeMap<Cause, (Evidence, Option<Problem>)> = BTreeMap::new();
+    for Finding { cause, evidence, problem } in all {
+        by_cause.entry(cause).or_insert((Evidence::default(), problem)).0.add(&evidence);
+    }
+    let mut findings: Vec<_> = (by_cause.into_iter())
+        .map(|(cause, (evidence, problem))| Finding { cause, evidence, problem })
+        .collect();
+    findings.sort_by_key(|Finding { cause, evidence, .. }| {
+        let rank = (cause.is_of_the_host, cause.parties.is_empty(), cause.verdict);
+        (rank, cause.is_permissive, u64::MAX - evidence.seen.count)
+    });
+    findings
+}

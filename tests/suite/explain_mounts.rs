@@ -62,6 +62,13 @@ fn a_host_path_is_named_and_its_command_works() {
         assert_all(path, SHARED);
     }
 
+    // One stray file is no reason to open a private tree to every container.
+    directory("/srv/private", "var_t:s0");
+    set_label("/srv/private", A);
+    pod.run(&[("/srv/private".as_ref(), "/in")]);
+    is_cured(&denied("read file", DATA, "var_t:s0"), "host_path");
+    assert_all("/srv/private", A);
+
     directory("/srv/whole/part", "var_t:s0");
     let part = pod.directory.join("volume-subpaths/host/app/0");
     mounts::bind("/srv/whole/part", &part);
@@ -155,6 +162,7 @@ fn only_the_entry_itself_is_already_fixed() {
         ("read file", DATA, "already_fixed", Some("circumstantial")),
         ("read file", "name=\"token\" dev=\"sda3\"", "unknown", Some("not_found")),
         ("read dir", DATA, "unknown", Some("not_found")),
+        ("open file", &format!("path=\"{TOKEN}/token\" dev=\"overlay\""), "image_store", None),
         ("create file", "name=\"new\"", "unknown", Some("not_found")),
         ("open file", "path=\"/cache/gone\"", "unknown", Some("not_found")),
         ("read file", "name=\"#12\" dev=\"tmpfs\"", "unknown", Some("not_found")),

@@ -315,4 +315,7 @@ fn the_hosts_denials_are_one_line() {
     let hooks =
         denied_to("system_r:crio_t:s0", "relabelto file", "comm=\"relabel-helper\"", "var_t:s0");
     with_input("explain", hooks).says("the hook itself was denied");
+    let login =
+        denied_to("system_r:sshd_t:s0", "search dir", "name=\"me\"", "container_file_t:s0:c1,c2");
+    with_input("explain", login).says("labelled for containers").says("restorecon -RF");
 }

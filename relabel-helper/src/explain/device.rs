@@ -25,6 +25,14 @@ pub enum Device<'a> {
     Disk(&'a str),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    Possible,
+    /// Only if its driver has mounted it anew since.
+    Unlikely,
+    RuledOut,
+}
+
 impl<'a> Device<'a> {
     pub fn of(denial: &'a Denial) -> Self {
         match denial.device.as_deref().and_then(|name| name.to_str()) {
@@ -38,21 +46,24 @@ impl<'a> Device<'a> {
         }
     }
 
-    /// Whether the mount table alone shows that `source` is elsewhere.
-    pub fn rules_out(self, source: &Source<'_>, mounts: &MountTable) -> bool {
+    /// What the mount table alone says of `source`.
+    pub fn fit(self, source: &Source<'_>, mounts: &MountTable) -> Fit {
         let location = mounts.locate(&source.path);
         let is_on_tmpfs = location.as_ref().is_some_and(Location::is_on_tmpfs);
-        let is_whole = location.is_some_and(|location| location.parent().is_none());
-        // The mount point of a hidden volume says nothing of the volume.
-        !source.is_hidden()
-            && match self {
-                Self::NotGiven => false,
-                Self::Tmpfs => !is_on_tmpfs,
-                Self::Share => mounts.is_local(&source.path),
-                Self::Kernel => true,
-                Self::Overlay => is_on_tmpfs || source.is_written_by_kubelet(),
-                Self::Disk(_) => is_on_tmpfs && is_whole,
-            }
+        let is_a_tmpfs = is_on_tmpfs && location.is_some_and(|top| top.parent().is_none());
+        let is_a_drivers = source.volume.is_some_and(|volume| volume.kind().is_persistent());
+        let is_elsewhere = match self {
+            // The mount point of a hidden volume says nothing of the volume.
+            _ if source.is_hidden() => false,
+            Self::NotGiven => false,
+            Self::Tmpfs => !is_on_tmpfs,
+            Self::Share => mounts.is_local(&source.path),
+            Self::Kernel => true,
+            Self::Overlay => is_on_tmpfs || source.is_written_by_kubelet(),
+            Self::Disk(_) if is_a_tmpfs && is_a_drivers => return Fit::Unlikely,
+            Self::Disk(_) => is_a_tmpfs,
+        };
+        if is_elsewhere { Fit::RuledOut } else { Fit::Possible }
     }
 
     /// Whether a file with this `st_dev` is on another disk. A disk that is attached anew may get

@@ -3,12 +3,14 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use selinux_relabel::Location;
+
 use super::input::Denial;
 use super::labels::Labels;
 use super::lookup::{Lookup, Search};
 use super::merging::{merge, narrow};
 use super::probe::Probe;
-use super::remedy::Planner;
+use super::remedy::Remedies;
 use super::users::{Kind, Users};
 use super::weighing::Weighing;
 use super::{
@@ -40,7 +42,7 @@ struct Diagnosis<'a> {
     snapshot: &'a Snapshot,
     users: &'a Users<'a>,
     probe: &'a Probe<'a>,
-    planner: &'a Planner<'a>,
+    remedies: &'a Remedies<'a>,
     lookup: Lookup<'a>,
 }
 
@@ -52,9 +54,9 @@ pub fn diagnose<'a>(
 ) -> Result<Explanation<'a>, Problem> {
     let snapshot = node.snapshot();
     let (users, probe) = (&Users::of(node), &Probe::new(&snapshot.mounts));
-    let planner = &Planner::new(node, users, probe);
+    let remedies = &Remedies::new(node, users, probe);
     let lookup = Lookup::new(snapshot, probe, tally.denials().map(|(denial, _)| denial));
-    let mut diagnosis = Diagnosis { snapshot, users, probe, planner, lookup };
+    let mut diagnosis = Diagnosis { snapshot, users, probe, remedies, lookup };
     let of_denials = tally.denials().map(|(denial, seen)| Finding {
         evidence: Evidence::of(denial, seen),
         ..diagnosis.finding(denial)
@@ -69,7 +71,7 @@ pub fn diagnose<'a>(
             of_other_pods += if is_ours { 0 } else { finding.evidence.seen.count };
             is_ours
         });
-        all.extend(Labels { node, user, planner, probe }.findings(pod)?);
+        all.extend(Labels { node, user, remedies, probe }.findings(pod)?);
     }
     let findings = merge(all);
     let is_of_a_volume = |Finding { cause, .. }: &Finding| {
@@ -90,9 +92,10 @@ impl Diagnosis<'_> {
             is_permissive: denial.is_permissive,
             ..Cause::default()
         };
-        if let Some(verdict) = settled.filter(|verdict| record::is_of_the_host(denial, *verdict)) {
-            let is_the_helpers = record::is_the_helper(denial);
-            return Cause { verdict, is_of_the_host: true, is_the_helpers, ..cause }.into();
+        if let Some(verdict) = settled
+            && let of_the_host @ Some(_) = record::of_the_host(denial, verdict)
+        {
+            return Cause { verdict, of_the_host, ..cause }.into();
         }
         // An engine that is refused a label for a pod has that pod's level only in the target.
         let is_for_another = !source.level().low().has_categories()
@@ -104,7 +107,7 @@ impl Diagnosis<'_> {
             system,
             level: Some(level.clone()),
             target: Some(target.clone()),
-            wanted: system.file_label(&self.planner.host, &level.low()),
+            wanted: system.file_label(&self.remedies.host, &level.low()),
             parties: if is_anyones { Vec::new() } else { self.users.owners_at(level) },
             ..cause
         };
@@ -127,7 +130,7 @@ impl Diagnosis<'_> {
         }
         let blindness = users.iter().filter_map(|user| user.blindness(level)).max();
         let weighing =
-            Weighing { denial, snapshot: self.snapshot, planner: self.planner, blindness };
+            Weighing { denial, snapshot: self.snapshot, remedies: self.remedies, blindness };
         let finding = weighing.conclude(&search, cause);
         match finding.cause.doubt {
             Some(Doubt::NotExamined) => {
@@ -169,7 +172,7 @@ impl Diagnosis<'_> {
             paths.map(|path| self.snapshot.mounts.resolve(path)).find(|p| has_the_type(p))?;
         let suspects = [Suspect::host_path(None, &path)].into();
         let cause = cause.clone().with(Verdict::HostPath, Some(Doubt::Circumstantial));
-        Some(self.planner.for_host_path(None, path, false, Cause { suspects, ..cause }))
+        Some(self.remedies.for_host_path(None, path, false, Cause { suspects, ..cause }))
     }
 
     /// Those of the pods at the denial's level whose top has the filesystem's label.
@@ -181,7 +184,7 @@ impl Diagnosis<'_> {
         // The container was never created, so no bundle says what it was to mount.
         let volumes = pods.flat_map(|pod| pod.volumes().iter().map(move |volume| (pod, volume)));
         volumes
-            .filter(|(_, volume)| volume.location().is_some_and(|at| at.is_on_tmpfs()))
+            .filter(|(_, volume)| volume.location().is_some_and(Location::is_on_tmpfs))
             .filter(|(_, v)| {
                 self.probe.label(v.path()).is_some_and(|l| l.is_equivalent(&denial.target))
             })

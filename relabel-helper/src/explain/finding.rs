@@ -92,6 +92,15 @@ pub enum Obstacle {
     Refused,
 }
 
+/// What the denial of a process outside containers has to do with them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HostDenial {
+    OfTheHook,
+    /// As when a home directory was labelled for a container by mistake.
+    OnAContainersFile,
+    Unrelated,
+}
+
 /// What `apply` should be given.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fix {
@@ -135,7 +144,6 @@ pub struct Suspect {
 
 /// What the denials or messages of one finding have in common.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Cause {
     pub verdict: Verdict,
     pub doubt: Option<Doubt>,
@@ -152,10 +160,8 @@ pub struct Cause {
     pub is_permissive: bool,
     /// For a slow relabel: whether the engine can be told to skip it, as CRI-O can.
     pub can_skip: bool,
-    /// Whether it has nothing to do with containers. Such denials are only summed up.
-    pub is_of_the_host: bool,
-    /// Whether the denied process was this program, as the hook.
-    pub is_the_helpers: bool,
+    /// `None` unless the denied process is one of the host's own.
+    pub of_the_host: Option<HostDenial>,
     /// Everyone that it may be about.
     pub parties: Vec<Owner>,
     /// Those whose categories the file has.

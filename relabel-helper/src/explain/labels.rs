@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use selinux_relabel::{Access, Label, Mismatch, Outcome, Report};
 
 use super::probe::Probe;
-use super::remedy::Planner;
+use super::remedy::Remedies;
 use super::users::{Source, User};
 use super::{Basis, Cause, Doubt, Evidence, Finding, Node, Verdict, types};
 use crate::model::{Pod, Problem, Severity};
@@ -22,7 +22,7 @@ impl Observer for Unobserved {}
 pub struct Labels<'a> {
     pub node: &'a Node,
     pub user: &'a User<'a>,
-    pub planner: &'a Planner<'a>,
+    pub remedies: &'a Remedies<'a>,
     pub probe: &'a Probe<'a>,
 }
 
@@ -65,7 +65,7 @@ impl Labels<'_> {
     fn wrong_labels(&self, row: &Row, source: &Source<'_>, cause: &Cause) -> Vec<Finding> {
         let blame = |found: Option<Label>| {
             let found = found.unwrap_or_else(types::unlabelled);
-            self.planner.remedy(self.user, source, found, false, cause.clone())
+            self.remedies.for_source(self.user, source, found, false, cause.clone())
         };
         let Snapshot { mounts, .. } = self.node.snapshot();
         let outcome = row.report().map(Report::outcome);

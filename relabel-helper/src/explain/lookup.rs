@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use selinux_relabel::{Label, Level};
 
-use super::device::Device;
+use super::device::{Device, Fit};
 use super::input::Denial;
 use super::listing::{Entry, Listing, Trail, key};
 use super::probe::Probe;
@@ -77,8 +77,8 @@ struct Visit<'a, 's> {
     user: &'a User<'a>,
     source: &'a Source<'a>,
     denial: &'s Denial,
-    /// Whether the denial's device rules the source out.
-    is_ruled_out: bool,
+    /// With the denial's device.
+    fit: Fit,
     search: &'s mut Search<'a>,
 }
 
@@ -97,17 +97,17 @@ impl<'a> Lookup<'a> {
         let path = denial.absolute_path();
         let routes = path.map(|path| routes(user, level, path)).unwrap_or_default();
         let mounts = &self.snapshot.mounts;
-        let rules_out = |source| Device::of(denial).rules_out(source, mounts);
+        let fit = |source| Device::of(denial).fit(source, mounts);
         for (source, inside) in &routes {
-            let is_ruled_out = rules_out(source);
-            self.follow(Visit { user, source, denial, is_ruled_out, search }, inside);
+            self.follow(Visit { user, source, denial, fit: fit(source), search }, inside);
         }
         for source in user.sources().iter().filter(|_| routes.is_empty()) {
             // A sandbox does not say where its containers have their volumes.
             let may_hold_it =
                 source.uses_at(level).any(|u| path.is_none() || u.container.is_sandbox());
-            if may_hold_it && !rules_out(source) {
-                self.look_through(Visit { user, source, denial, is_ruled_out: false, search });
+            let fit = fit(source);
+            if may_hold_it && fit != Fit::RuledOut {
+                self.look_through(Visit { user, source, denial, fit, search });
             }
         }
     }
@@ -225,7 +225,8 @@ impl<'a> Lookup<'a> {
 
 impl Visit<'_, '_> {
     fn add(&mut self, entry: &Entry, top: &Entry, tie: Tie) {
-        let is_elsewhere = self.is_ruled_out || Device::of(self.denial).is_not(entry.device);
+        let is_elsewhere =
+            self.fit != Fit::Possible || Device::of(self.denial).is_not(entry.device);
         // Disks number their inodes alike, but a path leads to one place.
         let is_by_inode = tie == Tie::Identity && self.denial.absolute_path().is_none();
         self.search.candidates.push(Candidate {

@@ -55,7 +55,7 @@ pub fn merge(mut all: Vec<Finding>) -> Vec<Finding> {
         .map(|(cause, (evidence, problem))| Finding { cause, evidence, problem })
         .collect();
     findings.sort_by_key(|Finding { cause, evidence, .. }| {
-        let rank = (cause.is_of_the_host, cause.parties.is_empty(), cause.verdict);
+        let rank = (cause.of_the_host, cause.parties.is_empty(), cause.verdict);
         (rank, cause.is_permissive, u64::MAX - evidence.seen.count)
     });
     findings

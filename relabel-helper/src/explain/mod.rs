@@ -2,13 +2,15 @@
 //!
 //! [`input`] counts what a text reports. A denial is then judged by its own fields ([`record`]). If
 //! it may be about a mount, [`users`] has the mounts of those at its level, [`lookup`] the entries
-//! in them that fit, and [`weighing`] what these prove. [`remedy`] asks the planner whether `apply`
-//! would help. [`events`] and [`labels`] do without denials, and [`diagnosis`] runs it all.
+//! in them that fit, and [`weighing`] what these prove. [`remedy`] offers only what the planner
+//! would carry out ([`forecast`]). [`events`] and [`labels`] do without denials. [`diagnosis`] runs
+//! it all.
 
 mod device;
 mod diagnosis;
 mod events;
 mod finding;
+mod forecast;
 mod input;
 mod labels;
 mod listing;
@@ -24,7 +26,7 @@ mod weighing;
 
 pub use self::diagnosis::{Explanation, diagnose};
 pub use self::finding::{
-    Basis, Cause, Doubt, Evidence, Finding, Fix, Obstacle, Owner, Suspect, Verdict,
+    Basis, Cause, Doubt, Evidence, Finding, Fix, HostDenial, Obstacle, Owner, Suspect, Verdict,
 };
 pub use self::input::{Digest, Failure, Filter, Tally, Unreadable, moment};
 pub use self::node::Node;

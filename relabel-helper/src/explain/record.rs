@@ -7,7 +7,7 @@ use selinux_relabel::{Access, Accessor, Label, Policy};
 
 use super::device::Device;
 use super::input::Denial;
-use super::{Cause, Doubt, Fix, System, Verdict, types};
+use super::{Cause, Doubt, Fix, HostDenial, System, Verdict, types};
 
 const RELABELS: [&str; 2] = ["relabelfrom", "relabelto"];
 /// Where an image has its programs and libraries, and a pod hardly ever a volume.
@@ -66,13 +66,24 @@ pub fn settled(denial: &Denial) -> Option<Verdict> {
     })
 }
 
-/// Whether a settled denial has nothing to do with containers.
-pub fn is_of_the_host(denial: &Denial, verdict: Verdict) -> bool {
-    matches!(verdict, Verdict::HostFile | Verdict::NotAFileLabel)
-        && !types::is_container(&denial.source)
+/// `None` if a settled denial is a container's, or was met on a container's behalf.
+pub fn of_the_host(denial: &Denial, verdict: Verdict) -> Option<HostDenial> {
+    let Denial { source, target, .. } = denial;
+    if !matches!(verdict, Verdict::HostFile | Verdict::NotAFileLabel) || types::is_container(source)
+    {
+        return None;
+    }
+    let handles_volumes = types::is_engine(source.type_name()) || source.type_name() == "spc_t";
+    Some(if is_the_helper(denial) {
+        HostDenial::OfTheHook
+    } else if verdict == Verdict::HostFile && target.is_container_file() && !handles_volumes {
+        HostDenial::OnAContainersFile
+    } else {
+        HostDenial::Unrelated
+    })
 }
 
-pub fn is_the_helper(denial: &Denial) -> bool {
+fn is_the_helper(denial: &Denial) -> bool {
     denial.program.as_deref().is_some_and(|name| name == "relabel-helper")
 }
 

@@ -1,54 +1,37 @@
-//! Whether `apply` would help, by the very plan and rules that it would follow.
+//! What to offer for a volume or a path of the host's that a container cannot use.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
-use std::sync::Arc;
 
-use selinux_relabel::{ErrorKind, Host, Label, Level, Outcome, Relabel, Top};
+use selinux_relabel::{Host, Label, Level};
 
+use super::forecast::{Forecasts, Hindrance};
 use super::probe::Probe;
 use super::users::{Kind, Source, User, Users};
-use super::{Cause, Doubt, Finding, Fix, Node, Obstacle, Verdict, record, types};
-use crate::model::{Pod, Problem};
-use crate::node::{Disk, NamedPath, Snapshot};
-use crate::plan::{self, Action, Claim, Item, Need, Request, Step, Subject, Target};
+use super::{Cause, Finding, Fix, Node, Obstacle, Verdict, record, types};
+use crate::node::{Disk, Snapshot};
 
 /// Kubelet writes here, and log collectors mount it.
 const PODS_LOGS: [&str; 2] = ["/var/log/pods", "/var/log/containers"];
+/// The protected directories that belong to a pod, and to nothing on the host.
+const ETCDS_DATA: [&str; 3] =
+    ["/var/lib/etcd", "/var/lib/minikube/etcd", "/var/lib/rancher/rke2/server/db/etcd"];
 
-/// Why `apply` would not label a tree.
-#[derive(Clone)]
-enum Hindrance {
-    Obstacle(Obstacle, Option<Problem>),
-    Doubt(Doubt),
-}
-
-/// A pod's plan, and how each item would fare.
-struct Forecast {
-    items: Vec<(Item, Option<Hindrance>)>,
-    /// Whether `apply --pod` would end without an error.
-    succeeds: bool,
-}
-
-pub struct Planner<'a> {
-    node: &'a Node,
+pub struct Remedies<'a> {
+    snapshot: &'a Snapshot,
     users: &'a Users<'a>,
     probe: &'a Probe<'a>,
+    forecasts: Forecasts<'a>,
     pub host: Host,
-    pods: RefCell<HashMap<String, Rc<Forecast>>>,
-    paths: RefCell<HashMap<(PathBuf, Label, bool), Option<Hindrance>>>,
 }
 
-impl<'a> Planner<'a> {
+impl<'a> Remedies<'a> {
     pub fn new(node: &'a Node, users: &'a Users<'a>, probe: &'a Probe<'a>) -> Self {
-        let (pods, paths) = Default::default();
-        Self { node, users, probe, host: Host::detect(), pods, paths }
+        let (snapshot, forecasts) = (node.snapshot(), Forecasts::new(node, probe));
+        Self { snapshot, users, probe, forecasts, host: Host::detect() }
     }
 
     /// Completes `cause` for something in `source` that has the label `found`, and cannot be used.
-    pub fn remedy(
+    pub fn for_source(
         &self,
         user: &User<'_>,
         source: &Source<'_>,
@@ -56,7 +39,7 @@ impl<'a> Planner<'a> {
         is_socket: bool,
         cause: Cause,
     ) -> Finding {
-        let snapshot = self.node.snapshot();
+        let snapshot = self.snapshot;
         let level = cause.level.clone().unwrap_or_else(Level::shared);
         let own = source.uses_at(&level).find_map(|user| user.container.mount_label()).cloned();
         let is_anothers = found.is_container_file() && !level.dominates(found.level());
@@ -72,7 +55,7 @@ impl<'a> Planner<'a> {
             _ if !snapshot.mounts.can_hold_labels(&source.path) => {
                 Err(Obstacle::HoldsNoLabels.into())
             }
-            (Kind::Pod(pod), None) => self.for_volume(pod, &source.path, &level, found),
+            (Kind::Pod(pod), None) => self.forecasts.for_volume(pod, &source.path, &level, found),
             (kind, path) => {
                 let path = path.unwrap_or_else(|| source.path.clone());
                 return self.for_host_path(Some(kind), path, is_socket, cause);
@@ -91,31 +74,27 @@ impl<'a> Planner<'a> {
         mut cause: Cause,
     ) -> Finding {
         let own = cause.wanted.clone().unwrap_or_else(|| self.host.file_label(&Level::shared()));
-        let shared = own.with_level(Level::shared());
+        let label = self.label_for(&path, user, own);
         if cause.verdict == Verdict::WrongType {
             cause.verdict = Verdict::HostPath;
         }
-        // A pod's level lasts only as long as the pod. Podman's container keeps its own.
-        let is_outsider = matches!(user, Some(Kind::Outsider { .. }));
-        let label =
-            if is_outsider && self.on_path(&path, &own, false).is_none() { own } else { shared };
         let is_used_by_the_host = is_socket
             || cause.target.as_ref().is_some_and(types::is_a_services_type)
             || PODS_LOGS.iter().any(|logs| path.starts_with(logs));
         let hindrance = match user {
             _ if is_used_by_the_host => Some(Obstacle::UsedByTheHost.into()),
             // Whatever a pod mounts from there is not its own, or it would be one of its volumes.
-            Some(Kind::Pod(_)) if self.node.snapshot().kubelet.contains(&path) => {
+            Some(Kind::Pod(_)) if self.snapshot.kubelet.contains(&path) => {
                 Some(Obstacle::Protected.into())
             }
             Some(Kind::Outsider { is_rootless: true, .. }) => {
-                self.on_path(&path, &label, false).or(Some(Obstacle::Rootless.into()))
+                self.forecasts.on_path(&path, &label, false).or(Some(Obstacle::Rootless.into()))
             }
-            _ => self.on_path(&path, &label, false),
+            _ => self.forecasts.on_path(&path, &label, false),
         };
         let is_forced = matches!(hindrance, Some(Hindrance::Obstacle(Obstacle::Protected, _)))
-            && is_etcds_data(&path)
-            && self.on_path(&path, &label, true).is_none();
+            && ETCDS_DATA.iter().any(|data| path == self.snapshot.mounts.resolve(data))
+            && self.forecasts.on_path(&path, &label, true).is_none();
         if hindrance.is_none() || is_forced {
             cause.fixes.insert(Fix::HostPath { path, label, is_forced });
         }
@@ -128,163 +107,16 @@ impl<'a> Planner<'a> {
         Finding { cause, evidence, problem }
     }
 
-    fn for_volume(
-        &self,
-        pod: &Pod,
-        path: &Path,
-        level: &Level,
-        found: Label,
-    ) -> Result<Fix, Hindrance> {
-        let forecast = self.forecast(pod);
-        let items = forecast.items.iter();
-        let items = items.filter(|(item, _)| item.subject.path().is_none_or(|own| own == path));
-        let is_ours = |item: &Item| item.claim().is_some_and(|claim| claim.label.level() == level);
-        match items.max_by_key(|(item, _)| is_ours(item)) {
-            Some((_, Some(hindrance))) => Err(hindrance.clone()),
-            Some((item, None)) if self.is_left_with(item, Some(found)) => {
-                Err(Obstacle::NeverRelabelled.into())
-            }
-            Some((Item { step: Step::Label(_), .. }, _)) if forecast.succeeds => {
-                Ok(Fix::Pod(pod.id.clone()))
-            }
-            Some((Item { step: Step::Label(claim), .. }, _)) => {
-                let hindrance = self.on_path(path, &claim.label, false);
-                hindrance.map_or_else(|| Ok(Fix::Volume(path.into(), claim.label.clone())), Err)
-            }
-            _ => Err(Obstacle::NeverRelabelled.into()),
+    fn label_for(&self, path: &Path, user: Option<Kind<'_>>, own: Label) -> Label {
+        let is_usable = |top: &Label| top.is_container_file() && own.level().dominates(top.level());
+        // Somebody chose how widely it is shared, and only some entries have strayed.
+        if let Some(top) = self.probe.label(path).filter(is_usable) {
+            return own.with_level(top.level().clone());
         }
-    }
-
-    fn forecast(&self, pod: &Pod) -> Rc<Forecast> {
-        let snapshot = self.node.snapshot();
-        let make = || {
-            let target = Target::Pods(vec![pod.id.uid.clone()]);
-            let request = Request { target, action: Action::Apply };
-            let judge = |item: Item| {
-                let hindrance = self.hindrance(&item, &request, snapshot, false);
-                (item, hindrance)
-            };
-            let items: Vec<_> = plan::for_pod(pod, snapshot).into_iter().map(judge).collect();
-            let succeeds = items.iter().all(|(item, hindrance)| match hindrance {
-                None | Some(Hindrance::Obstacle(Obstacle::NeverRelabelled, _)) => true,
-                Some(Hindrance::Obstacle(..)) => self.is_usable_as_it_is(item),
-                Some(Hindrance::Doubt(_)) => false,
-            });
-            Rc::new(Forecast { items, succeeds })
-        };
-        Rc::clone(self.pods.borrow_mut().entry(pod.id.uid.clone()).or_insert_with(make))
-    }
-
-    /// What would stop `apply --context LABEL PATH`, other than protection if that is `waived`.
-    fn on_path(&self, path: &Path, label: &Label, waived: bool) -> Option<Hindrance> {
-        let snapshot = self.node.reader_for_paths.snapshot();
-        let judge = || {
-            let (given, mounts) = (path.to_owned(), Arc::clone(&snapshot.mounts));
-            let named = self.probe.ask(path, move || NamedPath::resolve(&given, false, &mounts));
-            let Some(named) = named else { return Some(Hindrance::Doubt(Doubt::NotAnswering)) };
-            let planned = named.and_then(|named| {
-                let target = Target::Paths { paths: vec![named], label: label.clone() };
-                let request = Request { target, action: Action::Apply };
-                Ok((plan::plan(snapshot, &request)?, request))
-            });
-            match planned {
-                Ok((items, request)) => {
-                    items.iter().find_map(|item| self.hindrance(item, &request, snapshot, waived))
-                }
-                Err(problem) => Some(problem.into()),
-            }
-        };
-        let key = (path.to_owned(), label.clone(), waived);
-        self.paths.borrow_mut().entry(key).or_insert_with(judge).clone()
-    }
-
-    fn hindrance(
-        &self,
-        item: &Item,
-        request: &Request,
-        snapshot: &Snapshot,
-        waived: bool,
-    ) -> Option<Hindrance> {
-        let of_step = |step: &Step| match step {
-            Step::Fail(problem) => Hindrance::from(problem.clone()),
-            _ => Obstacle::NeverRelabelled.into(),
-        };
-        let Some((claim, path)) = item.claim().zip(item.subject.path()) else {
-            return Some(of_step(&item.step));
-        };
-        if item.subject.volume().is_some_and(|volume| !volume.is_visible()) {
-            Some(Hindrance::Doubt(Doubt::HiddenMounts))
-        } else if !snapshot.mounts.can_hold_labels(path) {
-            Some(Obstacle::HoldsNoLabels.into())
-        } else if let Some(refusal) = self.refusal(&item.subject, claim, waived) {
-            Some(refusal)
-        } else if snapshot.mounts.is_read_only(path) {
-            Some(Obstacle::ReadOnly.into())
-        } else {
-            plan::objection(item, request, snapshot, self.probe).as_ref().map(of_step)
-        }
-    }
-
-    /// What the library has against a tree. It takes whatever kubelet made for one pod.
-    fn refusal(&self, subject: &Subject, claim: &Claim, waived: bool) -> Option<Hindrance> {
-        let path = subject.path().filter(|_| subject.can_be_shared())?;
-        let Snapshot { mounts, kubelet, .. } = self.node.snapshot();
-        let relabel = match Relabel::new(&claim.label) {
-            Ok(relabel) => relabel.mount_table(Arc::clone(mounts)).kubelet_root(kubelet.path()),
-            Err(error) => return Some(Problem::UnfitLabel(error.into()).into()),
-        };
-        let relabel = self.node.reader.engines_state().iter().fold(relabel, Relabel::protect);
-        let relabel = if waived { relabel.allow_protected_paths() } else { relabel };
-        let (volume, owned) = (subject.volume().cloned(), path.to_owned());
-        let check = move || {
-            relabel.check_top(volume.as_ref().map_or(Top::without_symlinks(&owned), Top::from))
-        };
-        match self.probe.ask(path, check) {
-            None => Some(Hindrance::Doubt(Doubt::NotAnswering)),
-            Some(Err(error)) => Some(Problem::from(error).into()),
-            Some(Ok(report)) => {
-                matches!(report.outcome(), Outcome::Unsupported | Outcome::WrongMountContext)
-                    .then(|| Obstacle::HoldsNoLabels.into())
-            }
-        }
-    }
-
-    /// Whether `apply` would pass over a volume that it cannot label, going by its top.
-    fn is_usable_as_it_is(&self, item: &Item) -> bool {
-        let mounts = &self.node.snapshot().mounts;
-        let Some((claim, path)) = item.claim().zip(item.subject.path()) else { return false };
-        let top = if mounts.can_hold_labels(path) {
-            self.probe.label(path)
-        } else {
-            mounts.fixed_label(path)
-        };
-        top.as_ref().is_some_and(|top| top.is_equivalent(&claim.label))
-            || self.is_left_with(item, top)
-    }
-
-    /// Whether `apply` would take `found` for good enough, since the volume is not ours to label.
-    fn is_left_with(&self, item: &Item, found: Option<Label>) -> bool {
-        let snapshot = self.node.snapshot();
-        let Some((claim, path)) = item.claim().zip(item.subject.path()) else { return false };
-        claim.prefers_it_as_it_is(path, snapshot)
-            && Need::of_claim(claim, item, snapshot).is_some_and(|need| need.judge(found).is_enough)
-    }
-}
-
-impl From<Obstacle> for Hindrance {
-    fn from(obstacle: Obstacle) -> Self {
-        Self::Obstacle(obstacle, None)
-    }
-}
-
-impl From<Problem> for Hindrance {
-    fn from(problem: Problem) -> Self {
-        let obstacle = match &problem {
-            Problem::Conflict(_) => Obstacle::Conflict,
-            Problem::Library(error) if error.kind() == ErrorKind::Protected => Obstacle::Protected,
-            _ => Obstacle::Refused,
-        };
-        Self::Obstacle(obstacle, Some(problem))
+        // A pod's level lasts only as long as the pod. Podman's container keeps its own.
+        let is_outsider = matches!(user, Some(Kind::Outsider { .. }));
+        let can_be_private = is_outsider && self.forecasts.on_path(path, &own, false).is_none();
+        if can_be_private { own } else { own.with_level(Level::shared()) }
     }
 }
 
@@ -298,9 +130,4 @@ fn hindered(cause: Cause, hindrance: Option<Hindrance>) -> Finding {
             Finding { problem, ..Cause { verdict, obstacle: Some(obstacle), ..cause }.into() }
         }
     }
-}
-
-/// The one protected directory that belongs to a pod, and to nothing on the host.
-fn is_etcds_data(path: &Path) -> bool {
-    path.starts_with("/var/lib") && path.ends_with("etcd")
 }

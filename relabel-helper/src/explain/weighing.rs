@@ -8,7 +8,7 @@ use selinux_relabel::{Access, Label};
 
 use super::input::Denial;
 use super::lookup::{Candidate, Search, Tie};
-use super::remedy::Planner;
+use super::remedy::Remedies;
 use super::{Cause, Doubt, Finding, Obstacle, Verdict, record, types};
 use crate::node::Snapshot;
 use crate::plan::Need;
@@ -16,7 +16,7 @@ use crate::plan::Need;
 pub struct Weighing<'a, 'd> {
     pub denial: &'d Denial,
     pub snapshot: &'a Snapshot,
-    pub planner: &'a Planner<'a>,
+    pub remedies: &'a Remedies<'a>,
     /// Why the containers' mounts are not all known, if they are not.
     pub blindness: Option<Doubt>,
 }
@@ -114,8 +114,13 @@ impl Weighing<'_, '_> {
     fn finding(&self, candidate: &Candidate<'_>, cause: Cause) -> Finding {
         let Candidate { user, source, .. } = candidate;
         let label = self.barrier(candidate).clone();
+        // No relabel can give it more than this, so the policy must lack a rule.
+        if label.is_container_file() && self.denial.source.level().dominates(label.level()) {
+            return Cause { target: Some(label), ..cause.with(Verdict::NotAFileLabel, None) }
+                .into();
+        }
         let is_socket = self.denial.class == "sock_file";
-        let mut finding = self.planner.remedy(user, source, label, is_socket, cause);
+        let mut finding = self.remedies.for_source(user, source, label, is_socket, cause);
         // The mount has kept its label, but a boolean has been switched on since.
         let found = self.need(candidate).map(|need| need.judge(Some(candidate.label.clone())));
         if finding.cause.obstacle == Some(Obstacle::HoldsNoLabels)

@@ -32,11 +32,13 @@ const RELABEL_FAILURES: [&str; 7] = [
     "relabel failed ",
     "relabel \"",
     "error setting label on mount source ",
-    "Error: lsetxattr ",
     "failed to set file label on ",
     "setxattr(label=",
     "SELinux relabeling of ",
+    "setxattr ",
 ];
+/// Unpacking an image sets attributes too, but no label.
+const UNPACKING: [&str; 4] = ["layer", "tar file", "unpack", "extract"];
 /// As Go spells each error.
 const FAILURES: [(&str, Failure); 9] = [
     ("read-only file system", Failure::ReadOnly),
@@ -152,7 +154,9 @@ pub fn repeats(text: &str) -> u64 {
 }
 
 fn relabel_failures(text: &str) -> impl Iterator<Item = Said> {
+    let is_unpacking = || UNPACKING.iter().any(|word| text.contains(word));
     let phrase = RELABEL_FAILURES.into_iter().find(|phrase| text.contains(phrase));
+    let phrase = phrase.filter(|phrase| *phrase != "setxattr " || !is_unpacking());
     phrase
         .into_iter()
         .flat_map(|phrase| text.split(phrase).skip(1).map(move |rest| (phrase, rest)))
@@ -359,6 +363,7 @@ mod tests {
             "we relabel \"/v\" by hand, and allow it for now",
             "cat: /v/a: Permission denied 3 times",
             "avc:  denied  { read } for pid=1",
+            "processing tar file: lsetxattr /bin/ping: operation not supported",
             "SELinux:  policy capability open_perms=1",
         ] {
             assert_eq!(said(text), [], "{text}");

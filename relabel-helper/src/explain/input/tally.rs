@@ -17,6 +17,10 @@ use crate::explain::types;
 /// So many different denials are kept whole, and as many again without their file's name. It is
 /// also the limit for messages.
 const MOST_KEPT: usize = 1000;
+/// A refusal that is no denial, by its name and as the kernel's log numbers it.
+const ERRORS: [&str; 2] = ["SELINUX_ERR", "type=1401 "];
+/// Its time follows within so many bytes.
+const STAMP: usize = 56;
 
 /// What to leave out while reading, so that it cannot crowd out the rest.
 #[derive(Debug, Default)]
@@ -69,15 +73,16 @@ struct Reading<'a> {
 impl Tally {
     pub fn read(input: impl Read, filter: &Filter) -> Result<Self, Unreadable> {
         let mut reading = Reading { tally: Self::default(), filter, now: ZonedDateTime::now() };
-        let (mut passages, error_finder) = (Passages::new(), Finder::new("SELINUX_ERR"));
+        let (mut passages, error_finders) = (Passages::new(), ERRORS.map(Finder::new));
         scan(input, |found| match found {
             Found::Record(record) => reading.add_record(&record),
             Found::Line(line) => {
                 if let Some(passage) = passages.add(line) {
                     reading.add_passage(&passage);
                 }
-                if error_finder.find(line).is_some() {
-                    let is_recent = reading.is_recent(time::of_record(line, &reading.now));
+                if let Some(at) = error_finders.iter().find_map(|finder| finder.find(line)) {
+                    let stamp = &line[..line.len().min(at + STAMP)];
+                    let is_recent = reading.is_recent(time::of_record(stamp, &reading.now));
                     reading.tally.selinux_errors += u64::from(is_recent);
                 }
             }

@@ -45,7 +45,8 @@ pub fn of_record(lead: &[u8], now: &ZonedDateTime) -> Option<Timestamp> {
     // What comes before this belongs to the previous record.
     let lead = lead.rsplit("tclass=").next()?;
     let stamp = || {
-        let (seconds, _) = lead.rsplit_once("audit(")?.1.split_once('.')?;
+        let (number, _serial) = lead.rsplit_once("audit(")?.1.split_once(':')?;
+        let (seconds, _milliseconds) = number.rsplit_once('.')?;
         Timestamp::from_second(seconds.trim_start_matches('[').parse().ok()?).ok()
     };
     stamp().or_else(|| at_clock(lead, clocks(lead.as_bytes()).next_back()?, now))

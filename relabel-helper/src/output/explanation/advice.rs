@@ -3,16 +3,17 @@
 use selinux_relabel::{Label, Level};
 
 use super::cause::is_from_an_option;
-use crate::explain::{Cause, Digest, Doubt, Failure, Finding, Fix, Obstacle, System, Verdict};
+use crate::explain::{
+    Cause, Digest, Doubt, Failure, Finding, Fix, HostDenial, Obstacle, System, Verdict,
+};
 use crate::output::escape;
 use crate::output::row::SHARED_OR_FIXED;
 
 /// container-selinux's switches, by the type that each opens to containers.
-const BOOLEANS: [(&str, &str); 8] = [
+const BOOLEANS: [(&str, &str); 7] = [
     ("nfs_t", "virt_use_nfs"),
     ("cifs_t", "virt_use_samba"),
     ("cephfs_t", "container_use_cephfs"),
-    ("fusefs_t", "virt_use_fusefs"),
     ("cgroup_t", "container_manage_cgroup"),
     ("cert_t", "container_read_certs"),
     ("dri_device_t", "container_use_dri_devices"),
@@ -20,13 +21,17 @@ const BOOLEANS: [(&str, &str); 8] = [
 ];
 const ONE_LEVEL: &str =
     "No allow rule can fix this. Pods that share a volume need one seLinuxOptions.level.";
+const TAKEN_FROM_THE_HOST: &str = "In a pod's volume that is as it should be. If a directory of the \
+    host's was labelled by mistake, as with :Z on a home, `restorecon -RF DIR` resets it; without -F \
+    it keeps a container's label. If `apply` labelled it, see `relabel-helper undo --list`.";
 const HOST_LOSES: &str = "The host's confined services may lose access to it.";
 const UNDO: &str = "`apply` records the old labels, and prints how to undo the change.";
 
 pub fn advice(finding: &Finding) -> String {
     let cause = &finding.cause;
     match (cause.obstacle, &finding.problem) {
-        _ if cause.is_of_the_host => String::new(),
+        _ if cause.of_the_host == Some(HostDenial::OnAContainersFile) => TAKEN_FROM_THE_HOST.into(),
+        _ if cause.of_the_host.is_some() => String::new(),
         (Some(Obstacle::Conflict), Some(conflict)) => format!("It is a conflict: {conflict}."),
         (Some(Obstacle::Refused), Some(problem)) => format!("`apply` would fail: {problem}."),
         (Some(Obstacle::ReadOnly), _) => {
@@ -174,6 +179,9 @@ fn host_path(cause: &Cause) -> String {
         (true, true) => format!(" {HOST_LOSES}"),
         (true, false) => format!(" {HOST_LOSES} {UNDO}"),
     };
+    if !cause.is_an_outsiders() && !cause.fixes.iter().all(is_shared) {
+        return "The command gives the rest of it the label that its top has already.".into();
+    }
     if !cause.is_an_outsiders() {
         return format!(
             "At s0 every container that mounts the path can read and change it.{cost} To keep it to \
@@ -186,7 +194,7 @@ fn host_path(cause: &Cause) -> String {
     match cause.fixes.first() {
         None => format!("{options}{cost}"),
         Some(fix) if is_shared(fix) => format!(
-            "Another container uses it too, so mount it with :z and not :Z. The command does that \
+            "Other containers share it, so mount it with :z and not :Z. The command does that \
              now, and opens it to every container that mounts it.{cost}"
         ),
         Some(_) => format!("{options} The command does now what :Z would.{cost}"),

@@ -146,7 +146,7 @@ fn who(cause: &Cause) -> String {
     let process = cause.source.as_ref().map(Label::type_name);
     let who = match (&cause.subjects()[..], process) {
         ([], None) => "a pod or container that is not named".into(),
-        ([], Some(process)) if cause.is_of_the_host => {
+        ([], Some(process)) if cause.of_the_host.is_some() => {
             format!("{process}, outside confined containers")
         }
         ([], Some(process)) if cause.verdict.is_met_on_a_pods_behalf() => process.into(),

@@ -3,14 +3,18 @@
 use selinux_relabel::Label;
 
 use super::{list, name};
-use crate::explain::{Cause, Digest, Doubt, Failure, Finding, Obstacle, Owner, System, Verdict};
+use crate::explain::{
+    Cause, Digest, Doubt, Failure, Finding, HostDenial, Obstacle, Owner, System, Verdict,
+};
 use crate::output::{escape, short};
 
 /// `label` stands for the file's, so that one sentence can serve findings with different ones.
 pub fn reason(finding: &Finding, label: &str) -> String {
     let cause = &finding.cause;
-    let sentence =
-        if cause.is_of_the_host { of_the_host(cause).into() } else { fault(cause, label) };
+    let sentence = match cause.of_the_host {
+        Some(kind) => of_the_host(kind, cause.verdict).into(),
+        None => fault(cause, label),
+    };
     let hedge = match (cause.verdict, &cause.doubt) {
         (Verdict::Unknown, _) => "",
         (_, Some(Doubt::Circumstantial))
@@ -28,11 +32,14 @@ pub fn reason(finding: &Finding, label: &str) -> String {
     format!("{hedge}{sentence}{obstacle}")
 }
 
-fn of_the_host(cause: &Cause) -> &'static str {
-    match cause.verdict {
-        _ if cause.is_the_helpers => "the hook itself was denied; see `relabel-helper status`",
-        Verdict::HostFile => "host files, which must not be relabelled",
-        _ => "not about a file's label",
+fn of_the_host(kind: HostDenial, verdict: Verdict) -> &'static str {
+    match (kind, verdict) {
+        (HostDenial::OfTheHook, _) => "the hook itself was denied; see `relabel-helper status`",
+        (HostDenial::OnAContainersFile, _) => {
+            "the file is labelled for containers, which keeps this process of the host's out"
+        }
+        (HostDenial::Unrelated, Verdict::HostFile) => "host files, which must not be relabelled",
+        (HostDenial::Unrelated, _) => "not about a file's label",
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::block::{blocks, permissive};
 use super::{list, name};
-use crate::explain::{Basis, Explanation, Finding, Node, Verdict};
+use crate::explain::{Basis, Explanation, Finding, HostDenial, Node, Verdict};
 use crate::output::{STRONG, counted, escape, styled, suggest};
 
 const ROOT_CAUSE: &str = "kubelet asked for no relabel on any mount of this node, so every new pod \
@@ -24,8 +24,8 @@ pub fn to_text(
     shows_all: bool,
 ) -> Vec<String> {
     let is_folded = |Finding { cause, .. }: &&Finding| {
-        let is_idle = cause.is_of_the_host || cause.verdict == Verdict::AlreadyFixed;
-        !shows_all && is_idle && !cause.is_the_helpers
+        let is_unrelated = cause.of_the_host == Some(HostDenial::Unrelated);
+        !shows_all && (is_unrelated || cause.verdict == Verdict::AlreadyFixed)
     };
     let (folded, shown): (Vec<_>, Vec<_>) = explanation.findings.iter().partition(is_folded);
     let (mut lines, mut said) = (Vec::new(), HashSet::new());
@@ -52,13 +52,13 @@ pub fn to_text(
 
 fn summaries(folded: &[&Finding]) -> Vec<String> {
     let (of_the_host, fixed): (Vec<&Finding>, Vec<_>) =
-        folded.iter().partition(|finding| finding.cause.is_of_the_host);
+        folded.iter().partition(|finding| finding.cause.of_the_host.is_some());
     let (sure, likely): (Vec<&Finding>, Vec<_>) =
         fixed.iter().partition(|f| f.cause.doubt.is_none());
     let line = |findings: &[&Finding], what: &str| {
         let count = counted(findings.iter().map(|f| f.evidence.seen.count).sum(), "denial");
         let owners = findings.iter().flat_map(|finding| finding.cause.subjects()).map(name);
-        let sources = findings.iter().filter(|finding| finding.cause.is_of_the_host);
+        let sources = findings.iter().filter(|finding| finding.cause.of_the_host.is_some());
         let processes = sources.flat_map(|f| &f.cause.source).map(|s| s.type_name().to_owned());
         let (who, mode) = (list(owners.chain(processes)), permissive(findings));
         format!("{count} {what} ({who}){mode}; --all shows the details.")

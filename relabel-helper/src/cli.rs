@@ -347,7 +347,7 @@ pub struct ExplainArgs {
     #[arg(long, value_name = "TIME", value_parser = since, allow_hyphen_values = true)]
     pub since: Option<Timestamp>,
 
-    /// Show in full what is fixed already, and the denials of processes outside containers
+    /// Show in full what is fixed already, and the denials of processes outside confined containers
     #[arg(long)]
     pub all: bool,
 

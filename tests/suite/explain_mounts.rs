@@ -175,6 +175,10 @@ fn only_the_entry_itself_is_already_fixed() {
     let folded = with_input("explain", &denial).stdout;
     assert_eq!(folded, "1 denial already fixed (shop/web); --all shows the details.\n");
     with_input("explain --all", &denial).says("cache (emptyDir)");
+    directory("/srv/host", "var_lib_t:s0");
+    pod.run(&[(&cache, "/cache"), ("/srv/host".as_ref(), "/host")]);
+    let namesake = finds(&denied("read file", DATA, "var_lib_t:s0"), "host_path");
+    assert_eq!(namesake["doubt"], "circumstantial");
     // The entry is right, but the way to it is not.
     set_label(&cache, B);
     is_cured(&denial, "other_categories");
@@ -185,6 +189,9 @@ fn a_file_in_no_mount_is_the_images() {
     let libc = denied("read file", "path=\"/usr/lib64/libc.so.6\" dev=\"sda3\"", "var_t:s0");
     assert!(finds_no_command(&libc, "image_store")["doubt"].is_null());
     with_input("explain", libc).says("shop/web").says("semanage fcontext").says("restorecon -R");
+    let both =
+        ["/bin/sh", "/app"].map(|p| denied("execute file", &format!("path=\"{p}\""), "var_t:s0"));
+    with_input("explain", both.concat()).says("2 denials");
     finds_no_command(&denied("read file", "path=\"/etc/shadow\"", "shadow_t:s0"), "host_file");
 
     // Without its container's bundle, the pod may have a hostPath that cannot be seen.

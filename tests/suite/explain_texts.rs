@@ -45,7 +45,9 @@ fn a_failed_relabel_names_the_pod_the_volume_and_the_cause() {
     ] {
         with_input("explain", event(error)).says("shop/web").says("pv (csi)").says(advice);
     }
-    with_input("explain", "relabel failed /srv/\x1b[2J: permission denied").never_says("\x1b");
+    with_input("explain", "relabel failed /srv/a\x08b: permission denied")
+        .says("/srv/a")
+        .never_says("\x08");
 }
 
 fn a_slow_start_leads_to_the_set_up_for_large_volumes() {
@@ -54,9 +56,12 @@ fn a_slow_start_leads_to_the_set_up_for_large_volumes() {
     let reserved = "  Warning  Failed  1m (x9 over 13m)  kubelet  Error: error reserving ctr name \
         k8s_app_web_shop_uid-web_0 for id 0123: name is reserved\n";
     let both = format!("{deadline}{reserved}");
-    for (text, doubt) in
-        [(deadline, "only_a_timeout"), (reserved, "only_a_timeout"), (&both, "circumstantial")]
-    {
+    for (text, doubt) in [
+        (deadline, "only_a_timeout"),
+        (reserved, "only_a_timeout"),
+        (&both, "circumstantial"),
+        (&both.replace("  ", " \u{a0}"), "circumstantial"),
+    ] {
         assert_eq!(finds_no_command(text, "slow_relabel")["doubt"], doubt);
     }
     let containerds = "failed to reserve container name \"app_web_shop_uid-web_0\": name is taken";

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use selinux_relabel::kubelet::{Area, Volume, VolumeKind};
 
-use super::input::{Message, Said, Tally};
+use super::input::{Denial, Message, Said, Tally};
 use super::users::Users;
 use super::{
     Basis, Cause, Digest, Doubt, Evidence, Failure, Finding, Node, Owner, Suspect, Verdict,
@@ -58,8 +58,19 @@ fn is_said_better(message: &Message, tally: &Tally) -> bool {
         Said::Digest(Digest::Alert { id, names }) => {
             let is_named =
                 |name: Option<&OsStr>| names.iter().any(|own| name == Some(own.as_ref()));
-            let has_an_id = |other: &Message| matches!(&other.said, Said::Digest(Digest::Alert { id: Some(_), names: same }) if same == names);
-            tally.denials().any(|(d, _)| is_named(d.program.as_deref()) || is_named(d.entry_name()))
+            let is_its_record = |denial: &Denial| {
+                let is_about_a_file = denial.is_about_a_file();
+                is_named(if is_about_a_file {
+                    denial.entry_name()
+                } else {
+                    denial.program.as_deref()
+                })
+            };
+            let has_an_id = |other: &Message| match &other.said {
+                Said::Digest(Digest::Alert { id: Some(_), names: own }) => own == names,
+                _ => false,
+            };
+            tally.denials().any(|(denial, _)| is_its_record(denial))
                 || (id.is_none() && others.any(has_an_id))
         }
         _ => false,
@@ -79,12 +90,12 @@ impl Events<'_> {
         let probably = Some(Doubt::Circumstantial);
         match &message.said {
             Said::RelabelFailed(path, failure) => self.relabel_failed(path, *failure, pod, cause),
-            Said::StillRelabelling => slow(pod, true, cause.with(Verdict::SlowRelabel, probably)),
+            // CRI-O has said what it was at, whatever volumes can be seen here.
+            Said::StillRelabelling => slow(pod, true, cause).with(Verdict::SlowRelabel, probably),
             Said::NameReserved { is_crio } => {
                 let doubt = if self.has_deadline { probably } else { Some(Doubt::OnlyATimeout) };
                 slow(pod, *is_crio, cause.with(Verdict::SlowRelabel, doubt))
             }
-
             Said::Deadline => {
                 let is_containerds =
                     |pod: &Pod| pod.bundles().any(|c| c.engine == Engine::Containerd);

@@ -62,13 +62,20 @@ impl Entry {
 }
 
 impl Listing {
-    /// `None` if not even the top can be read.
-    pub fn of(path: &Path, sought: &HashSet<Vec<u8>>, mounts: &MountTable) -> Option<Self> {
+    /// `None` if not even the top can be read. A hostPath may hold kubelet's root, which is left
+    /// out, since every pod's volumes are full of namesakes.
+    pub fn of(
+        path: &Path,
+        sought: &HashSet<Vec<u8>>,
+        mounts: &MountTable,
+        kubelet_root: &Path,
+    ) -> Option<Self> {
         let top = Entry::read(path)?;
         let mut queue = VecDeque::from_iter(top.file_type.is_dir().then(|| path.to_owned()));
         let mut listing =
             Self { top, by_name: HashMap::new(), directories: HashSet::new(), is_cut_short: false };
-        let nested: HashSet<_> = mounts.mount_points_beneath(path).collect();
+        let left_out: HashSet<_> =
+            mounts.mount_points_beneath(path).chain([kubelet_root]).collect();
         let end = (!mounts.is_local(path)).then(|| Instant::now() + LONGEST_ON_A_SERVER);
         let mut seen = 0;
         while let Some(directory) = queue.pop_front() {
@@ -79,7 +86,7 @@ impl Listing {
                     return Some(Self { is_cut_short: true, ..listing });
                 }
                 let (path, name) = (entry.path(), key(&entry.file_name()));
-                if nested.contains(&*path) {
+                if left_out.contains(&*path) {
                     continue;
                 }
                 if sought.contains(&name) {

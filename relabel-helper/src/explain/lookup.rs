@@ -215,8 +215,9 @@ impl<'a> Lookup<'a> {
     fn listing(&mut self, top: &'a Path) -> Result<Rc<Listing>, Doubt> {
         let read = || {
             let (sought, mounts) = (Arc::clone(&self.sought), Arc::clone(&self.snapshot.mounts));
-            let path = top.to_owned();
-            let answer = self.probe.ask(top, move || Listing::of(&path, &sought, &mounts));
+            let (path, kubelet_root) = (top.to_owned(), self.snapshot.kubelet.path().to_owned());
+            let answer =
+                self.probe.ask(top, move || Listing::of(&path, &sought, &mounts, &kubelet_root));
             answer.ok_or(Doubt::NotAnswering)?.map(Rc::new).ok_or(Doubt::NotFound)
         };
         self.listings.entry(top).or_insert_with(read).clone()

@@ -27,14 +27,15 @@ impl Node {
             let mut reader = Reader::new(places)?;
             reader.read_everything().map(|()| reader)
         };
-        let (mut places, mut reader) = (given, None);
-        let first = read(&places)?;
-        if let Some(kubelet_root) = root_in_the_bundles(first.snapshot()) {
+        let (mut reader, mut places, mut has_other_root) = (read(&given)?, given, false);
+        if let Some(kubelet_root) = root_in_the_bundles(reader.snapshot()) {
             let other = Places { kubelet_root, ..places.clone() };
-            reader = Some(read(&other)?).filter(|r| !r.snapshot().kubelets_pods().is_empty());
-            places = if reader.is_some() { other } else { places };
+            let there = read(&other)?;
+            // It is not there if the host's directories are under a prefix, such as /host.
+            if !there.snapshot().kubelets_pods().is_empty() {
+                (reader, places, has_other_root) = (there, other, true);
+            }
         }
-        let (has_other_root, reader) = (reader.is_some(), reader.unwrap_or(first));
         let mut reader_for_paths = reader.clone();
         reader_for_paths.include_rootless_containers();
         reader_for_paths.read_everything()?;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use selinux_relabel::{Label, Location, MountTable};
 
+use super::Doubt;
 use crate::node::{Disk, RealDisk};
 use crate::run::watchdog::{self, Ending};
 
@@ -55,15 +56,24 @@ impl<'a> Probe<'a> {
         answers.insert(filesystem, answer.is_some());
         answer
     }
+
+    fn read(&self, path: &Path) -> Result<Option<Label>, Doubt> {
+        let owned = path.to_owned();
+        self.ask(path, move || RealDisk.label(&owned)).ok_or(Doubt::NotAnswering)
+    }
 }
 
 impl Disk for Probe<'_> {
     fn label(&self, path: &Path) -> Option<Label> {
-        let owned = path.to_owned();
-        self.ask(path, move || RealDisk.label(&owned))?
+        self.read(path).ok()?
     }
 
     fn begins_with(&self, directory: &Path, label: &Label) -> bool {
+        // One of its entries may be the mount point of a dead server.
+        let mut points = self.mounts.mount_points_beneath(directory);
+        if points.any(|point| point.parent() == Some(directory) && self.read(point).is_err()) {
+            return false;
+        }
         let (owned, label) = (directory.to_owned(), label.clone());
         self.ask(directory, move || RealDisk.begins_with(&owned, &label)) == Some(true)
     }

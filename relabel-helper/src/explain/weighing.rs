@@ -45,7 +45,13 @@ impl Weighing<'_, '_> {
             unusable,
         ];
         if let Some(guilty) = guilty.into_iter().find(|tier| !tier.is_empty()) {
-            return self.blame(guilty, &cause);
+            let is_in_a_volume = guilty.iter().any(|candidate| candidate.source.volume.is_some());
+            let mut finding = self.blame(guilty, &cause);
+            // The denial may as well be of the namesake that has been mended.
+            if !is_placed && !is_in_a_volume && cleared.iter().any(|c| c.source.volume.is_some()) {
+                finding.cause.doubt.get_or_insert(Doubt::Circumstantial);
+            }
+            return finding;
         }
         if !cleared.is_empty() && !is_in_the_dark {
             let is_it = |c: &&Candidate<'_>| !c.is_elsewhere && (is_placed || self.is_a_key(c));

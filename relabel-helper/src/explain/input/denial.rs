@@ -260,6 +260,7 @@ mod tests {
             format!("Access is denied, see:\n\n> > {}\nthanks", RAW.replace(' ', "\r\n> > ")),
             format!("{{\"MESSAGE\":\"AVC {}\"}}", avc.replace('"', "\\\"")),
             RAW.replace(" scontext", " \\\n  scontext").replace(" tclass", " \\ \r\n  tclass"),
+            RAW.replace("denied", "\x1b[01;31mdenied\x1b[m"),
             RAW.replace("  ", " \u{a0}").replace("=\"", "=“").replace('"', "”"),
         ];
         for form in forms {

@@ -36,6 +36,9 @@ impl Passages {
     /// Returns the passage that this line ends, if any.
     pub fn add(&mut self, line: &[u8]) -> Option<Passage> {
         let bare = unquote(line);
+        if is_an_audit_record(bare) {
+            return self.finish();
+        }
         let field = |key: &str| {
             Some(String::from_utf8_lossy(line.strip_prefix(key.as_bytes())?.trim_ascii()))
         };
@@ -53,7 +56,8 @@ impl Passages {
     }
 
     pub fn finish(&mut self) -> Option<Passage> {
-        let matters = self.words.iter().any(|word| word.find(&self.current).is_some());
+        let matters = !self.current.is_empty()
+            && self.words.iter().any(|word| word.find(&self.current).is_some());
         let passage = matters.then(|| {
             // Each log that passes a message on escapes its quotes once more.
             let text = String::from_utf8_lossy(&self.current).replace(['“', '”'], "\"");
@@ -71,5 +75,13 @@ fn begins_an_entry(line: &[u8]) -> bool {
     head.is_empty()
         || OPENINGS.iter().any(|opening| head.starts_with(opening))
         || time::clocks(head).next().is_some()
-        || head.split(u8::is_ascii_whitespace).any(|word| EVENT_TYPES.contains(&word))
+        || head.split(|byte| !byte.is_ascii_graphic()).any(|word| EVENT_TYPES.contains(&word))
+}
+
+/// A line of the audit log, of which there may be millions. AppArmor's denials have no braces.
+fn is_an_audit_record(line: &[u8]) -> bool {
+    let head = &line[..line.len().min(HEAD)];
+    line.starts_with(b"type=")
+        && head.split(|&byte| byte == b' ').any(|word| word.starts_with(b"msg=audit("))
+        && (!line.starts_with(b"type=AVC") || line.contains(&b'{'))
 }

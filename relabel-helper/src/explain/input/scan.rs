@@ -7,6 +7,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::mem;
 
+use anstream::adapter::strip_bytes;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memmem;
 
@@ -15,6 +16,7 @@ const LONGEST_RECORD: usize = 9 << 10;
 /// How much of the text before a record tells what wrote it, and when.
 const LEAD: usize = 160;
 const WINDOW: usize = 256 << 10;
+const ESCAPE: u8 = 0x1b;
 /// Records that repeat what a process chose, such as its arguments, which may imitate a denial.
 const ECHOES: [&[u8]; 4] = [b"type=PROCTITLE", b"type=EXECVE", b"type=PATH", b"type=CWD"];
 /// How each format begins, its name, and what reads it.
@@ -62,6 +64,10 @@ pub fn scan(input: impl Read, mut found: impl FnMut(Found<'_>)) -> Result<(), Un
             && let Some((_, format, reader)) = NOT_TEXT.iter().find(|(m, ..)| line.starts_with(m))
         {
             return Err(Unreadable::NotText(format, reader));
+        }
+        // Colours, as `grep --color` or a recorded terminal leaves them.
+        if line.contains(&ESCAPE) {
+            line = strip_bytes(&line).into_vec();
         }
         let whole = line.strip_suffix(b"\n").unwrap_or(&line);
         for piece in whole.strip_suffix(b"\r").unwrap_or(whole).split(|&byte| byte == b'\r') {

@@ -23,20 +23,28 @@ pub struct Block<'a>(Vec<&'a Finding>);
 pub fn blocks<'a>(findings: &[&'a Finding], places: &Places) -> Vec<Block<'a>> {
     let (mut blocks, mut positions) = (Vec::new(), HashMap::new());
     for &finding in findings {
-        let remedy = match finding.cause.fixes.first() {
-            Some(Fix::Pod(_) | Fix::Volume(..)) => None,
-            Some(_) => Some(commands(finding, places).collect()),
-            // Each alert has an id of its own, and a journal may have hundreds.
-            None if matches!(finding.cause.doubt, Some(Doubt::Digest(_))) => Some(String::new()),
-            None => Some(advice(finding) + &doubt(finding, "")),
-        };
-        let position = *positions.entry((who(&finding.cause), remedy)).or_insert(blocks.len());
+        let position = *positions
+            .entry((who(&finding.cause), remedy(finding, places)))
+            .or_insert(blocks.len());
         if position == blocks.len() {
             blocks.push(Block(Vec::new()));
         }
         blocks[position].0.push(finding);
     }
     blocks
+}
+
+/// What tells one of a pod's blocks from another.
+fn remedy(finding: &Finding, places: &Places) -> String {
+    match (finding.cause.fixes.first(), &finding.cause.doubt) {
+        (Some(Fix::Pod(_) | Fix::Volume(..)), _) => "its volumes".into(),
+        (Some(_), _) => commands(finding, places).collect(),
+        // Each alert has an id of its own, and a journal may have hundreds.
+        (None, Some(Doubt::Digest(_))) => "the records".into(),
+        (None, _) => {
+            Some(advice(finding)).filter(|a| !a.is_empty()).unwrap_or_else(|| doubt(finding, ""))
+        }
+    }
 }
 
 impl Block<'_> {
@@ -58,7 +66,7 @@ impl Block<'_> {
         ];
         details.extend(self.reasons().into_iter().map(|reason| ("cause", reason)));
         let flags = suggest::flags_for(places);
-        // What is sure to need the fix makes the doubts about the rest idle.
+        // If one finding is sure to need the remedy, the doubts about the others change nothing.
         let is_sure = self.0.iter().any(|finding| finding.cause.doubt.is_none());
         let doubts = self.0.iter().filter(|_| !is_sure).map(|finding| doubt(finding, &flags));
         for (key, texts) in

@@ -187,7 +187,7 @@ pub fn doubt(finding: &Finding, flags: &str) -> String {
     let problem = finding.problem.as_ref().map(ToString::to_string);
     match doubt {
         Doubt::Circumstantial => match cause.verdict {
-            Verdict::WrongType | Verdict::OtherCategories | Verdict::HostPath => {
+            Verdict::WrongType | Verdict::OtherCategories | Verdict::NeedsContextMount | Verdict::HostPath | Verdict::HostFile => {
                 "The entry itself was not singled out, but this has the label that was denied. \
                  `ls -dZ FILE` in the container shows the label of the file that it fails on."
                     .into()

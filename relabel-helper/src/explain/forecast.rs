@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use selinux_relabel::kubelet::Volume;
 use selinux_relabel::{ErrorKind, Label, Level, Outcome, Relabel, Top};
 
 use super::probe::Probe;
@@ -24,7 +25,7 @@ pub enum Hindrance {
 /// A pod's plan, and how each item would fare.
 struct Forecast {
     items: Vec<(Item, Option<Hindrance>)>,
-    /// Whether `apply --pod` would end without an error.
+    /// Whether `apply --pod` would meet no volume that it refuses, fails on or waits for.
     succeeds: bool,
 }
 
@@ -83,6 +84,10 @@ impl<'a> Forecasts<'a> {
             let succeeds = items.iter().all(|(item, hindrance)| match hindrance {
                 None | Some(Hindrance::Obstacle(Obstacle::NeverRelabelled, _)) => true,
                 Some(Hindrance::Obstacle(..)) => self.is_usable_as_it_is(item),
+                // Nobody can mend a subPath that has lost its mount, and `apply` goes on past it.
+                Some(Hindrance::Doubt(Doubt::HiddenMounts)) => {
+                    item.subject.volume().is_some_and(Volume::is_sub_path)
+                }
                 Some(Hindrance::Doubt(_)) => false,
             });
             Rc::new(Forecast { items, succeeds })

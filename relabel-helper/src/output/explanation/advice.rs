@@ -207,7 +207,9 @@ fn host_files(cause: &Cause) -> String {
         _ if cause.system != System::Usual => "Give it a copy in a volume".into(),
         _ if is_a_log => "To read logs, give it the SELinux type container_logreader_t".into(),
         Some(switch) => format!("Run {switch}"),
-        None => "Give it a copy in a volume or a directory of its own, or write it a policy, as udica does".into(),
+        None => "Give it a copy in a volume or a directory of its own, or write it a policy, as \
+            udica does"
+            .into(),
     };
     format!("{first}. Or {}.", unconfine(cause))
 }

@@ -8,7 +8,8 @@ use jiff::tz::TimeZone;
 use selinux_relabel::Label;
 
 use super::advice::advice;
-use super::cause::{doubt, reason};
+use super::cause::reason;
+use super::doubt::doubt;
 use super::{MOST_LISTED, commands, distinct, list, name};
 use crate::explain::{Basis, Cause, Doubt, Evidence, Finding, Fix, Suspect};
 use crate::node::Places;

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::advice::advice;
-use super::cause::{doubt, reason};
+use super::cause::reason;
+use super::doubt::doubt;
 use super::{commands, distinct};
 use crate::explain::{Basis, Doubt, Explanation, Finding, Node, Obstacle, Owner, Suspect, Verdict};
 use crate::node::Places;

@@ -3,6 +3,7 @@
 mod advice;
 mod block;
 mod cause;
+mod doubt;
 mod json;
 mod text;
 

@@ -1,0 +1,192 @@
+//! The findings from what kubelet, the engines and SELinux's tools have said.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::path::Path;
+
+use selinux_relabel::kubelet::{Area, Volume, VolumeKind};
+
+use super::input::{Denial, Message, Said, Tally};
+use super::users::Users;
+use super::{
+    Basis, Cause, Digest, Doubt, Evidence, Failure, Finding, Node, Owner, Suspect, Verdict,
+};
+use crate::model::{Engine, Pod, PodId};
+use crate::node::Snapshot;
+
+struct Events<'a> {
+    snapshot: &'a Snapshot,
+    users: &'a Users<'a>,
+    /// By `NAMESPACE/NAME`, and by the name alone where only one pod has it.
+    by_name: HashMap<&'a str, Option<&'a Pod>>,
+    /// Whether any attempt to create a container has run out of time.
+    has_deadline: bool,
+}
+
+pub fn findings<'a>(tally: &Tally, snapshot: &'a Snapshot, users: &'a Users<'a>) -> Vec<Finding> {
+    let is_deadline = |m: &Message| matches!(m.said, Said::Deadline | Said::StillRelabelling);
+    let has_deadline = tally.messages.keys().any(is_deadline);
+    let mut by_name = HashMap::new();
+    for pod in snapshot.kubelets_pods() {
+        let Some((whole, (_, name))) = pod.id.name.as_deref().zip(pod.id.namespace_and_name())
+        else {
+            continue;
+        };
+        by_name.insert(whole, Some(pod));
+        by_name.entry(name).and_modify(|only| *only = None).or_insert(Some(pod));
+    }
+    let events = Events { snapshot, users, by_name, has_deadline };
+    let messages = tally.messages.iter().filter(|(message, _)| !is_said_better(message, tally));
+    let finding = |(message, seen): (&Message, &_)| {
+        let evidence = Evidence { seen: *seen, ..Evidence::default() };
+        Finding { evidence, ..events.cause(message).into() }
+    };
+    messages.map(finding).collect()
+}
+
+/// Whether the same text has a record or a message that tells more of the same event.
+fn is_said_better(message: &Message, tally: &Tally) -> bool {
+    let mut others = tally.messages.keys();
+    match &message.said {
+        Said::Deadline => others.any(|other| {
+            matches!(
+                other.said,
+                Said::NameReserved { .. } | Said::StillRelabelling | Said::SlowElsewhere
+            ) && (message.pod_name.is_none() || message.pod_name == other.pod_name)
+        }),
+        Said::Digest(Digest::Other) => tally.denials().next().is_some(),
+        Said::Digest(Digest::Alert { id, names }) => {
+            let is_named =
+                |name: Option<&OsStr>| names.iter().any(|own| name == Some(own.as_ref()));
+            let is_its_record = |denial: &Denial| {
+                let is_about_a_file = denial.is_about_a_file();
+                is_named(if is_about_a_file {
+                    denial.entry_name()
+                } else {
+                    denial.program.as_deref()
+                })
+            };
+            let has_an_id = |other: &Message| match &other.said {
+                Said::Digest(Digest::Alert { id: Some(_), names: own }) => own == names,
+                _ => false,
+            };
+            tally.denials().any(|(denial, _)| is_its_record(denial))
+                || (id.is_none() && others.any(has_an_id))
+        }
+        _ => false,
+    }
+}
+
+impl Events<'_> {
+    fn cause(&self, message: &Message) -> Cause {
+        let (id, pod) = self.pod(message);
+        let cause = Cause {
+            basis: Basis::Messages,
+            level: pod.and_then(|pod| Node::levels_of(pod).pop()),
+            wanted: pod.and_then(|pod| pod.bundles().find_map(|c| c.mount_label()).cloned()),
+            parties: id.into_iter().map(Owner::Pod).collect(),
+            ..Cause::default()
+        };
+        let probably = Some(Doubt::Circumstantial);
+        match &message.said {
+            Said::RelabelFailed(path, failure) => self.relabel_failed(path, *failure, pod, cause),
+            // CRI-O has said what it was at, whatever volumes can be seen here.
+            Said::StillRelabelling => slow(pod, true, cause).with(Verdict::SlowRelabel, probably),
+            Said::NameReserved { is_crio } => {
+                let doubt = if self.has_deadline { probably } else { Some(Doubt::OnlyATimeout) };
+                slow(pod, *is_crio, cause.with(Verdict::SlowRelabel, doubt))
+            }
+            Said::Deadline => {
+                let is_containerds =
+                    |pod: &Pod| pod.bundles().any(|c| c.engine == Engine::Containerd);
+                let cause = cause.with(Verdict::SlowRelabel, Some(Doubt::OnlyATimeout));
+                slow(pod, !pod.is_some_and(is_containerds), cause)
+            }
+            Said::SlowElsewhere => cause.unknown(Doubt::SlowElsewhere),
+            Said::LabelConflict { volume, labels } => {
+                let holders = labels.iter().flat_map(|label| self.users.owners_at(label.level()));
+                let holders = holders.filter(|holder| !cause.parties.contains(holder)).collect();
+                let suspects = volume.iter().map(|name| named(&cause, name.as_ref())).collect();
+                let (target, wanted) = (labels.first().cloned(), labels.get(1).cloned());
+                let cause = cause.with(Verdict::LabelConflict, None);
+                Cause { target, wanted, holders, suspects, ..cause }
+            }
+            Said::ContextMountFailed => cause.with(Verdict::ContextMountDenied, probably),
+            Said::ProcessLabelRefused => cause.with(Verdict::ProcessLabel, probably),
+            Said::LinkerDenied => cause.with(Verdict::ImageStore, probably),
+            Said::Digest(digest) => cause.unknown(Doubt::Digest(digest.clone())),
+            Said::AppArmor => cause.unknown(Doubt::AppArmor),
+        }
+    }
+
+    /// The pod as the message names it, or as the node does if it is here.
+    fn pod(&self, message: &Message) -> (Option<PodId>, Option<&Pod>) {
+        let in_path = match &message.said {
+            Said::RelabelFailed(path, _) => self.snapshot.kubelet.any_pod_path(path),
+            _ => None,
+        };
+        let in_path = in_path.map(|found| found.uid().to_string_lossy().into_owned());
+        let (uid, name) = (in_path.or(message.pod_uid.clone()), message.pod_name.clone());
+        // A pod that was recreated since has another uid, but the same volumes.
+        let pod = (uid.as_ref().and_then(|uid| self.snapshot.pod(uid)))
+            .or_else(|| *self.by_name.get(name.as_deref()?)?);
+        let told =
+            (uid.is_some() || name.is_some()).then(|| PodId { name, uid: uid.unwrap_or_default() });
+        (pod.map(|pod| pod.id.clone()).or(told), pod)
+    }
+
+    fn relabel_failed(
+        &self,
+        path: &Path,
+        failure: Failure,
+        pod: Option<&Pod>,
+        cause: Cause,
+    ) -> Cause {
+        let Snapshot { mounts, kubelet, .. } = self.snapshot;
+        let path = &kubelet.respell(path);
+        let holds_it = |volume: &&Volume| path.starts_with(volume.path());
+        let found = pod.and_then(|pod| Some((pod, pod.volumes().iter().find(holds_it)?)));
+        let suspect = match (found, kubelet.any_pod_path(path)) {
+            (Some((pod, volume)), _) => Suspect::volume(&pod.id, volume),
+            (None, Some(place)) => {
+                // volumes/PLUGIN/NAME, volume-subpaths/NAME, or a file of the pod's.
+                let depth = match place.area() {
+                    Area::Volume => 2,
+                    Area::SubPath => 1,
+                    _ => 0,
+                };
+                let name = path.iter().nth(place.directory().iter().count() + depth);
+                named(&cause, name.unwrap_or_default())
+            }
+            (None, None) => Suspect::host_path(cause.parties.first().cloned(), path),
+        };
+        let has_changed = failure == Failure::ReadOnly
+            && found.is_some_and(|(_, volume)| volume.is_visible())
+            && !mounts.is_read_only(path);
+        let doubt = has_changed.then_some(Doubt::WritableNow);
+        Cause { suspects: [suspect].into(), ..cause.with(Verdict::RelabelFailed(failure), doubt) }
+    }
+}
+
+/// Names the volumes that can be large, and that the engine would walk.
+fn slow(pod: Option<&Pod>, is_crio: bool, cause: Cause) -> Cause {
+    let cause = Cause { can_skip: is_crio, ..cause };
+    let Some(pod) = pod.filter(|pod| pod.has_directory()) else { return cause };
+    let of_kind = |test: fn(VolumeKind) -> bool| {
+        let volumes = pod.volumes().iter().filter(|volume| test(volume.kind()));
+        Some(volumes.map(|volume| Suspect::volume(&pod.id, volume)).collect())
+            .filter(|found: &BTreeSet<_>| !found.is_empty())
+    };
+    let suspects = of_kind(|kind| kind.is_persistent() && kind.is_managed())
+        .or_else(|| of_kind(|kind| kind == VolumeKind::EmptyDir));
+    match suspects {
+        Some(suspects) => Cause { suspects, ..cause },
+        None => cause.unknown(Doubt::SlowElsewhere),
+    }
+}
+
+/// A volume that only a message tells of.
+fn named(cause: &Cause, name: &OsStr) -> Suspect {
+    let owner = cause.parties.first().cloned();
+    Suspect { owner, name: name.into(), kind: None, is_host_path: false }
+}

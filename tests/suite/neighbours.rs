@@ -19,10 +19,13 @@ tests! {
         a_host_path_holds_a_pv_but_not_another_pods_own_volume,
         force_gives_a_pods_volume_to_its_newest_container,
         of_two_hooks_at_once_one_gets_the_whole_volume,
-a_pod_that_starts_during_the_run_is_a_neighbour_too, two_hooks_that_time_out_do_not_undo_each_other,
-a_finished_init_container_or_pod_holds_nothing, the_pods_directory_may_be_a_symlink,
+        a_pod_that_starts_during_the_run_is_a_neighbour_too,
+        two_hooks_that_time_out_do_not_undo_each_other,
+        a_finished_init_container_or_pod_holds_nothing,
+        the_pods_directory_may_be_a_symlink,
         a_podman_container_holds_its_volumes_while_it_runs,
     ],
+    Root: [a_dead_mount_in_a_neighbours_host_path_is_not_asked],
 }
 
 const FIRST: &str = "s0:c398,c705";
@@ -235,4 +238,12 @@ fn the_pods_directory_may_be_a_symlink() {
     sh(&format!("mv {PODS} /var/lib/moved; ln -s /var/lib/moved {PODS}")).exits(0);
     helper("apply --pod default/every-volume").exits(0);
     second_pod_is_refused().says("default/every-volume");
+}
+
+fn a_dead_mount_in_a_neighbours_host_path_is_not_asked() {
+    let node = Node::replay();
+    tree("/srv/data", 1, 1, WRONG);
+    let _server = mounts::dead_server("/srv/data/share");
+    node.edit("coredns.coredns", |spec| add_mount(spec, "/srv/data"));
+    helper(&format!("apply --context {A} --timeout 60 /srv/data")).exits(0);
 }

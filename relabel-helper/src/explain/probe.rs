@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::iter;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use selinux_relabel::{Label, Location, MountTable};
@@ -19,13 +20,13 @@ const PATIENCE_WITH_A_DISK: Duration = Duration::from_secs(15);
 const MOST_WAITS: usize = 3;
 
 pub struct Probe<'a> {
-    mounts: &'a MountTable,
+    mounts: &'a Arc<MountTable>,
     /// Whether each filesystem has answered, by its root.
     answers: RefCell<HashMap<Option<Location>, bool>>,
 }
 
 impl<'a> Probe<'a> {
-    pub fn new(mounts: &'a MountTable) -> Self {
+    pub fn new(mounts: &'a Arc<MountTable>) -> Self {
         Self { mounts, answers: RefCell::default() }
     }
 
@@ -68,13 +69,8 @@ impl Disk for Probe<'_> {
         self.read(path).ok()?
     }
 
-    fn begins_with(&self, directory: &Path, label: &Label) -> bool {
-        // One of its entries may be the mount point of a dead server.
-        let mut points = self.mounts.mount_points_beneath(directory);
-        if points.any(|point| point.parent() == Some(directory) && self.read(point).is_err()) {
-            return false;
-        }
-        let (owned, label) = (directory.to_owned(), label.clone());
-        self.ask(directory, move || RealDisk.begins_with(&owned, &label)) == Some(true)
+    fn begins_with(&self, directory: &Path, label: &Label, _: &MountTable) -> bool {
+        let (owned, label, mounts) = (directory.to_owned(), label.clone(), Arc::clone(self.mounts));
+        self.ask(directory, move || RealDisk.begins_with(&owned, &label, &mounts)) == Some(true)
     }
 }

@@ -17,8 +17,9 @@ pub trait Disk {
     /// `None` if there is none, or it cannot be read.
     fn label(&self, path: &Path) -> Option<Label>;
 
-    /// Whether one of the first entries of `directory` has this label.
-    fn begins_with(&self, directory: &Path, label: &Label) -> bool;
+    /// Whether one of the first entries of `directory` has this label. A mount point among them is
+    /// not asked, since its server may be dead.
+    fn begins_with(&self, directory: &Path, label: &Label, mounts: &MountTable) -> bool;
 }
 
 pub struct RealDisk;
@@ -28,10 +29,10 @@ impl Disk for RealDisk {
         Label::of_path(path).ok().flatten()
     }
 
-    fn begins_with(&self, directory: &Path, label: &Label) -> bool {
+    fn begins_with(&self, directory: &Path, label: &Label, mounts: &MountTable) -> bool {
         let entries = fs::read_dir(directory).into_iter().flatten().flatten().take(FIRST_ENTRIES);
-        entries
-            .filter_map(|entry| self.label(&entry.path()))
+        (entries.map(|entry| entry.path()).filter(|path| !mounts.is_mount_point(path)))
+            .filter_map(|path| self.label(&path))
             .any(|found| found.is_equivalent(label))
     }
 }

@@ -135,7 +135,8 @@ impl Contest<'_> {
                     match self.access(accessor, top.as_ref()) {
                         // An operator may have labelled only the parts of a hostPath that it uses.
                         Access::None
-                            if holder.title == Title::HostPath && has_files_in(holder, disk) =>
+                            if holder.title == Title::HostPath
+                                && self.has_files_in(holder, disk) =>
                         {
                             Access::Write
                         }
@@ -196,7 +197,7 @@ impl Contest<'_> {
     fn equal(&self, disk: &impl Disk) -> Option<&Holder> {
         self.owed_rivals().find(|holder| match self.target {
             Target::Container(us) => {
-                us.container.role == Role::Outsider || has_files_in(holder, disk)
+                us.container.role == Role::Outsider || self.has_files_in(holder, disk)
             }
             _ => self.is_in_the_same_run(holder),
         })
@@ -309,14 +310,15 @@ impl Contest<'_> {
         self.item.pod.as_ref().is_some_and(|pod| pod.uid == uid)
     }
 
+    /// Whether the first entries of what it mounts have its label, as after a walk that was cut short.
+    fn has_files_in(&self, holder: &Holder, disk: &impl Disk) -> bool {
+        let own = holder.container.mount_label();
+        own.is_some_and(|own| disk.begins_with(&holder.source, own, &self.snapshot.mounts))
+    }
+
     fn access(&self, accessor: &Accessor, file: Option<&Label>) -> Access {
         file.map_or(Access::None, |file| self.snapshot.policy.permission(accessor, file).access)
     }
-}
-
-/// Whether the first entries of what it mounts have its label, as after a walk that was cut short.
-fn has_files_in(holder: &Holder, disk: &impl Disk) -> bool {
-    holder.container.mount_label().is_some_and(|own| disk.begins_with(&holder.source, own))
 }
 
 /// Whether a holder gets through the top of its mount to the tree below. The policies let

@@ -180,7 +180,7 @@ impl Disk for World {
         self.labels.get(&self.snapshot.mounts.locate(path)?).cloned()
     }
 
-    fn begins_with(&self, _: &Path, label: &Label) -> bool {
+    fn begins_with(&self, _: &Path, label: &Label, _: &MountTable) -> bool {
         self.begun.as_ref() == Some(label)
     }
 }

@@ -17,6 +17,8 @@ tests! {
         a_host_path_is_named_and_its_command_works,
         a_provisioners_directory_is_found_after_its_pod_has_gone,
         a_protected_path_is_said_to_be_and_only_etcds_is_forced,
+        pods_with_volumes_in_a_host_path_are_named,
+        one_entry_that_the_host_needs_withdraws_the_command,
         a_bind_mount_gets_the_containers_level_unless_it_is_shared,
         a_path_leads_to_the_innermost_mount,
         only_the_entry_itself_is_already_fixed,
@@ -86,6 +88,27 @@ fn a_provisioners_directory_is_found_after_its_pod_has_gone() {
     run_commands(&finding);
     assert_all("/var/lib/rancher/k3s/storage", SHARED);
     finds_no_command(&denial, "wrong_type");
+}
+
+fn pods_with_volumes_in_a_host_path_are_named() {
+    directory("/opt/local-path-provisioner", "usr_t:s0");
+    let denial = denied("create dir", "name=\"pvc-2\"", "usr_t:s0");
+    with_input("explain", &denial).says("apply --shared").never_says("It holds volumes");
+    directory("/opt/local-path-provisioner/pvc-1", "container_file_t:s0:c30,c40");
+    let tenant = Pod::new("db", OTHER_LEVEL);
+    tenant.run(&[(&tenant.claim("/opt/local-path-provisioner/pvc-1"), "/db")]);
+    with_input("explain", &denial).says("apply --shared").says("It holds volumes of shop/db");
+}
+
+fn one_entry_that_the_host_needs_withdraws_the_command() {
+    directory("/srv/home", "user_home_t:s0");
+    file("/srv/home/id_rsa");
+    set_label("/srv/home/id_rsa", "system_u:object_r:ssh_home_t:s0");
+    Pod::new("web", LEVEL).run(&[("/srv/home".as_ref(), "/in")]);
+    let of_data = denied("read file", DATA, "user_home_t:s0");
+    with_input("explain", &of_data).says("apply --shared");
+    let both = of_data + &denied("read file", "name=\"id_rsa\"", "ssh_home_t:s0");
+    with_input("explain", both).says("/srv/home").never_says("apply --shared");
 }
 
 fn a_protected_path_is_said_to_be_and_only_etcds_is_forced() {
@@ -158,6 +181,7 @@ fn only_the_entry_itself_is_already_fixed() {
     for (access, subject, verdict, doubt) in [
         ("open file", "path=\"/cache/data\"", "already_fixed", None),
         ("read file", &with_inode, "already_fixed", None),
+        ("open file", "path=\"/cache/data\" ino=0", "already_fixed", Some("circumstantial")),
         ("read file", "name=\"token\" dev=\"tmpfs\"", "already_fixed", None),
         ("read file", DATA, "already_fixed", Some("circumstantial")),
         ("read file", "name=\"token\" dev=\"sda3\"", "unknown", Some("not_found")),
@@ -182,6 +206,9 @@ fn only_the_entry_itself_is_already_fixed() {
     // The entry is right, but the way to it is not.
     set_label(&cache, B);
     is_cured(&denial, "other_categories");
+    directory(&cache.join("inner"), "container_file_t:s0:c10,c20");
+    set_label(cache.join("inner"), B);
+    is_cured(&denial.replace("/cache/", "/cache/inner/"), "other_categories");
 }
 
 fn a_file_in_no_mount_is_the_images() {

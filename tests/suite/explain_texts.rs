@@ -16,6 +16,7 @@ tests! {
         each_cause_off_the_node_has_its_own_remedy,
         talos_and_bottlerocket_get_their_own_types_and_no_command,
         a_compressed_log_is_named,
+        a_silent_pipe_is_pointed_out,
         since_narrows_and_each_finding_has_its_times,
         the_hosts_denials_are_one_line,
     ],
@@ -122,6 +123,9 @@ fn no_denial_is_never_said_of_a_text_that_reports_one() {
         ("type=AVC avc: denied ... tclass=file", "ausearch"),
         ("type=SELINUX_ERR msg=audit(1.0:1): op=setxattr invalid_context=\"x\"", "refused a label"),
         ("audit: type=1400 audit(1.0:1): apparmor=\"DENIED\" operation=\"open\"", "AppArmor"),
+        ("type=AVC msg=audit(1.0:1): avc:  denied", "paste whole records"),
+        ("(allow container_t var_lib_t (file (read)))", "paste whole records"),
+        ("Target Context     system_u:object_r:var_lib_t:s0", "paste whole records"),
         ("libc.so.6: cannot change memory protections", "image store"),
         ("write /proc/self/attr/keycreate: invalid argument", "seLinuxOptions"),
         (
@@ -279,6 +283,12 @@ fn talos_and_bottlerocket_get_their_own_types_and_no_command() {
             .never_says("  fix ")
             .never_says("setsebool");
     }
+}
+
+fn a_silent_pipe_is_pointed_out() {
+    // The pipe is held open until the note has been written.
+    sh("until [ -s /run/said ]; do sleep 0.1; done | /run/relabel-helper explain 2>/run/said; cat /run/said")
+        .says("Waiting for a log on stdin");
 }
 
 fn a_compressed_log_is_named() {

@@ -7,6 +7,8 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use nix::poll::{PollFd, PollFlags, poll};
+
 use super::{exit_code, understudy};
 use crate::cli::ExplainArgs;
 use crate::explain::{self, Filter, Node, Tally, Unreadable};
@@ -14,6 +16,7 @@ use crate::model::{Problem, Severity};
 use crate::output::{self, explanation};
 
 const AUDIT_LOG: &str = "/var/log/audit/audit.log";
+const SILENCE_MS: u16 = 2000;
 
 pub fn run(args: &ExplainArgs) -> Result<Severity, Problem> {
     let input = open(args)?;
@@ -56,7 +59,12 @@ fn open(args: &ExplainArgs) -> Result<Option<Input<'_>>, Problem> {
             Err(_) if args.pod.is_some() => return Ok(None),
             Err(error) => return Err(Problem::NoAuditLog(AUDIT_LOG.into(), error.into())),
         },
-        _ => ("stdin".as_ref(), Box::new(io::stdin())),
+        file => {
+            if file.is_none() && is_silent() {
+                output::note("Waiting for a log on stdin. To read the audit log, add </dev/null.");
+            }
+            ("stdin".as_ref(), Box::new(io::stdin()))
+        }
     };
     Ok(Some(Input { name, text }))
 }
@@ -76,4 +84,9 @@ impl Input<'_> {
 fn is_piped() -> bool {
     let stdin = io::stdin().as_fd().try_clone_to_owned().and_then(|fd| File::from(fd).metadata());
     stdin.is_ok_and(|metadata| !metadata.file_type().is_char_device())
+}
+
+/// `ssh` without a terminal, and `kubectl exec -i`, leave a pipe open that nothing is written to.
+fn is_silent() -> bool {
+    poll(&mut [PollFd::new(io::stdin().as_fd(), PollFlags::POLLIN)], SILENCE_MS) == Ok(0)
 }

@@ -83,7 +83,7 @@ pub enum Obstacle {
     ReadOnly,
     HoldsNoLabels,
     Protected,
-    /// A socket, or the logs or runtime state of one of the host's services.
+    /// A socket, a key, or the logs or runtime state of one of the host's services.
     UsedByTheHost,
     NeverRelabelled,
     /// Any account can make up a rootless container, so root should label nothing on its word.
@@ -166,6 +166,8 @@ pub struct Cause {
     pub parties: Vec<Owner>,
     /// Those whose categories the file has.
     pub holders: Vec<Owner>,
+    /// The pods whose volumes lie in a host's path, and would lose their categories to the fix.
+    pub tenants: Vec<Owner>,
     pub suspects: BTreeSet<Suspect>,
     pub fixes: BTreeSet<Fix>,
 }

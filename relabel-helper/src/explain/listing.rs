@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use selinux_relabel::{Label, MountTable};
+use selinux_relabel::{Label, Level, MountTable};
 
 use super::types;
 
@@ -36,9 +36,10 @@ pub struct Listing {
     pub is_cut_short: bool,
 }
 
-/// The top of a source, and how far a path leads from there.
+/// How far a path leads from the top of a source.
 pub struct Trail {
-    pub top: Entry,
+    /// The first directory on the way that shuts the process out, or else the last.
+    pub gate: Entry,
     pub last: Entry,
     pub has_arrived: bool,
 }
@@ -108,10 +109,18 @@ impl Listing {
 
 impl Trail {
     /// `None` if not even the top can be read.
-    pub fn of(mut path: PathBuf, inside: &Path, mounts: &MountTable) -> Option<Self> {
+    pub fn of(
+        mut path: PathBuf,
+        inside: &Path,
+        level: &Level,
+        mounts: &MountTable,
+    ) -> Option<Self> {
         let top = Entry::read(&path)?;
-        let mut trail = Self { last: top.clone(), top, has_arrived: false };
+        let mut trail = Self { last: top.clone(), gate: top, has_arrived: false };
         for component in inside.components() {
+            if level.dominates(trail.gate.label.level()) {
+                trail.gate = trail.last.clone();
+            }
             path.push(component);
             let may_go_on = matches!(component, Component::Normal(_))
                 && trail.last.file_type.is_dir()

@@ -33,8 +33,8 @@ pub struct Candidate<'a> {
     pub source: &'a Source<'a>,
     /// What it carries now.
     pub label: Label,
-    /// What the top of its source carries, which must let the container through.
-    pub top: Label,
+    /// What a directory on the way to it carries, which must let the container through.
+    pub gate: Label,
     pub tie: Tie,
     /// Whether the denial names another device than the one that it is on.
     pub is_elsewhere: bool,
@@ -63,6 +63,8 @@ pub struct Search<'a> {
     pub unseen: Vec<(&'a User<'a>, &'a Source<'a>, Doubt)>,
     /// Whether the entry may have been in a source, and be gone.
     pub may_have_passed: bool,
+    /// Whether an entry that was found may be usable without the denial being over.
+    pub is_inconclusive: bool,
 }
 
 pub struct Lookup<'a> {
@@ -118,17 +120,21 @@ impl<'a> Lookup<'a> {
         }
         let (top, mounts) = (&visit.source.path, Arc::clone(&self.snapshot.mounts));
         let (path, inside) = (top.clone(), inside.to_owned());
-        match self.probe.ask(top, move || Trail::of(path, &inside, &mounts)) {
+        let level = visit.denial.source.level().clone();
+        match self.probe.ask(top, move || Trail::of(path, &inside, &level, &mounts)) {
             None => visit.cannot_see(Doubt::NotAnswering),
             Some(None) => visit.search.may_have_passed = true,
-            Some(Some(Trail { top, last, has_arrived: true })) => {
-                visit.add(&last, &top, Tie::Identity);
+            Some(Some(Trail { gate, last, has_arrived: true })) => {
+                // Another container at the level may have that path too, as a sidecar's image may.
+                visit.search.is_inconclusive |= visit.source.has_passing_entries()
+                    && visit.denial.inode.is_some_and(|inode| inode != last.inode);
+                visit.add(&last, &gate, Tie::Identity);
             }
             // Kubelet has replaced the directory, so the entry's successor has its name.
             Some(Some(_)) if visit.source.is_written_by_kubelet() => self.look_through(visit),
-            Some(Some(Trail { top, last, .. })) => {
+            Some(Some(Trail { gate, last, .. })) => {
                 visit.search.may_have_passed = true;
-                visit.add(&last, &top, Tie::Place);
+                visit.add(&last, &gate, Tie::Place);
             }
         }
     }
@@ -158,6 +164,9 @@ impl<'a> Lookup<'a> {
                 is_found = true;
             }
         }
+
+        let is_shut = |directory: &Label| !denial.source.level().dominates(directory.level());
+        visit.search.is_inconclusive |= is_found && listing.directories.iter().any(is_shut);
 
         if is_of_a_directory {
             if source.is_writable_at(denial.source.level()) {
@@ -202,7 +211,7 @@ impl<'a> Lookup<'a> {
         let candidate = label.map(|label| Candidate {
             user,
             source,
-            top: label.clone(),
+            gate: label.clone(),
             label,
             tie,
             is_elsewhere: false,
@@ -225,7 +234,7 @@ impl<'a> Lookup<'a> {
 }
 
 impl Visit<'_, '_> {
-    fn add(&mut self, entry: &Entry, top: &Entry, tie: Tie) {
+    fn add(&mut self, entry: &Entry, gate: &Entry, tie: Tie) {
         let is_elsewhere =
             self.fit != Fit::Possible || Device::of(self.denial).is_not(entry.device);
         // Disks number their inodes alike, but a path leads to one place.
@@ -234,7 +243,7 @@ impl Visit<'_, '_> {
             user: self.user,
             source: self.source,
             label: entry.label.clone(),
-            top: top.label.clone(),
+            gate: gate.label.clone(),
             tie: if is_by_inode && is_elsewhere { Tie::Name } else { tie },
             is_elsewhere,
         });

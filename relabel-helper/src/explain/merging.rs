@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Basis, Cause, Doubt, Evidence, Failure, Finding, Fix, Owner, Verdict};
+use super::{Basis, Cause, Doubt, Evidence, Failure, Finding, Fix, Obstacle, Owner, Verdict};
 use crate::model::{Pod, Problem};
 
 /// Leaves only `pod` in the cause. Returns whether it is about that pod at all.
@@ -47,6 +47,7 @@ pub fn merge(mut all: Vec<Finding>) -> Vec<Finding> {
             cause.basis == Basis::Messages && cause.doubt == Some(Doubt::Circumstantial);
         !(is_a_symptom && cause.parties.is_empty() && denied.contains(&cause.verdict))
     });
+    withdraw_from_the_hosts(&mut all);
     let mut by_cause: BTreeMap<Cause, (Evidence, Option<Problem>)> = BTreeMap::new();
     for Finding { cause, evidence, problem } in all {
         by_cause.entry(cause).or_insert((Evidence::default(), problem)).0.add(&evidence);
@@ -59,4 +60,18 @@ pub fn merge(mut all: Vec<Finding>) -> Vec<Finding> {
         (rank, cause.is_permissive, u64::MAX - evidence.seen.count)
     });
     findings
+}
+
+/// A command labels a whole path, so one entry there that the host needs rules it out for the rest.
+fn withdraw_from_the_hosts(all: &mut [Finding]) {
+    let used = all.iter().filter(|finding| finding.cause.obstacle == Some(Obstacle::UsedByTheHost));
+    let used: BTreeSet<_> = used.flat_map(|f| &f.cause.suspects).map(|s| s.name.clone()).collect();
+    let is_used =
+        |fix: &Fix| matches!(fix, Fix::HostPath { path, .. } if used.contains(path.as_os_str()));
+    for Finding { cause, .. } in all.iter_mut().filter(|f| f.cause.fixes.iter().any(is_used)) {
+        cause.fixes.retain(|fix| !is_used(fix));
+        if cause.fixes.is_empty() {
+            (cause.verdict, cause.obstacle) = (Verdict::HostFile, Some(Obstacle::UsedByTheHost));
+        }
+    }
 }

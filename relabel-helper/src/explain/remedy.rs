@@ -79,7 +79,7 @@ impl<'a> Remedies<'a> {
             cause.verdict = Verdict::HostPath;
         }
         let is_used_by_the_host = is_socket
-            || cause.target.as_ref().is_some_and(types::is_a_services_type)
+            || cause.target.as_ref().is_some_and(types::must_stay_the_hosts)
             || PODS_LOGS.iter().any(|logs| path.starts_with(logs));
         let hindrance = match user {
             _ if is_used_by_the_host => Some(Obstacle::UsedByTheHost.into()),
@@ -96,6 +96,9 @@ impl<'a> Remedies<'a> {
             && ETCDS_DATA.iter().any(|data| path == self.snapshot.mounts.resolve(data))
             && self.forecasts.on_path(&path, &label, true).is_none();
         if hindrance.is_none() || is_forced {
+            let place = self.snapshot.mounts.locate(&path);
+            let opened = place.filter(|_| !label.level().has_categories());
+            cause.tenants = opened.map(|p| self.users.with_a_volume_in(&p)).unwrap_or_default();
             cause.fixes.insert(Fix::HostPath { path, label, is_forced });
         }
         let Finding { mut cause, evidence, problem } = hindered(cause, hindrance);

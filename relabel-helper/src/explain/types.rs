@@ -40,6 +40,8 @@ const SYSTEM_TYPES: [&str; 9] = [
     "_exec_t",
     "devpts_t",
 ];
+/// Keys, passwords and the disks of virtual machines.
+const GUARDED_TYPES: [&str; 4] = ["ssh_home_t", "gpg_secret_t", "shadow_t", "virt_image_t"];
 /// What Bottlerocket keeps from ordinary containers by design.
 const BOTTLEROCKET_SYSTEM_TYPES: [&str; 8] =
     ["os_t", "cache_t", "secret_t", "state_t", "private_t", "api_socket_t", "lease_t", "measure_t"];
@@ -136,8 +138,13 @@ pub fn is_device_type(file: &Label) -> bool {
     file.type_name().ends_with("device_t")
 }
 
+/// Whether something on the host would stop working if the file lost this type.
+pub fn must_stay_the_hosts(file: &Label) -> bool {
+    is_a_services_type(file) || GUARDED_TYPES.contains(&file.type_name())
+}
+
 /// Whether it marks one service's logs or runtime state, which that service must go on using.
-pub fn is_a_services_type(file: &Label) -> bool {
+fn is_a_services_type(file: &Label) -> bool {
     let name = file.type_name();
     ["_log_t", "_run_t", "_runtime_t"].iter().any(|end| name.ends_with(end))
         && !matches!(name, "var_log_t" | "var_run_t")

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use selinux_relabel::kubelet::{Volume, VolumeKind};
-use selinux_relabel::{Access, Level};
+use selinux_relabel::{Access, Level, Location};
 
 use super::{Doubt, Node, Owner, Suspect};
 use crate::model::{Container, Pod, Problem, Use, Volumes};
@@ -75,6 +75,16 @@ impl<'a> Users<'a> {
 
     pub fn owners_at(&self, level: &Level) -> Vec<Owner> {
         self.at(level).map(|user| user.owner.clone()).collect()
+    }
+
+    /// The pods that have a volume in `place`, as in a provisioner's directory.
+    pub fn with_a_volume_in(&self, place: &Location) -> Vec<Owner> {
+        let is_inside = |volume: &Volume| {
+            volume.kind() != VolumeKind::HostPath
+                && volume.location().is_some_and(|location| place.contains(location))
+        };
+        let has_one = |user: &&User<'_>| matches!(user.kind, Kind::Pod(pod) if pod.volumes().iter().any(is_inside));
+        self.users.iter().filter(has_one).map(|user| user.owner.clone()).collect()
     }
 
     pub fn of_pod(&self, pod: &Pod) -> Option<&User<'a>> {

@@ -13,6 +13,9 @@ use super::{Cause, Doubt, Finding, Obstacle, Verdict, record, types};
 use crate::node::Snapshot;
 use crate::plan::Need;
 
+/// A configMap's key is a link, and so is each of these in most images.
+const LINKS_IN_IMAGES: [&str; 3] = ["localtime", "mtab", "os-release"];
+
 pub struct Weighing<'a, 'd> {
     pub denial: &'d Denial,
     pub snapshot: &'a Snapshot,
@@ -55,7 +58,9 @@ impl Weighing<'_, '_> {
         }
         if !cleared.is_empty() && !is_in_the_dark {
             let is_it = |c: &&Candidate<'_>| !c.is_elsewhere && (is_placed || self.is_a_key(c));
-            let is_sure = cleared.iter().all(is_it) && (is_placed || unseen.is_none());
+            let is_sure = cleared.iter().all(is_it)
+                && (is_placed || unseen.is_none())
+                && !search.is_inconclusive;
             let suspects = cleared.iter().map(|c| c.user.suspect(c.source)).collect();
             let doubt = (!is_sure).then_some(Doubt::Circumstantial);
             return Cause { suspects, ..cause.with(Verdict::AlreadyFixed, doubt) }.into();
@@ -173,9 +178,10 @@ impl Weighing<'_, '_> {
 
     /// Whether it is one of the links or files that kubelet writes, which no image has in that form.
     fn is_a_key(&self, candidate: &Candidate<'_>) -> bool {
-        candidate.source.is_written_by_kubelet()
-            && (self.denial.class == "lnk_file" || self.denial.is_on("tmpfs"))
-            && self.denial.entry_name().is_some_and(|name| name != "/")
+        let Some(name) = self.denial.entry_name().filter(|name| *name != "/") else { return false };
+        let is_kubelets_link =
+            self.denial.class == "lnk_file" && !LINKS_IN_IMAGES.iter().any(|link| name == *link);
+        candidate.source.is_written_by_kubelet() && (is_kubelets_link || self.denial.is_on("tmpfs"))
     }
 
     fn can_use(&self, candidate: &Candidate<'_>) -> bool {
@@ -186,8 +192,8 @@ impl Weighing<'_, '_> {
 
     /// The label that decides. Containers may search most directories, but not another's.
     fn barrier<'c>(&self, candidate: &'c Candidate<'_>) -> &'c Label {
-        let is_open = self.denial.source.level().dominates(candidate.top.level());
-        if is_open { &candidate.label } else { &candidate.top }
+        let is_open = self.denial.source.level().dominates(candidate.gate.level());
+        if is_open { &candidate.label } else { &candidate.gate }
     }
 
     fn need(&self, Candidate { source, .. }: &Candidate<'_>) -> Option<Need> {

@@ -12,7 +12,7 @@ use super::passage::Passage;
 
 /// Every passage with a message has one of these, which spares most a closer look.
 pub const WORDS: [&str; 14] = [
-    "relabel",
+    "elabel",
     "label on",
     "setxattr",
     "reserv",
@@ -28,10 +28,11 @@ pub const WORDS: [&str; 14] = [
     "arguments:",
 ];
 /// What a path follows: CRI-O's, containerd's, Docker's and Podman's words, then their library's.
-const RELABEL_FAILURES: [&str; 7] = [
+const RELABEL_FAILURES: [&str; 8] = [
     "relabel failed ",
     "relabel \"",
     "error setting label on mount source ",
+    "Relabeling content in ",
     "failed to set file label on ",
     "setxattr(label=",
     "SELinux relabeling of ",
@@ -64,6 +65,14 @@ const LINKER_ERRORS: [&str; 3] = [
     "cannot apply additional memory protection",
     "cannot change memory protections",
     "RELRO protection failed",
+];
+/// A mount that fails with one of these would fail without its `context=` too.
+const SERVER_ERRORS: [&str; 5] = [
+    "timed out",
+    "Connection refused",
+    "No route to host",
+    "Failed to resolve",
+    "denied by server",
 ];
 /// The stage at which CRI-O relabels.
 const RELABELLING: &str = "container volume configuration";
@@ -154,7 +163,10 @@ pub fn repeats(text: &str) -> u64 {
 }
 
 fn relabel_failures(text: &str) -> impl Iterator<Item = Said> {
-    let is_unpacking = || UNPACKING.iter().any(|word| text.contains(word));
+    let is_unpacking = || {
+        let outside_paths: Vec<_> = text.split(' ').filter(|word| !word.contains('/')).collect();
+        UNPACKING.iter().any(|words| outside_paths.join(" ").contains(words))
+    };
     let phrase = RELABEL_FAILURES.into_iter().find(|phrase| text.contains(phrase));
     let phrase = phrase.filter(|phrase| *phrase != "setxattr " || !is_unpacking());
     phrase
@@ -217,7 +229,7 @@ fn symptom(text: &str) -> Option<Said> {
     let has = |words: &&str| text.contains(words);
     let options = after(text, "Mounting arguments:").and_then(|rest| after(rest, "-o "));
     if options.and_then(|rest| rest.split(' ').next()).is_some_and(|o| o.contains("context=")) {
-        Some(Said::ContextMountFailed)
+        (!SERVER_ERRORS.iter().any(has)).then_some(Said::ContextMountFailed)
     } else if ["/attr/keycreate", "/attr/exec"].iter().any(has)
         && ["invalid argument", "ermission denied", "Invalid argument"].iter().any(has)
     {
@@ -316,6 +328,8 @@ mod tests {
             ("error setting label on mount source\n'/v':\npermission\ndenied", Failure::Denied),
             ("Error: lsetxattr /v: operation not supported", Failure::Unsupported),
             ("Error: lsetxattr(label=u:r:t:s0) /v: operation not permitted", Failure::NotPermitted),
+            ("Relabeling content in /v is not allowed.", Failure::SystemDirectory),
+            ("Error: lsetxattr /v: operation not supported, for /srv/player", Failure::Unsupported),
             ("Error: SELinux relabeling of /v is not allowed", Failure::SystemDirectory),
             (
                 "Mar 04 09:00:01 relabel failed /v: new\nMar 04 09:00:02 permission denied",
@@ -364,6 +378,7 @@ mod tests {
             "cat: /v/a: Permission denied 3 times",
             "avc:  denied  { read } for pid=1",
             "processing tar file: lsetxattr /bin/ping: operation not supported",
+            "Mounting arguments: -t nfs -o context=x a:/b /c\nOutput: Connection timed out",
             "SELinux:  policy capability open_perms=1",
         ] {
             assert_eq!(said(text), [], "{text}");

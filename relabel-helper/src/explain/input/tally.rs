@@ -19,6 +19,9 @@ use crate::explain::types;
 const MOST_KEPT: usize = 1000;
 /// A refusal that is no denial, by its name and as the kernel's log numbers it.
 const ERRORS: [&str; 2] = ["SELINUX_ERR", "type=1401 "];
+/// A text with one of these tells of a denial, even if none can be read from it.
+const TRACES: [&str; 5] =
+    ["avc:  denied", "avc: denied", "Target Context ", "(allow ", "SELinux prevented "];
 /// Its time follows within so many bytes.
 const STAMP: usize = 56;
 
@@ -74,9 +77,11 @@ impl Tally {
     pub fn read(input: impl Read, filter: &Filter) -> Result<Self, Unreadable> {
         let mut reading = Reading { tally: Self::default(), filter, now: ZonedDateTime::now() };
         let (mut passages, error_finders) = (Passages::new(), ERRORS.map(Finder::new));
+        let (mut has_a_trace, trace_finders) = (false, TRACES.map(Finder::new));
         scan(input, |found| match found {
             Found::Record(record) => reading.add_record(&record),
             Found::Line(line) => {
+                has_a_trace = has_a_trace || trace_finders.iter().any(|f| f.find(line).is_some());
                 if let Some(passage) = passages.add(line) {
                     reading.add_passage(&passage);
                 }
@@ -90,7 +95,15 @@ impl Tally {
         if let Some(passage) = passages.finish() {
             reading.add_passage(&passage);
         }
-        Ok(reading.tally)
+        let mut tally = reading.tally;
+        tally.unreadable += u64::from(has_a_trace && tally.is_empty());
+        Ok(tally)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.unreadable + self.too_old + self.of_other_pods == 0
+            && self.denials().next().is_none()
+            && self.messages.is_empty()
     }
 
     pub(in crate::explain) fn denials(&self) -> impl Iterator<Item = (&Denial, Occurrences)> {

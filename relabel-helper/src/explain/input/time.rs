@@ -18,6 +18,10 @@ pub fn moment(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
     let text = text.trim();
     let local = |time: DateTime| time.to_zoned_datetime(now.time_zone().clone()).ok();
     let ago = |span: Span| now.checked_sub(span.abs()).ok();
+    let latest = |clock: Time| {
+        let day = if clock <= now.time() { now.date() } else { now.date().yesterday().ok()? };
+        Some(day.to_datetime(clock))
+    };
     let moment = match text {
         "today" => local(now.date().into()),
         "yesterday" => local(now.date().yesterday().ok()?.into()),
@@ -27,7 +31,7 @@ pub fn moment(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
                 return Some(exact);
             }
             (text.parse().ok().and_then(local))
-                .or_else(|| local(now.date().to_datetime(text.parse().ok()?)))
+                .or_else(|| local(latest(text.parse().ok()?)?))
                 .or_else(|| ago(text.parse().ok()?))
         }
     };
@@ -52,8 +56,9 @@ pub fn of_record(lead: &[u8], now: &ZonedDateTime) -> Option<Timestamp> {
     stamp().or_else(|| at_clock(lead, clocks(lead.as_bytes()).next_back()?, now))
 }
 
-/// The first time in a line of a log.
+/// The first time in a line of a log, or when an event in JSON last happened.
 pub fn of_line(line: &str, now: &ZonedDateTime) -> Option<Timestamp> {
+    let line = line.split_once("\"lastTimestamp\":\"").map_or(line, |(_, rest)| rest);
     at_clock(line, clocks(line.as_bytes()).next()?, now)
 }
 
@@ -76,10 +81,21 @@ fn at_clock(text: &str, at: usize, now: &ZonedDateTime) -> Option<Timestamp> {
     let local =
         |date: Date| date.to_datetime(clock).to_zoned_datetime(now.time_zone().clone()).ok();
     if let Some(date) = ending("2026-03-04".len()).and_then(|date| date.parse::<Date>().ok()) {
-        let is_of_the_zone = |c: &char| c.is_ascii_digit() || ".:+-Z".contains(*c);
-        let zone: String = text[at + CLOCK..].chars().take_while(is_of_the_zone).collect();
-        let exact = format!("{date}T{clock}{}", zone.trim_end_matches(':')).parse().ok();
-        return exact.or_else(|| Some(local(date)?.timestamp()));
+        let rest = text[at + CLOCK..].trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+        let zone = rest.split_whitespace().next().unwrap_or_default();
+        let is_of_an_offset = |c: &char| c.is_ascii_digit() || ":+-Z".contains(*c);
+        let offset: String = zone.chars().take_while(is_of_an_offset).collect();
+        let offset =
+            if ["UTC", "GMT"].contains(&zone) { "Z" } else { offset.trim_end_matches(':') };
+        if offset.starts_with(['+', '-', 'Z'])
+            && let Ok(exact) = format!("{date}T{clock}{offset}").parse()
+        {
+            return Some(exact);
+        }
+        // Zones share their abbreviations, so only this machine's own can be read.
+        let is_ours = |time: &ZonedDateTime| time.strftime("%Z").to_string() == zone;
+        let time = local(date).filter(|time| !is_an_abbreviation(zone) || is_ours(time));
+        return Some(time?.timestamp());
     }
 
     let last_word = before.rsplit([' ', '(']).next()?;
@@ -93,6 +109,13 @@ fn at_clock(text: &str, at: usize, now: &ZonedDateTime) -> Option<Timestamp> {
     let times = whole.chain(yearless).filter_map(local).map(|time| time.timestamp());
     let is_past = |time: &Timestamp| time.duration_since(now.timestamp()) < LEEWAY;
     times.filter(|time| *time > Timestamp::UNIX_EPOCH).find(is_past)
+}
+
+/// Such as `EST` or `CEST`.
+fn is_an_abbreviation(word: &str) -> bool {
+    matches!(word.len(), 3 | 4)
+        && word.ends_with('T')
+        && word.bytes().all(|b| b.is_ascii_uppercase())
 }
 
 #[cfg(test)]
@@ -122,12 +145,18 @@ mod tests {
             ("2026-03-04T09:00:01+0100 n1 audit[1]: AVC avc:  ", "2026-03-04T08:00:01Z"),
             ("2026-03-04T09:00:01+01:00 n1 audit[1]: AVC avc:  ", "2026-03-04T08:00:01Z"),
             ("2026-03-04 09:00:01 n1 audit[1]: AVC avc:  ", "2026-03-04T07:00:01Z"),
+            ("2026-03-04 09:00:01.5 -0500 n1 audit[1]: AVC avc:  ", "2026-03-04T14:00:01Z"),
+            ("Wed 2026-03-04 09:00:01 UTC n1 audit[1]: AVC avc:  ", "2026-03-04T09:00:01Z"),
+            ("Wed 2026-03-04 09:00:01 EST n1 audit[1]: AVC avc:  ", "none"),
             ("audit(1.0:1): tclass=file permissive=0avc:  ", "none"),
             ("é 99:99:99 avc:  ", "none"),
         ] {
             assert_eq!(of_record(lead.as_bytes(), &now()), at(time), "{lead}");
         }
         assert_eq!(of_line("E0304 09:00:01.000 20 a.go:2]", &now()), at("2026-03-04T07:00:01Z"));
+        let event =
+            r#"{"firstTimestamp":"2026-03-01T09:00:00Z","lastTimestamp":"2026-03-04T09:00:00Z"}"#;
+        assert_eq!(of_line(event, &now()), at("2026-03-04T09:00:00Z"));
     }
 
     #[test]
@@ -139,6 +168,7 @@ mod tests {
             ("today", "2026-03-09T22:00:00Z"),
             ("yesterday", "2026-03-08T22:00:00Z"),
             ("09:00", "2026-03-10T07:00:00Z"),
+            ("23:00", "2026-03-09T21:00:00Z"),
             ("2026-03-04", "2026-03-03T22:00:00Z"),
             ("2026-03-04 09:00", "2026-03-04T07:00:00Z"),
             ("2026-03-04T09:00:00Z", "2026-03-04T09:00:00Z"),

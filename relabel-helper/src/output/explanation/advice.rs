@@ -3,6 +3,7 @@
 use selinux_relabel::{Label, Level};
 
 use super::cause::is_from_an_option;
+use super::{list, name};
 use crate::explain::{
     Cause, Digest, Doubt, Failure, Finding, Fix, HostDenial, Obstacle, System, Verdict,
 };
@@ -179,6 +180,7 @@ fn host_path(cause: &Cause) -> String {
         (true, true) => format!(" {HOST_LOSES}"),
         (true, false) => format!(" {HOST_LOSES} {UNDO}"),
     };
+    let cost = cost + &tenants(cause);
     if !cause.is_an_outsiders() && !cause.fixes.iter().all(is_shared) {
         return "The command gives the rest of it the label that its top has already.".into();
     }
@@ -194,10 +196,20 @@ fn host_path(cause: &Cause) -> String {
     match cause.fixes.first() {
         None => format!("{options}{cost}"),
         Some(fix) if is_shared(fix) => format!(
-            "Other containers share it, so mount it with :z and not :Z. The command does that \
-             now, and opens it to every container that mounts it.{cost}"
+            "It cannot be kept to this container, so mount it with :z and not :Z. The command does \
+             that now, and opens it to every container that mounts it.{cost}"
         ),
         Some(_) => format!("{options} The command does now what :Z would.{cost}"),
+    }
+}
+
+fn tenants(cause: &Cause) -> String {
+    match list(cause.tenants.iter().map(name)) {
+        pods if pods.is_empty() => pods,
+        pods => format!(
+            " It holds volumes of {pods}, which lose their categories too: run `apply --pod` for \
+             each afterwards."
+        ),
     }
 }
 

@@ -115,7 +115,7 @@ fn a_protected_path_is_said_to_be_and_only_etcds_is_forced() {
     let pod = Pod::new("etcd", LEVEL);
     let neighbour = Pod::new("other", OTHER_LEVEL).volume("configmap/cfg", "var_lib_t:s0");
     for (path, found, obstacle, advice) in [
-        (Path::new("/var/lib/rpm"), "rpm_var_lib_t:s0", "protected", "spc_t"),
+        (Path::new("/var/lib/rpm"), "var_lib_t:s0", "protected", "spc_t"),
         (&neighbour, "var_lib_t:s0", "protected", "spc_t"),
         (Path::new("/srv/logs"), "container_log_t:s0", "used_by_the_host", "container_logreader_t"),
     ] {
@@ -251,7 +251,7 @@ fn a_conflict_or_a_read_only_mount_gets_no_command() {
 
 fn a_parked_volume_is_finished_unless_a_neighbour_needs_it() {
     let pod = Pod::new("web", LEVEL);
-    directory("/mnt/pv", "unlabeled_t:s0");
+    directory("/mnt/pv", "mnt_t:s0");
     pod.run(&[(&pod.claim("/mnt/pv"), "/pv")]);
     set_label("/mnt/pv", PARKED);
     let denial = denied("search dir", "name=\"pv\"", "container_file_t:s0:c0.c1023");
@@ -390,7 +390,7 @@ fn every_command_works_on_random_nodes() {
         let (web, other) = (Pod::new("web", LEVEL), Pod::new("other", OTHER_LEVEL));
         let labels = [
             "var_lib_t:s0",
-            "unlabeled_t:s0",
+            "mnt_t:s0",
             "container_file_t:s0:c30,c40",
             "container_file_t:s0:c0.c1023",
         ];

@@ -73,7 +73,7 @@ fn a_slow_start_leads_to_the_set_up_for_large_volumes() {
 
     let pod = Pod::new("web", LEVEL);
     assert_eq!(finds(&both, "unknown")["doubt"], "slow_elsewhere");
-    directory("/mnt/pv", "unlabeled_t:s0");
+    directory("/mnt/pv", "mnt_t:s0");
     pod.claim("/mnt/pv");
     with_input("explain", &both)
         .says("shop/web (s0:c10,c20): 9 messages")

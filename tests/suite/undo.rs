@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
+use selinux_relabel::Mode;
 use serde_json::{Value, json};
 
 use crate::support::command::start;
@@ -124,7 +125,10 @@ fn only_forced_runs_and_the_hosts_files_are_recorded() {
     apply(&node.directory("shares-pv").display().to_string()).never_says("undo");
     tree("/srv/v", 3, 200, B);
     file("/srv/v/unlabelled");
-    set_label("/srv/v/unlabelled", "system_u:object_r:unlabeled_t:s0");
+    // The guest's policy lets nobody give a file this type.
+    if Mode::current() == Mode::Disabled {
+        set_label("/srv/v/unlabelled", "system_u:object_r:unlabeled_t:s0");
+    }
     apply("/srv/v").exits(0).never_says("undo");
     apply("--force /srv/v").exits(0).never_says("undo");
     set_label("/srv/v/d2/f7", WRONG);

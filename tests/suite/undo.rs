@@ -46,10 +46,12 @@ fn apply(flags: &str) -> Ran {
     helper(&format!("apply --context {A} {flags}"))
 }
 
-/// Repeats a command for as long as it is stopped.
+/// Repeats a command for as long as it is stopped. Each attempt is offered a longer `--timeout`,
+/// since an emulated machine uses up the first ones in starting.
 #[track_caller]
-fn until_done(attempt: impl Fn() -> Ran) -> Ran {
-    let last = (0..1000).map(|_| attempt()).find(|ran| ran.code != Some(5)).expect("it never ends");
+fn until_done(attempt: impl Fn(&str) -> Ran) -> Ran {
+    let mut attempts = (2..100).map(|n| attempt(&format!("--timeout {:.2}", f64::from(n) / 20.0)));
+    let last = attempts.find(|ran| ran.code != Some(5)).expect("it never ends");
     last.exits(0);
     last
 }
@@ -101,17 +103,20 @@ fn random_trees_are_restored_exactly() {
         file(format!("{top}/last"));
         set_label(format!("{top}/last"), if is_forced { B } else { OTHER });
         let flags = format!("{} {top}", if is_forced { "--force" } else { "" });
-        let in_pieces = if round % 3 == 0 { "--max-rate 2000 --timeout 0.1" } else { "" };
+        let in_pieces = |timeout: &str| {
+            if round % 3 == 0 { format!("--max-rate 2000 {timeout}") } else { String::new() }
+        };
         if random.bool() {
             mounts::tmpfs(format!("{top}/mount"));
         }
         let before = stored(&top);
         without_writing(&["/srv"], || {
             kernel.run(|| {
-                let applied = until_done(|| apply(&format!("{in_pieces} {flags}")));
+                let applied = until_done(|limit| apply(&format!("{} {flags}", in_pieces(limit))));
                 applied.says("relabel-helper undo");
                 assert_eq!(label(format!("{top}/last")), A);
-                until_done(|| helper(&format!("undo {in_pieces}"))).never_says("gone");
+                until_done(|limit| helper(&format!("undo {}", in_pieces(limit))))
+                    .never_says("gone");
             });
         });
         assert!(stored(&top) == before, "round {round}");
@@ -307,8 +312,8 @@ fn it_can_be_interrupted() {
     }
     apply(&tops.join(" ")).exits(0);
     let restored = Cell::new(0);
-    until_done(|| {
-        let ran = helper("undo --max-rate 300 --timeout 0.2 --json");
+    until_done(|limit| {
+        let ran = helper(&format!("undo --max-rate 300 {limit} --json"));
         for tree in ran.json()["trees"].as_array().unwrap() {
             let top = tree["path"].as_str().unwrap();
             if tree["outcome"] == "restored" {

@@ -115,10 +115,11 @@ fn a_denied_relabel_is_blamed_on_the_policy() {
     Policy::WithModule.load();
     tree("/srv/denied", 1, 3, WRONG);
     set_label("/srv/denied/d0/f1", "system_u:object_r:etc_t:s0");
-    let ran = super::engines::as_crio(&format!(
-        "/usr/bin/relabel-helper apply --context {A} /srv/denied"
-    ));
-    ran.exits(4)
+    let command = format!("/usr/bin/relabel-helper apply --context {A} /srv/denied");
+    super::engines::as_crio(&command).exits(4).says("cannot record the old labels");
+    assert_eq!(count_with("/srv/denied", A), 0);
+    super::engines::as_crio(&format!("{command} --no-undo"))
+        .exits(4)
         .says("1 cannot write the label (EACCES")
         .says("denied by the SELinux policy")
         .says("d0/f1");

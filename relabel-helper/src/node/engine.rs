@@ -19,16 +19,18 @@ pub const GRAPH_ROOT: &str = "/var/lib/containers/storage";
 /// The graph root of rootless Podman, in a home.
 const ROOTLESS_ROOT: &str = ".local/share/containers/storage";
 const USERS: &str = "/run/user";
-/// Beside those two: containerd's, Docker's own, k3s's and RKE2's, k0s's and MicroK8s's.
-const ROOTS: [&str; 7] = [
-    RUN_ROOT,
-    GRAPH_ROOT,
+/// containerd's own, k3s's and RKE2's, k0s's and MicroK8s's.
+pub const CONTAINERD_ROOTS: [&str; 4] = [
     "/run/containerd",
-    "/run/docker/containerd/daemon",
     "/run/k3s/containerd",
     "/run/k0s/containerd",
     "/var/snap/microk8s/common/run/containerd",
 ];
+const DOCKERS_ROOT: &str = "/run/docker/containerd/daemon";
+const ROOTS: [&str; 7] = {
+    let [containerd, k3s, k0s, microk8s] = CONTAINERD_ROOTS;
+    [RUN_ROOT, GRAPH_ROOT, containerd, DOCKERS_ROOT, k3s, k0s, microk8s]
+};
 /// Each has a store for every namespace. The second is used with `sandboxer = "shim"`.
 const CONTAINERD_PLUGINS: [&str; 2] =
     ["io.containerd.runtime.v2.task", "io.containerd.sandbox.controller.v1.shim"];

@@ -161,7 +161,7 @@ pub fn journal_lines(results: &Results, recorded: Option<&RecordedRun>) -> Vec<L
         volume: None,
         outcome: "recorded",
         is_warning: false,
-        text: format!("{prefix}to put the old labels back: {}", undo::command(run)),
+        text: format!("{prefix}{}", undo::way_back(run)),
     });
     results.rows.iter().map(|row| Line::of_row(prefix, row)).chain(way_back).collect()
 }

@@ -27,7 +27,11 @@ pub fn own_command() -> String {
 
 /// The last line of a recorded `apply`.
 pub fn offer(run: &RecordedRun) -> Result<(), Problem> {
-    super::print(&[format!("to put the old labels back: {}", command(run))])
+    super::print(&[way_back(run)])
+}
+
+pub(super) fn way_back(run: &RecordedRun) -> String {
+    format!("to put the old labels back: {}", command(run))
 }
 
 pub fn list(runs: &[RecordedRun], as_json: bool) -> Result<(), Problem> {

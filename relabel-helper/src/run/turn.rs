@@ -107,9 +107,9 @@ impl Turns {
     }
 
     fn recorded(&self, relabel: Relabel, item: &Item) -> Relabel {
-        let when = plan::recording(item, self.request.action, &self.snapshot());
-        match self.options.record_in.as_ref().zip(when) {
-            Some((directory, when)) => relabel.record_in(directory, when),
+        let Some(directory) = &self.options.record_in else { return relabel };
+        match plan::recording(item, self.request.action, &self.snapshot()) {
+            Some(when) => relabel.record_in(directory, when),
             None => relabel,
         }
     }

@@ -5,14 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::containerd_config::MainFile;
 use super::{crio_config, podman_config};
-
-/// containerd's own, k3s's and RKE2's, k0s's and MicroK8s's.
-const CONTAINERD_STATES: [&str; 4] = [
-    "/run/containerd",
-    "/run/k3s/containerd",
-    "/run/k0s/containerd",
-    "/var/snap/microk8s/common/run/containerd",
-];
+use crate::node::CONTAINERD_ROOTS;
 
 pub fn has_crio() -> bool {
     let signs = [crio_config::MAIN_FILE, crio_config::DROP_INS, crio_config::SOCKET];
@@ -33,7 +26,7 @@ pub fn containerd() -> Option<MainFile> {
     let file = MainFile::find();
     let runs_pods = containerd_stores().any(|store| store.exists());
     let has_socket = |state: &&str| Path::new(state).join("containerd.sock").exists();
-    let is_there = file.path.exists() || CONTAINERD_STATES.iter().any(has_socket);
+    let is_there = file.path.exists() || CONTAINERD_ROOTS.iter().any(has_socket);
     let is_for_pods =
         || file.is_generated() || file.read().is_ok_and(|config| !config.base_specs.is_empty());
     (runs_pods || (is_there && !has_crio() && (is_for_pods() || !has_podman()))).then_some(file)
@@ -42,7 +35,7 @@ pub fn containerd() -> Option<MainFile> {
 /// Where containerd may keep the bundles of pods' containers.
 pub fn containerd_stores() -> impl Iterator<Item = PathBuf> {
     let store = |state| Path::new(state).join("io.containerd.runtime.v2.task/k8s.io");
-    CONTAINERD_STATES.into_iter().map(store)
+    CONTAINERD_ROOTS.into_iter().map(store)
 }
 
 fn is_on_path(program: &str) -> bool {

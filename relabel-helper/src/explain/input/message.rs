@@ -165,7 +165,8 @@ pub fn repeats(text: &str) -> u64 {
 fn relabel_failures(text: &str) -> impl Iterator<Item = Said> {
     let is_unpacking = || {
         let outside_paths: Vec<_> = text.split(' ').filter(|word| !word.contains('/')).collect();
-        UNPACKING.iter().any(|words| outside_paths.join(" ").contains(words))
+        let outside_paths = outside_paths.join(" ");
+        UNPACKING.iter().any(|words| outside_paths.contains(words))
     };
     let phrase = RELABEL_FAILURES.into_iter().find(|phrase| text.contains(phrase));
     let phrase = phrase.filter(|phrase| *phrase != "setxattr " || !is_unpacking());

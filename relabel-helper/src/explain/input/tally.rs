@@ -153,13 +153,14 @@ impl Reading<'_> {
         if !self.is_recent(time) {
             return;
         }
+        let count = message::repeats(&passage.text);
         for message in messages {
             let kept = &mut self.tally.messages;
             if kept.len() >= MOST_KEPT && !kept.contains_key(&message) {
                 self.tally.dropped += 1;
                 continue;
             }
-            let (seen, count) = (kept.entry(message).or_default(), message::repeats(&passage.text));
+            let seen = kept.entry(message).or_default();
             *seen = seen.and(Occurrences { count, first: time, last: time });
         }
     }

@@ -30,6 +30,14 @@ Examples:
   relabel-helper apply --pod kube-system/coredns    repair it now
   relabel-helper install                            repair every pod as it starts
 
+Terms:
+  level    the part of a label that sets one pod apart from the others, such as s0:c1,c2
+  top      the outermost directory of a volume, which gets its new label last
+  walk     a visit to every file and directory (every entry) of a volume
+  parked   given the level s0:c0.c1023, as a top is while its relabel is unfinished
+  bundle   the directory in which the engine keeps a container's labels and mounts
+  sandbox  the container that holds a pod's namespaces and level while the others come and go
+
 Exit codes (where several apply, the highest):
   0  done, or all correct        3  refused: a protected path, or a conflict
   1  something is wrong          4  something could not be labelled
@@ -39,7 +47,7 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
 
-    /// Show what is in order too, and log what the walk decides on stderr
+    /// Also show what is in order, and log the walk's choices on stderr
     #[arg(short, long, global = true, display_order = 100)]
     pub verbose: bool,
 
@@ -85,7 +93,7 @@ Examples:
         #[command(flatten)]
         targets: Targets,
 
-        /// Walk no large volume: judge tops and conflicts, and list the largest volumes first
+        /// Read only the outermost directory of a volume that may be large, and list the largest first
         #[arg(long)]
         quick: bool,
     },
@@ -160,19 +168,19 @@ pub struct Targets {
     #[arg(value_name = "PATH", required_unless_present = "by_pod")]
     pub paths: Vec<PathBuf>,
 
-    /// The container file type at this level, such as s0:c1,c2
+    /// Use the container file type at this level, such as s0:c1,c2
     #[arg(long, group = "label")]
     pub level: Option<String>,
 
-    /// A whole context, such as system_u:object_r:container_file_t:s0:c1,c2
+    /// Use this whole label, such as system_u:object_r:container_file_t:s0:c1,c2
     #[arg(long, group = "label")]
     pub context: Option<String>,
 
-    /// The level s0, which every container may use, like :z
+    /// Use the level s0, which every container may use, like :z
     #[arg(long, group = "label")]
     pub shared: bool,
 
-    /// Another type than the host's container file type
+    /// Use this type in place of the host's container file type
     #[arg(long = "type", value_name = "TYPE", conflicts_with = "context")]
     pub type_name: Option<String>,
 
@@ -184,11 +192,11 @@ pub struct Targets {
     #[arg(long, groups = ["label", "by_pod"])]
     pub all_pods: bool,
 
-    /// Refuse a path that has a symlink in it, as one that a pod controls may
+    /// Refuse a path that has a symlink in it; use this where a pod controls part of the path
     #[arg(long, conflicts_with = "by_pod")]
     pub no_follow: bool,
 
-    /// Leave out entries by name, or with a / by their path, from the top or absolute; may be repeated
+    /// Leave out the entries with this name or, if it has a /, with this path; may be repeated
     #[arg(long, value_name = "GLOB")]
     pub exclude: Vec<String>,
 
@@ -241,7 +249,7 @@ pub struct UndoArgs {
 
 #[derive(Clone, Debug, Args)]
 pub struct WalkArgs {
-    /// Use this many threads instead of following the storage
+    /// Use this many threads; by default their number adapts to the storage
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
 
@@ -260,7 +268,7 @@ pub struct NodeArgs {
     #[arg(long, value_name = "DIR", default_value = DEFAULT_ROOT)]
     pub kubelet_root: PathBuf,
 
-    /// Also look here for bundles: CRI-O's runroot, containerd's state, or Podman's graphroot
+    /// Also look for containers here: CRI-O's runroot, containerd's state, or Podman's graphroot
     #[arg(long, value_name = "DIR")]
     pub engine_root: Vec<PathBuf>,
 }
@@ -273,7 +281,7 @@ pub struct HookArgs {
     #[arg(long)]
     pub whole_pod: bool,
 
-    /// Walk a volume even if its top is right
+    /// Check every file of a volume even if its outermost directory has the right label
     #[arg(long)]
     pub verify: bool,
 
@@ -312,7 +320,7 @@ pub struct WatchArgs {
     #[arg(long)]
     pub repair: bool,
 
-    /// Look at every pod this often; one that changes is looked at at once
+    /// Look at every pod this often; a pod that changes gets a look right away
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = interval)]
     pub interval: Duration,
 
@@ -356,11 +364,11 @@ pub struct InstallArgs {
     #[arg(long, conflicts_with = "hooks_dir")]
     pub containerd: bool,
 
-    /// Also have CRI-O skip a volume whose top is right, for every pod, once it is restarted
+    /// Also have CRI-O, after its restart, skip a volume whose outermost directory is right
     #[arg(long, overrides_with = "try_skip")]
     pub try_skip: bool,
 
-    /// Remove the drop-in of --try-skip; of the two flags, the last one wins
+    /// Remove the file that --try-skip wrote; if both flags are given, the last one wins
     #[arg(long, overrides_with_all = ["try_skip", "no_try_skip"])]
     pub no_try_skip: bool,
 
@@ -385,7 +393,7 @@ pub struct ExplainArgs {
     /// A log, events or any text with denials in it; by default a pipe on stdin, or else the audit log
     pub file: Option<PathBuf>,
 
-    /// Judge this pod by its labels, which needs no log, and leave out what is about others
+    /// Check this pod's labels, which needs no log, and leave out the denials of other pods
     #[arg(long, value_name = "NAMESPACE/NAME|UID")]
     pub pod: Option<String>,
 
@@ -393,7 +401,7 @@ pub struct ExplainArgs {
     #[arg(long, value_name = "TIME", value_parser = since, allow_hyphen_values = true)]
     pub since: Option<Timestamp>,
 
-    /// Show in full what is fixed already, and the denials of processes outside confined containers
+    /// Also show in full the denials that are already fixed, and those of the host's processes
     #[arg(long)]
     pub all: bool,
 

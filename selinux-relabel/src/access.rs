@@ -7,7 +7,8 @@ const CONTAINER_FILES: [&str; 5] =
     ["container_file_t", "svirt_sandbox_file_t", "svirt_lxc_file_t", "data_t", "ephemeral_t"];
 /// What else container-selinux lets containers write. Its package turns `virt_use_nfs` on.
 const WRITABLE: [&str; 2] = ["fusefs_t", "nfs_t"];
-/// What it lets them read: images under each of their names, and the host's public files.
+/// The types that container-selinux lets containers read: that of images, under each of its names,
+/// and those of the host's public files.
 const READABLE: [&str; 7] = [
     "container_ro_file_t",
     "container_share_t",
@@ -20,7 +21,7 @@ const READABLE: [&str; 7] = [
 /// The "super-privileged container", which the policies do not confine.
 const UNCONFINED: &str = "spc_t";
 
-/// What SELinux lets a process do with a file. Each includes those before it.
+/// What SELinux lets a process do with a file. Each variant allows all that the earlier ones do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Access {
     /// It cannot read the file.
@@ -42,7 +43,8 @@ enum Identity {
 }
 
 impl Accessor {
-    /// A process with this label. `mount_label` is what its engine gives its files, if known.
+    /// A container whose processes have `process_label`. `mount_label` is the label that its engine
+    /// gives its files, if that is known.
     pub fn new(process_label: Label, mount_label: Option<Label>) -> Self {
         Self(Identity::Process { process: process_label, mount: mount_label })
     }
@@ -52,7 +54,7 @@ impl Accessor {
         Self(Identity::Ordinary { mount: mount_label })
     }
 
-    /// The level that it runs at.
+    /// The level that the container runs at.
     pub fn level(&self) -> &Level {
         match &self.0 {
             Identity::Process { process: label, .. } | Identity::Ordinary { mount: label } => {
@@ -61,7 +63,7 @@ impl Accessor {
         }
     }
 
-    /// Whether labels limit it at all.
+    /// Whether labels limit the container at all. They do not if its type is `spc_t`.
     pub fn is_confined(&self) -> bool {
         self.process_label().is_none_or(|process| process.type_name() != UNCONFINED)
     }
@@ -70,13 +72,25 @@ impl Accessor {
         if let Identity::Process { process, .. } = &self.0 { Some(process) } else { None }
     }
 
-    /// What container-selinux allows as it is installed.
-    pub(crate) fn assumed_access(&self, file: &Label) -> Access {
-        let own = match &self.0 {
+    /// Whether the container can pass through a directory with this label to what lies beneath.
+    ///
+    /// The policies let containers search most of the host's directories, so only the level counts:
+    /// a category that the container lacks stops it.
+    #[doc(hidden)] // Shared with relabel-helper, and no part of the stable API.
+    pub fn can_pass(&self, directory: &Label) -> bool {
+        self.level().dominates(directory.level())
+    }
+
+    pub(crate) fn mount_label(&self) -> Option<&Label> {
+        match &self.0 {
             Identity::Process { mount, .. } => mount.as_ref(),
             Identity::Ordinary { mount } => Some(mount),
-        };
-        let is_own_type = own.is_some_and(|own| own.type_name() == file.type_name());
+        }
+    }
+
+    /// The access to `file` that container-selinux allows with its default settings.
+    pub(crate) fn assumed_access(&self, file: &Label) -> Access {
+        let is_own_type = self.mount_label().is_some_and(|own| own.type_name() == file.type_name());
         if !self.is_confined() {
             Access::Write
         } else if !self.level().dominates(file.level()) {
@@ -95,6 +109,12 @@ impl Label {
     /// Whether this has a type that some policy gives to the volumes of containers.
     pub fn is_container_file(&self) -> bool {
         CONTAINER_FILES.contains(&self.type_name())
+    }
+
+    /// Whether this label's type is meant for containers, read-only types included. A type of the
+    /// host's that containers happen to be allowed to read, such as `usr_t`, does not count.
+    pub fn is_for_containers(&self) -> bool {
+        self.is_container_file() || self.type_name().starts_with("container_")
     }
 }
 

@@ -6,7 +6,19 @@ use std::path::{Path, PathBuf};
 /// A result with this crate's [`Error`].
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Why a call did nothing. Paths and values in the message are escaped.
+/// Why a call did nothing.
+///
+/// The message is complete by itself, and the paths and values in it are escaped. If a system call
+/// failed, its [`io::Error`] is also the [`source`](std::error::Error::source).
+///
+/// ```
+/// use std::io;
+/// use selinux_relabel::kubelet::Pod;
+///
+/// let error = Pod::open("/no/such/pod").unwrap_err();
+/// assert_eq!(error.path(), Some("/no/such/pod".as_ref()));
+/// assert_eq!(io::Error::from(error).kind(), io::ErrorKind::NotFound);
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Box<Detail>);
@@ -31,16 +43,18 @@ pub enum ErrorKind {
     Io,
     /// The old labels could not be [recorded](crate::Relabel::record_in); see [`Error::errno`].
     NotRecorded,
+    /// The new label would lock out a [`Holder`](crate::Holder).
+    InUse,
 }
 
 #[derive(Debug, thiserror::Error)]
 enum Detail {
     #[error("{message}")]
-    Refusal { kind: ErrorKind, message: String },
-    #[error("cannot {action} {path:?}: {cause}")]
-    Io { action: &'static str, path: PathBuf, cause: io::Error },
-    #[error("cannot record the old labels in {directory:?}: {cause}")]
-    NotRecorded { directory: PathBuf, cause: io::Error },
+    Refusal { kind: ErrorKind, path: Option<PathBuf>, message: String },
+    #[error("cannot {action} {path:?}: {source}")]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("cannot record the old labels in {path:?}: {source}")]
+    NotRecorded { path: PathBuf, source: io::Error },
 }
 
 impl Error {
@@ -55,22 +69,55 @@ impl Error {
 
     /// The error number of the system call that failed, if one did.
     pub fn errno(&self) -> Option<i32> {
+        self.failed_call()?.raw_os_error()
+    }
+
+    /// The path that was refused, or that a system call failed on. It is not escaped.
+    pub fn path(&self) -> Option<&Path> {
+        match &*self.0 {
+            Detail::Refusal { path, .. } => path.as_deref(),
+            Detail::Io { path, .. } | Detail::NotRecorded { path, .. } => Some(path),
+        }
+    }
+
+    fn failed_call(&self) -> Option<&io::Error> {
         match &*self.0 {
             Detail::Refusal { .. } => None,
-            Detail::Io { cause, .. } | Detail::NotRecorded { cause, .. } => cause.raw_os_error(),
+            Detail::Io { source, .. } | Detail::NotRecorded { source, .. } => Some(source),
         }
     }
 
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
-        Self(Box::new(Detail::Refusal { kind, message }))
+        Self(Box::new(Detail::Refusal { kind, path: None, message }))
     }
 
-    pub(crate) fn not_recorded(directory: &Path, cause: io::Error) -> Self {
-        Self(Box::new(Detail::NotRecorded { directory: directory.into(), cause }))
+    pub(crate) fn about(path: &Path, kind: ErrorKind, message: String) -> Self {
+        Self(Box::new(Detail::Refusal { kind, path: Some(path.into()), message }))
+    }
+
+    pub(crate) fn not_recorded(directory: &Path, source: io::Error) -> Self {
+        Self(Box::new(Detail::NotRecorded { path: directory.into(), source }))
     }
 
     pub(crate) fn invalid(message: String) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
+    }
+}
+
+/// Keeps the message, and gives the nearest kind. [`io::Error::downcast`] gives the error back.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::InvalidInput | ErrorKind::RejectedByPolicy => io::ErrorKind::InvalidInput,
+            ErrorKind::Protected => io::ErrorKind::PermissionDenied,
+            ErrorKind::NotMounted => io::ErrorKind::NotFound,
+            ErrorKind::LevelInUse => io::ErrorKind::AlreadyExists,
+            ErrorKind::InUse => io::ErrorKind::ResourceBusy,
+            ErrorKind::LevelsExhausted | ErrorKind::Io | ErrorKind::NotRecorded => {
+                error.failed_call().map_or(io::ErrorKind::Other, Self::kind)
+            }
+        };
+        Self::new(kind, error)
     }
 }
 
@@ -81,8 +128,9 @@ pub(crate) trait Context<T> {
 
 impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
     fn context(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
-        self.map_err(|cause| {
-            Error(Box::new(Detail::Io { action, path: path.as_ref().into(), cause: cause.into() }))
+        self.map_err(|source| {
+            let (path, source) = (path.as_ref().into(), source.into());
+            Error(Box::new(Detail::Io { action, path, source }))
         })
     }
 }

@@ -1,7 +1,9 @@
 //! Patterns for entries to leave out.
 //!
-//! A pattern with a slash is matched name by name as the walk descends. Each directory carries the
-//! positions in the patterns that its path has reached, so an entry costs the same at any depth.
+//! A pattern with a slash is split into *steps*, one for each name, and is matched name by name as
+//! the walk descends. Each directory carries the *positions*, which are indexes of steps, that its
+//! path has reached. So an entry costs the same at any depth. With `a/b/*.log`, for example, the
+//! directory `a/b` carries the position of `*.log`, and its entries are compared with that alone.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -9,7 +11,7 @@ use std::path::{Path, PathBuf};
 use glob::Pattern;
 
 use crate::walk::Place;
-use crate::{Error, MountTable, Result};
+use crate::{Error, ErrorKind, MountTable, Result};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Excludes {
@@ -18,7 +20,8 @@ pub(crate) struct Excludes {
     steps: Vec<Step>,
     /// The positions in `steps` that apply to the top's entries.
     at_top: Vec<usize>,
-    /// Where each pattern starts that may be meant from the root directory, with its text.
+    /// The first position and the text of each pattern that starts with `/`, and so may also mean
+    /// an absolute path.
     absolute: Vec<(usize, String)>,
 }
 
@@ -48,7 +51,7 @@ impl Excludes {
         Ok(())
     }
 
-    /// Returns the position of the first step.
+    /// Appends the steps of `pattern`, and returns the position of the first.
     fn push_steps(&mut self, text: &str, pattern: &Path) -> Result<usize> {
         let invalid = |reason| Error::invalid(format!("{text:?} is not a pattern: {reason}"));
         let mut steps = Vec::new();
@@ -71,7 +74,8 @@ impl Excludes {
     /// These patterns for one tree, whose top has the absolute paths that `tops` gives.
     ///
     /// # Errors
-    /// If one leaves out the whole tree. The top alone would be labelled, and then look finished.
+    /// If a pattern leaves out the whole tree. The top alone would be labelled, and the tree would
+    /// then look finished.
     pub fn for_tree<I: Iterator<Item = PathBuf>>(
         &self,
         tops: impl FnOnce() -> I,
@@ -94,7 +98,8 @@ impl Excludes {
                     // `/data` with the top `/data/volume` means that volume's own `data`.
                     let is_meant = depth > 0 || top.parent() == Some(Path::new("/"));
                     if is_meant && excludes.ends_with(&positions, name) {
-                        return Err(Error::invalid(format!("{text:?} leaves out all of {top:?}")));
+                        let message = format!("{text:?} leaves out all of {top:?}");
+                        return Err(Error::about(&top, ErrorKind::InvalidInput, message));
                     }
                     positions = excludes.advance(&positions, name);
                 }
@@ -115,7 +120,7 @@ impl Excludes {
         has_name() || (!self.at_top.is_empty() && has_path())
     }
 
-    /// Whether `name` is the last that some pattern needs.
+    /// Whether `name` completes some pattern from one of these positions.
     fn ends_with(&self, positions: &[usize], name: &OsStr) -> bool {
         positions.iter().any(|&at| self.after(at, name).is_some_and(|n| self.steps[n] == Step::End))
     }
@@ -130,7 +135,7 @@ impl Excludes {
         next
     }
 
-    /// The position after the next name of a pattern, if `name` fits that.
+    /// The position after the step at `at`, if `name` matches that step. A `**` is skipped over.
     fn after(&self, at: usize, name: &OsStr) -> Option<usize> {
         match &self.steps[at] {
             Step::AnyDepth => self.after(at + 1, name),

@@ -8,7 +8,8 @@ use crate::{Error, Level, Result};
 
 const EXPECTED: &str = "expected a form like system_u:object_r:container_file_t:s0:c1,c2";
 
-/// Domains that get pasted where a file type belongs. The kernel takes them as valid.
+/// Process types that users give by mistake in place of a file type. The kernel accepts them on a
+/// file, so they must be refused here.
 const PROCESS_TYPES: [&str; 5] =
     ["container_t", "container_init_t", "container_kvm_t", "spc_t", "svirt_lxc_net_t"];
 
@@ -81,18 +82,19 @@ impl Label {
         Ok(Self { type_name: type_name.into(), ..self.clone() })
     }
 
-    /// Whether both have the same type and level, which is all that decides a container's access.
+    /// Whether both labels have the same type and level, which alone decide a container's access.
     pub fn is_equivalent(&self, other: &Self) -> bool {
         self.type_name == other.type_name && self.level == other.level
     }
 
-    /// Whether this is what a top carries while its relabel is unfinished: `s0:c0.c1023`, or
-    /// `s0:c1.c1023` if that very level is the one being applied.
+    /// Whether this label has the level that a tree's top is given while its relabel is unfinished.
+    /// That is `s0:c0.c1023`, or `s0:c1.c1023` if the level being applied is itself `s0:c0.c1023`.
     pub fn is_parked(&self) -> bool {
         parking_levels().contains(&self.level)
     }
 
-    /// The label for a top on its way to this one. No ordinary pod dominates it or asks for it.
+    /// The label that a top has while its tree is being given this label. No ordinary pod dominates
+    /// its level or asks for it.
     pub(crate) fn parked(&self) -> Self {
         let [usual, spare] = parking_levels();
         self.with_level(if *self.level == usual { spare } else { usual })
@@ -134,12 +136,13 @@ fn parking_levels() -> [Level; 2] {
     [0, 1].map(|first| Level::with_categories(first..CATEGORIES))
 }
 
-/// libselinux stores a label with a NUL at its end, and Go without.
+/// Strips a trailing NUL. libselinux stores a label with one, and programs in Go without.
 pub(crate) fn without_nul(value: &[u8]) -> &[u8] {
     value.strip_suffix(b"\0").unwrap_or(value)
 }
 
-/// This also keeps quotes and control characters out of mount options and messages.
+/// Whether `name` can be a user, role or type. The check also keeps quotes and control characters
+/// out of mount options and messages.
 fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))

@@ -12,7 +12,12 @@ const SENSITIVITIES: u16 = 16;
 
 /// The last field of a label: one level such as `s0:c1,c2`, or a range such as `s0-s0:c0.c1023`.
 ///
-/// Levels compare as sets, and print in the form that the kernel reads back.
+/// Two levels are equal if they have the same categories, however those are spelled. A level prints
+/// in the form that the kernel reads back.
+///
+/// # Warning
+/// `<` and `>` give an order for sorting, which says nothing about access. To ask whether a process
+/// at one level may use a file at another, call [`dominates`](Self::dominates).
 ///
 /// ```
 /// use selinux_relabel::Level;
@@ -21,6 +26,9 @@ const SENSITIVITIES: u16 = 16;
 /// assert_eq!(pod.to_string(), "s0:c5,c26");
 /// assert_eq!("s0:c1,c2,c3".parse::<Level>()?, "s0:c1.c3".parse()?);
 /// assert!(pod.dominates(&Level::shared()));
+///
+/// let other: Level = "s0:c1,c2".parse()?;
+/// assert!(pod > other && !pod.dominates(&other));
 /// # Ok::<(), selinux_relabel::Error>(())
 /// ```
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -37,7 +45,8 @@ struct Bound {
 }
 
 impl Level {
-    /// `s0`, which every container may use: what `:z` gives a volume.
+    /// `s0`, which every container may use. It is the level that the mount option `:z` gives a
+    /// volume.
     pub fn shared() -> Self {
         Self::with_categories([])
     }
@@ -77,7 +86,7 @@ impl Level {
         Self { low: self.high, high: self.high }
     }
 
-    /// Parses exactly `text`. The error is the reason alone.
+    /// Parses `text` without trimming it. The error is only the reason, for the caller to wrap.
     pub(crate) fn parse_exact(text: &str) -> std::result::Result<Self, String> {
         let (low, high) = match text.split_once('-') {
             Some((low, high)) => (Bound::parse(low)?, Bound::parse(high)?),
@@ -125,7 +134,8 @@ impl Bound {
     }
 }
 
-/// The kernel looks these up by name, so `c01` and `c+1` are not `c1`.
+/// Parses a name such as `c1` or `s0`. The kernel looks these up by name, so `c01` and `c+1` are
+/// not `c1`.
 fn number(name: &str, prefix: char, limit: u16, what: &str) -> std::result::Result<u16, String> {
     name.strip_prefix(prefix)
         .filter(|digits| *digits == "0" || !digits.starts_with(['0', '+']))

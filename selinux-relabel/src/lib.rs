@@ -22,25 +22,32 @@
 //!
 //! | To | Use |
 //! |---|---|
+//! | Label a pod's volumes, as a runtime must | [`PodRelabel`], [`Holder`] |
 //! | Parse and compare labels | [`Label`], [`Level`] |
 //! | Give a pod its categories | [`McsAllocator`], [`Host`] |
 //! | Label or check a tree | [`Relabel`], [`Report`] |
 //! | Preview a run, or take it back | [`Relabel::dry_run`], [`Record`] |
 //! | Find a pod's volumes | [`kubelet::Pod`], [`MountTable`] |
-//! | Tell what a container can use | [`Policy`], [`Accessor`] |
+//! | Tell what a container can use | [`Policy`], [`Accessor`], [`Need`] |
+//!
+//! A run works on a *tree*: a directory with everything in it, or a single file. Its *top* is the
+//! outermost directory, its *entries* are all of its files and directories, and to *walk* it is to
+//! visit each of them. [`Relabel`] does not know who else uses a tree, so for a pod's volumes use
+//! [`PodRelabel`].
 //!
 //! # Promises
 //!
-//! 1. **Contained.** Only inodes reached from the top, without following a link or crossing a
-//!    mount, are written, whatever is renamed meanwhile. Hard links share one label.
+//! 1. **Contained.** A run writes only to inodes that it has reached from the top without following
+//!    a link or crossing a mount, whatever is renamed meanwhile. Hard links share one label.
 //! 2. **The top tells the truth.** It gets the new label last, and only if nothing beneath failed.
-//!    Until then, a top that has categories or that containers can use is
-//!    parked at `s0:c0.c1023`.
+//!    If its old label has categories or lets containers in, it is *parked* until then: it gets the
+//!    level `s0:c0.c1023`, which no pod has.
 //! 3. **No needless work.** A second run writes nothing, and one after an interruption does what
 //!    is left.
 //! 4. **No hidden failure.** The walk finishes what it can, and reports the rest.
 //! 5. **A pod's author selects no path.** [`kubelet`] goes by kubelet's layout and the mount table.
 //! 6. **Bounded.** Memory and descriptors do not grow with the number of entries.
+//! 7. **No harm.** [`PodRelabel`] takes no volume from a [`Holder`] that can use it.
 //!
 //! The crate never prints or exits, and leaves the caller's working directory, limits and signals
 //! alone. It needs Linux, with `/proc` mounted.
@@ -60,6 +67,8 @@ mod level;
 mod lock;
 mod mcs;
 mod mount;
+mod need;
+mod pod;
 mod protected;
 mod relabel;
 mod report;
@@ -74,6 +83,8 @@ pub use crate::label::Label;
 pub use crate::level::Level;
 pub use crate::mcs::McsAllocator;
 pub use crate::mount::{Location, MountTable};
+pub use crate::need::{Found, Need, Relabelling};
+pub use crate::pod::{Holder, PodRelabel, PodReport, VolumeReport};
 pub use crate::relabel::{OutsideLinks, Receipt, Record, Recording, Relabel, Top};
 pub use crate::report::{
     Activity, Cause, Counts, Example, Failure, Group, Interruption, Mismatch, Operation, Outcome,

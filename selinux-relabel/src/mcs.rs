@@ -9,10 +9,17 @@ use crate::{Error, ErrorKind, Level, Result};
 /// Other runtimes give this pair to the mounts of containers that have labelling turned off.
 const UNLABELLED_CONTAINERS: [u16; 2] = [1022, 1023];
 
-/// Hands out levels with a pair of categories that no other holder has.
+/// Hands out levels with a pair of categories that keeps a pod apart from all others.
 ///
-/// Reservations live in this value alone. After a restart, [`reserve`](Self::reserve) the level of
-/// every pod that still exists. It cannot see what another runtime on the host has handed out.
+/// No pair is handed out that a reserved level [dominates](Level::dominates), or that dominates
+/// one: with `s0:c1.c3` and `s0:c7` reserved, neither `s0:c1,c3` nor `s0:c7,c9` is. A reserved level
+/// with all 1,024 categories, as a privileged container may have, rules out nothing.
+///
+/// # Warning
+/// **An allocator must outlive its pods.** Reservations live in this value alone, so a new one may
+/// hand out the level of a running pod, and the two pods can then use each other's files. Keep one
+/// for the whole runtime, and after a restart [`reserve`](Self::reserve) the level of every pod that
+/// still exists. It cannot see what another runtime on the host has handed out.
 ///
 /// ```
 /// use selinux_relabel::{ErrorKind, McsAllocator};
@@ -53,10 +60,14 @@ impl McsAllocator {
         let from = |start: u16| (start..count).chain(0..start);
         // Going round once from a random pair ends, where drawing at random again may not.
         let (first, second) = (random(0), random(1));
+        let others: Vec<_> = (self.taken.iter())
+            .filter(|taken| taken.len() != 2 && taken.len() < CATEGORIES.into())
+            .collect();
         let pair = from(first)
             .flat_map(|a| from(second).map(move |b| [a.min(b), a.max(b)]))
             .filter(|&pair| pair[0] != pair[1] && pair != UNLABELLED_CONTAINERS)
-            .find(|pair| !self.taken.contains(pair.as_slice()))
+            .filter(|pair| !self.taken.contains(pair.as_slice()))
+            .find(|&pair| !others.iter().any(|taken| one_dominates(pair, taken)))
             .ok_or_else(|| {
                 let message = format!("every pair of the first {count} categories is in use");
                 Error::new(ErrorKind::LevelsExhausted, message)
@@ -83,6 +94,12 @@ impl McsAllocator {
     }
 }
 
+/// Whether either has all the categories of the other. `level` is sorted.
+fn one_dominates(pair: [u16; 2], level: &[u16]) -> bool {
+    let in_both = pair.iter().filter(|category| level.binary_search(category).is_ok()).count();
+    in_both == level.len().min(pair.len())
+}
+
 impl Default for McsAllocator {
     fn default() -> Self {
         Self::new()
@@ -105,6 +122,22 @@ mod tests {
 
         assert!(levels.release(&"s0:c1,c4".parse().unwrap()));
         assert_eq!(levels.allocate().unwrap(), reserved);
+    }
+
+    #[test]
+    fn no_pair_dominates_a_reserved_level_or_is_dominated_by_one() {
+        let mut levels = McsAllocator::with_categories(5);
+        for reserved in ["s0:c0.c2", "s0:c4", "s0-s0:c0.c1023"] {
+            levels.reserve(&reserved.parse().unwrap()).unwrap();
+        }
+        let free = |levels: &mut McsAllocator| {
+            let mut given: Vec<_> = std::iter::from_fn(|| levels.allocate().ok()).collect();
+            given.sort();
+            given.iter().map(Level::to_string).collect::<Vec<_>>()
+        };
+        assert_eq!(free(&mut levels), ["s0:c0,c3", "s0:c1,c3", "s0:c2,c3"]);
+        assert!(levels.release(&"s0:c0,c1,c2".parse().unwrap()));
+        assert_eq!(free(&mut levels), ["s0:c0,c1", "s0:c0,c2", "s0:c1,c2"]);
     }
 
     #[test]

@@ -71,7 +71,7 @@ const PODMAN_VOLUMES: &str = "storage/volumes/*";
 const ROOTLESS_STORE: &str = ".local/share/containers";
 const SHARED_MEMORY: &str = "/dev/shm";
 const HOME_PARENTS: [&str; 2] = ["/home", "/var/home"];
-/// Accounts below this are services, whose "home" is often their data directory.
+/// Accounts below this uid are services, whose "home" is often their data directory.
 const FIRST_USER_ID: u32 = 1000;
 
 const HOLDS_PODS: &str = "holds kubelet's pods, and one label must not cover several pods";
@@ -80,17 +80,19 @@ const IS_STATE: &str = "is or holds the node's own secrets or state";
 pub(crate) struct ProtectedPaths<'a> {
     trees: Vec<PathBuf>,
     directories: Vec<PathBuf>,
-    /// Each with the pattern of the volumes inside it, if it has any.
+    /// The trees of the node's state, each with the pattern of the volumes inside it, if it has
+    /// any.
     state: Vec<(PathBuf, Option<&'static str>)>,
     home_parents: Vec<PathBuf>,
     homes: Vec<PathBuf>,
-    /// The one that was named, and the default.
+    /// The kubelet root that the caller named, and the default one.
     kubelets: [Root; 2],
     mounts: &'a MountTable,
 }
 
 impl<'a> ProtectedPaths<'a> {
-    /// `more` are further trees of state.
+    /// The protected paths of this host. `more` are further trees to protect like those of
+    /// [`STATE`].
     pub fn of_host(kubelet_root: &Path, more: &[PathBuf], mounts: &'a MountTable) -> Self {
         let accounts = fs::read_to_string("/etc/passwd").unwrap_or_default();
         let own_home = env::home_dir().filter(|home| home.is_absolute());
@@ -125,11 +127,12 @@ impl<'a> ProtectedPaths<'a> {
 
     /// Refuses the resolved `path`, which lies at `location`, if any of its names is protected.
     pub fn refuse(&self, path: &Path, location: Option<&Location>) -> Result<()> {
-        let refusal = |message| Err(Error::new(ErrorKind::Protected, message));
+        let refusal = |message| Err(Error::about(path, ErrorKind::Protected, message));
         if let Some(reason) = self.reason(path).or_else(|| self.reason_beneath(location?)) {
             return refusal(format!("{path:?} {reason}"));
         }
-        // What is mounted in a pod's directory is a volume, and so never protected by that name.
+        // A mount in a pod's directory is a volume, so its path there is never a reason to refuse.
+        // Those aliases are skipped.
         let pods = Some(self.kubelets[0].pods());
         let aliases = location.into_iter().flat_map(|location| self.mounts.aliases(location, pods));
         for alias in aliases.filter(|alias| alias != path) {
@@ -140,7 +143,8 @@ impl<'a> ProtectedPaths<'a> {
         Ok(())
     }
 
-    /// For a directory with another name, such as a disk that `/var/lib/etcd` is bound from.
+    /// The reason to refuse a location that holds protected files under another path, such as the
+    /// disk that `/var/lib/etcd` is bind-mounted from.
     fn reason_beneath(&self, location: &Location) -> Option<&'static str> {
         let holds = |tree: &Path| self.mounts.locate(tree).is_some_and(|t| location.contains(&t));
         if self.kubelets.iter().any(|root| holds(root.pods())) {
@@ -160,7 +164,8 @@ impl<'a> ProtectedPaths<'a> {
         } else if kubelet::holds_pods(path, self.mounts) {
             Some(HOLDS_PODS)
         } else if let Some(root) = self.kubelet_root_above(path) {
-            // It decides for all that is in it, though it may be in k0s's state or in a home.
+            // Kubelet's layout decides for everything in its root, even if the root lies in k0s's
+            // state or in a home.
             kubelet::is_kubelets_state(root, path, self.mounts).then_some("is kubelet's own state")
         } else if self.is_in_system_tree(path) || holds_any(&self.trees) {
             Some("belongs to the system")
@@ -179,7 +184,8 @@ impl<'a> ProtectedPaths<'a> {
         }
     }
 
-    /// The outermost one, whether it was named or shows by its pods' mounts.
+    /// The outermost kubelet root that holds `path`, whether the caller named it or its pods'
+    /// mounts reveal it.
     fn kubelet_root_above<'p>(&self, path: &'p Path) -> Option<&'p Path> {
         let is_root = |directory: &&Path| {
             self.kubelets.iter().any(|root| root.resolved() == *directory)

@@ -9,7 +9,8 @@ use nix::errno::Errno;
 
 const ATTRIBUTE: &CStr = c"security.selinux";
 
-// Linux 6.13. `libc` lacks the numbers, which are the same on every architecture below.
+// These calls came with Linux 6.13. `libc` lacks their numbers, which are the same on every
+// architecture in `NUMBERS_APPLY`.
 const SYS_SETXATTRAT: c_long = 463;
 const SYS_GETXATTRAT: c_long = 464;
 const SYS_REMOVEXATTRAT: c_long = 466;
@@ -44,8 +45,9 @@ pub(crate) enum Address<'a> {
 
 /// Whether `setxattrat` and `getxattrat` work here.
 ///
-/// Seccomp filters and FUSE servers make the error of a real call unreliable. A structure of size
-/// zero is refused with `EINVAL` before anything is looked up, so any other answer means no.
+/// Seccomp filters and FUSE servers make the error of a real call unreliable, so the probe passes
+/// an argument structure of size zero. A kernel that has the call refuses that with `EINVAL` before
+/// it looks anything up, and any other answer means that the call is not available.
 pub(crate) fn has_xattrat() -> bool {
     let refuses_empty_arguments = |number| {
         let null = ptr::null::<u8>();
@@ -87,7 +89,8 @@ pub(crate) fn set_label(address: Address<'_>, label: &[u8]) -> nix::Result<()> {
     .map(drop)
 }
 
-/// Only a kernel without SELinux allows it, and only there can a file be seen to have no label.
+/// Removes a label. Only a kernel without SELinux allows that, but only such a kernel shows a file
+/// as having no label, so no other needs it.
 pub(crate) fn remove_label(address: Address<'_>) -> nix::Result<()> {
     let (name, flags) = (ATTRIBUTE.as_ptr(), c_long::from(libc::AT_SYMLINK_NOFOLLOW));
     // SAFETY: each string ends in NUL, and each descriptor is borrowed for the call.
@@ -144,7 +147,7 @@ struct Statx {
     _owner: [u32; 3],
     inode: u64,
     _sizes: [u64; 3],
-    /// Of the last access, the birth, the last change and the last modification.
+    /// The times of the last access, the birth, the last change and the last modification.
     times: [Timestamp; 4],
     _rest: [u64; 16],
 }
@@ -175,7 +178,8 @@ pub(crate) fn is_immutable(address: Address<'_>) -> bool {
     statx(address, 0, 0).is_ok_and(|statx| statx.attributes & IMMUTABLE_OR_APPEND != 0)
 }
 
-/// With `is_fresh`, a file server is asked even if the kernel remembers its last answer.
+/// Reads an inode's [`Times`]. With `is_fresh`, a file server is asked even if the kernel has its
+/// last answer cached.
 pub(crate) fn times(address: Address<'_>, is_fresh: bool) -> nix::Result<Times> {
     const FORCE_SYNC: c_int = 0x2000;
     const CHANGED_AND_MODIFIED: u32 = 0x80 | 0x40;
@@ -190,7 +194,8 @@ pub(crate) fn times(address: Address<'_>, is_fresh: bool) -> nix::Result<Times> 
     Ok(Times { inode: statx.inode, born, changed, modified, names: statx.names })
 }
 
-/// What tells an inode from its successors. Before Linux 4.11 nothing does, and all are alike.
+/// Like [`times`], for telling an inode from a later one with the same number. Before Linux 4.11
+/// there is no `statx`, so every inode gets the same zeroed value.
 pub(crate) fn identity(address: Address<'_>) -> nix::Result<Times> {
     match times(address, false) {
         Err(Errno::ENOSYS | Errno::ENODATA) => Ok(Times::default()),
@@ -223,7 +228,8 @@ pub(crate) fn set_selinuxfs(point: &CStr) {
     unsafe { selinux_sys::set_selinuxmnt(point.as_ptr()) }
 }
 
-/// Network and FUSE filesystems give up on a call when a signal arrives.
+/// Repeats `call` after `EINTR`: network and FUSE filesystems give up on a call when a signal
+/// arrives.
 fn uninterrupted(mut call: impl FnMut() -> isize) -> nix::Result<isize> {
     loop {
         match Errno::result(call()) {

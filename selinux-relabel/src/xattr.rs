@@ -3,14 +3,18 @@
 //! | Way | Calls | When |
 //! |---|---|---|
 //! | `setxattrat` on a directory and a name | 1 | Linux 6.13 and later |
-//! | `lsetxattr` on a name, in a working directory private to the thread | 1 | older, on our threads |
-//! | `lsetxattr` on `/proc/thread-self/fd/DIR/name` | 1 | older, on the caller's thread or without `unshare` |
-//! | `setxattr` on `/proc/thread-self/fd/ENTRY` | 3 | the walk has pinned the entry |
+//! | `lsetxattr` on a name, in the thread's own working directory | 1 | older kernels, on workers |
+//! | `lsetxattr` on `/proc/thread-self/fd/DIR/name` | 1 | older kernels, otherwise |
+//! | `setxattr` on `/proc/thread-self/fd/ENTRY` | 3 | the walk has opened the entry with `O_PATH` |
 //!
-//! The first three look up exactly one name in an open directory and do not follow it. So whatever
-//! a pod puts under that name meanwhile, it is an entry of that directory.
+//! A worker gets a working directory of its own with `unshare`. The caller's thread never does, so
+//! it takes the third way, as does a worker for which `unshare` fails.
+//!
+//! The first three ways look up exactly one name in an open directory and do not follow it. So
+//! whatever a pod puts under that name meanwhile, it is an entry of that directory.
 
 use std::ffi::CStr;
+use std::fs;
 use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
@@ -25,12 +29,15 @@ use crate::error::Context;
 use crate::label::without_nul;
 use crate::sys::{self, Address};
 use crate::walk::{Inode, Thread};
-use crate::{Label, Result};
+use crate::{Label, MountTable, Result};
 
 /// Fits any usual label. The kernel clears a buffer of this size on every read.
 const USUAL_LENGTH: usize = 256;
 /// The kernel's `XATTR_SIZE_MAX`.
 const MAX_LENGTH: usize = 64 << 10;
+/// A walk starts by labelling some of the top's first entries, so an interrupted walk has left its
+/// label among this many.
+const FIRST_ENTRIES: usize = 600;
 
 /// One thread's means of turning an inode into an address.
 #[derive(Debug)]
@@ -42,8 +49,9 @@ pub(crate) struct Addresser {
 #[derive(Debug)]
 enum Way {
     At,
-    /// Holds the directory that the thread is in. Being weak, it keeps no descriptor open, yet its
-    /// address cannot pass to another directory.
+    /// The thread has its own working directory, and this is the directory that it is in. A `Weak`
+    /// keeps no descriptor open, yet stops its address from being reused for another directory, so
+    /// pointers can be compared.
     OwnWorkingDirectory(Weak<OwnedFd>),
     Proc,
 }
@@ -57,7 +65,13 @@ impl Addresser {
         } else {
             Way::Proc
         };
-        tracing::debug!(?way, ?thread, "chose how to reach labels");
+        let who = if thread == Thread::Worker { "a worker" } else { "the calling thread" };
+        let how = match way {
+            Way::At => "with setxattrat",
+            Way::OwnWorkingDirectory(_) => "in its own working directory",
+            Way::Proc => "through /proc",
+        };
+        tracing::debug!("{who} reaches labels {how}");
         Self { way, path: Vec::new() }
     }
 
@@ -131,6 +145,17 @@ pub(crate) fn read_label(address: Address<'_>) -> nix::Result<Option<Label>> {
 }
 
 impl Label {
+    /// Whether any of the first 600 entries of `directory` has this label's type and level. That
+    /// detects a relabel to this label that was cut short, since a walk starts with those entries.
+    ///
+    /// Mount points are passed over, since their servers may be dead.
+    #[doc(hidden)] // Shared with relabel-helper, and no part of the stable API.
+    pub fn is_among_first_of(&self, directory: &Path, mounts: &MountTable) -> bool {
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten().take(FIRST_ENTRIES);
+        (entries.map(|entry| entry.path()).filter(|path| !mounts.is_mount_point(path)))
+            .any(|path| matches!(Self::of_path(path), Ok(Some(found)) if found.is_equivalent(self)))
+    }
+
     /// Reads the label of one file, or of a symlink itself. `None` if it has no well-formed one.
     ///
     /// # Errors

@@ -21,14 +21,14 @@ fn an_audit_tells_what_is_wrong_and_writes_nothing() {
     let audit = |name, flags| without_writing(&EVERYTHING, || node.hook(name, flags));
     audit("coredns.coredns", "--audit")
         .exits(0)
-        .says("audit: kube-system/coredns config-volume: 5 wrong for s0:c200,c549");
-    audit("shares-pv.app", "--audit").says("pv-data: top wrong").says("; 1 ");
+        .logs("audit: kube-system/coredns config-volume: 5 wrong for s0:c200,c549");
+    audit("shares-pv.app", "--audit").logs("pv-data: top wrong").logs("; 1 ");
     let entries = entries(PV).len();
-    audit("shares-pv.app", "--audit --verify").says(&format!("pv-data: {entries} wrong"));
+    audit("shares-pv.app", "--audit --verify").logs(&format!("pv-data: {entries} wrong"));
 
     node.hook("every-volume.app", "--strict").exits(0);
-    audit("every-volume.app", "--audit").says("pv-data: top right").never_says("wrong");
-    audit("shares-pv.app", "--audit").exits(0).says("pv-data: conflict with default/every-volume");
+    audit("every-volume.app", "--audit").logs("pv-data: top right").never_says("wrong");
+    audit("shares-pv.app", "--audit").exits(0).logs("pv-data: conflict with default/every-volume");
 }
 
 fn an_audit_fails_no_container() {
@@ -36,8 +36,8 @@ fn an_audit_fails_no_container() {
     for flags in ["--strict", "--strict --timeout 0"] {
         node.hook("coredns.coredns", &format!("--audit {flags}")).exits(0);
     }
-    hook("/mnt/no-bundle", "--audit --strict").exits(0).says("cannot read the bundle");
-    with_input("hook --audit", "no state").exits(0).says("not an OCI state");
+    hook("/mnt/no-bundle", "--audit --strict").exits(0).logs("cannot read the bundle");
+    with_input("hook --audit", "no state").exits(0).logs("not an OCI state");
 }
 
 fn only_the_named_namespaces_are_labelled() {
@@ -45,17 +45,17 @@ fn only_the_named_namespaces_are_labelled() {
     let flags = "--strict --namespace canary --namespace kube-*";
     without_writing(&EVERYTHING, || node.hook("every-volume.app", flags))
         .exits(0)
-        .says("in no namespace that --namespace names");
+        .logs("in no namespace that --namespace names");
     // No engine vouches for the annotations of a bundle in another place.
     write_bundle("/mnt/bundle", &node.spec("coredns.coredns"));
     without_writing(&EVERYTHING, || hook("/mnt/bundle", flags)).exits(0);
-    node.hook("coredns.coredns", flags).exits(0).says("config-volume: 5 changed");
+    node.hook("coredns.coredns", flags).exits(0).logs("config-volume: 5 changed");
 }
 
 fn a_pattern_that_cannot_match_is_refused() {
     for command in ["install --hooks-dir /mnt/hooks", "watch --listen 127.0.0.1:0"] {
         for pattern in ["a,b", "Default", "ns/pod", "[a", ""] {
-            helper(&format!("{command} --namespace={pattern}")).exits(2).says("--namespace");
+            helper(&format!("{command} --namespace={pattern}")).exits(2).logs("--namespace");
         }
     }
     assert!(!fs::exists("/mnt/hooks").unwrap());
@@ -75,9 +75,9 @@ fn an_unknown_flag_lets_the_container_start() {
         let script = format!("(cat /run/state; echo all-written >&2) | $HELPER {line}");
         without_writing(&EVERYTHING, || sh(&script))
             .exits(0)
-            .says("all-written")
-            .says("which this release does not know")
-            .says("the container starts");
+            .logs("all-written")
+            .logs("which this release does not know")
+            .logs("the container starts");
     }
     helper("status").says("PROBLEM  last run").says("--newer");
     helper("install --newer").exits(2);

@@ -69,7 +69,7 @@ fn bad_input_writes_nothing() {
     ];
     without_writing(&["/mnt"], || {
         for (arguments, cause) in cases {
-            run(&[&["apply", "/mnt/v"], *arguments].concat()).exits(2).says(cause);
+            run(&[&["apply", "/mnt/v"], *arguments].concat()).exits(2).logs(cause);
         }
     });
 }
@@ -155,7 +155,7 @@ fn a_closed_pipe_is_no_error_but_a_full_disk_is() {
     let mut apply = Command::new(BINARY);
     apply.args(["apply", "--shared", "/mnt/v"]).stdout(writer.try_clone().unwrap()).stderr(writer);
     assert_eq!(apply.status().unwrap().code(), Some(0));
-    sh("$HELPER check --shared --json /mnt/v > /dev/full").exits(4).says("cannot write the output");
+    sh("$HELPER check --shared --json /mnt/v > /dev/full").exits(4).logs("cannot write the output");
 }
 
 fn every_command_has_examples_and_a_man_page() {
@@ -182,7 +182,7 @@ fn an_exclude_may_be_an_absolute_path() {
         .says("3 changed, 1 excluded");
     }
     without_writing(&["/mnt/v"], || {
-        helper("apply --level s0:c1 --exclude /mnt/v /mnt/v/d0").exits(3).says("leaves out all of");
-        helper("apply --level s0:c1 --exclude ../v/d1 /mnt/v").exits(2).says("not a pattern");
+        helper("apply --level s0:c1 --exclude /mnt/v /mnt/v/d0").exits(3).logs("leaves out all of");
+        helper("apply --level s0:c1 --exclude ../v/d1 /mnt/v").exits(2).logs("not a pattern");
     });
 }

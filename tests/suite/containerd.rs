@@ -54,7 +54,7 @@ fn the_engine_that_runs_pods_gets_the_advice() {
     container("1", "container", json!({}));
     assert_hook("not_installed", for_containerd);
 
-    run("install").exits(0).says("containerd, which reads no hooks.d").never_says("CRI-O");
+    run("install").exits(0).logs("containerd, which reads no hooks.d").never_says("CRI-O");
     assert_hook("not_read", for_containerd);
     // As a plugin that reads hooks.d would make it.
     container("2", "container", snippet());
@@ -92,7 +92,7 @@ fn status_follows_the_base_spec() {
     assert_eq!(checks("hook")[0]["next_step"], Value::Null);
 
     let uninstall = |binary| without_writing(&["/etc"], || run(&format!("uninstall {binary}")));
-    uninstall("--binary /srv/helper").exits(0).says("still has the hook");
+    uninstall("--binary /srv/helper").exits(0).logs("still has the hook");
     uninstall("--binary /srv/another").exits(0).never_says("still has");
     fs::remove_file("/srv/helper").unwrap();
     assert_hook("broken", "no container can start");
@@ -104,7 +104,7 @@ fn status_follows_the_base_spec() {
 
 fn the_old_instructions_limit_is_noticed() {
     fresh();
-    run("install --containerd").says("delete process.rlimits");
+    run("install --containerd").logs("delete process.rlimits");
     put(CONFIG, &config(2, VERSION_2));
     let mut spec = snippet();
     for (limit, alarms) in [(65536, 0), (1024, 1)] {
@@ -125,7 +125,7 @@ fn k3s_and_rke2_get_their_own_steps() {
         let imports = format!("imports = ['{directory}/config-v3.toml.d/*.toml', 'config.toml']");
         put(format!("{directory}/config.toml"), &imports);
         assert_hook("not_installed", &directory);
-        run("install --containerd").says(ctr).says(&format!("{directory}/config-v3.toml.d"));
+        run("install --containerd").logs(ctr).logs(&format!("{directory}/config-v3.toml.d"));
 
         let drop_in = format!("{directory}/config-v3.toml.d/hook.toml");
         put(&drop_in, &config(3, VERSION_3).replace("enable_selinux = true", ""));

@@ -4,7 +4,8 @@ use std::fs;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use selinux_relabel::{Activity, Counts, Outcome, Receipt, Relabel, Stage, Top};
 
@@ -24,16 +25,19 @@ tests! {
         a_pod_whose_level_keeps_changing_is_not_held_up_for_ever,
         each_engine_is_told_the_truth_about_its_retry,
         only_what_can_continue_says_so, a_receipt_holds_only_for_its_tree_as_it_was,
+        only_work_on_a_half_changed_tree_is_an_advance,
     ],
     Root: [
         a_failure_in_an_earlier_attempt_is_not_forgotten,
         trees_that_fail_do_not_keep_a_command_from_its_end,
+        a_recheck_that_has_met_a_failure_is_not_continued,
     ],
     Storage: [
         all_attempts_together_cost_little_more_than_one_run,
         a_hook_fails_its_container_until_the_volume_is_done,
         a_command_with_many_trees_continues_with_the_next,
         a_volume_in_use_is_not_read_again_for_one_new_file,
+        a_check_tells_that_its_storage_is_stuck,
     ],
 }
 
@@ -269,11 +273,11 @@ fn a_pod_whose_level_keeps_changing_is_not_held_up_for_ever() {
         node.edit("shares-pv.app", |spec| set_level(spec, &format!("s0:c{number},c900")));
         node.hook("shares-pv.app", "--timeout 2.5 --max-rate 200")
     };
-    attempt(1).exits(5).says("retry continues the work");
+    attempt(1).exits(5).logs("retry continues the work");
     for number in [2, 3] {
-        attempt(number).exits(5).says("starting over").never_says("continues the work");
+        attempt(number).exits(5).logs("starting over").never_says("continues the work");
     }
-    attempt(4).exits(0).says("seLinuxOptions.level").says("run: relabel-helper apply --pod");
+    attempt(4).exits(0).logs("seLinuxOptions.level").logs("run: relabel-helper apply --pod");
 }
 
 fn each_engine_is_told_the_truth_about_its_retry() {
@@ -287,7 +291,7 @@ fn each_engine_is_told_the_truth_about_its_retry() {
     drop(node);
     hook(bundle, "--timeout 2.5 --max-rate 200")
         .exits(5)
-        .says("with restartPolicy: Never there is none")
+        .logs("with restartPolicy: Never there is none")
         .never_says("kubelet's retry");
 }
 
@@ -295,10 +299,10 @@ fn only_what_can_continue_says_so() {
     tree("/mnt/v", 1, 3000, B);
     let slowly =
         |command| helper(&format!("{command} --context {A} --max-rate 100 --timeout 2 /mnt/v"));
-    slowly("check").exits(5).says("starts from the beginning").never_says("continues");
-    slowly("apply").exits(5).says("continues");
+    slowly("check").exits(5).logs("starts from the beginning").never_says("continues");
+    slowly("apply").exits(5).logs("continues");
     sh(&format!("rm -r {CHECKPOINTS}; touch {CHECKPOINTS}")).exits(0);
-    slowly("apply").exits(5).says("starts from the beginning").never_says("continues");
+    slowly("apply").exits(5).logs("starts from the beginning").never_says("continues");
 }
 
 fn a_receipt_holds_only_for_its_tree_as_it_was() {
@@ -324,7 +328,7 @@ fn trees_that_fail_do_not_keep_a_command_from_its_end() {
     let apply =
         || helper(&format!("apply --context {A} --max-rate 500 --timeout 1 /mnt/a /mnt/b /mnt/c"));
     let last = (0..60).map(|_| apply()).find(|ran| ran.code != Some(5)).expect("it never ends");
-    last.exits(4).says("1 of its entries failed in an earlier attempt");
+    last.exits(4).logs("1 of its entries failed in an earlier attempt");
     assert_all("/mnt/c", A);
     assert_eq!([label("/mnt/a"), label("/mnt/b")], [PARKED; 2]);
 }
@@ -339,4 +343,44 @@ fn a_volume_in_use_is_not_read_again_for_one_new_file() {
         helper(&format!("apply --context {A} --max-rate 2000 --timeout 0.4 /mnt/v"))
     });
     assert!(server.state.label_calls.load(Relaxed) < 2022 * 3 / 2);
+}
+
+fn only_work_on_a_half_changed_tree_is_an_advance() {
+    let without_checkpoints = relabel(A).lock_directory("/proc/none");
+    for (name, top, entries, relabel, has_advanced) in [
+        ("right", A, A, relabel(A), false),
+        ("parked", PARKED, A, relabel(A), true),
+        ("wrong", B, B, without_checkpoints, true),
+    ] {
+        let path = format!("/mnt/{name}");
+        flat(&path, 3000, entries);
+        set_label(&path, top);
+        let report = until(relabel, |activity| activity.visits > 0).apply(&path).unwrap();
+        assert_eq!(report.interruption().unwrap().has_advanced, has_advanced, "{name}");
+    }
+}
+
+fn a_recheck_that_has_met_a_failure_is_not_continued() {
+    flat("/mnt/v", 3000, B);
+    let receipt = relabel(A).apply("/mnt/v").unwrap().receipt().unwrap().clone();
+    std::thread::sleep(Duration::from_millis(50));
+    (0..3000).step_by(3).for_each(|name| set_label(format!("/mnt/v/f{name}"), B));
+    sh("seq -f /mnt/v/f%.0f 0 3 2999 | xargs chattr +i").exits(0);
+    let recheck = until(relabel(A).with_receipt(receipt), |activity| activity.counts.failed > 0);
+    assert_eq!(recheck.apply("/mnt/v").unwrap().outcome(), Outcome::Failed);
+}
+
+fn a_check_tells_that_its_storage_is_stuck() {
+    flat("/srv/stored", 3000, A);
+    let server = Server::mount("/srv/stored", "/mnt/v", Latency::default());
+    let state = Arc::clone(&server.state);
+    let (seen, stuck) = (AtomicU64::new(0), relabel(A).threads(2.try_into().unwrap()));
+    let stuck = until(stuck, move |activity| {
+        // Stops once a second's worth of reports have come with the server dead.
+        state.is_hung.store(activity.visits > 300, Relaxed);
+        activity.visits > 300 && seen.fetch_add(1, Relaxed) >= 10
+    });
+    let report = stuck.check("/mnt/v");
+    server.state.is_hung.store(false, Relaxed);
+    assert!(report.unwrap().interruption().unwrap().is_stuck);
 }

@@ -102,12 +102,12 @@ fn a_refusal_comes_before_the_first_write() {
         ("/srv/helper --binary /bin/true", 2, "cannot be used with"),
     ] {
         let install = || run(&format!("install --copy-to {flags}"));
-        without_writing(&TOUCHED, install).exits(code).says(cause);
+        without_writing(&TOUCHED, install).exits(code).logs(cause);
     }
 
     mounts::filesystem("tmpfs", "/srv/libexec", "size=8k");
     file(COPY);
-    without_writing(&["/usr/share", COPY], || run(INSTALL)).exits(4).says("No space left");
+    without_writing(&["/usr/share", COPY], || run(INSTALL)).exits(4).logs("No space left");
     assert_eq!(entries("/srv/libexec").len(), 2);
 }
 

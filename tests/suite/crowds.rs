@@ -60,11 +60,11 @@ fn a_container_waits_only_while_another_run_gets_on() {
     node.hook("shares-pv.app", "--timeout 3").exits(5);
     node.hook("shares-pv.app", "--timeout 3")
         .exits(5)
-        .says("waiting for another run")
-        .says("timed out behind another run");
+        .logs("waiting for another run")
+        .logs("timed out behind another run");
 
     sh(&format!("kill -STOP {}", holder.id())).exits(0);
-    node.hook("shares-pv.app", "--timeout 1").exits(0).says("to finish, run");
+    node.hook("shares-pv.app", "--timeout 1").exits(0).logs("to finish, run");
     holder.kill().unwrap();
     holder.wait().unwrap();
 }
@@ -127,8 +127,8 @@ fn a_dead_volume_is_named_and_holds_up_no_other() {
     let hook = start_hook(&node, "--timeout 4 --max-rate 200");
     wait_until("the walk has begun", || server.state.label_calls.load(Relaxed) > 100);
     server.state.is_hung.store(true, Relaxed);
-    finish(hook).exits(5).says("pv-data: stuck after");
-    node.hook("shares-pv.app", "--timeout 1").exits(0).says("pv-data: stuck: its storage did not");
+    finish(hook).exits(5).logs("pv-data: stuck after");
+    node.hook("shares-pv.app", "--timeout 1").exits(0).logs("pv-data: stuck: its storage did not");
 
     server.state.is_hung.store(false, Relaxed);
     node.hook("shares-pv.app", "--strict").exits(0);
@@ -178,6 +178,6 @@ fn a_long_walk_shows_in_the_log_and_in_status() {
     helper("status").says("default/shares-pv pv-data: ").says(" of about 3,");
 
     sh(&format!("kill {}", hook.id())).exits(0);
-    finish(hook).exits(5).says(" of about 3,").says(" left");
+    finish(hook).exits(5).logs(" of about 3,").logs(" left");
     assert_eq!(shown(), None);
 }

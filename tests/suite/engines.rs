@@ -45,12 +45,12 @@ fn podman_cannot_take_a_pods_volume() {
     let bundle = format!("{PODMAN_BUNDLES}/1/userdata");
     write_bundle(&bundle, &mounting(&config, LEVEL));
     let podman = || without_writing(&[&config], || hook(&bundle, "--strict"));
-    podman().exits(3).says("container 1 (s0:c10,c20) and kube-system/coredns");
+    podman().exits(3).logs("container 1 (s0:c10,c20) and kube-system/coredns");
     node.hook("coredns.coredns", "--strict").exits(0);
-    podman().exits(3).says("would lock out kube-system/coredns");
+    podman().exits(3).logs("would lock out kube-system/coredns");
     // So far the pod has only an init container, which does not mount it.
     node.edit("coredns.coredns", |spec| spec["mounts"] = json!([]));
-    podman().exits(3).says("kube-system/coredns");
+    podman().exits(3).logs("kube-system/coredns");
 }
 
 fn every_engines_running_container_holds_its_mounts() {
@@ -65,7 +65,7 @@ fn every_engines_running_container_holds_its_mounts() {
     let is_held = |by: &str| {
         without_writing(&["/mnt/v"], || helper("apply --level s0:c30,c40 /mnt/v"))
             .exits(3)
-            .says(by);
+            .logs(by);
         helper(&format!("apply --level {LEVEL} /mnt/v")).exits(0);
     };
     let is_free = || {
@@ -135,7 +135,7 @@ fn a_rootless_container_holds_its_mounts_too() {
         for path in [&*volume, "/mnt/v"] {
             helper(&format!("apply --level s0:c30,c40 {path}")).exits(3).says("container 1");
         }
-        helper(&format!("apply --shared {store}/overlay-containers")).exits(3).says("state");
+        helper(&format!("apply --shared {store}/overlay-containers")).exits(3).logs("state");
     });
 }
 
@@ -146,7 +146,7 @@ fn a_named_engine_root_is_protected_but_not_its_volumes() {
     let apply =
         |path: &str| helper(&format!("apply --shared --engine-root /srv/graph /srv/graph/{path}"));
     for path in ["", "overlay/d0", "overlay-images"] {
-        without_writing(&["/srv"], || apply(path)).exits(3).says("state");
+        without_writing(&["/srv"], || apply(path)).exits(3).logs("state");
     }
     apply("volumes/d0").exits(0);
 }
@@ -161,7 +161,7 @@ fn a_host_path_holds_the_disks_beneath_it() {
     node.edit("descending-level.app", |spec| add_mount(spec, "/srv/disks"));
     without_writing(&["/srv"], || node.hook("coredns.coredns", "--strict"))
         .exits(3)
-        .says("would lock out default/descending-level");
+        .logs("would lock out default/descending-level");
 }
 
 fn a_pods_last_container_is_restarted_even_if_it_succeeded() {
@@ -212,7 +212,7 @@ fn a_privileged_sandbox_is_found_and_holds_its_volumes() {
         set_labels(PV, &at(level));
         without_writing(&[PV], || node.hook("shares-pv.app", "--strict"))
             .exits(3)
-            .says(&format!("would lock out default/every-volume ({level})"));
+            .logs(&format!("would lock out default/every-volume ({level})"));
         fs::remove_dir_all(bundle).unwrap();
     }
 }

@@ -1,11 +1,13 @@
 //! `explain` on the captured node and its logs.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::{Value, json};
 
 use crate::support::command::with_input;
 use crate::support::node::*;
+use crate::support::scene::{LEVEL, OTHER_LEVEL, Pod, TOKEN, denied, denied_to, directory, finds};
 use crate::support::*;
 
 tests! {
@@ -13,6 +15,7 @@ tests! {
         each_log_of_the_node_leads_to_coredns,
         input_is_the_file_or_a_pipe_or_the_audit_log,
         off_the_node_the_command_has_the_level,
+        a_denial_leads_to_its_volume_or_to_none,
         each_verdict_is_reached,
         advice_lasts_and_commands_look_where_explain_did,
         a_level_that_fits_several_pods_lists_them,
@@ -66,7 +69,7 @@ kube-system/coredns (s0:c200,c549): 6 denials
 
 fn input_is_the_file_or_a_pipe_or_the_audit_log() {
     mounts::tmpfs("/var/log");
-    sh("$HELPER explain < /dev/null").exits(2).says("/var/log/audit/audit.log").says("journalctl");
+    sh("$HELPER explain < /dev/null").exits(2).logs("/var/log/audit/audit.log").logs("journalctl");
     fs::create_dir("/var/log/audit").unwrap();
     fs::write("/var/log/audit/audit.log", LOGS[0]).unwrap();
     sh("$HELPER explain < /dev/null").exits(0).says("Corefile");
@@ -76,7 +79,7 @@ fn input_is_the_file_or_a_pipe_or_the_audit_log() {
         .exits(0)
         .says("cut short")
         .never_says("No SELinux");
-    sh("gzip < /var/log/audit/audit.log | $HELPER explain").exits(2).says("zcat");
+    sh("gzip < /var/log/audit/audit.log | $HELPER explain").exits(2).logs("zcat");
     helper("explain /mnt/missing").exits(2);
 }
 
@@ -107,7 +110,59 @@ fn off_the_node_the_command_has_the_level() {
     }
 }
 
+/// The verdicts are those that the manual lists, so a new one needs a row here.
 fn each_verdict_is_reached() {
+    let pod = Pod::new("web", LEVEL);
+    let config = pod.volume("configmap/config", "var_lib_t:s0");
+    let stolen = pod.volume("empty-dir/stolen", &format!("container_file_t:{OTHER_LEVEL}"));
+    let open = pod.volume("empty-dir/open", "container_file_t:s0");
+    directory("/srv/host", "var_t:s0");
+    pod.run(&[(&config, "/c"), (&stolen, "/s"), (&open, "/o"), ("/srv/host".as_ref(), "/h")]);
+    let open = |path: &str, target: &str| denied("open file", &format!("path=\"{path}\""), target);
+    let (engine, file) = ("system_r:container_runtime_t:s0", "object_r:container_file_t:s0:c1,c2");
+    let reserved =
+        "Error: error reserving ctr name k8s_app_db_shop_uid-db_0 for id 01: name is reserved";
+    let cases = [
+        ("wrong_type", open("/c/data", "var_lib_t:s0")),
+        ("other_categories", open("/s/data", &format!("container_file_t:{OTHER_LEVEL}"))),
+        ("already_fixed", open(&format!("{TOKEN}/token"), "tmpfs_t:s0")),
+        ("host_path", open("/h/data", "var_t:s0")),
+        ("image_store", denied("open file", "path=\"/bin/sh\" dev=\"overlay\"", "var_lib_t:s0")),
+        ("host_file", denied("read file", "name=\"shadow\"", "shadow_t:s0")),
+        ("needs_context_mount", denied("read dir", "name=\"/\" dev=\"0:52\"", "nfs_t:s0")),
+        ("device", denied("open chr_file", "name=\"kvm\"", "kvm_device_t:s0")),
+        ("not_a_file_label", denied("name_bind tcp_socket", "src=80", "http_port_t:s0")),
+        ("unknown", denial("s0:c1,c2", "name=\"a\" dev=\"sdb\"", "nfs_t:s0", "dir")),
+        ("mount_label", denied_to(file, "associate filesystem", "dev=\"tmpfs\"", "lib_t:s0")),
+        (
+            "context_mount_denied",
+            denied_to(engine, "relabelto filesystem", "", "container_file_t:s0"),
+        ),
+        ("relabel_denied", denied_to(engine, "relabelfrom dir", "name=\"a\"", "var_t:s0")),
+        ("process_label", denied_to(engine, "transition process", "", "container_file_t:s0:c1,c2")),
+        (
+            "kubelet_blind",
+            denied_to("system_r:kubelet_t:s0", "getattr filesystem", "", "security_t:s0"),
+        ),
+        ("relabel_failed", "relabel failed /srv/a: no space left on device".into()),
+        ("slow_relabel", reserved.into()),
+        ("label_conflict", format!("conflicting SELinux labels of volume pv: \"{B}\" and \"{A}\"")),
+    ];
+    for (verdict, text) in &cases {
+        finds(text, verdict);
+    }
+    let by_labels = with_input("explain --json --pod shop/web", "").exits(0).json();
+    assert!(
+        by_labels["findings"].as_array().unwrap().iter().any(|f| f["verdict"] == "not_isolated")
+    );
+
+    let manual = include_str!("../../docs/json.md");
+    let listed = manual.lines().find_map(|line| line.strip_prefix("| `verdict` |")).unwrap();
+    let reached = cases.iter().map(|(verdict, _)| *verdict).chain(["not_isolated"]);
+    assert_eq!(listed.split('`').skip(1).step_by(2).collect::<BTreeSet<_>>(), reached.collect());
+}
+
+fn a_denial_leads_to_its_volume_or_to_none() {
     let node = Node::replay();
     let token = node.volume("coredns", "projected/kube-api-access-sdrbc");
     set_labels(&token, &at("s0:c5,c26"));
@@ -171,6 +226,14 @@ fn endless_variety_is_counted_in_bounded_memory() {
         .collect();
     let found = finding(&log);
     assert_eq!((&found["count"], found["names"].as_array().unwrap().len()), (&json!(5000), 5));
+
+    // Denials that differ in more than a name cannot be merged, so all but 2,000 must be dropped.
+    let log = (0..5000).map(|n| denial(COREDNS, "name=\"f\"", &format!("t{n}_t:s0"), "file"));
+    let answer = with_input("explain --json", log.collect::<String>()).exits(0).json();
+    assert_eq!([&answer["denials"], &answer["dropped"]], [2000, 3000]);
+    let log = (0..1500).map(|n| format!("relabel failed /srv/{n}: permission denied\n\n"));
+    let answer = with_input("explain --json", log.collect::<Vec<_>>().concat()).exits(0).json();
+    assert_eq!([&answer["messages"], &answer["dropped"]], [1000, 500]);
 }
 
 fn advice_lasts_and_commands_look_where_explain_did() {

@@ -362,7 +362,7 @@ fn a_pod_is_judged_by_its_labels_alone() {
     }
     explain("").exits(0).says("No volume of shop/web").never_says("No SELinux denial");
     helper("check --pod shop/web").exits(0);
-    helper("explain --pod shop/wbe").exits(2).says("near matches are shop/web");
+    helper("explain --pod shop/wbe").exits(2).logs("near matches are shop/web");
 }
 
 fn a_pod_narrows_the_log() {
@@ -411,7 +411,7 @@ fn every_command_works_on_random_nodes() {
             0 => other.run(&[(&other.claim("/mnt/pv"), "/pv")]),
             1 => other.run(&[("/mnt/pv".as_ref(), "/pv")]),
             _ => other.run(&[]),
-        }
+        };
         let ways = [
             ("read file", DATA),
             ("open file", "path=\"/in/data\""),

@@ -292,8 +292,8 @@ fn a_silent_pipe_is_pointed_out() {
 }
 
 fn a_compressed_log_is_named() {
-    sh("echo a | gzip | $HELPER explain").exits(2).says("compressed gzip").says("zcat");
-    with_input("explain", b"\x28\xb5\x2f\xfd\x04").exits(2).says("zstdcat");
+    sh("echo a | gzip | $HELPER explain").exits(2).logs("compressed gzip").logs("zcat");
+    with_input("explain", b"\x28\xb5\x2f\xfd\x04").exits(2).logs("zstdcat");
     with_input("explain --json", "BZh91AY").exits(2).says("bzcat").says("\"exit_code\": 2");
 }
 
@@ -317,7 +317,7 @@ fn since_narrows_and_each_finding_has_its_times() {
         .exits(0)
         .says("older than --since")
         .never_says("No SELinux");
-    helper("explain --since lately").exits(2).says("--since").says("such as 10m");
+    helper("explain --since lately").exits(2).logs("--since").logs("such as 10m");
 }
 
 fn the_hosts_denials_are_one_line() {

@@ -35,10 +35,12 @@ fn a_read_only_mount_fails_only_if_it_is_wrong() {
     helper(&format!("apply --context {A} /mnt/v/d0/f1")).exits(0);
     let report = relabel(A).apply("/mnt/v").unwrap();
     assert_eq!((report.outcome(), report.counts().wrong), (Outcome::ReadOnly, 1));
+    // A wrong top settles it, without a walk.
+    assert_eq!(relabel(B).apply("/mnt/v").unwrap().counts().total(), 1);
     helper(&format!("apply --context {B} /mnt/v"))
         .exits(4)
         .says("read-only")
-        .says(&format!("context=\"{B}\""));
+        .logs(&format!("context=\"{B}\""));
     helper(&format!("apply --exclude f0 --context {A} /mnt/v")).exits(0).says("6 already right");
 }
 
@@ -48,7 +50,7 @@ fn a_filesystem_without_labels_is_told_once() {
     assert_eq!((report.outcome(), report.counts().failed), (Outcome::Unsupported, 0));
     helper(&format!("apply --context {A} /mnt/v"))
         .exits(4)
-        .says(&format!("mount it with context=\"{A}\""));
+        .logs(&format!("mount it with context=\"{A}\""));
 }
 
 fn without_its_lock_a_run_goes_on_and_says_so() {
@@ -72,7 +74,7 @@ fn an_immutable_file_fails_alone_and_keeps_the_top_back() {
         assert_eq!((group.kind().cause(), group.kind().errno()), (Cause::Immutable, libc::EPERM));
         assert_eq!((group.count(), group.examples()[0].found()), (1, B.parse().ok().as_ref()));
         assert_eq!((count_with(&top, A), label(&top)), (300, PARKED.into()));
-        helper(&format!("apply --context {A} {top}")).exits(4).says("d0/f1").says("chattr -i");
+        helper(&format!("apply --context {A} {top}")).exits(4).logs("d0/f1").logs("chattr -i");
 
         set_label(&top, A);
         assert_eq!(

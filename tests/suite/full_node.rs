@@ -78,7 +78,7 @@ fn the_index_of_bundles_never_decides() {
     let is_held = || {
         without_writing(&[PV], || node.hook("shares-pv.app", "--strict"))
             .exits(3)
-            .says("default/descending-level");
+            .logs("default/descending-level");
     };
     for index in
         [&*stale, &stale[..stale.len() / 2], &stale.replace(r#""version":1"#, r#""version":2"#), ""]
@@ -99,8 +99,8 @@ fn a_node_under_a_prefix_is_refused() {
         for command in ["check --all-pods", "apply --all-pods", "apply --pod kube-system/coredns"] {
             helper(&format!("{command} --kubelet-root /run/host/kubelet"))
                 .exits(2)
-                .says("mount their volumes from /var/lib/kubelet/pods/")
-                .says("nsenter");
+                .logs("mount their volumes from /var/lib/kubelet/pods/")
+                .logs("nsenter");
         }
         node.hook("coredns.coredns", "--strict --kubelet-root /run/host/kubelet").exits(3);
     });

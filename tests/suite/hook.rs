@@ -47,13 +47,13 @@ fn labels(node: &Node, container: &str, destinations: &str, level: &str) -> Ran 
 
 fn coredns() {
     labels(&Node::replay(), "coredns.coredns", COREDNS, "s0:c200,c549")
-        .says("coredns config-volume: 5 changed");
+        .logs("coredns config-volume: 5 changed");
 }
 
 fn every_volume() {
     let mounted = format!("{USUAL} /creds /info /scratch /mem /one.conf /data /data-sub");
     labels(&Node::replay(), "every-volume.app", &mounted, "s0:c398,c705")
-        .says("a subPath of a hostPath");
+        .logs("a subPath of a hostPath");
 }
 
 fn descending_level() {
@@ -69,11 +69,11 @@ fn host_network() {
 }
 
 fn host_pid() {
-    labels(&Node::replay(), "host-pid.app", "", "").says("no mount label");
+    labels(&Node::replay(), "host-pid.app", "", "").logs("no mount label");
 }
 
 fn spc() {
-    labels(&Node::replay(), "spc.app", "", "").says("spc_t");
+    labels(&Node::replay(), "spc.app", "", "").logs("spc_t");
 }
 
 fn static_node1() {
@@ -89,15 +89,15 @@ fn two_levels() {
     let node = Node::replay();
     labels(&node, "two-levels.a", USUAL, "s0:c1,c2");
     labels(&node, "two-levels.b", "/termination-log", "s0:c3,c4")
-        .says("lock out default/two-levels (a, s0:c1,c2)");
-    labels(&node, "two-levels.sandbox", "", "").says("a sandbox");
+        .logs("lock out default/two-levels (a, s0:c1,c2)");
+    labels(&node, "two-levels.sandbox", "", "").logs("a sandbox");
 }
 
 fn shares_pv() {
     let node = Node::replay();
     node.hook("every-volume.app", "").exits(0);
     labels(&node, "shares-pv.app", USUAL, "s0:c153,c955")
-        .says("lock out default/every-volume (app, s0:c398,c705)");
+        .logs("lock out default/every-volume (app, s0:c398,c705)");
     node.hook("shares-pv.app", "--strict").exits(3);
 }
 
@@ -124,14 +124,14 @@ fn containerd_is_told_by_its_bundles_place() {
     write_bundle(&bundle, &spec);
     without_writing(&EVERYTHING, || hook(&bundle, "--strict"))
         .exits(3)
-        .says("not one directory name");
+        .logs("not one directory name");
 }
 
 fn without_a_trusted_uid_the_sources_must_be_one_pods() {
     let node = Node::replay();
     for bundle in ["/run/bare", "/var/lib/containers/storage/overlay-containers/1/userdata"] {
         write_bundle(bundle, &node.spec("names-other-pod.app"));
-        without_writing(&EVERYTHING, || hook(bundle, "")).exits(0).says("volumes of several");
+        without_writing(&EVERYTHING, || hook(bundle, "")).exits(0).logs("volumes of several");
     }
     write_bundle("/run/bare", &node.spec("coredns.coredns"));
     labels_only(&node.sources("coredns.coredns", COREDNS), "s0:c200,c549", || {
@@ -159,7 +159,7 @@ fn a_host_path_is_labelled_only_where_it_is_allowed() {
     })
     .exits(0);
     labels_only(&["/srv/host-data".into()], "s0:c398,c705", || allowing("/srv"))
-        .says("/srv: refused");
+        .logs("/srv: refused");
 }
 
 fn no_other_name_makes_kubelets_files_a_host_path() {
@@ -195,7 +195,7 @@ fn a_sub_paths_top_is_not_trusted_under_an_unfinished_volume() {
 fn the_kubelet_root_may_be_a_symlink() {
     let node = Node::replay();
     symlink("/var/lib/kubelet", "/run/kubelet").unwrap();
-    node.hook("coredns.coredns", "--kubelet-root /mnt").exits(0).says("is --kubelet-root right?");
+    node.hook("coredns.coredns", "--kubelet-root /mnt").exits(0).logs("is --kubelet-root right?");
     let sources = node.sources("coredns.coredns", COREDNS);
     labels_only(&sources, "s0:c200,c549", || {
         node.hook("coredns.coredns", "--kubelet-root /run/kubelet")
@@ -210,7 +210,7 @@ fn small_volumes_are_always_checked_and_others_trusted() {
     set_label(&small, WRONG);
     set_label(&large, WRONG);
     labels_only(&[small], "s0:c398,c705", || node.hook("every-volume.app", ""))
-        .says("pv-data: top right, not checked");
+        .logs("pv-data: top right, not checked");
     labels_only(&[large], "s0:c398,c705", || node.hook("every-volume.app", "--verify"));
 }
 
@@ -230,8 +230,8 @@ fn only_strict_fails_a_container() {
         ("/run/missing".into(), "No such file"),
     ];
     for (bundle, cause) in cases {
-        hook(&bundle, "").exits(0).says(cause);
-        hook(&bundle, "--strict").exits(4).says(cause);
+        hook(&bundle, "").exits(0).logs(cause);
+        hook(&bundle, "--strict").exits(4).logs(cause);
     }
     assert_all(node.volume("coredns", "configmap/config-volume"), &at("s0:c200,c549"));
 }
@@ -244,7 +244,7 @@ fn stdin_that_is_no_state_is_bad_input() {
     without_writing(&EVERYTHING, || {
         for input in ["", "{}", "text", r#"["/run", null]"#, &state("relative"), &spec, &too_large]
         {
-            with_input("hook", input).exits(2).says("not an OCI state");
+            with_input("hook", input).exits(2).logs("not an OCI state");
         }
         with_input("hook --strict", json!({ "bundle": bundle, "status": "stopped" }).to_string())
             .exits(0);
@@ -256,12 +256,12 @@ fn a_timeout_fails_the_container_only_while_it_makes_progress() {
     tree(PV, 1, 2000, WRONG);
     let slowly =
         |flags: &str| node.hook("shares-pv.app", &format!("--timeout 5 --max-rate 100 {flags}"));
-    slowly("").exits(5).says("retry continues");
+    slowly("").exits(5).logs("retry continues");
     node.hook("shares-pv.app", "").exits(0);
 
     // Each attempt has a new termination log to label, which is no progress.
     set_label(&node.sources("shares-pv.app", "/termination-log")[0], WRONG);
-    slowly("--verify").exits(0).says("run: relabel-helper apply --pod default/shares-pv");
+    slowly("--verify").exits(0).logs("run: relabel-helper apply --pod default/shares-pv");
     slowly("--verify --strict").exits(5);
 }
 
@@ -271,7 +271,7 @@ fn whole_pod_stops_at_volumes_shared_by_sub_path() {
     let whole_pod = || node.hook("shares-pv.app", "--whole-pod");
     without_writing(&EVERYTHING, || node.hook("shares-pv.app", "")).exits(0);
     let own = node.sources("shares-pv.app", "/cfg /serviceaccount");
-    labels_only(&own, "s0:c153,c955", whole_pod).exits(0).says("a pod mounts a subPath of it");
+    labels_only(&own, "s0:c153,c955", whole_pod).exits(0).logs("a pod mounts a subPath of it");
 
     mounts::unmount(&node.sources("every-volume.app", "/data-sub")[0]);
     labels_only(&[PV.into()], "s0:c153,c955", whole_pod).exits(0);
@@ -322,14 +322,14 @@ fn a_dead_server_does_not_hang_it() {
         add_mount(spec, &nfs);
         add_mount(spec, "/srv/dead/x");
     });
-    node.hook("coredns.coredns", "--strict").exits(0).says("kubelet never relabels");
+    node.hook("coredns.coredns", "--strict").exits(0).logs("kubelet never relabels");
 
     // Without SELinux nothing says that this mount holds no labels, and the deadline must do.
     node.edit("coredns.coredns", |spec| add_mount(spec, &csi));
     node.hook("coredns.coredns", "--timeout 5")
         .exits(0)
-        .says("coredns pv: ")
-        .says("config-volume: 5 already right");
+        .logs("coredns pv: ")
+        .logs("config-volume: 5 already right");
 }
 
 fn a_suggested_command_is_as_safe_and_looks_in_the_same_places() {
@@ -371,6 +371,6 @@ fn without_a_thread_it_still_labels_and_says_so() {
     let hook = || sh("RUST_MIN_STACK=1000000000000000 $HELPER hook --strict < /run/state");
     labels_only(&node.sources("coredns.coredns", COREDNS), "s0:c200,c549", hook)
         .exits(0)
-        .says("cannot start a thread")
-        .says("config-volume: 5 changed");
+        .logs("cannot start a thread")
+        .logs("config-volume: 5 changed");
 }

@@ -48,30 +48,30 @@ fn a_read_only_or_fleeting_directory_is_passed_over() {
     crio_reads(&[&[IN_ETC, IN_RUN, IN_USR], &unfit[..]].concat());
     installs_in(IN_USR);
     mounts::make_read_only("/usr/share");
-    installs_in(IN_ETC).says("restart CRI-O");
+    installs_in(IN_ETC).logs("restart CRI-O");
     installs_in(IN_ETC).never_says("note");
 
     crio_reads(&[IN_RUN]);
-    installs_in(IN_RUN).says("a reboot empties").says("/etc/containers/oci/hooks.d");
+    installs_in(IN_RUN).logs("a reboot empties").logs("/etc/containers/oci/hooks.d");
 }
 
 fn without_a_fit_directory_the_way_out_is_named() {
     fresh();
     mounts::make_read_only("/usr/share");
     let flag = "install --hooks-dir /etc/containers/oci/hooks.d";
-    without_writing(&TOUCHED, || run("install")).exits(4).says("Read-only").says(flag);
+    without_writing(&TOUCHED, || run("install")).exits(4).logs("Read-only").logs(flag);
     assert_hook("not_installed", flag);
 
     crio_reads(&[IN_RUN, IN_USR]);
     let ran = without_writing(&TOUCHED, || run("install"));
-    let setting = ran.exits(4).says("[crio.runtime]").stderr.split('`').nth(1).unwrap();
-    run(flag).exits(0).says("CRI-O's hooks_dir does not name").says(setting);
+    let setting = ran.exits(4).logs("[crio.runtime]").stderr.split('`').nth(1).unwrap();
+    run(flag).exits(0).logs("CRI-O's hooks_dir does not name").logs(setting);
     put("/etc/crio/crio.conf.d/99-hooks.conf", &format!("[crio.runtime]\n{setting}"));
     installs_in(IN_ETC);
 
-    run("install --hooks-dir /usr/share/hooks").exits(4).says("Read-only").says("leave out");
+    run("install --hooks-dir /usr/share/hooks").exits(4).logs("Read-only").logs("leave out");
     put("/etc/crio/crio.conf.d/99-hooks.conf", "crio.runtime.hooks_dir = []");
-    run("install").exits(2).says("names no absolute path").says(flag);
+    run("install").exits(2).logs("names no absolute path").logs(flag);
 }
 
 fn an_entry_that_would_hide_the_new_one_goes_or_stops_it() {
@@ -87,7 +87,7 @@ fn an_entry_that_would_hide_the_new_one_goes_or_stops_it() {
 
     crio_reads(&[IN_ETC, IN_USR]);
     mounts::make_read_only("/usr/share");
-    without_writing(&TOUCHED, || run("install")).exits(2).says(IN_USR).says("would hide");
+    without_writing(&TOUCHED, || run("install")).exits(2).logs(IN_USR).logs("would hide");
 }
 
 fn podmans_files_are_merged_as_podman_does() {
@@ -109,7 +109,7 @@ fn podmans_files_are_merged_as_podman_does() {
     podman_reads(&format!("{PODMAN}.d/50.conf"), "[{append = false}]");
     installs_in(IN_ETC);
     podman_reads(PODMAN, "[1]");
-    run("install").exits(2).says("Podman's configuration").says(PODMAN);
+    run("install").exits(2).logs("Podman's configuration").logs(PODMAN);
 }
 
 fn podman_6_has_other_drop_ins() {
@@ -128,7 +128,7 @@ fn beside_crio_podman_is_served_or_named() {
     podman_reads(PODMAN, "['/etc/containers/oci/hooks.d']");
     installs_in(IN_ETC).never_says("Podman");
     podman_reads(PODMAN, "['/srv/hooks']");
-    installs_in(IN_USR).says("Podman's hooks_dir does not name").says("containers.conf.d");
+    installs_in(IN_USR).logs("Podman's hooks_dir does not name").logs("containers.conf.d");
     put(PODMAN, "[");
     installs_in(IN_USR);
 }
@@ -142,7 +142,7 @@ fn printing_shows_what_installing_writes() {
     assert_eq!(head, "# /usr/share/hooks/relabel-helper.json");
     let hook = json!({ "path": "/opt/none", "args": ["relabel-helper", "hook", "--strict"], "timeout": 105 });
     assert_eq!(serde_json::from_str::<serde_json::Value>(text).unwrap()["hook"], hook);
-    run(&format!("{elsewhere} --try-skip")).exits(2).says("print it on one node");
+    run(&format!("{elsewhere} --try-skip")).exits(2).logs("print it on a node");
 
     crio_reads(&[IN_ETC]);
     program("crio", "echo 'crio version 1.34.11'; echo '[crio.runtime.runtimes.crun]'");
@@ -172,12 +172,12 @@ fn the_named_binary_must_be_one_that_runs() {
         ("/srv", "not an executable"),
         ("/srv/noexec/helper", "noexec"),
     ] {
-        without_writing(&TOUCHED, || run(&format!("install --binary {path}"))).exits(2).says(cause);
+        without_writing(&TOUCHED, || run(&format!("install --binary {path}"))).exits(2).logs(cause);
     }
     symlink(BINARY, "/srv/link").unwrap();
     run("install --binary /srv/link").exits(0);
     assert_eq!(read_json(IN_USR)["hook"]["path"], "/srv/link");
-    run("install --binary /opt/none --hooks-dir /srv/image").exits(0).says("does not exist here");
+    run("install --binary /opt/none --hooks-dir /srv/image").exits(0).logs("does not exist here");
     assert!(Path::new("/srv/image/relabel-helper.json").exists());
 }
 

@@ -105,7 +105,7 @@ fn one_label_over_several_pods_is_refused_wherever_they_are() {
     ];
     without_writing(&EVERYTHING, || {
         for paths in cases {
-            helper(&format!("apply --shared {paths}")).exits(3).says("several");
+            helper(&format!("apply --shared {paths}")).exits(3).logs("several");
         }
     });
 }
@@ -127,11 +127,11 @@ fn hidden_mounts_are_not_taken_for_empty_volumes() {
     mounts::unmount(&token);
     fs::create_dir_all(&memory).unwrap();
     without_writing(&[&token, &memory], || {
-        helper("apply --pod kube-system/coredns").exits(4).says("nsenter");
+        helper("apply --pod kube-system/coredns").exits(4).logs("nsenter");
         helper(&format!("apply --shared {}", node.directory("coredns").display()))
             .exits(4)
-            .says("nsenter");
-        helper(&format!("check --shared {}", token.display())).exits(4).says("nsenter");
+            .logs("nsenter");
+        helper(&format!("check --shared {}", token.display())).exits(4).logs("nsenter");
     });
 
     // A pod without a token: only its neighbour shows that mounts are out of sight.
@@ -140,7 +140,7 @@ fn hidden_mounts_are_not_taken_for_empty_volumes() {
     {
         fs::create_dir_all(format!("/srv/pods/{volume}")).unwrap();
     }
-    helper("apply --shared /srv/pods/1").exits(4).says("nsenter");
+    helper("apply --shared /srv/pods/1").exits(4).logs("nsenter");
 }
 
 fn a_running_pods_directory_takes_no_other_level() {
@@ -151,7 +151,7 @@ fn a_running_pods_directory_takes_no_other_level() {
         for flags in ["--shared", "--level s0:c1,c2"] {
             without_writing(&EVERYTHING, || apply(flags))
                 .exits(3)
-                .says("it belongs to kube-system/coredns (s0:c200,c549)");
+                .logs("it belongs to kube-system/coredns (s0:c200,c549)");
         }
         apply("--level s0:c549,c200").exits(0);
     }
@@ -182,7 +182,7 @@ fn the_nodes_state_is_protected_but_not_the_volumes_in_it() {
     for path in paths(secrets).chain(["/mnt/alias/d0".into()]) {
         without_writing(&EVERYTHING, || helper(&format!("apply --shared {path}")))
             .exits(3)
-            .says("state");
+            .logs("state");
     }
     for path in paths(volumes) {
         helper(&format!("apply --shared {path}")).exits(0);

@@ -34,6 +34,7 @@ mod hooks_dirs;
 mod install;
 mod kubelet;
 mod lasting;
+mod model;
 mod neighbours;
 mod on_node;
 mod pods;
@@ -41,7 +42,9 @@ mod prelabel;
 mod preview;
 mod quick;
 mod races;
+mod released;
 mod repairs;
+mod runtime;
 mod snapshots;
 mod support;
 mod try_skip;
@@ -52,6 +55,7 @@ mod watch;
 
 fn main() -> std::process::ExitCode {
     support::harness::run(&[
+        model::TESTS,
         walk::TESTS,
         races::TESTS,
         failures::TESTS,
@@ -60,6 +64,7 @@ fn main() -> std::process::ExitCode {
         snapshots::TESTS,
         commands::TESTS,
         kubelet::TESTS,
+        runtime::TESTS,
         hook::TESTS,
         pods::TESTS,
         neighbours::TESTS,
@@ -67,6 +72,7 @@ fn main() -> std::process::ExitCode {
         usable::TESTS,
         full_node::TESTS,
         install::TESTS,
+        released::TESTS,
         hooks_dirs::TESTS,
         copy_to::TESTS,
         containerd::TESTS,

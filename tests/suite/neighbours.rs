@@ -48,7 +48,7 @@ fn a_volume_in_use_is_taken_only_by_force() {
     second_pod_is_refused()
         .says(FIRST)
         .says(SECOND)
-        .says(&format!("seLinuxOptions.level: \"{FIRST}\""));
+        .logs(&format!("seLinuxOptions.level: \"{FIRST}\""));
     without_writing(&[PV], || {
         for path in [PV.into(), node.directory("shares-pv")] {
             helper(&format!("apply --level {SECOND} {}", path.display()))
@@ -84,7 +84,7 @@ fn a_shared_level_is_access_too() {
     Node::replay();
     helper("apply --pod default/every-volume").exits(0);
     helper(&format!("apply --shared {PV}")).exits(0);
-    second_pod_is_refused().says("would lock out default/every-volume");
+    second_pod_is_refused().logs("would lock out default/every-volume");
 }
 
 fn equal_levels_are_no_conflict() {
@@ -92,7 +92,11 @@ fn equal_levels_are_no_conflict() {
     node.edit("every-volume.app", |spec| set_level(spec, "s0:c955,c153"));
     set_labels(PV, SHARED);
     second_pod_gets_it();
-    helper("apply --all-pods").never_says("conflict: pv-data");
+    // One of the node's other pods has a conflict of its own.
+    node.keep_only(&["every-volume", "shares-pv"]);
+    set_labels(PV, SHARED);
+    helper("apply --all-pods").exits(0);
+    assert_all(PV, &at(SECOND));
 }
 
 fn a_neighbour_that_is_gone_or_unconfined_holds_nothing() {
@@ -201,7 +205,7 @@ fn a_pod_that_starts_during_the_run_is_a_neighbour_too() {
     mounts::bind(PV, late);
     node.hook("shares-pv.app", "--strict").exits(0);
     sh(&format!("kill -CONT {}", first.id())).exits(0);
-    command::finish(first).exits(0).says("would lock out default/shares-pv");
+    command::finish(first).exits(0).logs("would lock out default/shares-pv");
     assert_all(PV, &at(SECOND));
 }
 
@@ -211,7 +215,7 @@ fn two_hooks_that_time_out_do_not_undo_each_other() {
     node.hook("shares-pv.app", "--timeout 5 --max-rate 100").exits(5);
     without_writing(&[format!("{PV}/d0")], || node.hook("every-volume.app", ""))
         .exits(0)
-        .says("both need it");
+        .logs("both need it");
 }
 
 fn a_finished_init_container_or_pod_holds_nothing() {

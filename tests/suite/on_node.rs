@@ -62,7 +62,7 @@ fn it_works_on_the_engines_mounts_and_copies_the_containers_binary() {
     finish(start("", &format!("apply --context {A} /srv/v"))).exits(0);
     assert_all("/srv/v", A);
 
-    without_writing(&["/usr/share"], || finish(start("", "install"))).exits(2).says("--copy-to");
+    without_writing(&["/usr/share"], || finish(start("", "install"))).exits(2).logs("--copy-to");
     finish(start("", "install --copy-to /srv/helper")).exits(0);
     assert!(fs::read("/srv/helper").unwrap() == fs::read(BINARY).unwrap());
     assert_hook("installed", IN_USR);
@@ -70,7 +70,7 @@ fn it_works_on_the_engines_mounts_and_copies_the_containers_binary() {
 
 fn what_the_pod_lacks_is_named() {
     let own_pids = "unshare --pid --fork --mount-proc";
-    finish(start(own_pids, "status")).exits(2).says("hostPID: true");
+    finish(start(own_pids, "status")).exits(2).logs("hostPID: true");
     for capabilities in ["-all", "-sys_admin"] {
         let unprivileged = format!("setpriv --bounding-set {capabilities}");
         let ran = finish(start(&unprivileged, "status --json"));

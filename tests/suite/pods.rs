@@ -34,7 +34,7 @@ fn a_pod_is_repaired_by_name_or_uid() {
 }
 
 fn an_unknown_pod_gets_near_matches() {
-    helper("apply --all-pods").exits(2).says("no bundles");
+    helper("apply --all-pods").exits(2).logs("no bundles");
     Node::replay();
     without_writing(&EVERYTHING, || {
         for name in [
@@ -46,11 +46,11 @@ fn an_unknown_pod_gets_near_matches() {
         ] {
             helper(&format!("apply --pod default/privileged --pod {name}"))
                 .exits(2)
-                .says("are kube-system/coredns");
+                .logs("are kube-system/coredns");
         }
         helper("apply --pod kube-system/coredns --kubelet-root /mnt")
             .exits(2)
-            .says("--kubelet-root");
+            .logs("--kubelet-root");
     });
 }
 
@@ -61,8 +61,8 @@ fn all_pods_repairs_what_it_can_and_names_the_two_conflicts() {
     untouched.extend(node.sources("two-levels.a", "/cfg /serviceaccount /etc/hosts"));
     let ran = without_writing(&untouched, || helper("apply --all-pods"));
     ran.exits(3)
-        .says("default/every-volume (app, s0:c398,c705) and default/shares-pv (app, s0:c153,c955)")
-        .says("default/two-levels (a, s0:c1,c2) and default/two-levels (b, s0:c3,c4)");
+        .logs("default/every-volume (app, s0:c398,c705) and default/shares-pv (app, s0:c153,c955)")
+        .logs("default/two-levels (a, s0:c1,c2) and default/two-levels (b, s0:c3,c4)");
     assert_eq!(ran.stderr.matches("conflict: ").count(), 2);
 
     for container in [
@@ -98,7 +98,7 @@ fn all_pods_does_small_volumes_first_and_goes_on_past_a_failure() {
     command::finish(child)
         .exits(5)
         .says("read-only")
-        .says("cannot read the bundle")
+        .logs("cannot read the bundle")
         .says("not reached");
 }
 

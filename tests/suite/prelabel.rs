@@ -57,14 +57,14 @@ fn only_its_own_pods_persistent_volumes_are_labelled() {
     csi(&node, "spc", "/srv/other", PERSISTENT);
     node.edit("coredns.coredns", |spec| spec["mounts"] = json!([]));
     without_writing(&EVERYTHING, || node.hook("coredns.coredns", "--strict")).exits(0);
-    labels_only(&[DATA.into()], COREDNS, || coredns(&node)).exits(0).says("data: 7 changed");
+    labels_only(&[DATA.into()], COREDNS, || coredns(&node)).exits(0).logs("data: 7 changed");
     without_writing(&EVERYTHING, || coredns(&node)).exits(0);
 }
 
 fn a_csi_volume_must_be_known_to_be_persistent() {
     let node = Node::replay();
     let record = csi(&node, "coredns", DATA, INLINE).with_file_name("vol_data.json");
-    let is_left = |why| _ = without_writing(&[DATA], || coredns(&node)).exits(0).says(why);
+    let is_left = |why| _ = without_writing(&[DATA], || coredns(&node)).exits(0).logs(why);
     is_left("an inline CSI volume is not labelled ahead");
     without_writing(&[DATA], || ahead(&node, "coredns.coredns", true, "--whole-pod")).exits(0);
     for text in ["{}", "{", r#"{"volumeLifecycleMode":"Other"}"#] {
@@ -88,14 +88,14 @@ fn a_volume_that_works_is_taken_only_if_the_engine_would_take_it() {
     let volume = csi(&node, "coredns", DATA, PERSISTENT);
     set_labels(DATA, SHARED);
     let with_the_fault = || ahead(&node, "coredns.coredns", false, "--strict");
-    without_writing(&[DATA], with_the_fault).exits(0).says("usable as it is");
+    without_writing(&[DATA], with_the_fault).exits(0).logs("usable as it is");
     labels_only(&[DATA.into()], COREDNS, || coredns(&node)).exits(0);
 
     mounts::unmount(&volume);
     fs::remove_dir(&volume).unwrap();
     symlink(DATA, &volume).unwrap();
     set_labels(DATA, SHARED);
-    without_writing(&[DATA], || coredns(&node)).exits(0).says("usable as it is");
+    without_writing(&[DATA], || coredns(&node)).exits(0).logs("usable as it is");
     set_labels(DATA, B);
     labels_only(&[DATA.into()], COREDNS, || coredns(&node)).exits(0);
 }
@@ -103,11 +103,11 @@ fn a_volume_that_works_is_taken_only_if_the_engine_would_take_it() {
 fn sub_paths_and_neighbours_keep_a_volume() {
     let node = Node::replay();
     let hook = || ahead(&node, "shares-pv.app", true, "");
-    without_writing(&EVERYTHING, hook).exits(0).says("a pod mounts a subPath of it");
+    without_writing(&EVERYTHING, hook).exits(0).logs("a pod mounts a subPath of it");
 
     mounts::unmount(&node.sources("every-volume.app", "/data-sub")[0]);
     set_labels(PV, SHARED);
-    without_writing(&EVERYTHING, hook).exits(0).says("would lock out default/every-volume");
+    without_writing(&EVERYTHING, hook).exits(0).logs("would lock out default/every-volume");
     set_labels(PV, WRONG);
     labels_only(&[PV.into()], "s0:c153,c955", hook).exits(0);
 }
@@ -115,7 +115,7 @@ fn sub_paths_and_neighbours_keep_a_volume() {
 fn a_read_only_mount_is_left_without_a_complaint() {
     let node = Node::replay();
     mounts::make_read_only(csi(&node, "coredns", DATA, PERSISTENT));
-    without_writing(&[DATA], || coredns(&node)).exits(0).says("a read-only mount is not labelled");
+    without_writing(&[DATA], || coredns(&node)).exits(0).logs("a read-only mount is not labelled");
 }
 
 fn only_an_engines_word_gives_a_container_the_name() {
@@ -132,5 +132,5 @@ fn only_an_engines_word_gives_a_container_the_name() {
     spec["annotations"]["io.kubernetes.container.name"] = NAME.into();
     let bundle = format!("/mnt/{NAME}");
     write_bundle(&bundle, &spec);
-    without_writing(&[DATA], || hook(&bundle, "")).exits(0).says("config-volume");
+    without_writing(&[DATA], || hook(&bundle, "")).exits(0).logs("config-volume");
 }

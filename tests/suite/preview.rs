@@ -12,7 +12,7 @@ tests! {
     Mounts: [
         a_dry_run_foretells_the_real_one, force_names_whom_it_locks_out,
         an_interrupted_force_leaves_it_to_neither, apply_and_undo_go_to_the_journal,
-        what_is_right_is_one_line,
+        what_is_right_is_one_line, a_top_of_another_selinux_user_counts_once,
     ],
 }
 
@@ -68,7 +68,7 @@ fn a_dry_run_foretells_the_real_one() {
     set_labels("/srv/v", WRONG);
     helper(&format!("apply --dry-run --context {A} /srv/v"))
         .says("/srv/v: 9 would change")
-        .says("changed nothing; the real one records the old labels");
+        .logs("changed nothing; the real one records the old labels");
 }
 
 fn force_names_whom_it_locks_out() {
@@ -136,4 +136,16 @@ fn what_is_right_is_one_line() {
         .never_says("coredns");
     helper("check --all-pods --verbose").says("kube-system/coredns  config-volume");
     helper("check --pod kube-system/coredns").says("config-volume");
+}
+
+fn a_top_of_another_selinux_user_counts_once() {
+    tree("/mnt/v", 1, 3, A);
+    set_label("/mnt/v", &A.replace("system_u", "unconfined_u"));
+    let counts = |relabel: selinux_relabel::Relabel| {
+        let counts = relabel.apply("/mnt/v").unwrap().counts();
+        [counts.already_right, counts.wrong, counts.changed]
+    };
+    assert_eq!(counts(relabel(A).dry_run()), [4, 1, 0]);
+    assert_eq!(counts(relabel(A)), [4, 0, 1]);
+    assert_eq!(counts(relabel(A)), [5, 0, 0]);
 }

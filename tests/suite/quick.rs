@@ -75,7 +75,7 @@ fn the_largest_volumes_come_first() {
         sizes.iter().map(|row| &row.1["of_whole_filesystem"]).collect::<Vec<_>>(),
         [false, true, false]
     );
-    helper(&command).says("/mnt/disk/d0 (at most ").says("the count of the whole filesystem");
+    helper(&command).says("/mnt/disk/d0 (at most ").logs("the count of the whole filesystem");
 }
 
 fn two_levels_on_one_volume_are_marked() {
@@ -103,7 +103,7 @@ fn a_large_volume_costs_a_few_calls() {
     let volume = node.volume("shares-pv", "local-volume/pv-data");
     let server = Server::mount("/srv/stored", volume, Latency::default());
     helper("check --quick --pod default/shares-pv").exits(1).says("top wrong");
-    node.hook("shares-pv.app", "--audit").says("top wrong");
+    node.hook("shares-pv.app", "--audit").logs("top wrong");
     let calls = server.state.label_calls.load(Relaxed);
     assert!((2..20).contains(&calls), "{calls}");
 }

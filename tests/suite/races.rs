@@ -123,7 +123,9 @@ fn a_directory_renamed_ahead_of_the_walk_is_found_again() {
                 fs::rename(format!("{top}/inner/d{d}"), format!("{top}/inner/new{d}")).unwrap();
             }
         };
-        let report = interrupted_by(rate, rename_all).0.apply(top).unwrap();
+        // With many threads, every directory might be open before the first rename.
+        let slow = interrupted_by(rate, rename_all).0.threads(2.try_into().unwrap());
+        let report = slow.apply(top).unwrap();
         assert!(report.counts().vanished > 0);
         assert_all(top, A);
     }
@@ -190,7 +192,7 @@ fn a_killed_run_leaves_a_top_that_no_pod_takes_for_its_own() {
 }
 
 fn ctrl_c_stops_cleanly() {
-    stop_midway(Signal::SIGINT).exits(5).says("cancelled after").says("again and it continues");
+    stop_midway(Signal::SIGINT).exits(5).says("cancelled after").logs("again and it continues");
     assert_eq!(label("/mnt/v"), PARKED);
 }
 

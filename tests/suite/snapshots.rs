@@ -24,7 +24,7 @@ fn a_read_only_snapshot_is_named_as_such() {
         (&failures[0]["cause"], &failures[0]["count"]),
         (&"read_only_snapshot".into(), &9.into())
     );
-    apply("").says("btrfs property set SNAPSHOT ro false").never_says("dmesg");
+    apply("").logs("btrfs property set SNAPSHOT ro false").never_says("dmesg");
 
     apply("--exclude snap").exits(0);
     sh("btrfs property set /mnt/v/snap ro false").exits(0);

@@ -23,6 +23,7 @@ tests! {
         what_stands_in_the_way_is_named_and_nothing_is_written,
         no_draft_shows_among_the_drop_ins,
         uninstall_takes_the_drop_in_along,
+        the_newer_name_counts_only_where_crio_knows_it,
         the_last_of_the_two_flags_wins,
         status_notices_what_has_changed_underneath,
         status_tells_whether_crio_has_restarted,
@@ -99,7 +100,7 @@ fn each_handler_is_copied_whole_with_one_annotation_more() {
          Default_Annotations.a = 'b'
          [crio.runtime.runtimes.youki]",
     );
-    run("install --try-skip").exits(0).says("crun, kata.v2, runc").says("restart CRI-O");
+    run("install --try-skip").exits(0).says("crun, kata.v2, runc").logs("restart CRI-O");
     let expected = json!({
         "crun": { "runtime_root": "/run/crun", "default_annotations": { KEY: "true" } },
         "kata.v2": { "runtime_type": "vm", "Default_Annotations": { "a": "b", KEY: "true" } },
@@ -141,6 +142,17 @@ fn a_handlers_own_word_on_skipping_stands() {
     assert_status("on", true, "pods of eager;");
 }
 
+fn the_newer_name_counts_only_where_crio_knows_it() {
+    host();
+    let setting = "default_annotations = { 'try-skip-volume-selinux-label.crio.io' = 'true' }";
+    configure("crio.conf", &format!("{RUNC}{setting}"));
+    for (version, copied) in [("1.34.11", &["crun", "runc"][..]), ("1.35.0", &["crun"])] {
+        crio(version, "/run/crun");
+        run("install --try-skip").exits(0).says("crun, runc");
+        assert_eq!(copies().as_object().unwrap().keys().collect::<Vec<_>>(), copied);
+    }
+}
+
 fn installing_again_starts_from_the_originals() {
     host();
     configure("crio.conf", RUNC);
@@ -166,7 +178,7 @@ fn what_stands_in_the_way_is_named_and_nothing_is_written() {
     host();
     let is_refused = |flags: &str, cause: &str| {
         let install = || run(&format!("install --try-skip {flags}"));
-        without_writing(&["/etc", "/usr/share"], install).exits(2).says(cause).never_says("\x1b");
+        without_writing(&["/etc", "/usr/share"], install).exits(2).logs(cause).never_says("\x1b");
     };
     is_refused("--containerd", "containerd cannot skip");
     let workload = format!("[crio.runtime.workloads.skip]\nactivation_annotation = '{KEY}'\n");
@@ -226,7 +238,7 @@ fn no_draft_shows_among_the_drop_ins() {
 
     mounts::filesystem("tmpfs", DROP_INS, "size=4k");
     configure("crio.conf.d/filler", RUNC);
-    run("install --try-skip").exits(4).says("No space left");
+    run("install --try-skip").exits(4).logs("No space left");
     assert_eq!(entries("/etc/crio").len(), 3);
 }
 
@@ -235,7 +247,7 @@ fn uninstall_takes_the_drop_in_along() {
     run("install --try-skip").exits(0);
     without_writing(&["/etc"], || run("uninstall --binary /usr/bin/another")).exits(0);
     let ran = run(&format!("uninstall --json --binary {BINARY}"));
-    assert_eq!(ran.exits(0).says("restart CRI-O").json()["removed"], json!([ENTRY, OURS]));
+    assert_eq!(ran.exits(0).logs("restart CRI-O").json()["removed"], json!([ENTRY, OURS]));
 
     run("install --try-skip").exits(0);
     fs::remove_file(ENTRY).unwrap();
@@ -253,7 +265,7 @@ fn the_last_of_the_two_flags_wins() {
 
     fs::remove_file(CRIO).unwrap();
     let ran = run("install --json --try-skip --no-try-skip --no-try-skip");
-    assert_eq!(ran.exits(0).says("restart CRI-O").json()["removed"], json!([OURS]));
+    assert_eq!(ran.exits(0).logs("restart CRI-O").json()["removed"], json!([OURS]));
     assert!(Path::new(ENTRY).exists() && !Path::new(OURS).exists());
 }
 
@@ -274,7 +286,11 @@ fn status_notices_what_has_changed_underneath() {
     }
     crio("1.35.0", "/run/elsewhere");
     configure("crio.conf", "");
-    assert_status("outdated", false, "crun has changed in runtime_root, which it hides; runc was");
+    assert_status(
+        "outdated",
+        false,
+        "crun has changed in runtime_root, but this file still has the old values; runc was",
+    );
     run("status").exits(1).says("PROBLEM  try skip").says("install --try-skip");
     fs::remove_file(CRIO).unwrap();
     assert_status("unknown", false, "no crio on PATH");

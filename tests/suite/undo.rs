@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
-use selinux_relabel::Mode;
+use selinux_relabel::{ErrorKind, Mode, Record, Recording};
 use serde_json::{Value, json};
 
 use crate::support::command::start;
@@ -24,7 +24,8 @@ tests! {
         random_trees_are_restored_exactly, only_forced_runs_and_the_hosts_files_are_recorded,
         what_has_changed_since_is_left, it_is_contained, it_works_after_a_kill_and_a_reboot,
         it_can_be_interrupted, one_undo_covers_all_attempts, without_a_record_nothing_is_changed,
-        a_damaged_record_is_refused, a_forced_volume_goes_back_to_its_pod,
+        a_damaged_record_is_refused,
+        the_library_refuses_a_dry_undo, a_forced_volume_goes_back_to_its_pod,
         hard_links_outside_are_reported, old_records_are_pruned, a_deep_tree_is_restored,
         the_first_format_still_opens, an_undo_starts_over_if_the_tree_was_labelled_meanwhile,
         runs_can_be_undone_in_any_order_and_again, a_hosts_file_deep_in_a_large_tree_is_recorded_in_time,
@@ -44,6 +45,19 @@ fn stored(top: impl AsRef<Path>) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
 
 fn apply(flags: &str) -> Ran {
     helper(&format!("apply --context {A} {flags}"))
+}
+
+/// Repeats a command in pieces of at most twenty entries, until it has got far enough. The pieces
+/// get longer and slower, since an emulated machine uses up a short one in starting.
+#[track_caller]
+fn in_pieces_until(is_far_enough: impl Fn() -> bool, attempt: impl Fn(&str) -> Ran) {
+    let mut slowdowns = (4..=400).map(|attempts| attempts / 4);
+    wait_until("it has got far enough", || {
+        let slowdown: u32 = slowdowns.next().unwrap();
+        let (rate, timeout) = (100 / slowdown, f64::from(slowdown) / 5.0);
+        attempt(&format!("--max-rate {rate} --timeout {timeout:.1}")).exits(5);
+        is_far_enough()
+    });
 }
 
 /// Repeats a command for as long as it is stopped. Each attempt is offered a longer `--timeout`,
@@ -139,7 +153,7 @@ fn only_forced_runs_and_the_hosts_files_are_recorded() {
     set_label("/srv/v/d2/f7", WRONG);
     apply("--no-undo /srv/v").exits(0).never_says("undo");
     assert!(!fs::exists(RECORDS).unwrap());
-    helper("undo").exits(2).says("no run is recorded");
+    helper("undo").exits(2).logs("no run is recorded");
 
     set_labels("/srv/v", B);
     set_label("/srv/v/d2/f7", WRONG);
@@ -164,7 +178,7 @@ fn only_forced_runs_and_the_hosts_files_are_recorded() {
 
     helper("undo").exits(0).says("605 restored");
     without_writing(&["/srv"], || helper("undo")).exits(0).says("undone already");
-    helper("undo no-such-run").exits(2).says("undo --list");
+    helper("undo no-such-run").exits(2).logs("undo --list");
     sh(&first["command"].as_str().unwrap().replace("relabel-helper", "$HELPER")).exits(0);
     assert_eq!((count_with("/srv/v", B), &*label("/srv/v/d2/f7")), (604, WRONG));
 }
@@ -175,7 +189,7 @@ fn a_hosts_file_deep_in_a_large_tree_is_recorded_in_time() {
     (0..85).for_each(|depth| tree(chain(depth), 1, 200, B));
     set_label(chain(85).join("f7"), WRONG);
     apply("--threads 1 /mnt/v").exits(0).says("17,086 changed").says("relabel-helper undo");
-    helper("undo").exits(0).says("half relabelled when its record was made");
+    helper("undo").exits(0).logs("half relabelled when its record was made");
     assert_eq!(label(chain(85).join("f7")), WRONG);
     assert_eq!(label("/mnt/v"), PARKED);
 }
@@ -192,7 +206,7 @@ fn what_has_changed_since_is_left() {
         set_label(path, A);
     }
     let counts =
-        helper("undo --json").exits(0).says("4 files still with the run's label").json()["trees"]
+        helper("undo --json").exits(0).logs("4 files still with the run's label").json()["trees"]
             [0]["counts"]
             .take();
     assert_eq!(
@@ -218,10 +232,10 @@ fn runs_can_be_undone_in_any_order_and_again() {
     let undo =
         |position: usize| helper(&format!("undo {}", runs()[position]["run"].as_str().unwrap()));
     let interrupt = || {
-        wait_until("it has begun", || {
-            apply("--max-rate 100 --timeout 0.2 /mnt/v").exits(5);
-            count_with("/mnt/v", A) > 0
-        });
+        in_pieces_until(
+            || count_with("/mnt/v", A) > 0,
+            |limits| apply(&format!("{limits} /mnt/v")),
+        );
     };
     interrupt();
     helper(&format!("apply --force --context {B} /mnt/v")).exits(0);
@@ -249,10 +263,7 @@ fn an_undo_starts_over_if_the_tree_was_labelled_meanwhile() {
     tree("/mnt/v", 4, 50, B);
     apply("--force /mnt/v").exits(0);
     for relabel in [|| _ = apply("/mnt/v").exits(0), || set_labels("/mnt/v", A)] {
-        wait_until("it has begun", || {
-            helper("undo --max-rate 100 --timeout 0.2").exits(5);
-            count_with("/mnt/v", B) > 0
-        });
+        in_pieces_until(|| count_with("/mnt/v", B) > 0, |limits| helper(&format!("undo {limits}")));
         relabel();
         helper("undo").exits(0);
         assert_all("/mnt/v", B);
@@ -275,7 +286,7 @@ fn it_is_contained() {
         mounts::bind(format!("{outside}/d1"), format!("{top}/d1"));
         without_writing(&[&outside], || kernel.run(|| helper("undo")))
             .exits(4)
-            .says(&format!("a mount now covers {top}/d1"));
+            .logs(&format!("a mount now covers {top}/d1"));
         assert_eq!([label(&top), label(format!("{top}/d2/f1"))], [WRONG; 2]);
     }
 
@@ -283,10 +294,10 @@ fn it_is_contained() {
     apply("/srv/v").exits(0);
     fs::rename("/srv/v", "/srv/moved").unwrap();
     symlink("moved", "/srv/v").unwrap();
-    without_writing(&["/srv"], || helper("undo")).exits(4).says("is not what was labelled");
+    without_writing(&["/srv"], || helper("undo")).exits(4).logs("is not what was labelled");
     fs::remove_file("/srv/v").unwrap();
     tree("/srv/v", 1, 1, A);
-    without_writing(&["/srv"], || helper("undo")).exits(4).says("is not what was labelled");
+    without_writing(&["/srv"], || helper("undo")).exits(4).logs("is not what was labelled");
 }
 
 fn it_works_after_a_kill_and_a_reboot() {
@@ -319,7 +330,7 @@ fn it_can_be_interrupted() {
             if tree["outcome"] == "restored" {
                 restored.set(restored.get() + 1);
             } else {
-                ran.says("again and it continues");
+                ran.logs("again and it continues");
                 assert_eq!(label(top), if count_with(top, WRONG) > 0 { PARKED } else { A });
             }
         }
@@ -337,10 +348,10 @@ fn one_undo_covers_all_attempts() {
     let before = stored("/mnt/v");
     for is_rebooted in [false, true, false] {
         let done = count_with("/mnt/v", A);
-        wait_until("it has got further", || {
-            apply("--max-rate 100 --timeout 0.2 /mnt/v").exits(5);
-            count_with("/mnt/v", A) > done
-        });
+        in_pieces_until(
+            || count_with("/mnt/v", A) > done,
+            |limits| apply(&format!("{limits} /mnt/v")),
+        );
         if is_rebooted {
             fs::remove_dir_all("/run/selinux-relabel").unwrap();
         }
@@ -351,10 +362,7 @@ fn one_undo_covers_all_attempts() {
     assert!(stored("/mnt/v") == before);
 
     // The checkpoint of a run that was undone must not pass for a record of the next.
-    wait_until("it has begun", || {
-        apply("--max-rate 100 --timeout 0.2 /mnt/v").exits(5);
-        count_with("/mnt/v", A) > 0
-    });
+    in_pieces_until(|| count_with("/mnt/v", A) > 0, |limits| apply(&format!("{limits} /mnt/v")));
     helper("undo").exits(0);
     apply("/mnt/v").exits(0);
     helper("undo").exits(0);
@@ -383,18 +391,27 @@ fn without_a_record_nothing_is_changed() {
     mounts::filesystem("tmpfs", RECORDS, "size=16k");
     let is_refused = |cause| {
         for flags in ["/mnt/v", "--force /mnt/v"] {
-            without_writing(&["/mnt"], || apply(flags)).exits(4).says(cause).says("--no-undo");
+            without_writing(&["/mnt"], || apply(flags)).exits(4).logs(cause).logs("--no-undo");
         }
         assert_eq!(runs().len(), 0);
     };
     is_refused("No space left");
     mounts::make_read_only(RECORDS);
     is_refused("Read-only");
-    apply("--dry-run /mnt/v").says("the real one needs --no-undo");
+    apply("--dry-run /mnt/v").logs("the real one needs --no-undo");
 
     apply("/mnt/v/d0").exits(0);
     apply("--no-undo /mnt/v").exits(0);
     assert_all("/mnt/v", A);
+}
+
+fn the_library_refuses_a_dry_undo() {
+    tree("/mnt/v", 1, 2, WRONG);
+    let recording = relabel(A).record_in("/srv/run", Recording::Always);
+    assert!(recording.apply("/mnt/v").unwrap().is_recorded());
+    let record = Record::all_in("/srv/run").unwrap().remove(0).unwrap();
+    let result = without_writing(&["/mnt"], || relabel(A).dry_run().undo(&record));
+    assert_eq!(result.unwrap_err().kind(), ErrorKind::InvalidInput);
 }
 
 fn a_damaged_record_is_refused() {
@@ -407,11 +424,11 @@ fn a_damaged_record_is_refused() {
     let flips = [3, 26, 100, sound.len() / 2, sound.len() - 20, sound.len() - 1].map(flipped);
     for damaged in cuts.into_iter().chain(flips) {
         fs::write(&path, damaged).unwrap();
-        without_writing(&["/mnt"], || helper("undo")).exits(4).says("cannot read");
+        without_writing(&["/mnt"], || helper("undo")).exits(4).logs("cannot read");
     }
     fs::write(&path, sound).unwrap();
     fs::write(path.with_file_name("other.labels"), "").unwrap();
-    helper("undo").exits(4).says("203 restored").says("other.labels");
+    helper("undo").exits(4).says("203 restored").logs("other.labels");
     assert_all("/mnt/v", WRONG);
 }
 
@@ -419,7 +436,7 @@ fn an_entry_that_fails_is_restored_by_the_next_undo() {
     tree("/mnt/v", 1, 3, B);
     apply("--force /mnt/v").exits(0);
     sh("chattr +i /mnt/v/d0/f1").exits(0);
-    helper("undo").exits(4).says("immutable").says("not wholly undone");
+    helper("undo").exits(4).logs("immutable").says("not wholly undone");
     assert_eq!((&*label("/mnt/v"), count_with("/mnt/v", B)), (PARKED, 3));
     sh("chattr -i /mnt/v/d0/f1").exits(0);
     helper("undo").exits(0).says("2 restored");
@@ -502,5 +519,5 @@ fn the_first_format_still_opens() {
         run["trees"],
         json!([{ "path": "/mnt/v", "label": A, "old_label": WRONG, "entries": 3 }])
     );
-    helper("undo").exits(4).says("\"/mnt/v\" is gone");
+    helper("undo").exits(4).logs("\"/mnt/v\" is gone");
 }

@@ -56,8 +56,8 @@ fn a_read_only_volume_that_every_pod_shares_stays_shared() {
     for (option, asks) in [("ro", [false, true]), ("rw", [false, true]), ("ro", [false, false])] {
         let volume = with_csi(&node, "coredns.coredns", SOCKETS, option, asks);
         without_writing(&[SOCKETS], || {
-            node.hook("coredns.coredns", "--strict").exits(0).says("csi: usable as it is");
-            node.hook("coredns.coredns", "--strict --verify").exits(0).says("csi: usable as it is");
+            node.hook("coredns.coredns", "--strict").exits(0).logs("csi: usable as it is");
+            node.hook("coredns.coredns", "--strict --verify").exits(0).logs("csi: usable as it is");
             let directory = node.directory("coredns");
             for target in [
                 "--pod kube-system/coredns".into(),
@@ -73,7 +73,7 @@ fn a_read_only_volume_that_every_pod_shares_stays_shared() {
             node.hook("coredns.coredns", "--whole-pod --timeout 0").never_says("csi/mount");
             node.hook("coredns.coredns", "--strict --whole-pod")
                 .exits(0)
-                .says("csi: usable as it is");
+                .logs("csi: usable as it is");
         });
         mounts::unmount(volume);
     }
@@ -94,11 +94,11 @@ fn a_read_only_volume_is_labelled_for_the_one_pod_that_cannot_read_it() {
     with_csi(&node, "descending-level.app", SOCKETS, "ro", [false, true]);
     without_writing(&[SOCKETS], || node.hook("coredns.coredns", "--strict"))
         .exits(3)
-        .says("default/descending-level (app, s0:c5,c26) and kube-system/coredns")
-        .says("apply --shared");
+        .logs("default/descending-level (app, s0:c5,c26) and kube-system/coredns")
+        .logs("apply --shared");
     helper(&format!("apply --shared {}", volume.display())).exits(0);
     for container in ["coredns.coredns", "descending-level.app"] {
-        node.hook(container, "--strict").exits(0).says("usable as it is");
+        node.hook(container, "--strict").exits(0).logs("usable as it is");
     }
 }
 
@@ -126,10 +126,10 @@ fn a_mount_that_takes_no_label_is_judged_by_the_one_it_has() {
             (row["outcome"] == "usable", &row["found"]["assumed"]),
             (is_usable, &json!(true))
         );
-        hook.says("the policy cannot be asked");
+        hook.logs("the policy cannot be asked");
         if !is_usable {
             // The pod's next sandbox will have other categories.
-            hook.says(&format!("context=\"{SHARED}\"")).says("seLinuxOptions.level");
+            hook.logs(&format!("context=\"{SHARED}\"")).logs("seLinuxOptions.level");
             hook.never_says(&format!("{COREDNS}\""));
         }
     }
@@ -158,7 +158,7 @@ fn a_protected_volume_that_works_is_no_problem() {
     with_csi(&node, "coredns.coredns", "/var/lib/etcd", "rw", [true, true]);
     let apply =
         || without_writing(&["/var/lib/etcd"], || helper("apply --pod kube-system/coredns"));
-    apply().exits(3).says("the node's own secrets or state");
+    apply().exits(3).logs("the node's own secrets or state");
     set_labels("/var/lib/etcd", &at(COREDNS));
     apply().exits(0);
 }

@@ -106,17 +106,23 @@ fn each_kernel_takes_its_own_way() {
     let apply = || helper(&format!("apply -v --threads 2 --context {A} /mnt/v"));
     Kernel::WithoutXattrat
         .run(apply)
-        .says("way=Proc thread=Caller")
-        .says("way=OwnWorkingDirectory");
-    Kernel::WithoutUnshare.run(apply).says("way=Proc thread=Worker").never_says("way=Own");
+        .exits(0)
+        .logs("the calling thread reaches labels through /proc")
+        .logs("a worker reaches labels in its own working directory");
+    Kernel::WithoutUnshare
+        .run(apply)
+        .exits(0)
+        .logs("a worker reaches labels through /proc")
+        .never_says("its own working directory");
 }
 
 fn threads_start_only_for_a_backlog() {
-    file("/mnt/small/file");
-    helper("apply -v --shared --threads 8 /mnt/small").exits(0).never_says("thread=Worker");
+    // Empty, because on a slow machine even one waiting file looks like slow storage.
+    fs::create_dir("/mnt/empty").unwrap();
+    helper("apply -v --shared --threads 8 /mnt/empty").exits(0).never_says("a worker");
     tree("/mnt/flat", 1, 2000, WRONG);
-    helper("apply -v --shared --threads 1 /mnt/flat/d0").exits(0).never_says("thread=Worker");
-    helper("apply -v --shared --threads 2 /mnt/flat/d0").exits(0).says("thread=Worker");
+    helper("apply -v --shared --threads 1 /mnt/flat/d0").exits(0).never_says("a worker");
+    helper("apply -v --shared --threads 2 /mnt/flat/d0").exits(0).logs("a worker");
 }
 
 fn mounts_beneath_are_listed_and_left_alone() {

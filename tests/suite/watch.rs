@@ -172,10 +172,10 @@ fn bad_settings_are_refused() {
     let address = taken.local_addr().unwrap();
     helper(&format!("watch --listen {address}"))
         .exits(2)
-        .says(&format!("cannot listen on {address}"));
-    helper("watch --listen 9784").exits(2).says("an IP address and a port");
-    helper("watch --interval 0").exits(2).says("more than 0");
-    helper("watch --full-check-rate 5").exits(2).says("--full-check");
+        .logs(&format!("cannot listen on {address}"));
+    helper("watch --listen 9784").exits(2).logs("an IP address and a port");
+    helper("watch --interval 0").exits(2).logs("more than 0");
+    helper("watch --full-check-rate 5").exits(2).logs("--full-check");
 }
 
 fn a_dead_volume_costs_one_thread_and_holds_up_no_other() {

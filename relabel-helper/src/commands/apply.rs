@@ -65,7 +65,8 @@ fn carry_out(
         options.relabel(&label.clone().unwrap_or_else(any_label))?.label().clone();
     let label = label.map(|_| label_as_spelled);
 
-    // What was left out may be just where the problem lies.
+    // Recorded problems are cleared only by a real run with no `--exclude`, since an excluded entry
+    // may be just where the problem lies.
     let can_solve = targets.exclude.is_empty() && !options.is_dry_run;
     let owned = targets.clone();
     let results =
@@ -96,7 +97,7 @@ fn show(
     Ok(severity)
 }
 
-/// `None` if each pod is to get its own.
+/// The label that the flags give. `None` if each pod is to get its own.
 fn given_label(targets: &Targets) -> Result<Option<Label>, Problem> {
     let level = match (&targets.context, &targets.level) {
         (Some(context), _) => return Ok(Some(context.parse()?)),
@@ -123,7 +124,8 @@ fn read(targets: &Targets, label: Option<Label>) -> Result<(Target, Reader), Pro
         |path: &_| NamedPath::resolve(path, !targets.no_follow, &reader.snapshot().mounts);
     let paths: Vec<_> = targets.paths.iter().map(|path| resolve(path)).collect::<Result<_, _>>()?;
     reader.include_rootless_containers();
-    // Other paths need the bundles only when their turn has come, and a check never does.
+    // A path in a pod's directory needs the bundles for its plan. Other paths need them only at
+    // their turn, and in a check not at all.
     if paths.iter().any(|path| path.pod.is_some()) {
         reader.read_everything()?;
     }

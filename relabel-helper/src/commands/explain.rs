@@ -21,7 +21,8 @@ const SILENCE_MS: u16 = 2000;
 pub fn run(args: &ExplainArgs) -> Result<Severity, Problem> {
     let input = open(args)?;
     let read_node = || Node::read(args.node.places());
-    // A pod's levels narrow the log. Otherwise the node comes last, since a pipe may take long.
+    // With a pod, the node is read first, since the pod's levels filter the log. Otherwise it is
+    // read last, so that it is not out of date after a slow pipe.
     let early = args.pod.as_ref().map(|_| read_node()).transpose()?;
     let pod =
         early.as_ref().zip(args.pod.as_ref()).map(|(node, name)| node.pod(name)).transpose()?;
@@ -48,7 +49,8 @@ struct Input<'a> {
     text: Box<dyn Read>,
 }
 
-/// `None` if there is no log, and a pod's labels will do.
+/// Opens the log. `None` if the audit log cannot be opened but a pod was named, whose labels can be
+/// diagnosed without it.
 fn open(args: &ExplainArgs) -> Result<Option<Input<'_>>, Problem> {
     let (name, text): (&Path, Box<dyn Read>) = match args.file.as_deref() {
         Some(file) if file != Path::new("-") => {

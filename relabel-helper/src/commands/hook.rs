@@ -1,7 +1,8 @@
 //! `hook`: labels the volumes of a container that is being created.
 //!
-//! A non-zero exit fails the container. Unless `--strict` is given, that happens only while someone
-//! is getting on with a half-changed volume, or where the caller is no OCI runtime.
+//! A non-zero exit fails the container. Unless `--strict` is given, the hook exits so in only two
+//! cases: a volume is half relabelled and a retry will get further with it, or the input is not
+//! what an OCI runtime sends.
 
 use std::env;
 use std::io::{self, IsTerminal};
@@ -36,7 +37,7 @@ struct State {
 
 pub fn run(args: &HookArgs, verbose: bool) -> Severity {
     let started = Instant::now();
-    // Otherwise the log is opened last, under its own time limit.
+    // Without `--verbose` the log is opened last, under its own time limit.
     if verbose {
         log::to_system_and_stderr(verbose);
     }
@@ -67,8 +68,9 @@ pub fn run(args: &HookArgs, verbose: bool) -> Severity {
 
 /// Lets the container start if `error` is about a flag in the hook's entry that this release lacks.
 ///
-/// After a rollback the entry is newer than the binary, and would fail every container on the node.
-/// The flag may have been meant to hold the hook back, as `--audit` does, so nothing is labelled.
+/// The entry is the hook's file in hooks.d. After a rollback it is newer than the binary, and would
+/// fail every container on the node. The unknown flag may have been meant to hold the hook back, as
+/// `--audit` does, so nothing is labelled.
 pub fn stand_aside(error: &clap::Error) -> Option<Severity> {
     let cli = Cli::command();
     let command = env::args_os().skip(1).find(|word| cli.find_subcommand(word).is_some());
@@ -76,7 +78,7 @@ pub fn stand_aside(error: &clap::Error) -> Option<Severity> {
     if !is_unknown || command? != "hook" || io::stdin().is_terminal() {
         return None;
     }
-    // The runtime's write would otherwise fail.
+    // Stdin is drained, or the runtime's write of the container's state would fail.
     _ = node::read_limited(io::stdin());
     let problem = Problem::UnknownFlag(error.get(ContextKind::InvalidArg)?.to_string());
     let places = Places { kubelet_root: PathBuf::new(), engine_roots: Vec::new() };
@@ -84,7 +86,8 @@ pub fn stand_aside(error: &clap::Error) -> Option<Severity> {
     Some(Severity::Fine)
 }
 
-/// Tells the log, `status` and `watch`. `severity` is what the hook exits with.
+/// Records the result in the log, and in the files that `status` and `watch` read. `severity` is
+/// what the hook exits with.
 fn record(
     result: Result<Results, Problem>,
     severity: Severity,
@@ -133,7 +136,8 @@ fn read(args: &HookArgs) -> Result<(Target, Reader), Problem> {
     Ok((Target::Container(starting), reader))
 }
 
-/// Reads to the end, since crun starts its timer only once it has written everything.
+/// Reads stdin to its end, since crun starts the hook's timeout only once it has written
+/// everything.
 fn read_state() -> io::Result<State> {
     if io::stdin().is_terminal() {
         return Err(io::Error::other("it is a terminal; a container runtime runs this command"));

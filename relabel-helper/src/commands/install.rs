@@ -19,10 +19,11 @@ use crate::store::hooks_dir;
 use crate::store::installation::{Installation, Remark, Skip};
 use crate::store::try_skip::{self, DropIn};
 
-/// The runtime kills a hook at its timeout. The hook's own must come first, so that it can log.
+/// How much longer the runtime's timeout for the hook is than the hook's own. The runtime kills the
+/// hook at its timeout, so the hook must stop first to be able to log.
 const RUNTIME_MARGIN_SECONDS: u64 = 15;
 
-/// `given` is what `args` was made from.
+/// `given` holds the matches that `args` was parsed from.
 pub fn install(args: &InstallArgs, given: &ArgMatches) -> Result<Severity, Problem> {
     let hook = hook(args, given)?;
     if args.containerd {
@@ -34,7 +35,8 @@ pub fn install(args: &InstallArgs, given: &ArgMatches) -> Result<Severity, Probl
     let mut remarks = plan.remarks();
     if args.print {
         tell::files(&plan, args.entry.json)?;
-        // The files may be for another machine, of which this one tells nothing.
+        // The printed files may be for another machine, so most remarks about this one do not
+        // apply.
         remarks.retain(|remark| matches!(remark, Remark::Fleeting(_)));
     } else {
         tell::installed(&plan, &plan.carry_out(skipping::NOTICE)?, args.entry.json)?;
@@ -52,7 +54,8 @@ pub fn uninstall(args: &EntryArgs, binary: Option<&Path>) -> Result<Severity, Pr
     };
     let mut removed = hooks_dir::entries_in(&directories, binary);
     hooks_dir::remove(&removed)?;
-    // The drop-in names no binary, so it goes with the entry that does.
+    // The drop-in names no binary. So if one was given, the drop-in is removed only together with
+    // an entry that names that binary.
     let had_drop_in = (binary.is_none() || !removed.is_empty()) && try_skip::remove()?;
     removed.extend(had_drop_in.then(|| OUR_DROP_IN.into()));
     tell::removed(&removed, args.json)?;
@@ -63,7 +66,8 @@ pub fn uninstall(args: &EntryArgs, binary: Option<&Path>) -> Result<Severity, Pr
     Ok(Severity::Fine)
 }
 
-/// They are the operator's files, so the hook stays in them.
+/// Points out containerd's base specs that still run the hook. They are the operator's files, so
+/// they are not edited.
 fn tell_of_base_specs(binary: Option<&Path>) {
     let file = MainFile::find();
     let paths = file.read().into_iter().flat_map(|config| config.base_specs.into_values());
@@ -111,7 +115,8 @@ fn hook(args: &InstallArgs, given: &ArgMatches) -> Result<Hook, Problem> {
     Ok(Hook { path, args: words.collect(), env: Vec::new(), timeout })
 }
 
-/// Those of the hook's flags that were given, so that a new flag is passed on without a word here.
+/// The hook's flags that were given to `install`. They are taken from clap's definitions, so that a
+/// new flag is passed on with no change here.
 fn hook_flags(given: &ArgMatches) -> Result<Vec<String>, Problem> {
     let mut words = Vec::new();
     for argument in HookArgs::augment_args(clap::Command::default()).get_arguments() {
@@ -126,7 +131,7 @@ fn hook_flags(given: &ArgMatches) -> Result<Vec<String>, Problem> {
         }
         let is_path = given.try_get_many::<PathBuf>(id).is_ok();
         for value in given.get_raw(id).into_iter().flatten() {
-            // The runtime runs the hook in the container's bundle.
+            // Paths are made absolute, since the runtime runs the hook in the container's bundle.
             let value = if is_path { absolute(value.as_ref())?.into() } else { value.to_owned() };
             words.extend([flag.clone(), utf8(&value)?.into()]);
         }

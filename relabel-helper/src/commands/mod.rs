@@ -81,7 +81,8 @@ fn plan_and_carry_out(
     Ok(run.finish(observer))
 }
 
-/// For a command that prints its results itself. A stalled journal holds it up only briefly.
+/// Writes `lines` to the journal, for a command that prints its results itself. A stalled journal
+/// holds the command up only briefly.
 fn tell_the_journal(verbose: bool, lines: Vec<log::Line>) {
     let write = move || {
         log::to_system(verbose);
@@ -93,7 +94,7 @@ fn tell_the_journal(verbose: bool, lines: Vec<log::Line>) {
 fn exit_code(severity: Severity) -> u8 {
     match severity {
         Severity::Fine => 0,
-        // Never from the hook: crun reports its own failures so.
+        // The hook never exits with 1, since crun reports its own failures with that code.
         Severity::FoundWrong => 1,
         Severity::BadInput => 2,
         Severity::Refused => 3,
@@ -107,7 +108,8 @@ fn stop_on_signals() -> Arc<AtomicBool> {
     let cancel = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         let stopped = exit_code(Severity::Stopped).into();
-        // Without a handler the signal kills the run, which the next one also survives.
+        // If no handler can be set, the signal kills the run, and the next run can recover from
+        // that.
         _ = flag::register_conditional_shutdown(signal, stopped, Arc::clone(&cancel));
         _ = flag::register(signal, Arc::clone(&cancel));
     }

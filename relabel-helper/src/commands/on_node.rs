@@ -1,7 +1,8 @@
 //! `--on-node`: from a privileged hostPID container into the container engine's mount namespace.
 //!
-//! That is where pods' volumes are mounted. It need not be PID 1's: OpenShift can give kubelet and
-//! CRI-O one of their own. But whatever started this container, conmon or a shim, is in it.
+//! Pods' volumes are mounted in that namespace. It need not be PID 1's: OpenShift can give kubelet
+//! and CRI-O one of their own. But the process that started this container, conmon or a shim, is in
+//! it. So it is the namespace of our nearest ancestor that does not share ours.
 
 use std::fs::{self, File};
 use std::io::{self, PipeReader};
@@ -18,7 +19,8 @@ use selinux_relabel::Host;
 use super::{exit_code, understudy};
 use crate::model::{OffNode, Severity};
 
-/// Returns in a child, on the node. No other thread may be running.
+/// Forks, and returns in the child, which has entered the engine's mount namespace. No other thread
+/// may be running.
 ///
 /// This process stays behind, since `kubectl exec` joins the namespaces of a container's first
 /// process, and would not find the binary in the node's.
@@ -38,7 +40,7 @@ fn engines_namespace() -> Result<File, OffNode> {
         match File::open(format!("/proc/{ancestor}/ns/mnt")) {
             Ok(namespace) if namespace.metadata()?.ino() != own => return Ok(namespace),
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
-            // Ours, or that of a process which is ending.
+            // This ancestor shares our namespace, or is exiting and has none.
             _ => ancestor = parent_of(ancestor)?,
         }
     }
@@ -54,7 +56,7 @@ fn parent_of(pid: i32) -> io::Result<i32> {
 
 fn leave_parent_behind() -> io::Result<()> {
     let stops = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
-    // Before the fork, so that none is lost.
+    // The signals are blocked before the fork, so that none is lost.
     let mask = stops.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let signals = SignalFd::with_flags(&stops, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     understudy::split(exit_code(Severity::Failed), |child, from_child| {
@@ -63,7 +65,8 @@ fn leave_parent_behind() -> io::Result<()> {
     Ok(mask.thread_set_mask()?)
 }
 
-/// Sleeps until the child is done. Returns how bad it is if that has given no exit code.
+/// Passes signals on to the child until it is done. Returns the severity to exit with if the child
+/// has given no exit code.
 fn pass_on(signals: &SignalFd, child: Pid, from_child: &PipeReader) -> Severity {
     let mut severity = Severity::Failed;
     loop {

@@ -1,4 +1,4 @@
-//! `status`: is the cure in place, and if not, what is the next step?
+//! `status`: whether the hook and what it needs are in place, and if not, what to do next.
 
 use super::exit_code;
 use crate::cli::EntryArgs;

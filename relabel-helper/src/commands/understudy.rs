@@ -2,6 +2,10 @@
 //!
 //! A call that a file server or a FUSE daemon has accepted and never answers cannot be interrupted.
 //! The process that made it cannot end either, and whoever waits for that process waits for ever.
+//!
+//! So the command forks, and only the child, the *understudy*, touches the storage. The child sends
+//! its exit code through a pipe. The parent exits with that code, even if a stuck thread keeps the
+//! child from ending.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
@@ -16,7 +20,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdout, getpid, getppid};
 
-/// Not SIGTERM: a terminal signals both processes, and a second such signal exits at once.
+/// The signal by which the parent tells the child to stop. It is not SIGTERM: Ctrl-C reaches both
+/// processes, and a child that then got SIGTERM as well would exit at once.
 const STOP: Signal = Signal::SIGUSR1;
 const POLL_MILLISECONDS: u8 = 20;
 /// A child that has not ended this long after it gave its exit code is left behind.
@@ -24,7 +29,8 @@ const GRACE_MILLISECONDS: u8 = 200;
 
 static TO_PARENT: Mutex<Option<PipeWriter>> = Mutex::new(None);
 
-/// Returns in the child, or in this process if it can have none. No other thread may be running.
+/// Forks, and returns in the child. If the fork fails, it returns in this process. No other thread
+/// may be running.
 ///
 /// The parent exits with the code that the child gives to [`finish`], or else with `if_killed`.
 pub fn take_over(cancel: &Arc<AtomicBool>, if_killed: u8) {
@@ -39,9 +45,10 @@ pub fn take_over(cancel: &Arc<AtomicBool>, if_killed: u8) {
     });
 }
 
-/// Returns in the child, which may split again. The parent calls `wait`, and then exits.
+/// Forks, and returns in the child, which may split again. The parent calls `wait`, and then exits.
 ///
-/// `wait` returns once the pipe is readable, with the code for a child that was killed.
+/// `wait` must return once the pipe is readable. Its result is the exit code to use if the child
+/// was killed and so gave none.
 pub fn split(if_orphaned: u8, wait: impl FnOnce(Pid, &PipeReader) -> u8) -> io::Result<()> {
     let parent = getpid();
     let (from_child, to_parent) = io::pipe()?;
@@ -51,7 +58,7 @@ pub fn split(if_orphaned: u8, wait: impl FnOnce(Pid, &PipeReader) -> u8) -> io::
         let if_killed = wait(child, &from_child);
         process::exit(code_of(child, &from_child).unwrap_or(if_killed.into()));
     }
-    // Whoever kills the command means the work.
+    // Whoever kills the command means to kill the work too, so the child dies with its parent.
     _ = set_pdeathsig(Signal::SIGKILL);
     if getppid() != parent {
         process::exit(if_orphaned.into());
@@ -65,7 +72,8 @@ pub fn split(if_orphaned: u8, wait: impl FnOnce(Pid, &PipeReader) -> u8) -> io::
 pub fn finish(code: u8) {
     if let Some(mut to_parent) = TO_PARENT.lock().unwrap_or_else(PoisonError::into_inner).as_ref() {
         _ = io::stdout().flush();
-        // runc waits for the output to be closed, which a stuck thread would prevent.
+        // After the code is sent, stdout and stderr are replaced. runc waits for them to be closed,
+        // and a stuck thread would keep them open.
         _ = to_parent.write_all(&[code]);
         _ = (dup2_stdout(to_parent), dup2_stderr(to_parent));
     }

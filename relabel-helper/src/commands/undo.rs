@@ -17,14 +17,15 @@ pub fn run(args: &UndoArgs, verbose: bool) -> Result<Severity, Problem> {
     let started = Instant::now();
     let options = args.walk.options(args.walk.timeout, stop_on_signals());
     let mut recorded = RecordedRun::find(args.run.as_deref())?;
-    // Its files may have got that label again since, so a repeat takes the run's name.
+    // A run that is undone already is undone again only if it is named, since its files may have
+    // been given the same label on purpose since.
     let is_done = recorded.stage == Stage::Undone && args.run.is_none();
     let records = if is_done { Vec::new() } else { recorded.records() };
     let mut reader = Reader::new(&args.node.places())?;
     reader.include_rootless_containers();
     reader.read_everything()?;
 
-    // A full disk must not keep a mistake from being undone.
+    // A failure to save the stage is only noted: a full disk must not prevent an undo.
     if !is_done {
         recorded.reach(Stage::PartlyUndone).unwrap_or_else(output::note);
     }

@@ -9,6 +9,7 @@ use crate::output::log;
 use crate::watch::{self, FullCheck, Settings};
 
 pub fn run(args: &WatchArgs, verbose: bool) -> Result<Severity, Problem> {
+    watch::heap::share_one();
     let stop = stop_on_signals();
     let listener = TcpListener::bind(args.listen)
         .map_err(|cause| Problem::CannotListen(args.listen, cause.into()))?;

@@ -9,9 +9,11 @@ use selinux_relabel::{Location, MountTable};
 use super::input::Denial;
 use super::users::Source;
 
+/// The kernel's own filesystems, as `dev=` names them.
 const KERNELS: [&str; 8] =
     ["proc", "sysfs", "devtmpfs", "cgroup", "cgroup2", "devpts", "mqueue", "nsfs"];
-/// NFS is named by its device number instead, such as `0:52`.
+/// Shared filesystems, as `dev=` names them. NFS appears as a device number instead, such as
+/// `0:52`.
 const SHARES: [&str; 6] = ["cifs", "smb3", "ceph", "fuse", "virtiofs", "9p"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,14 +23,15 @@ pub enum Device<'a> {
     Overlay,
     Kernel,
     Share,
-    /// By the kernel's name for it, such as `sda3` or `dm-0`.
+    /// A block device, by the kernel's name for it, such as `sda3` or `dm-0`.
     Disk(&'a str),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fit {
     Possible,
-    /// Only if its driver has mounted it anew since.
+    /// The denial names a disk, but the volume is a tmpfs. That fits only if the volume's driver
+    /// has mounted it anew since the denial.
     Unlikely,
     RuledOut,
 }
@@ -46,14 +49,15 @@ impl<'a> Device<'a> {
         }
     }
 
-    /// What the mount table alone says of `source`.
+    /// Whether `source` can be on this device, judging by the mount table alone.
     pub fn fit(self, source: &Source<'_>, mounts: &MountTable) -> Fit {
         let location = mounts.locate(&source.path);
         let is_on_tmpfs = location.as_ref().is_some_and(Location::is_on_tmpfs);
         let is_a_tmpfs = is_on_tmpfs && location.is_some_and(|top| top.parent().is_none());
         let is_a_drivers = source.volume.is_some_and(|volume| volume.kind().is_persistent());
         let is_elsewhere = match self {
-            // The mount point of a hidden volume says nothing of the volume.
+            // This volume's mount is in another mount namespace, and the bare mount point that we
+            // see says nothing about the volume's device.
             _ if source.is_hidden() => false,
             Self::NotGiven => false,
             Self::Tmpfs => !is_on_tmpfs,
@@ -66,8 +70,10 @@ impl<'a> Device<'a> {
         if is_elsewhere { Fit::RuledOut } else { Fit::Possible }
     }
 
-    /// Whether a file with this `st_dev` is on another disk. A disk that is attached anew may get
-    /// another name, so this weighs less than an entry that has the denial's name and label.
+    /// Whether a file whose `st_dev` is `device` is on another disk than the denial names.
+    ///
+    /// A disk that is attached anew may get another name, so a mismatch counts for less than an
+    /// entry that has the denial's name and label.
     pub fn is_not(self, device: u64) -> bool {
         // Filesystems without one disk of their own, such as btrfs, have the major number 0.
         let is_on_a_disk = major(device) != 0;
@@ -83,7 +89,8 @@ impl<'a> Device<'a> {
     }
 }
 
-/// A name that this node does not know proves nothing: the disks may have been renamed since.
+/// Whether this node has a block device of that name. An unknown name proves nothing, since the
+/// disks may have been renamed after the denial.
 fn is_a_disk_here(name: &str) -> bool {
     !name.contains('/') && Path::new("/sys/class/block").join(name).exists()
 }

@@ -1,4 +1,4 @@
-//! A finding for each denial, message and wrong label, with those that have one cause merged.
+//! Makes a finding for each denial, message and wrong label, and merges those with the same cause.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -19,8 +19,9 @@ use super::{
 use crate::model::{Pod, PodId, Problem};
 use crate::node::{Disk, Snapshot};
 
-/// Where the provisioners of k3s, RKE2, MicroK8s and OpenEBS make their volumes. Each does so in a
-/// pod that lasts for seconds.
+/// The directories in which the storage provisioners of k3s, RKE2, MicroK8s and OpenEBS make their
+/// volumes. Each provisioner works in a pod that lasts for seconds, so its mounts are usually no
+/// longer known when its denial is explained.
 const PROVISIONERS: [&str; 4] = [
     "/var/lib/rancher/k3s/storage",
     "/opt/local-path-provisioner",
@@ -33,7 +34,7 @@ pub struct Explanation<'a> {
     pub kubelet_asks_for_no_relabel: bool,
     /// The pod that was asked about, if any.
     pub pod: Option<PodId>,
-    /// Denials and messages that were left out, since they are not about that pod.
+    /// How many denials and messages were left out because they are not about `pod`.
     pub of_other_pods: u64,
     pub tally: &'a Tally,
 }
@@ -46,7 +47,8 @@ struct Diagnosis<'a> {
     lookup: Lookup<'a>,
 }
 
-/// With `only`, that pod's labels are checked too, and what is about others is left out.
+/// Explains everything in `tally`. If `only` names a pod, that pod's labels are checked too, and
+/// findings about other pods are left out.
 pub fn diagnose<'a>(
     tally: &'a Tally,
     node: &Node,
@@ -97,7 +99,8 @@ impl Diagnosis<'_> {
         {
             return Cause { verdict, of_the_host, ..cause }.into();
         }
-        // An engine that is refused a label for a pod has that pod's level only in the target.
+        // When an engine is denied while it acts for a pod, the process has no categories. The
+        // pod's level then appears only in the denial's target.
         let is_for_another = !source.level().low().has_categories()
             && settled.is_some_and(Verdict::is_met_on_a_pods_behalf);
         let level = if is_for_another { target.level() } else { source.level() };
@@ -159,6 +162,8 @@ impl Diagnosis<'_> {
         }
     }
 
+    /// A finding for a denial that looks like one in a directory of [`PROVISIONERS`], if this node
+    /// has such a directory with the denied type.
     fn of_a_provisioner(&self, denial: &Denial, cause: &Cause) -> Option<Finding> {
         let name = denial.entry_name().filter(|_| !denial.target.is_container_file())?;
         let is_a_new_volume =
@@ -175,7 +180,8 @@ impl Diagnosis<'_> {
         Some(self.remedies.for_host_path(None, path, false, Cause { suspects, ..cause }))
     }
 
-    /// Those of the pods at the denial's level whose top has the filesystem's label.
+    /// The tmpfs volumes, of the pods at the denial's level, whose top directory has the label that
+    /// the denial gives for the filesystem.
     fn tmpfs_volumes(&self, denial: &Denial) -> impl Iterator<Item = Suspect> {
         let pods = self.users.at(denial.source.level()).filter_map(|user| match user.kind {
             Kind::Pod(pod) => Some(pod),

@@ -1,4 +1,4 @@
-//! The findings from what kubelet, the engines and SELinux's tools have said.
+//! Makes findings from the messages of kubelet, the engines and SELinux's tools.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
@@ -17,7 +17,7 @@ use crate::node::Snapshot;
 struct Events<'a> {
     snapshot: &'a Snapshot,
     users: &'a Users<'a>,
-    /// By `NAMESPACE/NAME`, and by the name alone where only one pod has it.
+    /// Pods by `NAMESPACE/NAME`, and by the name alone. `None` for a name that several pods have.
     by_name: HashMap<&'a str, Option<&'a Pod>>,
     /// Whether any attempt to create a container has run out of time.
     has_deadline: bool,
@@ -44,7 +44,7 @@ pub fn findings<'a>(tally: &Tally, snapshot: &'a Snapshot, users: &'a Users<'a>)
     messages.map(finding).collect()
 }
 
-/// Whether the same text has a record or a message that tells more of the same event.
+/// Whether the input also has a denial or a message that says more about the same event.
 fn is_said_better(message: &Message, tally: &Tally) -> bool {
     let mut others = tally.messages.keys();
     match &message.said {
@@ -90,7 +90,8 @@ impl Events<'_> {
         let probably = Some(Doubt::Circumstantial);
         match &message.said {
             Said::RelabelFailed(path, failure) => self.relabel_failed(path, *failure, pod, cause),
-            // CRI-O has said what it was at, whatever volumes can be seen here.
+            // CRI-O itself said that it was relabelling, so the verdict stands even if no volume
+            // that could be large is found here.
             Said::StillRelabelling => slow(pod, true, cause).with(Verdict::SlowRelabel, probably),
             Said::NameReserved { is_crio } => {
                 let doubt = if self.has_deadline { probably } else { Some(Doubt::OnlyATimeout) };
@@ -119,7 +120,8 @@ impl Events<'_> {
         }
     }
 
-    /// The pod as the message names it, or as the node does if it is here.
+    /// The id of the message's pod, and the pod itself if it is on this node. The id is the node's
+    /// in that case, and otherwise as much of it as the message gives.
     fn pod(&self, message: &Message) -> (Option<PodId>, Option<&Pod>) {
         let in_path = match &message.said {
             Said::RelabelFailed(path, _) => self.snapshot.kubelet.any_pod_path(path),
@@ -149,7 +151,8 @@ impl Events<'_> {
         let suspect = match (found, kubelet.any_pod_path(path)) {
             (Some((pod, volume)), _) => Suspect::volume(&pod.id, volume),
             (None, Some(place)) => {
-                // volumes/PLUGIN/NAME, volume-subpaths/NAME, or a file of the pod's.
+                // In the pod's directory, the name is at volumes/PLUGIN/NAME or
+                // volume-subpaths/NAME. Any other file goes by its first component there.
                 let depth = match place.area() {
                     Area::Volume => 2,
                     Area::SubPath => 1,
@@ -168,7 +171,8 @@ impl Events<'_> {
     }
 }
 
-/// Names the volumes that can be large, and that the engine would walk.
+/// Completes the cause of a slow start with its suspects: the pod's volumes that can be large, and
+/// that the engine would walk. If the pod has none, the delay was not a relabel.
 fn slow(pod: Option<&Pod>, is_crio: bool, cause: Cause) -> Cause {
     let cause = Cause { can_skip: is_crio, ..cause };
     let Some(pod) = pod.filter(|pod| pod.has_directory()) else { return cause };
@@ -185,7 +189,7 @@ fn slow(pod: Option<&Pod>, is_crio: bool, cause: Cause) -> Cause {
     }
 }
 
-/// A volume that only a message tells of.
+/// The suspect for a volume that is known only from a message.
 fn named(cause: &Cause, name: &OsStr) -> Suspect {
     let owner = cause.parties.first().cloned();
     Suspect { owner, name: name.into(), kind: None, is_host_path: false }

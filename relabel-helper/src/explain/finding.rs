@@ -11,10 +11,10 @@ use super::input::{Denial, Digest, Failure, Occurrences};
 use super::types::System;
 use crate::model::{PodId, Problem};
 
-/// Of names, programs and permissions, a finding keeps this many each.
+/// The most file names that a finding keeps as examples, and likewise programs and permissions.
 const MOST_EXAMPLES: usize = 5;
 
-/// In the order in which they are shown.
+/// What went wrong. The variants are in the order in which findings are shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     WrongType,
@@ -32,14 +32,14 @@ pub enum Verdict {
     RelabelFailed(Failure),
     /// The container was to run with a label that no process can have.
     ProcessLabel,
-    /// Kubelet may not find out that SELinux is on.
+    /// The policy keeps kubelet from reading SELinux's state, so kubelet may think that it is off.
     KubeletBlind,
     SlowRelabel,
     /// Two pods want one volume mounted with different `context=` options.
     LabelConflict,
-    /// The pod can use it, and so can every other.
+    /// The volume has no categories, so its pod can use it, but so can every other pod.
     NotIsolated,
-    /// The doubt says why.
+    /// The cause could not be determined. [`Cause::doubt`] says why.
     #[default]
     Unknown,
     AlreadyFixed,
@@ -47,27 +47,31 @@ pub enum Verdict {
     NotAFileLabel,
 }
 
-/// Why the evidence does not settle it. Of those that hide a volume, the later hide more.
+/// Why the evidence does not settle a verdict.
+///
+/// The order matters. Among the doubts that keep a volume from being searched, a later variant
+/// hides more of the volume, and the greatest is the one reported.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Doubt {
     /// The verdict fits, but another cause could leave the same traces.
     Circumstantial,
     /// No container on this node has the process's level.
     NoContainer,
-    /// Only the pod's sandbox is left, which does not list its hostPaths.
+    /// The container's bundle is gone. The pod's sandbox is left, but does not list the hostPaths.
     NoBundle,
     /// Nothing that the container mounts has the entry, or its label.
     NotFound,
     TooLarge,
     NotAnswering,
     HiddenMounts,
-    /// The pod's volumes cannot be examined, for the finding's problem.
+    /// The pod's volumes cannot be examined. [`Finding::problem`] says why, if that is known.
     NotExamined,
-    /// Creating a container timed out, and nothing says at what.
+    /// Creating a container timed out, and nothing says which step was slow.
     OnlyATimeout,
-    /// It was slow at something other than a relabel.
+    /// The engine was slow, but at something other than a relabel.
     SlowElsewhere,
-    /// The pod can read a hostPath that it mounts writable, and may never write there.
+    /// The pod can read a hostPath but not write to it. It mounts the path writable, but perhaps
+    /// never tries to write.
     MayOnlyRead,
     /// A relabel failed on a read-only mount, which is writable now.
     WritableNow,
@@ -86,9 +90,10 @@ pub enum Obstacle {
     /// A socket, a key, or the logs or runtime state of one of the host's services.
     UsedByTheHost,
     NeverRelabelled,
-    /// Any account can make up a rootless container, so root should label nothing on its word.
+    /// The container is rootless. Any account can forge such a container's bundle, so root should
+    /// not label a path just because that bundle names it.
     Rootless,
-    /// For the finding's problem.
+    /// `apply` would fail for another reason, which is in [`Finding::problem`].
     Refused,
 }
 
@@ -96,16 +101,17 @@ pub enum Obstacle {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HostDenial {
     OfTheHook,
-    /// As when a home directory was labelled for a container by mistake.
+    /// The process was denied a file that is labelled for containers, as when a home directory got
+    /// such a label by mistake.
     OnAContainersFile,
     Unrelated,
 }
 
-/// What `apply` should be given.
+/// The arguments of an `apply` command that would fix a finding.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fix {
     Pod(PodId),
-    /// One volume, of a pod that has another that `apply` would fail on.
+    /// A single volume by its path, because `apply --pod` would fail on another of the pod's.
     Volume(PathBuf, Label),
     HostPath {
         path: PathBuf,
@@ -127,7 +133,7 @@ pub enum Basis {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Owner {
     Pod(PodId),
-    /// One that kubelet does not know of, by its id.
+    /// A container that kubelet does not know of, by its id.
     Container(String),
 }
 
@@ -137,7 +143,7 @@ pub struct Suspect {
     pub owner: Option<Owner>,
     /// A volume's name, or the whole of a host's path.
     pub name: OsString,
-    /// `None` for a volume that only a message tells of.
+    /// `None` for a volume that is known only from a message.
     pub kind: Option<String>,
     pub is_host_path: bool,
 }
@@ -153,7 +159,8 @@ pub struct Cause {
     /// The denied process's label.
     pub source: Option<Label>,
     pub level: Option<Level>,
-    /// The file's label: as it is now, if it was found and is still wrong.
+    /// The file's label: the current one if the file was found and is still wrong, and otherwise
+    /// the one in the denial.
     pub target: Option<Label>,
     /// The label that the container needs.
     pub wanted: Option<Label>,
@@ -162,9 +169,9 @@ pub struct Cause {
     pub can_skip: bool,
     /// `None` unless the denied process is one of the host's own.
     pub of_the_host: Option<HostDenial>,
-    /// Everyone that it may be about.
+    /// Every pod or container that the finding may be about. Several can run at one level.
     pub parties: Vec<Owner>,
-    /// Those whose categories the file has.
+    /// The pods or containers whose categories the file has.
     pub holders: Vec<Owner>,
     /// The pods whose volumes lie in a host's path, and would lose their categories to the fix.
     pub tenants: Vec<Owner>,
@@ -229,12 +236,12 @@ impl Cause {
         self.with(Verdict::Unknown, Some(doubt))
     }
 
-    /// Whether it is about a container that is no pod's.
+    /// Whether the finding is about an *outsider*: a container that belongs to no pod.
     pub fn is_an_outsiders(&self) -> bool {
         matches!(self.subjects()[..], [Owner::Container(_), ..])
     }
 
-    /// The parties, as far as the suspects narrow them down.
+    /// The owners of the suspects, or all the parties if no suspect has an owner.
     pub fn subjects(&self) -> Vec<&Owner> {
         let owners: BTreeSet<_> = self.suspects.iter().flat_map(|suspect| &suspect.owner).collect();
         if owners.is_empty() { self.parties.iter().collect() } else { owners.into_iter().collect() }

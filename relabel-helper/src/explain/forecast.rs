@@ -1,4 +1,4 @@
-//! Whether `apply` would label a tree, by the very plan and rules that it would follow.
+//! Predicts whether `apply` would label a tree, using the same plan and rules as `apply` itself.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -13,7 +13,7 @@ use super::probe::Probe;
 use super::{Doubt, Fix, Node, Obstacle};
 use crate::model::{Pod, Problem};
 use crate::node::{Disk, NamedPath, Snapshot};
-use crate::plan::{self, Action, Claim, Item, Need, Request, Step, Subject, Target};
+use crate::plan::{self, Action, Claim, Item, Request, Step, Subject, Target};
 
 /// Why `apply` would not label a tree.
 #[derive(Clone)]
@@ -32,9 +32,9 @@ struct Forecast {
 pub struct Forecasts<'a> {
     node: &'a Node,
     probe: &'a Probe<'a>,
-    /// By uid.
+    /// The cached forecast for each pod, by its uid.
     pods: RefCell<HashMap<String, Rc<Forecast>>>,
-    /// By the arguments of [`on_path`](Self::on_path).
+    /// The cached answers of [`on_path`](Self::on_path), by its arguments.
     paths: RefCell<HashMap<(PathBuf, Label, bool), Option<Hindrance>>>,
 }
 
@@ -95,7 +95,8 @@ impl<'a> Forecasts<'a> {
         Rc::clone(self.pods.borrow_mut().entry(pod.id.uid.clone()).or_insert_with(make))
     }
 
-    /// What would stop `apply --context LABEL PATH`, other than protection if that is `waived`.
+    /// What would stop `apply --context LABEL PATH`. With `waived`, it does not count that the path
+    /// is protected.
     pub fn on_path(&self, path: &Path, label: &Label, waived: bool) -> Option<Hindrance> {
         let snapshot = self.node.reader_for_paths.snapshot();
         let judge = || {
@@ -145,7 +146,8 @@ impl<'a> Forecasts<'a> {
         }
     }
 
-    /// What the library has against a tree. It takes whatever kubelet made for one pod.
+    /// Why the library would refuse to label a tree. A volume that kubelet made for one pod alone
+    /// is not checked, since the library always accepts those.
     fn refusal(&self, subject: &Subject, claim: &Claim, waived: bool) -> Option<Hindrance> {
         let path = subject.path().filter(|_| subject.can_be_shared())?;
         let Snapshot { mounts, kubelet, .. } = self.node.snapshot();
@@ -169,7 +171,7 @@ impl<'a> Forecasts<'a> {
         }
     }
 
-    /// Whether `apply` would pass over a volume that it cannot label, going by its top.
+    /// Whether `apply` would accept a volume that it cannot label, judging by the top's label.
     fn is_usable_as_it_is(&self, item: &Item) -> bool {
         let mounts = &self.node.snapshot().mounts;
         let Some((claim, path)) = item.claim().zip(item.subject.path()) else { return false };
@@ -182,12 +184,11 @@ impl<'a> Forecasts<'a> {
             || self.is_left_with(item, top)
     }
 
-    /// Whether `apply` would take `found` for good enough, since the volume is not ours to label.
+    /// Whether `apply` would leave the label `found` in place: the container can use it, and
+    /// kubelet asked for no relabel or the mount can take none.
     fn is_left_with(&self, item: &Item, found: Option<Label>) -> bool {
-        let snapshot = self.node.snapshot();
-        let Some((claim, path)) = item.claim().zip(item.subject.path()) else { return false };
-        claim.prefers_it_as_it_is(path, snapshot)
-            && Need::of_claim(claim, item, snapshot).is_some_and(|need| need.judge(found).is_enough)
+        let need = item.need(self.node.snapshot());
+        need.is_some_and(|need| need.prefers_it_as_it_is() && need.judge(found).is_enough)
     }
 }
 

@@ -1,4 +1,5 @@
-//! The findings from a pod's labels alone. They are `check`'s own, so the two cannot disagree.
+//! Makes findings from a pod's current labels. It runs `check` to get them, so `explain` and
+//! `check` cannot disagree.
 
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,8 @@ use crate::node::{Disk, Snapshot};
 use crate::plan::{Action, Target};
 use crate::run::{self, Observer, Options, Row, Run};
 
-/// An answer should take moments. A volume that takes longer is reported as unfinished.
+/// `explain` should answer in moments. A volume that is not checked by then is reported as
+/// unfinished.
 const LONGEST_CHECK: Duration = Duration::from_secs(10);
 
 struct Unobserved;

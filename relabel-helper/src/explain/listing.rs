@@ -1,4 +1,4 @@
-//! Reads entries of a volume and their labels. It follows no link, and enters no other mount.
+//! Reads a volume's entries and their labels, without following links or entering other mounts.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::ffi::OsStr;
@@ -12,11 +12,12 @@ use selinux_relabel::{Label, Level, MountTable};
 
 use super::types;
 
-/// An answer should take moments, so a larger volume is searched only in part, from the top down.
+/// `explain` should answer in moments, so a volume with more entries than this is searched only in
+/// part, from the top down.
 const MOST_ENTRIES: usize = 20_000;
-/// The same for one that is slow, since it is on a server.
+/// For the same reason, the search of a volume on a file server stops after this long.
 const LONGEST_ON_A_SERVER: Duration = Duration::from_secs(1);
-/// Entries with one name that are compared, in one volume.
+/// The most entries with the same name that are kept from one volume.
 const MOST_NAMESAKES: usize = 32;
 
 #[derive(Clone, Debug)]
@@ -31,12 +32,12 @@ pub struct Listing {
     pub top: Entry,
     /// The entries that have a sought name, by its [`key`].
     pub by_name: HashMap<Vec<u8>, Vec<Entry>>,
-    /// The labels that its directories have.
+    /// The distinct labels of the volume's directories.
     pub directories: HashSet<Label>,
     pub is_cut_short: bool,
 }
 
-/// How far a path leads from the top of a source.
+/// The result of following a path down from the top of a mounted tree, as far as it exists.
 pub struct Trail {
     /// The first directory on the way that shuts the process out, or else the last.
     pub gate: Entry,
@@ -63,8 +64,10 @@ impl Entry {
 }
 
 impl Listing {
-    /// `None` if not even the top can be read. A hostPath may hold kubelet's root, which is left
-    /// out, since every pod's volumes are full of namesakes.
+    /// Searches the tree at `path` for the `sought` names. `None` if not even the top can be read.
+    ///
+    /// Kubelet's root is skipped if a hostPath contains it, since the volumes of all the other pods
+    /// would match by name too.
     pub fn of(
         path: &Path,
         sought: &HashSet<Vec<u8>>,
@@ -134,7 +137,8 @@ impl Trail {
     }
 }
 
-/// Without spaces, since a wrapped line may have lost one.
+/// The form in which names are compared: without spaces, since a wrapped log line may have lost
+/// one.
 pub fn key(name: &OsStr) -> Vec<u8> {
     name.as_bytes().iter().copied().filter(|&byte| byte != b' ').collect()
 }

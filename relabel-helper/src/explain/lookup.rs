@@ -1,6 +1,15 @@
-//! From a denial, which has no host path, to the entries of a container's mounts that it may mean.
+//! Finds the entries in a container's mounts that a denial may be about.
 //!
-//! A `path=` leads through the container's mounts to one place. A `name=` may be anywhere in them.
+//! A denial has no path on the host. If it has a `path=`, that is usually a path in the container,
+//! and leads through the container's mounts to one place. If it has only a `name=`, the entry may
+//! be anywhere, so every [`Source`] (mounted tree) that `dev=` does not rule out is searched.
+//!
+//! Each match is a [`Candidate`], and its [`Tie`] says how firmly it is linked to the denial. For
+//! example, given `name="app.conf" ino=7` on a disk, an `app.conf` with inode 7 is tied by
+//! [`Tie::Identity`], and any other file of that name by [`Tie::Name`]. If a writable volume has no
+//! such file, it may have been deleted, so the volume's top directory is a [`Tie::LastResort`].
+//!
+//! This module only collects candidates. [`weighing`](super::weighing) decides what they prove.
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
@@ -18,7 +27,8 @@ use super::users::{Source, User};
 use super::{Doubt, types};
 use crate::node::Snapshot;
 
-/// Links that most images have. The kernel logs a path with its links resolved.
+/// Symlinks that most images have. The kernel logs a path with its links resolved, so a volume
+/// mounted at `/var/run/x` appears in a denial as `/run/x`.
 const USUAL_LINKS: [(&str, &str); 5] = [
     ("/var/run", "/run"),
     ("/bin", "/usr/bin"),
@@ -31,28 +41,31 @@ const USUAL_LINKS: [(&str, &str); 5] = [
 pub struct Candidate<'a> {
     pub user: &'a User<'a>,
     pub source: &'a Source<'a>,
-    /// What it carries now.
+    /// The entry's current label.
     pub label: Label,
-    /// What a directory on the way to it carries, which must let the container through.
+    /// The label of a directory on the way to the entry, which must also let the container through.
     pub gate: Label,
     pub tie: Tie,
-    /// Whether the denial names another device than the one that it is on.
+    /// Whether the entry is on a different device from the one that the denial names.
     pub is_elsewhere: bool,
 }
 
 /// What connects a candidate with the denial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tie {
-    /// The path leads to this entry, or it has the name and the inode.
+    /// The denial's path leads to this entry, or the entry has the denial's name and inode.
     Identity,
-    /// The path leads here, but the entry is gone.
+    /// The denial's path leads into this source, but the entry is gone. The candidate is the last
+    /// entry on that path that still exists.
     Place,
-    /// It has the name, and the class or the label.
+    /// The entry has the denial's name, and its class or its label.
     Name,
-    /// It stands in for an entry that cannot be found: one that was never made, has no name, was
-    /// rotated, or is on a mount with one label for all.
+    /// The candidate is a directory or a mount that stands in for an entry which cannot be found:
+    /// the entry was never made, has no name, was replaced by kubelet, or is on a mount that has
+    /// one label for all files.
     StandIn,
-    /// It stands in for an entry that may have been deleted, or that the search did not reach.
+    /// The candidate is the source's top directory. It stands in for an entry that may have been
+    /// deleted, or that the search did not reach.
     LastResort,
 }
 
@@ -61,9 +74,10 @@ pub struct Search<'a> {
     pub candidates: Vec<Candidate<'a>>,
     /// The sources that may hold the entry, but could not be searched to the end.
     pub unseen: Vec<(&'a User<'a>, &'a Source<'a>, Doubt)>,
-    /// Whether the entry may have been in a source, and be gone.
+    /// Whether the entry may have been in one of the sources, and have disappeared since.
     pub may_have_passed: bool,
-    /// Whether an entry that was found may be usable without the denial being over.
+    /// Whether the denials may go on even if an entry that was found is usable: it may be a
+    /// different file, or a directory in its source may still shut the process out.
     pub is_inconclusive: bool,
 }
 
@@ -74,12 +88,12 @@ pub struct Lookup<'a> {
     listings: HashMap<&'a Path, Result<Rc<Listing>, Doubt>>,
 }
 
-/// One source of one user, while a denial is looked for in it.
+/// The state of the search for one denial in one source of one pod or container.
 struct Visit<'a, 's> {
     user: &'a User<'a>,
     source: &'a Source<'a>,
     denial: &'s Denial,
-    /// With the denial's device.
+    /// Whether the source can be on the device that the denial names.
     fit: Fit,
     search: &'s mut Search<'a>,
 }
@@ -104,7 +118,8 @@ impl<'a> Lookup<'a> {
             self.follow(Visit { user, source, denial, fit: fit(source), search }, inside);
         }
         for source in user.sources().iter().filter(|_| routes.is_empty()) {
-            // A sandbox does not say where its containers have their volumes.
+            // A path that leads into no known mount may still be in a volume known only through the
+            // pod's sandbox, whose bundle does not say where the containers mount it.
             let may_hold_it =
                 source.uses_at(level).any(|u| path.is_none() || u.container.is_sandbox());
             let fit = fit(source);
@@ -125,12 +140,14 @@ impl<'a> Lookup<'a> {
             None => visit.cannot_see(Doubt::NotAnswering),
             Some(None) => visit.search.may_have_passed = true,
             Some(Some(Trail { gate, last, has_arrived: true })) => {
-                // Another container at the level may have that path too, as a sidecar's image may.
+                // With another inode this may be another file: a second container at the same
+                // level, such as a sidecar, may have that path in its image.
                 visit.search.is_inconclusive |= visit.source.has_passing_entries()
                     && visit.denial.inode.is_some_and(|inode| inode != last.inode);
                 visit.add(&last, &gate, Tie::Identity);
             }
-            // Kubelet has replaced the directory, so the entry's successor has its name.
+            // Kubelet replaces the whole directory when it updates such a volume. The old path is
+            // gone, but the new entry has the same name.
             Some(Some(_)) if visit.source.is_written_by_kubelet() => self.look_through(visit),
             Some(Some(Trail { gate, last, .. })) => {
                 visit.search.may_have_passed = true;
@@ -149,14 +166,15 @@ impl<'a> Lookup<'a> {
             Err(doubt) => return visit.cannot_see(doubt),
         };
         let (name, top) = (denial.entry_name(), &listing.top);
-        // The kernel names a mount's top as its filesystem does: `/`, or what it was bound from.
+        // The kernel logs the top of a mount under the name that it has in its own filesystem: `/`,
+        // or the name of what was bind-mounted.
         let location = self.snapshot.mounts.locate(&source.path);
         let own_name = location.as_ref().map(|l| l.path().file_name().unwrap_or("/".as_ref()));
         let namesakes = name.and_then(|name| listing.by_name.get(&key(name))).into_iter().flatten();
         let is_of_a_directory = denial.is_about_its_directory();
         let mut is_found = false;
         for entry in namesakes.chain(Some(top).filter(|_| name.is_some() && name == own_name)) {
-            // Every tmpfs counts its inodes from one, so there a number proves nothing.
+            // Every tmpfs counts its inodes from one, so a matching inode there proves nothing.
             let has_the_inode = denial.inode == Some(entry.inode) && !denial.is_on("tmpfs");
             let has_the_label = entry.label.is_equivalent(&denial.target);
             if is_of_a_directory || has_the_label || entry.has_class(&denial.class) {
@@ -191,7 +209,8 @@ impl<'a> Lookup<'a> {
         }
     }
 
-    /// Deals with a source that is out of sight, or has one label for all its files.
+    /// Handles a source that need not be read: its mount is not visible here, or gives all its
+    /// files one label. Returns whether the source was of that kind.
     fn is_settled_untouched(&self, visit: &mut Visit<'a, '_>, tie: Tie) -> bool {
         let (Visit { user, source, denial, .. }, mounts) = (&*visit, &self.snapshot.mounts);
         if source.is_hidden() {
@@ -201,7 +220,8 @@ impl<'a> Lookup<'a> {
         if mounts.can_hold_labels(&source.path) {
             return false;
         }
-        // Each policy has its own name for a filesystem's type, so the denial's is the better one.
+        // Policies differ in the type that they give a filesystem, as with Talos's `network_fs_t`,
+        // so the denial's label can be more accurate than the one derived from the mount table.
         let as_denied = Some(denial.target.clone())
             .filter(|label| types::is_filesystem_type(label) || *label == types::unlabelled());
         let label = match mounts.fixed_label(&source.path) {
@@ -237,7 +257,8 @@ impl Visit<'_, '_> {
     fn add(&mut self, entry: &Entry, gate: &Entry, tie: Tie) {
         let is_elsewhere =
             self.fit != Fit::Possible || Device::of(self.denial).is_not(entry.device);
-        // Disks number their inodes alike, but a path leads to one place.
+        // The same inode number occurs on many disks, so on another device only the name matches. A
+        // match by path needs no such care, since a path leads to one place.
         let is_by_inode = tie == Tie::Identity && self.denial.absolute_path().is_none();
         self.search.candidates.push(Candidate {
             user: self.user,
@@ -254,8 +275,8 @@ impl Visit<'_, '_> {
     }
 }
 
-/// The sources that `path` leads into, with the rest of the path. In each container the innermost
-/// mount counts.
+/// The sources that the container path `path` leads into, each with the rest of the path. Where a
+/// container has nested mounts, only the innermost that holds the path counts.
 fn routes<'a>(user: &'a User<'a>, level: &Level, path: &Path) -> Vec<(&'a Source<'a>, PathBuf)> {
     let inside = |destination: &Path| {
         let through = |(link, target): &(&str, &str)| {

@@ -1,14 +1,14 @@
-//! From one finding for each denial and message to one for each cause.
+//! Merges the findings of single denials and messages into one finding for each cause.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Basis, Cause, Doubt, Evidence, Failure, Finding, Fix, Obstacle, Owner, Verdict};
 use crate::model::{Pod, Problem};
 
-/// Leaves only `pod` in the cause. Returns whether it is about that pod at all.
+/// Removes from `cause` what concerns other pods. Returns whether it is about `pod` at all.
 pub fn narrow(cause: &mut Cause, pod: &Pod) -> bool {
     let is_it = |owner: &Owner| owner.pod() == Some(&pod.id);
-    // An event's text need not name its pod, and neither does a digest.
+    // An event or a summary of a denial need not name its pod, so it may be about this one.
     if cause.basis == Basis::Messages && cause.parties.is_empty() {
         return true;
     }
@@ -27,9 +27,10 @@ pub fn narrow(cause: &mut Cause, pod: &Pod) -> bool {
     true
 }
 
-/// In the order in which they are shown.
+/// Returns one finding for each cause, in the order in which they are shown.
 pub fn merge(mut all: Vec<Finding>) -> Vec<Finding> {
-    // An engine's "permission denied" is how it tells of a denial that says more.
+    // If a denial shows that a volume's tmpfs has the wrong label, the engine's "permission denied"
+    // for that volume reports the same fault, so it takes the denial's verdict.
     let of_mounts = all.iter().filter(|finding| finding.cause.verdict == Verdict::MountLabel);
     let explained: Vec<_> = of_mounts.flat_map(|finding| finding.cause.suspects.clone()).collect();
     for Finding { cause, .. } in &mut all {
@@ -39,7 +40,8 @@ pub fn merge(mut all: Vec<Finding>) -> Vec<Finding> {
             cause.verdict = Verdict::MountLabel;
         }
     }
-    // A symptom adds nothing to a denial with the same verdict.
+    // A message that only hints at a verdict, and names no pod, adds nothing to a denial that has
+    // the same verdict.
     let of_denials = all.iter().filter(|finding| finding.cause.basis == Basis::Denials);
     let denied: BTreeSet<_> = of_denials.map(|finding| finding.cause.verdict).collect();
     all.retain(|Finding { cause, .. }| {
@@ -62,7 +64,8 @@ pub fn merge(mut all: Vec<Finding>) -> Vec<Finding> {
     findings
 }
 
-/// A command labels a whole path, so one entry there that the host needs rules it out for the rest.
+/// Withdraws the fix for a host path from every finding, if any finding shows that the host needs
+/// an entry there. The command would label the whole path, including that entry.
 fn withdraw_from_the_hosts(all: &mut [Finding]) {
     let used = all.iter().filter(|finding| finding.cause.obstacle == Some(Obstacle::UsedByTheHost));
     let used: BTreeSet<_> = used.flat_map(|f| &f.cause.suspects).map(|s| s.name.clone()).collect();

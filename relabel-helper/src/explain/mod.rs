@@ -1,10 +1,19 @@
-//! From denials, messages and labels to findings.
+//! The `explain` command: works out why SELinux stopped a pod, and what would help.
 //!
-//! [`input`] counts what a text reports. A denial is then judged by its own fields ([`record`]). If
-//! it may be about a mount, [`users`] has the mounts of those at its level, [`lookup`] the entries
-//! in them that fit, and [`weighing`] what these prove. [`remedy`] offers only what the planner
-//! would carry out ([`forecast`]). [`events`] and [`labels`] do without denials. [`diagnosis`] runs
-//! it all.
+//! The evidence is of three kinds: *denials* (the kernel's audit records), *messages* (what
+//! kubelet, the engines and SELinux's tools print), and a pod's labels as they are now. The result
+//! is a list of *findings*, each with a cause, its evidence and any commands that would fix it.
+//!
+//! [`input`] counts the denials and messages in a text. Each denial then takes these steps:
+//!
+//! 1. [`record`] judges it by its own fields, which settles a denial that is not about a mount.
+//! 2. [`users`] finds the containers that run at the denied process's level, and what they mount.
+//! 3. [`lookup`] searches those mounts for the entries that the denial may be about.
+//! 4. [`weighing`] decides what those entries prove.
+//! 5. [`remedy`] offers a command, if [`forecast`] shows that `apply` would carry it out.
+//!
+//! [`events`] makes findings from messages, and [`labels`] from a pod's labels. [`diagnosis`]
+//! drives all of this, and has [`merging`] combine the findings that share a cause.
 
 mod device;
 mod diagnosis;

@@ -1,4 +1,6 @@
-//! The node as `explain` sees it: as `apply` does, and a little further.
+//! Reads the node for `explain`, in the same ways as the `apply` commands that it may suggest.
+//!
+//! Unlike `apply`, it switches to another kubelet root if all pods mount their volumes from there.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -11,13 +13,13 @@ use crate::node::{Places, Reader, Snapshot};
 use crate::plan;
 
 pub struct Node {
-    /// Where it was found, which is where the suggested commands must look.
+    /// The directories that the node was read from. The suggested commands must use the same ones.
     pub places: Places,
-    /// Whether kubelet's root is another than the one that was given.
+    /// Whether kubelet's root turned out to differ from the one that was given.
     pub has_other_root: bool,
-    /// What `apply --pod` reads.
+    /// The node as `apply --pod` reads it.
     pub(super) reader: Reader,
-    /// What `apply` reads for a path, which includes rootless containers.
+    /// The node as `apply PATH` reads it, which includes rootless containers.
     pub(super) reader_for_paths: Reader,
 }
 
@@ -31,7 +33,8 @@ impl Node {
         if let Some(kubelet_root) = root_in_the_bundles(reader.snapshot()) {
             let other = Places { kubelet_root, ..places.clone() };
             let there = read(&other)?;
-            // It is not there if the host's directories are under a prefix, such as /host.
+            // The bundles' root has no pods in our view if the host's directories are mounted under
+            // a prefix, such as /host. The given root is then kept.
             if !there.snapshot().kubelets_pods().is_empty() {
                 (reader, places, has_other_root) = (there, other, true);
             }
@@ -42,7 +45,7 @@ impl Node {
         Ok(Self { places, has_other_root, reader, reader_for_paths })
     }
 
-    /// By its uid or `namespace/name`.
+    /// Finds a pod by its uid or by `namespace/name`.
     pub fn pod(&self, name: &String) -> Result<&Pod, Problem> {
         Ok(plan::pods_named(slice::from_ref(name), self.snapshot())?[0])
     }
@@ -57,9 +60,9 @@ impl Node {
     }
 }
 
-/// The root that the containers mount their volumes from, if it is not the one in use.
+/// The kubelet root that the containers mount their volumes from, if it is not the one in use.
 ///
-/// One pod can name any root with a hostPath, so all must agree.
+/// A single pod can imitate any root with a hostPath, so all pods must agree.
 fn root_in_the_bundles(snapshot: &Snapshot) -> Option<PathBuf> {
     let mut roots = BTreeSet::new();
     for pod in snapshot.pods().filter(|pod| !pod.containers.is_empty()) {

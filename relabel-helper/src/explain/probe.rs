@@ -1,4 +1,4 @@
-//! Calls to the volumes, which must not hang the command if their storage is dead.
+//! Runs filesystem calls on volumes with a timeout, so that dead storage cannot hang `explain`.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -14,9 +14,10 @@ use crate::node::{Disk, RealDisk};
 use crate::run::watchdog::{self, Ending};
 
 const PATIENCE_WITH_A_SERVER: Duration = Duration::from_secs(3);
-/// Longer, so that a busy node is not taken for a dead disk.
+/// Longer than for a server, so that a busy node is not taken for a dead disk.
 const PATIENCE_WITH_A_DISK: Duration = Duration::from_secs(15);
-/// One dead server may serve every pod. After so many waits, no further server is tried.
+/// Once this many filesystems have timed out, no new remote one is tried. A single dead server may
+/// be behind the volumes of every pod.
 const MOST_WAITS: usize = 3;
 
 pub struct Probe<'a> {

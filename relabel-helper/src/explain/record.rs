@@ -1,4 +1,4 @@
-//! What a denial says by itself, before the node is looked at or where it cannot be.
+//! Judges a denial by its own fields, before the node is searched or when a search cannot help.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -10,7 +10,7 @@ use super::input::Denial;
 use super::{Cause, Doubt, Fix, HostDenial, System, Verdict, types};
 
 const RELABELS: [&str; 2] = ["relabelfrom", "relabelto"];
-/// Where an image has its programs and libraries, and a pod hardly ever a volume.
+/// Where an image keeps its programs and libraries. Pods hardly ever mount a volume there.
 const PROGRAMS: [&str; 10] = [
     "/bin",
     "/lib",
@@ -24,7 +24,8 @@ const PROGRAMS: [&str; 10] = [
     "/usr/sbin",
 ];
 
-/// The verdict on a denial that no volume's label can have caused. `None` if one may have.
+/// The verdict, if the denial's fields show that no volume's label can have caused it. `None` if
+/// the container's mounts must be searched.
 pub fn settled(denial: &Denial) -> Option<Verdict> {
     let Denial { source, target, .. } = denial;
     let is_relabel = denial.asks_for(&RELABELS);
@@ -66,7 +67,8 @@ pub fn settled(denial: &Denial) -> Option<Verdict> {
     })
 }
 
-/// `None` if a settled denial is a container's, or was met on a container's behalf.
+/// Classifies the denial of a host process, given its verdict from [`settled`]. `None` if the
+/// process is a container's, or was acting for a container.
 pub fn of_the_host(denial: &Denial, verdict: Verdict) -> Option<HostDenial> {
     let Denial { source, target, .. } = denial;
     if !matches!(verdict, Verdict::HostFile | Verdict::NotAFileLabel) || types::is_container(source)
@@ -89,19 +91,19 @@ fn is_the_helper(denial: &Denial) -> bool {
 
 /// Whether the file had a label that the container can use, so that some other rule denied it.
 fn is_its_own(denial: &Denial) -> bool {
-    // The record may come from another host, so this one's policy has no say.
+    // The record may come from another host, so the policy that is loaded here is not asked.
     let process = Accessor::new(denial.source.clone(), None);
     denial.target.is_container_file()
         && Policy::assumed().permission(&process, &denial.target).access == Access::Write
 }
 
-/// An engine makes a container's devices on a tmpfs, whose type they may have.
+/// An engine makes a container's device nodes on a tmpfs, so they may have a tmpfs type.
 fn is_a_device(denial: &Denial) -> bool {
     matches!(&*denial.class, "chr_file" | "blk_file")
         && (types::is_device_type(&denial.target) || types::is_tmpfs_type(&denial.target))
 }
 
-/// The verdict on a file in a volume that has this label, and that its pod cannot use.
+/// The verdict on a file in a volume, given the label that keeps its pod from using it.
 pub fn in_a_volume(file: &Label) -> Verdict {
     if file.is_container_file() { Verdict::OtherCategories } else { Verdict::WrongType }
 }
@@ -109,7 +111,8 @@ pub fn in_a_volume(file: &Label) -> Verdict {
 /// The best guess for a container that is not on this node.
 pub fn without_the_container(denial: &Denial, cause: Cause) -> Cause {
     let (file, device) = (&denial.target, Device::of(denial));
-    // A program that copies a file's attributes takes a share's label along to other storage.
+    // A network share's type can turn up on a tmpfs or a disk, because a program that copies a
+    // file's attributes copies its label too. The mount is then not to blame.
     let is_copied = device == Device::Tmpfs
         || (types::is_network_type(file) && matches!(device, Device::Disk(_)));
     if types::is_stray_store_type(file) && looks_like_the_image(denial) {
@@ -132,7 +135,7 @@ pub fn without_the_container(denial: &Denial, cause: Cause) -> Cause {
     cause
 }
 
-/// For a file that is in none of the container's mounts.
+/// The verdict on a file that is in none of the container's mounts.
 pub fn outside_the_mounts(denial: &Denial, cause: Cause) -> Cause {
     let (file, device) = (&denial.target, Device::of(denial));
     let is_placed = denial.absolute_path().is_some() || looks_like_the_image(denial);
@@ -158,7 +161,8 @@ pub fn looks_like_the_image(denial: &Denial) -> bool {
         || ["libc.so", "libc-", "ld-linux", "ld-musl"].iter().any(|start| name.starts_with(start))
 }
 
-/// Whether it has a mark of kubelet's own volumes. A hostPath can have the types of the others.
+/// Whether the denial looks like one in a volume that kubelet writes, such as a configMap or a
+/// secret. Other volumes cannot be recognised, since a hostPath can have the same types.
 fn looks_like_a_volume(denial: &Denial, verdict: Verdict) -> bool {
     let name = denial.entry_name().unwrap_or_default().as_bytes();
     // Kubelet publishes each key of a configMap as a link through `..data`.

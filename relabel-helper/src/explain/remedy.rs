@@ -10,9 +10,10 @@ use super::users::{Kind, Source, User, Users};
 use super::{Cause, Finding, Fix, Node, Obstacle, Verdict, record, types};
 use crate::node::{Disk, Snapshot};
 
-/// Kubelet writes here, and log collectors mount it.
+/// Log collectors mount these, but kubelet writes to them, so they must keep their labels.
 const PODS_LOGS: [&str; 2] = ["/var/log/pods", "/var/log/containers"];
-/// The protected directories that belong to a pod, and to nothing on the host.
+/// Protected directories that only etcd's pod uses, and nothing on the host. These are the only
+/// paths for which `--force` is offered.
 const ETCDS_DATA: [&str; 3] =
     ["/var/lib/etcd", "/var/lib/minikube/etcd", "/var/lib/rancher/rke2/server/db/etcd"];
 
@@ -30,7 +31,7 @@ impl<'a> Remedies<'a> {
         Self { snapshot, users, probe, forecasts, host: Host::detect() }
     }
 
-    /// Completes `cause` for something in `source` that has the label `found`, and cannot be used.
+    /// Completes `cause` for an entry of `source` whose label, `found`, the container cannot use.
     pub fn for_source(
         &self,
         user: &User<'_>,
@@ -65,7 +66,8 @@ impl<'a> Remedies<'a> {
         hindered(cause, outcome.err())
     }
 
-    /// The same for a path of the host's. Without a `user`, its container is gone.
+    /// Completes `cause` for a path of the host's that the container cannot use. `user` is `None`
+    /// if the container is gone.
     pub fn for_host_path(
         &self,
         user: Option<Kind<'_>>,
@@ -83,7 +85,8 @@ impl<'a> Remedies<'a> {
             || PODS_LOGS.iter().any(|logs| path.starts_with(logs));
         let hindrance = match user {
             _ if is_used_by_the_host => Some(Obstacle::UsedByTheHost.into()),
-            // Whatever a pod mounts from there is not its own, or it would be one of its volumes.
+            // This path is under kubelet's root but is none of the pod's volumes, so it belongs to
+            // kubelet or to another pod.
             Some(Kind::Pod(_)) if self.snapshot.kubelet.contains(&path) => {
                 Some(Obstacle::Protected.into())
             }
@@ -112,11 +115,14 @@ impl<'a> Remedies<'a> {
 
     fn label_for(&self, path: &Path, user: Option<Kind<'_>>, own: Label) -> Label {
         let is_usable = |top: &Label| top.is_container_file() && own.level().dominates(top.level());
-        // Somebody chose how widely it is shared, and only some entries have strayed.
+        // The top directory is usable, so somebody has chosen how widely the path is shared, and
+        // only some entries are wrong. Keep that level.
         if let Some(top) = self.probe.label(path).filter(is_usable) {
             return own.with_level(top.level().clone());
         }
-        // A pod's level lasts only as long as the pod. Podman's container keeps its own.
+        // A pod's level lasts only as long as the pod, so its hostPath gets the shared level. A
+        // container outside a pod, such as Podman's, keeps its level and can have the path to
+        // itself.
         let is_outsider = matches!(user, Some(Kind::Outsider { .. }));
         let can_be_private = is_outsider && self.forecasts.on_path(path, &own, false).is_none();
         if can_be_private { own } else { own.with_level(Level::shared()) }

@@ -1,4 +1,4 @@
-//! What a type's name says, on the policies that container hosts use.
+//! Classifies SELinux types by their names, for the policies that container hosts use.
 
 use selinux_relabel::{Host, Label, Level};
 
@@ -18,17 +18,18 @@ const UNRELABELLED_TYPES: [&str; 12] = [
     "local_t",
     "any_t",
 ];
-/// What else an engine's store takes on when it is moved, or made before its policy was installed.
+/// Further types that an engine's image store takes on when it is moved, or is made before its
+/// policy is installed.
 const HOME_TYPES: [&str; 5] =
     ["data_home_t", "user_home_t", "admin_home_t", "home_root_t", "user_tmp_t"];
-/// The one type that every file has on a share. The last is Talos's.
+/// The types that a network share gives to all of its files. The last is Talos's.
 const NETWORK_TYPES: [&str; 5] = ["nfs_t", "cifs_t", "cephfs_t", "virtiofs_t", "network_fs_t"];
-/// The same on other filesystems without labels.
+/// The types that other filesystems without labels give to all of their files.
 const FILESYSTEM_TYPES: [&str; 4] = ["fusefs_t", "dosfs_t", "iso9660_t", "ramfs_t"];
-/// How the types of the kernel's own filesystems begin.
+/// Prefixes of the types of the kernel's own filesystems.
 const KERNEL_TYPES: [&str; 8] =
     ["proc_", "sysfs_", "sysctl_", "cgroup_", "debugfs_", "tracefs_", "security_", "bpf_"];
-/// How the types of the system's own files end.
+/// Suffixes of the types of the system's own files.
 const SYSTEM_TYPES: [&str; 9] = [
     "shadow_t",
     "passwd_file_t",
@@ -47,7 +48,8 @@ const BOTTLEROCKET_SYSTEM_TYPES: [&str; 8] =
     ["os_t", "cache_t", "secret_t", "state_t", "private_t", "api_socket_t", "lease_t", "measure_t"];
 const BOTTLEROCKET_PRIVILEGED: [&str; 2] = ["control_t", "super_t"];
 
-/// Whose policy a denial is from. Two systems have types of their own, and no shell.
+/// The system whose policy a denial comes from. Talos and Bottlerocket need different advice, since
+/// they have types of their own and no shell.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum System {
     #[default]
@@ -73,7 +75,8 @@ impl System {
         }
     }
 
-    /// The label for the volumes of a container at `level`. `host` has this machine's.
+    /// The label for the volumes of a container at `level` on this system. It is the label that
+    /// `host` would give, with this system's type.
     pub(super) fn file_label(self, host: &Host, level: &Level) -> Option<Label> {
         let usual = host.file_label(level);
         match self {
@@ -86,7 +89,8 @@ impl System {
 
 pub fn is_container(process: &Label) -> bool {
     let name = process.type_name();
-    // Any other domain with a pod's few categories, such as one that udica made; but not a VM's.
+    // A domain of any name, such as one that udica made, counts as a container's if it has a few
+    // categories as a pod does. Virtual machines and sandboxes have those too, and do not count.
     let has_a_pods_level = (1..=8).contains(&process.level().low().categories().count())
         && !matches!(name, "svirt_t" | "svirt_tcg_t")
         && !name.starts_with("sandbox");
@@ -143,14 +147,14 @@ pub fn must_stay_the_hosts(file: &Label) -> bool {
     is_a_services_type(file) || GUARDED_TYPES.contains(&file.type_name())
 }
 
-/// Whether it marks one service's logs or runtime state, which that service must go on using.
+/// Whether the type marks one service's logs or runtime state, which that service must go on using.
 fn is_a_services_type(file: &Label) -> bool {
     let name = file.type_name();
     ["_log_t", "_run_t", "_runtime_t"].iter().any(|end| name.ends_with(end))
         && !matches!(name, "var_log_t" | "var_run_t")
 }
 
-/// Whether it marks the system's own files, as opposed to somebody's data.
+/// Whether the type marks the system's own files, as opposed to somebody's data.
 pub fn is_system_type(file: &Label) -> bool {
     let name = file.type_name();
     (SYSTEM_TYPES.iter().any(|end| name.ends_with(end)) && !name.ends_with("var_lib_t"))

@@ -1,4 +1,8 @@
 //! The pods and containers that run at each level, and what they mount.
+//!
+//! A denial identifies its container only by the process's level. Here a [`User`] is a pod or a
+//! container that runs at some level, and not an account or an SELinux user. A [`Source`] is a tree
+//! that it mounts: a volume, or a path of the host's.
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
@@ -13,7 +17,7 @@ use crate::model::{Container, Pod, Problem, Use, Volumes};
 use crate::node::Snapshot;
 use crate::plan;
 
-/// Of the mounts beneath one hostPath, so many are looked at.
+/// The most mounts beneath one hostPath that are searched.
 const MOST_NESTED: usize = 32;
 
 pub struct Users<'a> {
@@ -21,7 +25,7 @@ pub struct Users<'a> {
     by_level: HashMap<Level, Vec<usize>>,
 }
 
-/// A pod, or a container that is no pod's.
+/// A pod, or an *outsider*: a container that belongs to no pod.
 pub struct User<'a> {
     pub owner: Owner,
     pub kind: Kind<'a>,
@@ -35,7 +39,7 @@ pub enum Kind<'a> {
     Outsider { container: &'a Container, is_rootless: bool },
 }
 
-/// A tree on one mount that some of a user's containers have.
+/// A tree on the host, within a single mount, that some of a user's containers have mounted.
 pub struct Source<'a> {
     pub path: PathBuf,
     /// `None` for a path of the host's.
@@ -68,7 +72,7 @@ impl<'a> Users<'a> {
         all
     }
 
-    /// Those that have a process at this level.
+    /// The pods and containers that have a process at this level.
     pub fn at(&self, level: &Level) -> impl Iterator<Item = &User<'a>> + use<'_, 'a> {
         self.by_level.get(level).into_iter().flatten().map(|&index| &self.users[index])
     }
@@ -109,7 +113,7 @@ impl<'a> User<'a> {
             }
             Kind::Outsider { container, .. } => {
                 let by_source = Use::by_source(&[Arc::new(container.clone())], &[]);
-                // Podman leaves a source as it was typed.
+                // Podman records a mount's source as it was typed, so the path needs resolving.
                 let resolve = |path| self.snapshot.mounts.resolve(path);
                 by_source
                     .iter()
@@ -119,7 +123,8 @@ impl<'a> User<'a> {
         })
     }
 
-    /// Engines bind recursively, but a relabel stays on one mount. So each is a source of its own.
+    /// One source for `top`, and one for each mount beneath it. Engines bind recursively, so the
+    /// container sees those mounts too, but a relabel stays on one mount.
     fn host_paths(&self, top: &Path, uses: &[Use]) -> Vec<Source<'a>> {
         let Snapshot { mounts, kubelet, .. } = self.snapshot;
         let nested = mounts.mount_points_beneath(top).filter(|point| !kubelet.contains(point));
@@ -181,7 +186,7 @@ impl Source<'_> {
         self.volume.is_some_and(|volume| volume.kind().is_written_by_kubelet())
     }
 
-    /// Whether entries may come and go under any name.
+    /// Whether entries may come and go under any name, unlike in what kubelet writes itself.
     pub fn has_passing_entries(&self) -> bool {
         !self.is_written_by_kubelet() && !self.volume.is_some_and(|v| v.kind().is_pod_file())
     }
@@ -190,7 +195,8 @@ impl Source<'_> {
         self.has_passing_entries() && self.uses_at(level).any(|user| user.needs == Access::Write)
     }
 
-    /// Where the host has it, unless it is a volume. A hostPath's subPath is traced back there.
+    /// The source's path on the host, or `None` if it is one of kubelet's volumes. For a subPath of
+    /// a hostPath, this is the original path and not kubelet's bind mount of it.
     pub fn host_path(&self, snapshot: &Snapshot) -> Option<PathBuf> {
         let Some(volume) = self.volume else { return Some(self.path.clone()) };
         let Snapshot { mounts, kubelet, .. } = snapshot;

@@ -1,19 +1,33 @@
-//! What the candidates for one denial prove.
+//! Decides what the candidates for one denial prove: which mount is to blame, or that the fault is
+//! already fixed.
 //!
-//! The best evidence is something that still has the denial's label. A namesake with another label
-//! counts for less, since an image has its own `passwd`. Only the entry itself can show that the
-//! fault is gone: a directory that stands in for it can be blamed, but cannot clear anyone.
+//! The candidates come from [`lookup`](super::lookup). If the denial's path or inode singles any
+//! out, the denial is *placed*, and the other candidates are dropped. The first of these groups
+//! that is not empty then decides:
+//!
+//! 1. Entries that still have the denied label are blamed. They are the best evidence.
+//! 2. Directories that have that label, and stand in for a missing entry, are blamed.
+//! 3. Candidates that have another label now, but are still unusable, are blamed. They count for
+//!    less because a name can match by chance: an image has its own `passwd`, for example.
+//! 4. Entries that have become usable show that the fault is fixed, unless the denial is not placed
+//!    and some mount could not be searched at all. A directory that stands in for an entry can be
+//!    blamed, but can never show that the fault is gone.
+//! 5. The top of a mount from which the entry may have been deleted is blamed, if it has the denied
+//!    label and the file does not look like part of the image.
+//!
+//! If no group decides, the cause is unknown, or the file is taken to be outside the mounts.
 
-use selinux_relabel::{Access, Label};
+use selinux_relabel::{Access, Label, Need};
 
 use super::input::Denial;
 use super::lookup::{Candidate, Search, Tie};
 use super::remedy::Remedies;
 use super::{Cause, Doubt, Finding, Obstacle, Verdict, record, types};
 use crate::node::Snapshot;
-use crate::plan::Need;
+use crate::plan;
 
-/// A configMap's key is a link, and so is each of these in most images.
+/// Names that are symlinks in most images. Kubelet makes each key of a configMap a symlink too, but
+/// a denied link with one of these names may just as well be the image's.
 const LINKS_IN_IMAGES: [&str; 3] = ["localtime", "mtab", "os-release"];
 
 pub struct Weighing<'a, 'd> {
@@ -50,7 +64,8 @@ impl Weighing<'_, '_> {
         if let Some(guilty) = guilty.into_iter().find(|tier| !tier.is_empty()) {
             let is_in_a_volume = guilty.iter().any(|candidate| candidate.source.volume.is_some());
             let mut finding = self.blame(guilty, &cause);
-            // The denial may as well be of the namesake that has been mended.
+            // A host path is blamed, but a volume has an entry of the same name that is usable now.
+            // The denial may just as well have been about that entry.
             if !is_placed && !is_in_a_volume && cleared.iter().any(|c| c.source.volume.is_some()) {
                 finding.cause.doubt.get_or_insert(Doubt::Circumstantial);
             }
@@ -89,7 +104,8 @@ impl Weighing<'_, '_> {
         }
     }
 
-    /// A denial is counted once, so of candidates with different remedies, those with a fix win.
+    /// Makes a single finding from the guilty candidates, since a denial is counted only once. If
+    /// their remedies differ, the candidates that have a fix win.
     fn blame(&self, mut guilty: Vec<&Candidate<'_>>, cause: &Cause) -> Finding {
         if guilty.iter().any(|candidate| !candidate.is_elsewhere) {
             guilty.retain(|candidate| !candidate.is_elsewhere);
@@ -101,7 +117,8 @@ impl Weighing<'_, '_> {
         let mut is_ambiguous = false;
         for Finding { cause: other, .. } in findings {
             let cause = &mut first.cause;
-            // Labelling a volume for its own pod does no harm, but a host's path is another matter.
+            // Labelling one volume too many for its own pod does no harm. Labelling the wrong host
+            // path can, so a choice between host paths is reported as uncertain.
             is_ambiguous |= other.verdict == Verdict::HostPath && other.suspects != cause.suspects;
             if (other.verdict, other.obstacle) == (cause.verdict, cause.obstacle) {
                 cause.suspects.extend(other.suspects);
@@ -125,14 +142,16 @@ impl Weighing<'_, '_> {
     fn finding(&self, candidate: &Candidate<'_>, cause: Cause) -> Finding {
         let Candidate { user, source, .. } = candidate;
         let label = self.barrier(candidate).clone();
-        // No relabel can give it more than this, so the policy must lack a rule.
+        // The label already suits the container and no relabel could improve it, so the policy must
+        // lack a rule.
         if label.is_container_file() && self.denial.source.level().dominates(label.level()) {
             return Cause { target: Some(label), ..cause.with(Verdict::NotAFileLabel, None) }
                 .into();
         }
         let is_socket = self.denial.class == "sock_file";
         let mut finding = self.remedies.for_source(user, source, label, is_socket, cause);
-        // The mount has kept its label, but a boolean has been switched on since.
+        // A mount that cannot be relabelled may have become usable anyway, if a policy boolean has
+        // been switched on since the denial.
         let found = self.need(candidate).map(|need| need.judge(Some(candidate.label.clone())));
         if finding.cause.obstacle == Some(Obstacle::HoldsNoLabels)
             && !self.denial.asks_for(&["execute", "entrypoint", "execmod", "map", "watch"])
@@ -154,7 +173,8 @@ impl Weighing<'_, '_> {
         (now.is_equivalent(then) || is_inherited) && !(is_stand_in && candidate.is_elsewhere)
     }
 
-    /// Whether it can be the denial's entry although it has another label.
+    /// Whether the candidate can be the denied entry, although its label differs from the denied
+    /// one.
     fn may_have_been_relabelled(&self, candidate: &Candidate<'_>) -> bool {
         let then = &self.denial.target;
         let was_like_a_volume = types::is_unrelabelled_type(then) || then.is_container_file();
@@ -176,7 +196,8 @@ impl Weighing<'_, '_> {
         }
     }
 
-    /// Whether it is one of the links or files that kubelet writes, which no image has in that form.
+    /// Whether the candidate is a key of a configMap, a secret or a like volume. Kubelet writes
+    /// keys as symlinks or on a tmpfs, so such a denial is not about a file of the image.
     fn is_a_key(&self, candidate: &Candidate<'_>) -> bool {
         let Some(name) = self.denial.entry_name().filter(|name| *name != "/") else { return false };
         let is_kubelets_link =
@@ -190,7 +211,9 @@ impl Weighing<'_, '_> {
         access >= self.denial.needs()
     }
 
-    /// The label that decides. Containers may search most directories, but not another's.
+    /// The label that decides whether the container can use the entry. That is the entry's own,
+    /// unless a directory on the way has another pod's categories: containers may search most
+    /// directories, but not those.
     fn barrier<'c>(&self, candidate: &'c Candidate<'_>) -> &'c Label {
         let is_open = self.denial.source.level().dominates(candidate.gate.level());
         if is_open { &candidate.label } else { &candidate.gate }
@@ -198,7 +221,7 @@ impl Weighing<'_, '_> {
 
     fn need(&self, Candidate { source, .. }: &Candidate<'_>) -> Option<Need> {
         let user = source.uses_at(self.denial.source.level()).next()?;
-        Some(Need::of_use(user, &source.path, self.snapshot))
+        Some(plan::need_of(user, &source.path, self.snapshot))
     }
 }
 

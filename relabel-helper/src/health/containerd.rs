@@ -1,4 +1,7 @@
-//! Whether containerd's base spec has the hook, and nothing that harms the containers.
+//! Checks that containerd's base spec has the hook, and nothing that harms the containers.
+//!
+//! containerd has no hooks.d. It takes hooks from a *base spec*: a file that every container's
+//! configuration starts from.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -11,7 +14,7 @@ use crate::store::hook_file::Fault;
 
 /// What the base spec of containerd's default runtime has.
 pub enum BaseSpec {
-    /// There is none, or it lacks the hook.
+    /// The runtime has no base spec, or its base spec lacks the hook.
     WithoutHook {
         runtime: String,
     },
@@ -19,7 +22,8 @@ pub enum BaseSpec {
         path: PathBuf,
         fault: Fault,
     },
-    /// Then no container has a label for the hook to give.
+    /// The base spec has the hook, but `enable_selinux` is off, so no container has a label for the
+    /// hook to apply.
     WithoutSelinux {
         path: PathBuf,
     },
@@ -30,7 +34,8 @@ pub enum BaseSpec {
     },
 }
 
-/// Also returns a check for each runtime's base spec that limits open files.
+/// Checks the default runtime's base spec. Also returns a [`Check::FileLimit`] for the base spec of
+/// any runtime that still has the default limit on open files.
 pub fn check(file: &MainFile) -> Result<(BaseSpec, Vec<Check>), Problem> {
     let config = file.read()?;
     let paths: BTreeSet<_> = config.base_specs.values().cloned().collect();

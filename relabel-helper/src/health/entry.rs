@@ -12,22 +12,25 @@ use crate::store::engines;
 use crate::store::hook_file::{Fault, HookFile};
 use crate::store::hooks_dir::{self, FILE_NAME, Readers};
 
-/// What has the engine run the hook.
+/// The state of the hook's *entry*: the configuration that makes the engine run the hook.
 pub enum Entry {
-    /// Our file in hooks.d, with the binary that it runs, or why it would label nothing.
+    /// Our file is in hooks.d. `binary` is what it runs, or why it would label nothing. `hides` is
+    /// another file of ours that it overrides, in an earlier directory.
     Found {
         path: PathBuf,
         hides: Option<PathBuf>,
         binary: Result<PathBuf, Fault>,
         flags: Vec<String>,
     },
-    /// With an entry where the engine does not look, and with why `install` would fail.
+    /// Our file is in none of the engine's directories. `stray` is a file of ours where the engine
+    /// does not look, and `obstacle` is why `install` would fail.
     Missing {
         search: Search,
         stray: Option<PathBuf>,
         obstacle: Option<NoInstall>,
     },
-    /// With our entry in hooks.d, if there is one, which containerd does not read.
+    /// The engine is containerd. `stray` is a file of ours in hooks.d, which containerd does not
+    /// read.
     Containerd {
         file: MainFile,
         spec: BaseSpec,
@@ -47,7 +50,8 @@ impl Entry {
     }
 }
 
-/// `named` replaces the directories of the engine's configuration.
+/// Checks our entry, and returns further checks for other files that are at fault. `named` is a
+/// hooks directory to use instead of those in the engine's configuration.
 pub fn check(named: Option<&Path>) -> (Entry, Vec<Check>) {
     if named.is_none()
         && let Some(file) = engines::containerd()
@@ -81,7 +85,8 @@ fn entry(search: Search, obstacle: Option<NoInstall>) -> Entry {
 
 fn under_containerd(file: MainFile, spec: BaseSpec) -> Entry {
     match (&spec, stray()) {
-        // A plugin can read hooks.d for it, as NRI's hook-injector does.
+        // The newest container has the hook although the base spec does not. So a plugin reads
+        // hooks.d for containerd, as NRI's hook-injector does.
         (BaseSpec::WithoutHook { .. }, Some(path))
             if containerd::newest_container_has_hook() == Some(true) =>
         {

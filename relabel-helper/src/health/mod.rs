@@ -1,4 +1,5 @@
-//! The checks of `status`: is the cure in place?
+//! The checks of `status`: whether the hook and the policy are set up so that volumes get their
+//! labels, and what problems earlier runs have left.
 
 mod containerd;
 mod entry;
@@ -20,15 +21,17 @@ use crate::store::hook_file::Fault;
 use crate::store::problems::{self, Lasting};
 use crate::store::walks::{self, State, Walk};
 
-/// A valid context only on Fedora's policy, where the engines are unconfined.
+/// This context is valid only on Fedora's policy, where the engines are unconfined and the hook
+/// needs no policy module.
 const UNCONFINED_ENGINE: &str = "system_u:system_r:container_runtime_t:s0";
 
 pub enum Check {
     Selinux(Mode),
     Hook(Entry),
-    /// Any one of them keeps CRI-O from starting, and so from running our hook.
+    /// Another file in hooks.d that the engine would refuse. A single such file keeps CRI-O from
+    /// starting, and so from running our hook.
     OtherHook(PathBuf, Fault),
-    /// A base spec of containerd's that has kept the limit on open files of `ctr oci spec`.
+    /// A containerd base spec that still has the low limit on open files from `ctr oci spec`.
     FileLimit(PathBuf),
     LastRun(io::Result<Option<LastRun>>),
     /// One for each problem that a pod still has.
@@ -46,10 +49,11 @@ pub enum Module {
     WithoutSelinux,
     Unknown,
     Loaded,
-    /// Loaded, but this binary does not have the module's type.
+    /// The module is loaded, but the hook's binary at this path lacks the module's type, so the
+    /// hook does not enter its domain.
     NotEntered(PathBuf),
     EnginesAreUnconfined,
-    /// With the module's file, if it is installed.
+    /// The module is needed but not loaded. Holds the path of its file, if that is installed.
     Missing(Option<PathBuf>),
 }
 
@@ -58,7 +62,7 @@ pub enum Inheritance {
     WithoutSelinux,
     Unknown,
     On,
-    /// With the file of the module that turns it on, if that is installed.
+    /// Holds the path of the policy module that turns inheritance on, if that file is installed.
     Off(Option<PathBuf>),
 }
 

@@ -1,4 +1,5 @@
-//! Whether the hook can write to its directory. If it cannot, it has no way to say so there.
+//! Checks that the hook can write to its directory in `/run`. The hook records its problems in that
+//! directory, so it cannot record this one.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ const RUNTIME_TYPE: &str = "relabel_helper_runtime_t";
 
 pub enum RunDirectory {
     Writable,
-    /// Only root can try.
+    /// The check was not made, because it needs root.
     Unknown,
     Unwritable(io::Error),
     /// This entry, or the directory itself, was made before the policy module was loaded.
@@ -42,7 +43,7 @@ impl RunDirectory {
     }
 }
 
-/// It leaves nothing behind, and does not create the directory.
+/// Tests whether `directory` can be written to, without creating it or leaving a file behind.
 fn try_to_write(directory: &Path) -> io::Result<()> {
     match directory.parent().filter(|_| directory.symlink_metadata().is_err()) {
         Some(parent) => Ok(access(parent, AccessFlags::W_OK)?),

@@ -1,4 +1,8 @@
-//! Whether CRI-O is set to skip its own walk, and whether our copies of its handlers still hold.
+//! Checks whether CRI-O is set to skip its own relabel of a volume whose top is already right.
+//!
+//! `install --try-skip` sets that up with a drop-in file, which holds a copy of each of CRI-O's
+//! runtime handlers (see [`try_skip`]). The copies hide the originals, so this also checks that
+//! they are still up to date.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -11,29 +15,29 @@ use crate::store::try_skip::{self, DropIn};
 
 pub enum Skipping {
     Off,
-    /// The engine is containerd, which cannot.
+    /// The engine is containerd, which cannot skip its relabel.
     Impossible,
-    /// Without our drop-in, these handlers have the annotation in their own tables.
+    /// Our drop-in is not installed, but the operator has put the annotation on these handlers.
     ByHand(Vec<String>),
     On {
         plan: DropIn,
         awaits_restart: bool,
     },
-    /// By handler. Never empty.
+    /// Our drop-in no longer matches these handlers. The list is never empty.
     Outdated(Vec<(String, Drift)>),
-    /// Our file cannot be read.
+    /// Our drop-in cannot be read.
     Broken(Problem),
-    /// Our file is there, but could not be written today.
+    /// Our drop-in is there, but `install --try-skip` would now fail with this problem.
     Obstructed(Problem),
 }
 
 /// How a handler differs from what was copied.
 pub enum Drift {
-    /// In these settings.
+    /// The handler differs from our copy in these settings.
     Changed(Vec<String>),
     Added,
     Removed,
-    /// Its own table now says whether to skip.
+    /// The handler's own table now says whether to skip, so it needs no copy.
     DecidesItself,
 }
 
@@ -52,7 +56,8 @@ impl Skipping {
         matches!(self, Self::Outdated(_) | Self::Broken(_) | Self::Obstructed(_))
     }
 
-    /// A file that cannot be read is for the check of the hook to report.
+    /// Ignores a configuration that cannot be read, since the check of the hook's entry reports
+    /// that.
     fn without_drop_in() -> Self {
         let handlers = CrioConfig::read().and_then(|config| config.tables(&HANDLERS));
         let mut handlers = handlers.unwrap_or_default();
@@ -71,7 +76,8 @@ impl Skipping {
             return Ok(Self::Outdated(drifts));
         }
         let socket = config.setting(&["crio", "api", "listen"])?.unwrap_or(PathBuf::from(SOCKET));
-        // CRI-O makes its socket as it starts.
+        // CRI-O makes its socket as it starts, so a socket older than the drop-in means that CRI-O
+        // has not read the drop-in yet.
         let times = [&*socket, our_drop_in()].map(|path| path.metadata()?.modified());
         let awaits_restart = matches!(times, [Ok(started), Ok(written)] if started < written);
         Ok(Self::On { plan, awaits_restart })

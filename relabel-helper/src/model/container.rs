@@ -1,4 +1,8 @@
-//! A container, reduced to what a pod's author cannot forge.
+//! A container, reduced to the facts that a pod's author cannot forge.
+//!
+//! Each is read from a *bundle*, the directory in which an engine keeps a container's
+//! `config.json`. A *sandbox* is the container that holds a pod's namespaces. An *outsider* is a
+//! container that kubelet does not know of.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,26 +12,27 @@ use selinux_relabel::{Accessor, Label};
 
 use super::{PodId, Problem, Reason};
 
-/// The name by which a pod asks to have its persistent volumes labelled ahead.
+/// A container of this name asks the hook to label its pod's persistent volumes *ahead*, that is,
+/// before the containers that mount them are created.
 const AHEAD: &str = "selinux-relabel";
 
 /// A container or a sandbox, of any engine.
 #[derive(Clone, Debug)]
 pub struct Container {
-    /// The directory of its `config.json`. No two containers have the same.
+    /// The directory of its `config.json`, which is unique to this container.
     pub bundle: PathBuf,
     pub engine: Engine,
     pub role: Role,
-    /// For an outsider, the pod whose volumes it mounts.
+    /// The container's pod. For an outsider, this is the pod whose volumes it mounts.
     pub pod: Result<PodId, NoPod>,
     /// Its name in the pod, or else its id.
     pub name: String,
     pub sandbox_id: String,
-    /// The engine's own time, then the file's to break a tie.
+    /// The creation time that the engine recorded, then the mtime of `config.json` to break a tie.
     pub created: (SystemTime, SystemTime),
     pub labels: Labels,
     pub binds: Vec<Bind>,
-    /// Whether kubelet asked for a relabel of anything that it mounts. Only CRI-O records that.
+    /// Whether kubelet asked for a relabel of any of its mounts. Only CRI-O records the answer.
     pub was_asked_to_relabel: Option<bool>,
     pub life: Life,
 }
@@ -96,7 +101,8 @@ impl Labels {
         let own: Option<Label> = mount.clone().and_then(Result::ok);
         let accessor = match process {
             Some(process) => Some(Accessor::new(process, own)),
-            // One privileged container blanks the sandbox's process label, but not the others'.
+            // If one container of a pod is privileged, the sandbox has no process label, although
+            // the pod's other containers are still confined.
             None if role == Role::Sandbox => own.map(Accessor::with_mount_label),
             None => None,
         };
@@ -109,29 +115,29 @@ impl Container {
         self.role == Role::Sandbox
     }
 
-    /// Whether it is there to have the volumes of its pod's later containers labelled.
+    /// Whether this container exists to have the volumes of its pod's later containers labelled.
     ///
-    /// A pod's author chooses the name, but only the engine says whose container this is.
+    /// A pod's author chooses the container's name, but only the engine says which pod it is in.
     pub fn labels_ahead(&self) -> bool {
         self.role == Role::Member && self.name == AHEAD
     }
 
-    /// What its engine gives its files, if that is a well-formed label.
+    /// The label that the engine gives this container's files, if it is well-formed.
     pub fn mount_label(&self) -> Option<&Label> {
         self.labels.mount.as_ref()?.as_ref().ok()
     }
 
-    /// Its process, unless the engine gave that no label.
+    /// The container's process as SELinux sees it. `None` if the engine gave the process no label.
     pub fn accessor(&self) -> Option<&Accessor> {
         self.labels.accessor.as_ref()
     }
 
-    /// Its process, if SELinux holds that to its categories.
+    /// The container's process, if SELinux confines it to its categories.
     pub fn confinement(&self) -> Option<&Accessor> {
         self.accessor().filter(|accessor| accessor.is_confined())
     }
 
-    /// Why its volumes are left as they are, if they are.
+    /// Why none of this container's volumes is to be labelled, if there is such a reason.
     pub fn exemption(&self) -> Option<Reason> {
         if self.labels.mount.is_none() {
             Some(Reason::NoMountLabel)

@@ -1,4 +1,4 @@
-//! The words that every other module speaks in. Nothing here reads a file or makes a sentence.
+//! The types that all other modules share. Nothing here reads a file or formats a message.
 
 mod container;
 mod namespaces;
@@ -15,10 +15,10 @@ pub use self::namespaces::Namespaces;
 pub use self::no_install::{Destination, NoInstall, Search};
 pub use self::no_skip::{NoSkip, Version};
 pub use self::off_node::OffNode;
-pub use self::pod::{Pod, PodId, Relabelling, Use, Volumes};
+pub use self::pod::{Pod, PodId, Use, Volumes};
 pub use self::problem::{Clash, Conflict, Hint, Party, Problem, Severity};
 pub use self::reason::Reason;
 pub use self::trouble::Trouble;
 
-/// The hook's files, which last until the next boot. The library keeps its lock there too.
+/// Where the hook keeps its files, which last until the next boot. The library's lock is here too.
 pub const RUN_DIRECTORY: &str = "/run/selinux-relabel";

@@ -4,12 +4,12 @@ use glob::Pattern;
 
 use super::PodId;
 
-/// Without a pattern there is no limit.
+/// Patterns for the namespaces to admit. An empty list admits all.
 #[derive(Clone, Debug, Default)]
 pub struct Namespaces(pub Vec<Pattern>);
 
 impl Namespaces {
-    /// A container for whose namespace no engine vouches is outside any limit.
+    /// If there are patterns, a container is turned away unless its engine names its namespace.
     pub fn admit(&self, pod: Option<&PodId>) -> bool {
         let namespace = pod.and_then(PodId::namespace_and_name).map(|(namespace, _)| namespace);
         self.0.is_empty() || namespace.is_some_and(|own| self.0.iter().any(|p| p.matches(own)))

@@ -6,17 +6,17 @@ use std::sync::Arc;
 
 use super::{Engine, Problem, Severity};
 
-/// Where an engine looks for hooks. A file in a later directory hides its namesakes.
+/// Where an engine looks for hooks. A file hides those of the same name in earlier directories.
 #[derive(Clone, Debug)]
 pub struct Search {
-    /// `None` if there is no sign of CRI-O or Podman, whose default it then has.
+    /// `None` if there is no sign of CRI-O or Podman. `directories` then has their usual default.
     pub engine: Option<Engine>,
     pub directories: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
 pub enum NoInstall {
-    /// With each of the engine's directories that was tried.
+    /// No hooks directory will do. `unwritable` lists those that were tried and cannot be written.
     NoDirectory {
         search: Search,
         unwritable: Vec<(PathBuf, Arc<io::Error>)>,
@@ -26,7 +26,7 @@ pub enum NoInstall {
         directory: PathBuf,
         cause: Arc<io::Error>,
     },
-    /// By an entry that cannot be removed.
+    /// An entry in `directory` would be hidden by the entry `by`, which cannot be removed.
     Hidden {
         directory: PathBuf,
         by: PathBuf,
@@ -38,7 +38,8 @@ pub enum NoInstall {
     NotExecutable(PathBuf),
     NoExec(PathBuf),
     NotAFile(PathBuf),
-    /// The drop-in was to be printed on a machine that has no CRI-O to copy from.
+    /// CRI-O's drop-in was to be printed, but this machine has no CRI-O whose runtime handlers the
+    /// drop-in could copy.
     NothingToCopy,
 }
 
@@ -54,7 +55,7 @@ impl NoInstall {
         Self::Unwritable { destination, directory: directory.into(), cause: cause.into() }
     }
 
-    /// A write that would fail counts as one that did.
+    /// A write that is known in advance to fail is as severe as a write that has failed.
     pub fn severity(&self) -> Severity {
         match self {
             Self::NoDirectory { unwritable, .. } if !unwritable.is_empty() => Severity::Failed,

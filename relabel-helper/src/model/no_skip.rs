@@ -1,4 +1,4 @@
-//! Why the engine cannot be set to skip its own walk.
+//! Why `install --try-skip` cannot set the engine to skip its own relabelling of a volume.
 
 use std::path::PathBuf;
 
@@ -18,7 +18,7 @@ pub enum NoSkip {
         found: Version,
         oldest: Version,
     },
-    /// CRI-O reads it after ours.
+    /// `file` defines a runtime handler, and CRI-O reads it after our drop-in.
     LaterFile {
         file: PathBuf,
         handler: String,
@@ -27,11 +27,11 @@ pub enum NoSkip {
     /// This handler's `default_annotations` is no table.
     UnfitDefaults(String),
     AllOptedOut,
-    /// Our own file, as another release or an editor left it.
+    /// Our drop-in is in a format that we do not know: another release wrote it, or it was edited.
     UnknownFormat(PathBuf),
 }
 
-/// Of CRI-O.
+/// A version of CRI-O.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u32, pub u32, pub u32);
 

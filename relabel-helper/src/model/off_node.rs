@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 #[derive(Clone, Debug)]
 pub enum OffNode {
-    /// None that can be seen has another mount namespace.
+    /// No visible ancestor of this process is in another mount namespace.
     NoAncestor,
     NotPrivileged(Arc<io::Error>),
     Failed(Arc<io::Error>),

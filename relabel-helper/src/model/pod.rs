@@ -5,14 +5,14 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use selinux_relabel::Access;
 use selinux_relabel::kubelet::{Volume, VolumeKind};
+use selinux_relabel::{Access, Relabelling};
 
 use super::{Container, Engine, Life, Problem};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodId {
-    /// `namespace/name`, where an engine vouches for it.
+    /// `namespace/name`, if the engine recorded it where a pod's author cannot forge it.
     pub name: Option<String>,
     pub uid: String,
 }
@@ -33,31 +33,22 @@ pub struct Pod {
     /// The newest attempt of each container, oldest container first.
     pub containers: Vec<Arc<Container>>,
     pub directory: Volumes,
-    /// By the source that is mounted.
+    /// The containers' uses, by the host path that they mount.
     uses: BTreeMap<PathBuf, Vec<Use>>,
-    /// The positions of each volume's subPaths, by the volume's path.
+    /// For each volume's path, the positions of its subPaths in the list of volumes.
     parts: HashMap<PathBuf, Vec<usize>>,
-    /// Whether the pod has a container that no bundle tells of.
+    /// Whether the pod has a container whose bundle is missing, so that its mounts are unknown.
     lacks_a_bundle: bool,
 }
 
-/// One container's use of one source.
+/// One container's use of one *source*, a path of the host that it mounts.
 #[derive(Clone, Debug)]
 pub struct Use {
     pub container: Arc<Container>,
     pub needs: Access,
     pub relabelling: Relabelling,
-    /// Where the container sees it.
+    /// The paths at which the source is mounted inside the container.
     pub destinations: Vec<PathBuf>,
-}
-
-/// What a healthy kubelet wants for a mount. Where uses differ, the first of these counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Relabelling {
-    Wanted,
-    /// No container that mounts it is in sight.
-    Unknown,
-    NotWanted,
 }
 
 impl PodId {
@@ -113,14 +104,15 @@ impl Pod {
         self.uses.get(source).map_or(&[], Vec::as_slice)
     }
 
-    /// What its containers mount that is none of its volumes: mostly hostPaths.
+    /// The sources that the pod's containers mount and that are not its volumes: mostly hostPaths.
     pub fn other_sources(&self) -> impl Iterator<Item = (&Path, &[Use])> {
         let own: HashSet<_> = self.volumes().iter().map(Volume::path).collect();
         let sources = self.uses.iter().map(|(source, uses)| (&**source, &**uses));
         sources.filter(move |(source, _)| !own.contains(source))
     }
 
-    /// Those whose label `volume` should have.
+    /// The uses by the containers whose label `volume` should have. If their labels differ, the
+    /// containers that have ended give way to those that have not.
     pub fn users(&self, volume: &Volume) -> Vec<Use> {
         let mut users = self.mounting(volume.path()).to_vec();
         let is_over = |user: &Use| matches!(user.container.life, Life::Finished | Life::Vanished);
@@ -132,7 +124,7 @@ impl Pod {
         if users.is_empty() { self.stand_in(volume).into_iter().collect() } else { users }
     }
 
-    /// Those that would be harmed if they lost `volume`.
+    /// The uses by the containers that would be harmed if they lost access to `volume`.
     pub fn holders(&self, volume: &Volume) -> Vec<Use> {
         let mut holders = self.users(volume);
         holders.retain(|holder| holder.container.life != Life::Finished);
@@ -144,7 +136,7 @@ impl Pod {
 
     /// The sandbox, in place of a container that may mount `volume` but has no bundle.
     fn stand_in(&self, volume: &Volume) -> Option<Use> {
-        // The rest of a persistent volume may belong to pods on other nodes.
+        // The pod may mount only subPaths, and the rest may belong to pods on other nodes.
         let may_use_only_parts = volume.can_be_shared() && self.parts.contains_key(volume.path());
         let is_for_one_attempt = volume.kind() == VolumeKind::TerminationLog;
         let stands_in = self.lacks_a_bundle && !may_use_only_parts && !is_for_one_attempt;
@@ -153,14 +145,12 @@ impl Pod {
 }
 
 impl Use {
-    /// On behalf of containers of the same pod, whose mounts cannot be seen.
+    /// An assumed use, in which `container` stands for others of its pod whose mounts are unknown.
     pub fn unseen(container: &Arc<Container>, volume: &Volume) -> Self {
-        let may_be_read_only = volume.kind().is_persistent();
-        let relabelling = if may_be_read_only { Relabelling::Unknown } else { Relabelling::Wanted };
         Self {
             container: Arc::clone(container),
             needs: Access::Write,
-            relabelling,
+            relabelling: volume.usual_relabelling(),
             destinations: Vec::new(),
         }
     }
@@ -174,11 +164,13 @@ impl Use {
         let persistent: HashSet<_> = persistent.map(Volume::path).collect();
         let mut by_source: BTreeMap<_, Vec<Self>> = BTreeMap::new();
         for container in containers {
-            // A kubelet that asks for nothing at all has lost sight of SELinux.
+            // A kubelet that asks for no relabel at all has failed to detect SELinux, so what it
+            // asked for a single mount means nothing.
             let is_kubelet_healthy = container.was_asked_to_relabel == Some(true);
             for bind in &container.binds {
-                // Kubelet passes over a persistent volume whose source is read-only. A bundle does
-                // not tell that from one that this container merely mounts read-only.
+                // Without kubelet's answer we must guess. Kubelet asks for no relabel of a
+                // persistent volume whose source is read-only, and in a bundle that looks the same
+                // as a volume that this container merely mounts read-only.
                 let is_wanted = (bind.was_asked_for.filter(|_| is_kubelet_healthy))
                     .unwrap_or(!(bind.is_read_only && persistent.contains(&*bind.source)));
                 let needs = if bind.is_read_only { Access::Read } else { Access::Write };

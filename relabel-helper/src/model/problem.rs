@@ -15,7 +15,7 @@ pub enum Severity {
     #[default]
     Fine,
     FoundWrong,
-    /// Nothing was written.
+    /// The input was unfit, and nothing was written.
     BadInput,
     Refused,
     Failed,
@@ -67,9 +67,10 @@ pub enum Problem {
         hint: Hint,
     },
     NoPods(Hint),
-    /// With the id that was asked for, if any.
+    /// No recorded run was found. Holds the id that was asked for, if any.
     NoSuchRun(Option<String>),
-    /// The bundles have a pod's directory here, and not in the kubelet root that is in use.
+    /// The containers mount a pod's files from `in_bundles`, but the kubelet root that we use puts
+    /// the pod's directory at `in_use`.
     OtherKubeletRoot {
         in_bundles: PathBuf,
         in_use: PathBuf,
@@ -86,12 +87,12 @@ pub enum Problem {
         cause: Arc<io::Error>,
     },
     BadMountLabel(Arc<selinux_relabel::Error>),
-    /// The label that an engine chose, which the policy lacks or no file can have.
+    /// An engine chose a label that the policy does not know, or that no file can have.
     UnfitLabel(Arc<selinux_relabel::Error>),
     NoPodDirectory(Arc<selinux_relabel::Error>),
-    /// With the number of entries, which an interrupted attempt of the same command has named.
+    /// This many entries failed in an interrupted attempt of the same command, which listed them.
     FailedEarlier(u64),
-    /// With the panic's message.
+    /// Holds the panic's message.
     Panicked(String),
     OutOfTimeBeforePlan,
 }
@@ -106,7 +107,7 @@ pub enum Hint {
     NearMatches(Vec<PodId>),
 }
 
-/// Two users of one tree who cannot both have it.
+/// Two users of one tree who cannot both have it. `us` is the side that it was to be labelled for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Conflict {
     pub us: Party,
@@ -114,16 +115,16 @@ pub struct Conflict {
     pub clash: Clash,
 }
 
-/// In rising order of weight.
+/// The kinds of conflict, from the least serious to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Clash {
-    /// Neither can use it yet, and neither has the better right.
+    /// Neither side can use the tree yet, and neither has the better right to it.
     BothNeedIt,
-    /// We cannot use it, but kubelet wants no relabel of it, and the rival has it too.
+    /// We cannot use the tree, but kubelet wants no relabel of it, and the rival mounts it too.
     SharedAsItIs,
-    /// It is the rival's own volume, and the level is not the rival's.
+    /// The tree is the rival's own volume, and the requested level is not the rival's.
     NotItsLevel,
-    /// The rival can use it now, and could not afterwards.
+    /// The rival can use the tree now, and could not after the relabel.
     LocksOut,
 }
 
@@ -197,7 +198,8 @@ impl From<selinux_relabel::Error> for Problem {
 }
 
 impl Conflict {
-    /// The same for both sides and for all their volumes, so that it is told once.
+    /// The two sides in sorted order. The pair is the same from either side and for every volume
+    /// that they share, so that their conflict can be reported once.
     pub fn parties(&self) -> [&Party; 2] {
         let mut parties = [&self.us, &self.rival];
         parties.sort();

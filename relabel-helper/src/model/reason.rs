@@ -1,4 +1,4 @@
-//! Why something is rightly left as it is.
+//! Why a volume, container or pod is deliberately left as it is. None of these is an error.
 
 use std::path::PathBuf;
 
@@ -6,39 +6,41 @@ use super::Party;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
-    // Of a whole container or pod
+    // Reasons to leave a whole container or pod
     Sandbox,
     NoMountLabel,
-    /// It runs as `spc_t`.
+    /// The container runs as `spc_t`, which labels do not limit.
     SuperPrivileged,
     MountsNothingFrom(PathBuf),
     HasNoVolumes,
     OtherNamespace,
 
-    // Of one volume
+    // Reasons to leave one volume
     NotMounted,
     OnlySubPathsMounted,
     SharedBySubPath,
-    /// Others may share it, and only the sandbox speaks for it.
+    /// Other pods may share the volume, and no bundle shows how this pod's containers mount it.
     NoContainerSeen,
-    /// `--force` gives it to this newer container instead.
+    /// `--force` gives the volume to this newer container instead.
     GivenTo(Box<Party>),
-    /// The container that asked does not need it, being unconfined or finished, and this one does.
+    /// The container that the label was for is unconfined or has finished, so it does not need the
+    /// volume. This other container does.
     LeftTo(Box<Party>),
 
-    // Of a volume that is not labelled ahead, but left to the container that mounts it
+    // Reasons not to label a volume ahead, but to leave it to the container that mounts it
     InlineCsi,
     MayBeInlineCsi,
     ReadOnlyMount,
     HoldsNoLabels,
 
-    // Of something that is never labelled
+    // Reasons why something is never labelled
     UnmanagedKind,
     SubPathOfHostPath,
     HostPath,
     HostPathNotAllowed,
-    /// In kubelet's directory, but none of this pod's volumes.
+    /// The source is in kubelet's directory, but is none of this pod's volumes.
     NotItsVolume,
-    /// A symlink in a directory that only looks like a pod's may lead anywhere.
+    /// The volume is a symlink, and no engine confirms that a real pod mounts it. In a directory
+    /// that only looks like a pod's, a symlink may lead anywhere.
     PublishedAsLink,
 }

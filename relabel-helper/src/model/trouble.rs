@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 pub enum Trouble {
     WrongLabel,
-    /// Its pod can use it, and so can every other.
+    /// The volume's pod can use it, and so can every other pod.
     NotIsolated,
-    /// Wrong, but the engine has had no container to label it for.
+    /// The label is wrong, but no container that mounts the volume has been created yet, so the
+    /// engine has had no occasion to label it.
     NotStarted,
     Conflict,
     /// Its mount is read-only, has another `context=`, or holds no labels.
@@ -16,7 +17,7 @@ pub enum Trouble {
     Refused,
     NotAnswering,
     Unfinished,
-    /// Also stands for a word of a later release.
+    /// Also stands for any value that a later release has written and this one does not know.
     #[serde(other)]
     Failed,
 }

@@ -21,13 +21,14 @@ const MOST_BYTES: u64 = 16 << 20;
 /// A container, with the clues to whether it still runs.
 #[derive(Clone, Debug)]
 pub struct Bundle {
-    /// Its life is not known yet.
+    /// The container's `life` is still `Unknown` here.
     pub container: Container,
     pub root_filesystem: Option<PathBuf>,
-    /// Where the engine keeps files for this container alone, if it mounts one of those.
+    /// The directory in which the engine keeps files for this container alone. It is known if the
+    /// container mounts `.containerenv` from there.
     pub own_files: Option<PathBuf>,
     pub is_first_attempt: bool,
-    /// CRI-O keeps a second `config.json` in the graph root, which outlasts a reboot.
+    /// Whether this is CRI-O's second copy of a bundle, kept in the graph root to outlast a reboot.
     pub is_copy: bool,
 }
 
@@ -67,7 +68,7 @@ struct Requested {
     selinux_relabel: Option<bool>,
 }
 
-/// The annotations that an engine writes after the pod's own.
+/// The keys of annotations that an engine writes after the pod's own, so a pod cannot forge them.
 struct Keys {
     uid: &'static str,
     namespace: &'static str,
@@ -140,7 +141,8 @@ impl Bundle {
         });
 
         let name = trusted(|keys| keys.container).unwrap_or(&id).to_owned();
-        // In a sandbox of CRI-O's, a pod can overwrite the type and the id, but not the name.
+        // In a CRI-O sandbox, a pod can overwrite the annotations for the container type and the
+        // sandbox id, but not the one for the container's name.
         let is_sandbox = trusted(|keys| keys.container_type) == Some("sandbox")
             || (engine == Engine::CriO && name == "POD");
         let (role, sandbox_id) = match (trusted(|keys| keys.uid), trusted(|keys| keys.sandbox_id)) {

@@ -1,8 +1,12 @@
 //! Every bundle on the node, and whose it is.
 //!
+//! A *store* is an engine's directory with one bundle for each container. A bundle is *unsettled*
+//! until its `config.json` has been read. A *stamp* is an inode number and a change time, by which
+//! a change to a file or a directory is noticed.
+//!
 //! An engine writes a container's `config.json` once, so each is read once. A refresh lists a store
-//! only if its directory has changed, and otherwise looks just at the bundles that had no readable
-//! file yet. On a quiet node it thus costs the same however many pods there are.
+//! only if the store's stamp has changed, and otherwise looks just at the unsettled bundles. On a
+//! quiet node a refresh thus costs the same however many pods there are.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -20,7 +24,8 @@ use super::bundle::{Bundle, SPEC_FILE};
 use super::engine;
 use crate::model::{Problem, Role};
 
-/// Timestamps advance by the kernel's tick, so one this recent may hide a second change.
+/// Timestamps advance only with the kernel's tick, so a second change within this time may leave
+/// the timestamp as it is.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -45,7 +50,7 @@ pub struct News {
 struct Store {
     /// By the container's id.
     entries: BTreeMap<Box<str>, Entry>,
-    /// Bundles without a file so far, or with one that cannot be read.
+    /// The bundles that have no `config.json` yet (`None`), or whose file cannot be read.
     #[serde(skip)]
     unsettled: BTreeMap<Box<str>, Option<Problem>>,
     #[serde(skip)]
@@ -54,7 +59,7 @@ struct Store {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Entry {
-    /// Of the `config.json` that `owner` was read from.
+    /// The stamp of the `config.json` that `owner` was read from.
     stamp: Option<Stamp>,
     owner: Owner,
     #[serde(skip)]
@@ -74,7 +79,7 @@ pub enum Owner {
         other_sources: Vec<PathBuf>,
     },
     Outsider,
-    /// A copy, or a sandbox whose pod cannot be named.
+    /// CRI-O's second copy of a bundle, or a sandbox whose pod cannot be named.
     Nobody,
 }
 
@@ -97,7 +102,7 @@ impl Catalogue {
         let mut directories = engine::stores(more_roots, &mut self.unlisted);
         directories.extend(self.more_stores.iter().cloned());
         let mut directories = Vec::from_iter(directories);
-        // So that CRI-O's copies in the graph root are known for what they are without a read.
+        // Graph roots go last, so that CRI-O's copies there are recognised by their id, unread.
         directories.sort_by_key(|directory| engine::is_in_graph_root(directory));
         for directory in directories {
             let mut store = before.remove(&directory).unwrap_or_default();
@@ -152,7 +157,8 @@ impl Catalogue {
 }
 
 impl Store {
-    /// The open directory, and every id if it has changed, or otherwise the unsettled ones.
+    /// Opens the store. Returns it with every id in it if it has changed, and otherwise with only
+    /// the unsettled ids.
     fn ids_to_look_at(
         &mut self,
         directory: &Path,
@@ -210,7 +216,8 @@ impl Store {
     }
 }
 
-/// A bundle is a directory before it has its file, and for a moment after. That is no problem.
+/// A missing file is no problem: a bundle's directory exists before its `config.json` is written,
+/// and for a moment after that is removed.
 fn problem(bundle: &Path, error: io::Error) -> Option<Problem> {
     (error.kind() != io::ErrorKind::NotFound).then(|| Problem::unreadable_bundle(bundle, error))
 }
@@ -245,7 +252,7 @@ impl News {
 }
 
 impl Stamp {
-    /// `None` if the change is so recent that another could leave the same stamp.
+    /// `None` if the last change is so recent that a further change could leave the same stamp.
     fn of(store: &File, inside: &Path) -> io::Result<Option<Self>> {
         let stat = fstatat(store, inside, AtFlags::empty())?;
         let changed = Duration::new(

@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use super::read_limited;
 
-/// Kubelet writes it beside `mount`, before it asks the driver for the volume.
+/// Kubelet writes this file beside the volume's `mount`, before it asks the driver for the volume.
 const RECORD: &str = "vol_data.json";
 const STAGED: &str = "globalmount";
 
@@ -30,10 +30,11 @@ struct Record {
     volume_lifecycle_mode: Lifecycle,
 }
 
-/// `None` if nothing tells.
+/// `None` if neither kubelet's record nor the mount table shows the lifecycle.
 pub fn lifecycle(volume: &Volume, kubelet: &Root, mounts: &MountTable) -> Option<Lifecycle> {
     let record = volume.link().unwrap_or(volume.path()).with_file_name(RECORD);
-    // A confined hook may be denied the record, whose type is that of volumes' contents.
+    // The record has the same SELinux type as the contents of volumes, so a confined hook may not
+    // be allowed to read it.
     (recorded(&record).ok())
         .or_else(|| is_staged(volume, kubelet, mounts).then_some(Lifecycle::Persistent))
 }
@@ -44,7 +45,8 @@ fn recorded(path: &Path) -> io::Result<Lifecycle> {
     Ok(serde_json::from_slice::<Record>(&read_limited(file)?)?.volume_lifecycle_mode)
 }
 
-/// Kubelet has a driver mount a volume once for the whole node only if it is persistent.
+/// Whether the volume is *staged*: mounted once for the whole node, at a `globalmount`. Kubelet has
+/// a driver do that only for persistent volumes.
 fn is_staged(volume: &Volume, kubelet: &Root, mounts: &MountTable) -> bool {
     let Some(location) = volume.location() else { return false };
     mounts.overlapping(location).any(|point| {

@@ -1,6 +1,5 @@
 //! What is read from the volumes themselves: the paths that an operator names, and labels.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use selinux_relabel::kubelet::{Pod, Volume};
@@ -8,17 +7,14 @@ use selinux_relabel::{Label, MountTable};
 
 use crate::model::Problem;
 
-/// A walk labels some of the top's first entries before anything else.
-const FIRST_ENTRIES: usize = 600;
-
-/// Labels as they are now. They are no part of a snapshot: reading every mount's would hang on
-/// a dead server, and another run may change them at any time before a volume's turn.
+/// Reads labels as they are now. Labels are no part of a snapshot, for two reasons: reading every
+/// mount's label would hang on a dead server, and another run may change a label at any time before
+/// this run holds the volume's lock.
 pub trait Disk {
-    /// `None` if there is none, or it cannot be read.
+    /// `None` if `path` has no label, or the label cannot be read.
     fn label(&self, path: &Path) -> Option<Label>;
 
-    /// Whether one of the first entries of `directory` has this label. A mount point among them is
-    /// not asked, since its server may be dead.
+    /// Whether one of the first entries of `directory` has this label, as after an interrupted walk.
     fn begins_with(&self, directory: &Path, label: &Label, mounts: &MountTable) -> bool;
 }
 
@@ -30,10 +26,7 @@ impl Disk for RealDisk {
     }
 
     fn begins_with(&self, directory: &Path, label: &Label, mounts: &MountTable) -> bool {
-        let entries = fs::read_dir(directory).into_iter().flatten().flatten().take(FIRST_ENTRIES);
-        (entries.map(|entry| entry.path()).filter(|path| !mounts.is_mount_point(path)))
-            .filter_map(|path| self.label(&path))
-            .any(|found| found.is_equivalent(label))
+        label.is_among_first_of(directory, mounts)
     }
 }
 
@@ -42,7 +35,7 @@ impl Disk for RealDisk {
 pub struct NamedPath {
     pub given: PathBuf,
     pub resolved: PathBuf,
-    /// The directory of the pod that it is in, under any kubelet root, and that pod's volumes.
+    /// If the path is in a pod's directory, under any kubelet root: that directory and its volumes.
     pub pod: Option<(PathBuf, Vec<Volume>)>,
 }
 

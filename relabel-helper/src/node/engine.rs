@@ -1,7 +1,8 @@
 //! Where the container engines keep their bundles, and what a bundle's place tells.
 //!
 //! A *root* is an engine's state directory. A *store* is a directory in it with one entry for each
-//! container.
+//! container. CRI-O and Podman have two roots: the *run root*, which a reboot empties, and the
+//! *graph root*, which lasts.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -19,7 +20,7 @@ pub const GRAPH_ROOT: &str = "/var/lib/containers/storage";
 /// The graph root of rootless Podman, in a home.
 const ROOTLESS_ROOT: &str = ".local/share/containers/storage";
 const USERS: &str = "/run/user";
-/// containerd's own, k3s's and RKE2's, k0s's and MicroK8s's.
+/// The roots of plain containerd, of k3s and RKE2, of k0s, and of MicroK8s.
 pub const CONTAINERD_ROOTS: [&str; 4] = [
     "/run/containerd",
     "/run/k3s/containerd",
@@ -31,7 +32,8 @@ const ROOTS: [&str; 7] = {
     let [containerd, k3s, k0s, microk8s] = CONTAINERD_ROOTS;
     [RUN_ROOT, GRAPH_ROOT, containerd, DOCKERS_ROOT, k3s, k0s, microk8s]
 };
-/// Each has a store for every namespace. The second is used with `sandboxer = "shim"`.
+/// Each of these plugins has a store for every containerd namespace. The second plugin is used with
+/// `sandboxer = "shim"`.
 const CONTAINERD_PLUGINS: [&str; 2] =
     ["io.containerd.runtime.v2.task", "io.containerd.sandbox.controller.v1.shim"];
 /// The stores of CRI-O and Podman are named after their driver, as in `overlay-containers`.
@@ -40,10 +42,12 @@ const DRIVERS: [&str; 6] = ["overlay", "vfs", "btrfs", "zfs", "devicemapper", "a
 const CONTAINERD_PREFIX: &str = "io.containerd.";
 const USER_DATA: &str = "userdata";
 
-/// Each engine passes on the other's annotations from the pod, so only the place tells.
+/// Tells the engine by the bundle's path. Annotations cannot be trusted for that: a pod can set
+/// those of another engine, and its own engine passes them on.
 ///
 /// CRI-O and Podman share a layout. Podman's bundles are in its graph root unless its store is
-/// transient, and then `manager` tells, which CRI-O always overwrites.
+/// transient. In that case the `manager` annotation decides, which a pod cannot forge because CRI-O
+/// always overwrites it.
 pub fn engine_of(bundle: &Path, manager: Option<&str>) -> Engine {
     let store = bundle.ancestors().nth(2).unwrap_or(bundle);
     if CONTAINERD_PLUGINS.iter().any(|plugin| store.ends_with(plugin)) {
@@ -72,7 +76,7 @@ pub fn unusual_root(engine: Engine, bundle: &Path) -> Option<&Path> {
     ROOTS.iter().all(|usual| root != Path::new(usual)).then_some(root)
 }
 
-/// The same bundle of CRI-O's or Podman's, in the engine's other root.
+/// The directory that corresponds to `bundle` in `root`, the other root of CRI-O or Podman.
 pub fn twin(bundle: &Path, root: &Path) -> PathBuf {
     let own_root = bundle.ancestors().nth(3).unwrap_or(bundle);
     root.join(bundle.strip_prefix(own_root).unwrap_or(bundle))
@@ -111,7 +115,8 @@ pub fn state_in(root: &Path) -> impl Iterator<Item = PathBuf> {
 
 /// The stores of the accounts that have run rootless Podman since they logged in.
 ///
-/// Their owners can write anything there, but it will only ever be taken for Podman's.
+/// An account can write anything in its store, but a bundle there is always taken for Podman's, and
+/// so never for a pod's.
 pub fn rootless_stores(mounts: &MountTable) -> Vec<PathBuf> {
     let root_of = |name: String| {
         let uid = name.parse().ok().filter(|&uid| rootless_run_root(uid).is_dir())?;

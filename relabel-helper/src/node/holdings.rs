@@ -1,4 +1,7 @@
-//! Who has which files mounted, found by where the files are.
+//! An index of which containers mount which files.
+//!
+//! Its key is a [`Location`], the place of the files on their filesystem, so two bind mounts of one
+//! directory are found together whatever their paths.
 
 use std::collections::BTreeMap;
 use std::iter;
@@ -19,18 +22,18 @@ pub struct Holder {
     pub title: Title,
 }
 
-/// How a holder came by its files.
+/// In what way a holder mounts its files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Title {
-    /// They are a volume of its pod, so it is owed their label.
+    /// The files are a volume of the holder's pod, so they ought to have the holder's label.
     Volume,
-    /// It mounts them, but kubelet would not have them labelled for it.
+    /// The holder mounts the files, but kubelet would not have them labelled for it.
     HostPath,
-    /// They are on a mount beneath such a source.
+    /// The files are on a mount beneath a `HostPath` source.
     BeneathHostPath,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Holdings(BTreeMap<Location, Vec<Holder>>);
 
 impl Holdings {
@@ -80,7 +83,8 @@ impl Holdings {
         }));
     }
 
-    /// The holders of `tree`, of a part of it, or of a directory above it, by what they hold.
+    /// The holders of `tree`, of a part of it, or of a directory above it, grouped by what they
+    /// mount.
     pub fn overlapping<'a>(
         &'a self,
         tree: &'a Location,

@@ -1,9 +1,10 @@
 //! The catalogue, kept in a file from one hook to the next.
 //!
-//! Before it labels a shared volume, a hook must know who else mounts it, and only their bundles
-//! tell. Without this file every hook would read them all. With it a hook compares each bundle's
-//! stamp, and reads the new ones. The file is only a cache: if it is missing, damaged, of another
-//! version or cannot be written, the hook is slower and decides the same.
+//! Before it labels a shared volume, a hook must know who else mounts it, which only the other
+//! containers' bundles show. Without this file every hook would read all bundles. With it a hook
+//! compares each bundle's stamp (inode and change time), and reads only the new ones. The file is
+//! only a cache: if it is missing, damaged, of another version or cannot be written, the hook is
+//! slower but decides the same.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufWriter, Write};
@@ -30,12 +31,13 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 #[derive(Serialize, Deserialize)]
 struct Index {
     version: u32,
-    /// What is "outside a pod's directory" depends on this.
+    /// Kubelet's `pods` directory. The catalogue lists what each container mounts from outside its
+    /// pod's directory, so it is valid only for the same kubelet root.
     pods: PathBuf,
     catalogue: Catalogue,
 }
 
-/// The catalogue as it is now, with only the owners in memory.
+/// The up-to-date catalogue. It holds each bundle's owner, but not the bundle itself.
 pub fn catalogue(more_roots: &[PathBuf], kubelet: &Root) -> Catalogue {
     let (directory, pods) = (Path::new(RUN_DIRECTORY), kubelet.pod_directory(""));
     let _turn = take_turn(directory);

@@ -1,4 +1,5 @@
-//! Whether a container still runs. CRI-O and Podman keep the bundles of those that do not.
+//! Whether a container still runs. A bundle is no proof of that, since CRI-O and Podman keep the
+//! bundles of stopped containers.
 
 use std::fs::OpenOptions;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -49,8 +50,9 @@ fn of_crios(bundle: &Bundle) -> Life {
     }
 }
 
-/// No one sign is always there: a container in a Podman pod, or with `--ipc=host`, has no
-/// `/dev/shm` of its own, and the mounts of a rootless one are in another namespace.
+/// Tries several signs of life, since none is always there: a container in a Podman pod, or with
+/// `--ipc=host`, has no `/dev/shm` of its own, and a rootless container's mounts are in another
+/// namespace.
 fn of_podmans(bundle: &Bundle, mounts: &MountTable) -> Life {
     let directory = &bundle.container.bundle;
     let run_root = match directory.metadata().map(|metadata| metadata.uid()) {
@@ -75,7 +77,7 @@ fn is_alive(directory: &Path) -> Option<bool> {
     Some(kill(Pid::from_raw(pid), None) != Err(Errno::ESRCH))
 }
 
-/// A bare number is JSON too.
+/// Reads a JSON file. That includes `pidfile` and `exit`, since a bare number is JSON too.
 fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
     serde_json::from_slice(&read_limited(file).ok()?).ok()

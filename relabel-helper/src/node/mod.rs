@@ -1,6 +1,9 @@
 //! This node as the engines' bundles, kubelet's directories and the mount table describe it.
 //!
 //! A [`Reader`] does all the reading, and keeps a [`Snapshot`] up to date. No API server is asked.
+//!
+//! A *bundle* is the directory in which an engine keeps a container's `config.json`. An *outsider*
+//! is a container that kubelet does not know of, such as Podman's or Docker's.
 
 mod bundle;
 mod catalogue;

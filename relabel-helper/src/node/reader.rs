@@ -1,4 +1,8 @@
 //! Makes a snapshot of the node, and brings it up to date by reading only what has changed.
+//!
+//! A pod is *stale*, and is built anew, when it has gained or lost a bundle or its mounts have
+//! changed. Most commands read every pod. A hook holds up a container, so it starts with that
+//! container's bundle alone, and reads other pods only if they may mount a tree that it examines.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -14,8 +18,8 @@ use super::catalogue::{Catalogue, Keep, News, Owner};
 use super::{Snapshot, csi, engine, index, life};
 use crate::model::{Container, Engine, Life, Pod, PodId, Problem, Role, Volumes};
 
-/// Podman can start a container without a change to its store's directory or to our mounts. So
-/// whether each is running is asked again after this long, even on a quiet node.
+/// Podman can start a container without changing its store's directory or our mount table. So even
+/// on a quiet node, whether each outsider is running is checked again after this long.
 const OUTSIDERS_LAST: Duration = Duration::from_secs(1);
 
 /// Where to look, beyond the engines' usual places.
@@ -26,7 +30,7 @@ pub struct Places {
 }
 
 impl Places {
-    /// These, and the root that `container` is in.
+    /// These places, plus the engine root that `container`'s bundle is in.
     pub fn with_root_of(&self, container: &Container) -> Self {
         let own = engine::unusual_root(container.engine, &container.bundle);
         let mut places = self.clone();
@@ -45,7 +49,7 @@ pub struct Reader {
     starting: Option<Arc<Container>>,
     /// `None` until someone asks for the bundles.
     catalogue: Option<Catalogue>,
-    /// The pods whose bundles a hook has looked for, and found or not.
+    /// The pods whose bundles a hook has looked for, whether or not it found any.
     read: BTreeSet<Box<str>>,
     /// The pods whose mounts have changed since their volumes were listed.
     remounted: BTreeSet<Box<str>>,
@@ -60,7 +64,8 @@ impl Reader {
         Self::with_root(Root::new(&places.kubelet_root), places.engine_roots.clone())
     }
 
-    /// Like [`new`](Self::new), for a reader that stays: a pod keeps the containers that have exited.
+    /// Like [`new`](Self::new), for a long-lived reader. Its pods remember exited containers even
+    /// after containerd has deleted their bundles.
     pub fn for_watch(places: &Places) -> Result<Self, Problem> {
         Ok(Self { remembers: true, ..Self::new(places)? })
     }
@@ -109,7 +114,7 @@ impl Reader {
         &self.snapshot
     }
 
-    /// The snapshot as it is now, whatever is read later.
+    /// The snapshot as it is now. Later reads do not change the returned copy.
     pub fn shared_snapshot(&self) -> Arc<Snapshot> {
         Arc::clone(&self.snapshot)
     }
@@ -120,18 +125,19 @@ impl Reader {
 
     /// Also looks for rootless Podman's containers.
     ///
-    /// Any account can make one up, so they must count only against a path that an operator names.
+    /// Any account can fake such a container, so they may count as neighbours only of a path that
+    /// an operator names.
     pub fn include_rootless_containers(&mut self) {
         self.catalogue.get_or_insert_default().more_stores =
             engine::rootless_stores(&self.snapshot.mounts);
     }
 
-    /// The containers that are no pod's, with those that have stopped.
+    /// The containers that belong to no pod, including those that have stopped.
     pub fn outsiders(&self) -> impl Iterator<Item = &Container> {
         self.outsiders.iter().map(|bundle| &bundle.container)
     }
 
-    /// The directories of images and containers in the roots that were named.
+    /// The directories that hold images and containers, in the additional engine roots.
     pub fn engines_state(&self) -> Vec<PathBuf> {
         self.engine_roots.iter().flat_map(|root| engine::state_in(root)).collect()
     }
@@ -141,13 +147,14 @@ impl Reader {
         self.refresh(None).map(drop)
     }
 
-    /// The same, and returns the uids of the pods whose bundles or mounts have changed.
+    /// Brings everything up to date, and returns the uids of the pods whose bundles or mounts have
+    /// changed.
     pub fn read_changes(&mut self) -> Result<BTreeSet<Box<str>>, Problem> {
         self.refresh(None)
     }
 
-    /// Reads what changes without a sign: whether these pods' containers run, their directories,
-    /// and the policy's booleans.
+    /// Rereads what can change without a change to any bundle or mount: whether these pods'
+    /// containers run, what is in the pods' directories, and the policy's booleans.
     pub fn read_again(&mut self, uids: &BTreeSet<Box<str>>) {
         let mut catalogue = self.catalogue.take().unwrap_or_default();
         self.read_pods(uids, &mut catalogue);
@@ -155,7 +162,7 @@ impl Reader {
         self.snapshot_mut().policy = Policy::loaded();
     }
 
-    /// Brings everyone who may hold the tree at `path` up to date.
+    /// Brings up to date every pod and container that may mount the tree at `path`.
     pub fn read_around(&mut self, path: &Path) -> Result<(), Problem> {
         self.refresh(self.starting.as_ref().map(|_| path)).map(drop)
     }
@@ -216,7 +223,8 @@ impl Reader {
         self.outsiders_seen_at = Some(Instant::now());
     }
 
-    /// Brings the mount table up to date, and leaves the pods for the next look at them.
+    /// Brings the mount table up to date. The pods that this affects are only noted, and are read
+    /// at the next refresh.
     pub fn read_mounts(&mut self) -> Result<(), Problem> {
         if self.snapshot.mounts.is_current() {
             return Ok(());
@@ -234,7 +242,8 @@ impl Reader {
         Ok(())
     }
 
-    /// The starting container's own, those with a mount of the tree, and those with a hostPath on it.
+    /// The uids of the pods that matter to the tree at `path`: the starting container's own pod,
+    /// the pods that have a mount of the tree, and those with a hostPath that overlaps it.
     fn pods_around(&self, path: &Path, catalogue: &Catalogue) -> BTreeSet<Box<str>> {
         let Snapshot { mounts, kubelet, .. } = &*self.snapshot;
         let own = self.starting.iter().flat_map(|container| &container.pod).map(|pod| &*pod.uid);
@@ -275,14 +284,16 @@ impl Reader {
         }
     }
 
-    /// Makes the pod of its current sandbox, since every new sandbox gets new categories.
+    /// Builds the pod from the bundles of its current sandbox only, since every new sandbox gets
+    /// new categories.
     fn put_pod(&mut self, uid: &str, mut bundles: Vec<Arc<Bundle>>) {
         let starting =
             self.starting.as_ref().filter(|c| c.pod.as_ref().is_ok_and(|pod| pod.uid == uid));
         let member = starting.filter(|container| container.role != Role::Outsider);
         bundles.sort_by_key(|bundle| bundle.container.created);
         let newest = member.map(|c| &**c).or(bundles.last().map(|bundle| &bundle.container));
-        // The directory of the pod that an outsider visits is listed even if the pod has no bundle.
+        // If an outsider mounts a pod's volumes, that pod's directory is listed even if the pod has
+        // no bundle.
         let Some(newest) = newest.or(starting.map(|container| &**container)) else {
             return self.snapshot_mut().remove_pod(uid);
         };
@@ -299,7 +310,8 @@ impl Reader {
         containers.reverse();
         let sandbox = sandboxes.pop();
         containers.splice(..0, self.departed(uid, &newest.sandbox_id, &containers));
-        // An init container is followed by another. The last to succeed may be due for a restart.
+        // A container that succeeded and has a successor is taken for an init container. If the
+        // newest one has succeeded, the running pod may still restart it.
         if sandbox.as_ref().is_some_and(|sandbox| sandbox.life == Life::Running)
             && let Some(last) = containers.last_mut().filter(|last| last.life == Life::Finished)
         {
@@ -311,7 +323,8 @@ impl Reader {
 
     /// The containers that were seen earlier, and whose bundles containerd has deleted since.
     ///
-    /// One that crashes at once has a bundle only for a moment, and nothing else shows its mounts.
+    /// A container that crashes at once has a bundle only for a moment, and nothing else shows its
+    /// mounts.
     fn departed(
         &self,
         uid: &str,

@@ -1,4 +1,4 @@
-//! What is known of the node at one moment. Asking it reads no file.
+//! What is known of the node at one moment. No method here reads a file.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use super::Lifecycle;
 use super::holdings::{Holder, Holdings};
 use crate::model::{Container, Life, Pod, Problem};
 
+/// A clone shares its pods with the original, and so is cheap: `watch` makes one for each repair.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub mounts: Arc<MountTable>,
@@ -18,15 +19,16 @@ pub struct Snapshot {
     pub policy: Policy,
     /// Why bundles were passed over.
     pub unreadable: Vec<Problem>,
-    /// Whether any engine shows a sandbox. If none does, it is we who are looking in the wrong place.
+    /// Whether any bundle is a sandbox's. If none is, we are probably looking in the wrong place.
     pub sees_sandboxes: bool,
-    /// Of CSI volumes by their path, where known. Read only for a container that labels ahead.
+    /// The lifecycle of each CSI volume, by its path, where known. It is read only if the starting
+    /// container [labels ahead](Container::labels_ahead).
     pub lifecycles: BTreeMap<PathBuf, Lifecycle>,
-    /// By uid. A hook's snapshot has only those that may matter to its volumes.
-    pods: BTreeMap<String, Pod>,
+    /// The pods by uid. A hook's snapshot has only the pods that may matter to its volumes.
+    pods: BTreeMap<String, Arc<Pod>>,
     outsiders: Vec<Arc<Container>>,
     /// Made when it is first needed after a change.
-    holdings: OnceLock<Holdings>,
+    holdings: OnceLock<Arc<Holdings>>,
 }
 
 impl Snapshot {
@@ -47,7 +49,7 @@ impl Snapshot {
 
     pub fn put_pod(&mut self, pod: Pod) {
         self.holdings.take();
-        self.pods.insert(pod.id.uid.clone(), pod);
+        self.pods.insert(pod.id.uid.clone(), Arc::new(pod));
     }
 
     pub fn put_outsiders(&mut self, outsiders: Vec<Arc<Container>>) {
@@ -70,12 +72,12 @@ impl Snapshot {
     }
 
     pub fn pod(&self, uid: &str) -> Option<&Pod> {
-        self.pods.get(uid)
+        self.pods.get(uid).map(Arc::as_ref)
     }
 
     /// Every pod that has a bundle, by uid.
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
-        self.pods.values()
+        self.pods.values().map(Arc::as_ref)
     }
 
     /// The pods that kubelet has a directory for, by name.
@@ -85,19 +87,21 @@ impl Snapshot {
         pods
     }
 
-    /// The holders of `tree`, of a part of it, or of a directory above it, by what they hold.
+    /// The holders of `tree`, of a part of it, or of a directory above it, grouped by what they
+    /// mount.
     pub fn holders<'a>(
         &'a self,
         tree: &'a Location,
     ) -> impl Iterator<Item = (&'a Location, &'a [Holder])> {
         let holdings = self.holdings.get_or_init(|| {
             let pods = self.pods().filter(|pod| !self.has_ended(pod));
-            Holdings::new(pods, &self.outsiders, &self.mounts, &self.kubelet)
+            Arc::new(Holdings::new(pods, &self.outsiders, &self.mounts, &self.kubelet))
         });
         holdings.overlapping(tree)
     }
 
-    /// CRI-O keeps the bundles of a pod that has run to its end, but kubelet removes its volumes.
+    /// Whether the pod has run to its end. CRI-O keeps the bundles of such a pod, so the sign is
+    /// that nothing in it runs and kubelet has removed its volumes.
     pub fn has_ended(&self, pod: &Pod) -> bool {
         let has_volumes = if pod.has_directory() {
             pod.volumes().iter().any(|volume| !volume.kind().is_pod_file())
@@ -117,7 +121,7 @@ impl Snapshot {
         !self.unreadable.is_empty() || !self.sees_sandboxes
     }
 
-    /// Whether the engine recorded what kubelet asked for, and it never was a relabel.
+    /// Whether the engine has recorded kubelet's requests, and none of them asks for a relabel.
     pub fn kubelet_asks_for_no_relabel(&self) -> bool {
         let pods = self.pods().filter(|pod| pod.has_directory());
         let answers = pods.flat_map(|pod| &pod.containers).filter_map(|c| c.was_asked_to_relabel);

@@ -66,7 +66,9 @@ impl fmt::Display for Fault {
             Self::UnknownVersion(version) => write!(f, "unknown version {version:?}"),
             Self::Lacks(field) => write!(f, "it has no {field}"),
             Self::UnknownStage(stage) => write!(f, "unknown stage {stage:?}"),
-            Self::OldSchema => f.write_str("it has the old schema"),
+            Self::OldSchema => {
+                f.write_str("it has the schema 0.1.0, and the hook's entry needs 1.0.0")
+            }
             Self::MissingBinary(path) => write!(f, "its binary {} is missing", escape::text(path)),
             Self::NotTheHook => {
                 f.write_str("its args must be the program's name and then \"hook\"")

@@ -105,12 +105,13 @@ impl HookLog {
         let why = match prospect {
             Prospect::Continues | Prospect::Rereads => "out of time",
             Prospect::StartedOver => {
-                "out of time, after starting over, since the pod's level or the volume's top had \
-                 changed since the last attempt; seLinuxOptions.level keeps the level the same"
+                "out of time, after starting over because the pod's level or the label of the \
+                 volume's top changed after the last attempt; seLinuxOptions.level keeps the level \
+                 the same"
             }
             Prospect::AlwaysStartsOver => {
-                "out of time, and every attempt has to start over, since the pod's level or the \
-                 volume's top keeps changing; set seLinuxOptions.level, or raise --timeout"
+                "out of time, and every attempt has to start over, because the pod's level or the \
+                 label of the volume's top keeps changing; set seLinuxOptions.level, or raise --timeout"
             }
             Prospect::NoHeadway => "out of time with nothing written",
         };
@@ -137,7 +138,7 @@ fn next_attempt(results: &Results, prospect: Prospect) -> String {
     let container = results.stopped().find_map(|row| row.item.claim()?.by.as_ref());
     match container.map(|container| (container.role, container.engine)) {
         Some((Role::Outsider, _)) => format!("its next start {effect}"),
-        // Its hooks run when the container is started, so kubelet takes this for a run that failed.
+        // containerd runs hooks as it starts a container, so kubelet counts this as a failed run.
         Some((_, Engine::Containerd)) => format!(
             "its restart {effect}; with restartPolicy: Never there is none and the pod fails, so \
              raise the hook's --timeout"

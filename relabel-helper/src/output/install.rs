@@ -113,11 +113,12 @@ pub fn remark(remark: &Remark, plan: &Installation) {
             how_to_add(search, &plan.directory)
         ),
         Remark::New => {
-            "the directory is new; restart CRI-O if it is running, so that it watches it".into()
+            "the directory is new; restart CRI-O if it is running, so that it notices the directory"
+                .into()
         }
         Remark::Fleeting(search) if search.directories.iter().any(|one| is_lasting(one)) => {
             format!(
-                "a reboot empties this directory; {} also reads one that lasts",
+                "a reboot empties this directory; {} also reads another, which a reboot keeps",
                 engine(search.engine)
             )
         }

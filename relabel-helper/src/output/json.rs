@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use selinux_relabel::kubelet::Volume;
-use selinux_relabel::{Access, Cause, Counts, Group, Mismatch, Mode, Operation, Outcome, Report};
+use selinux_relabel::{Access, Counts, Found, Group, Mismatch, Mode, Outcome, Report};
 use serde_json::{Value, json};
 
 use super::{escape, row as words, undo};
 use crate::model::{Clash, Conflict, Party, PodId, Problem, Severity};
-use crate::plan::{Action, Found};
+use crate::plan::Action;
 use crate::run::{Results, Row, Size, Verdict};
 use crate::store::undo::RecordedRun;
 
@@ -54,15 +54,15 @@ pub(super) fn outcome_of(row: &Row) -> &'static str {
         Verdict::Walked(report) if row.is_dry_run && report.outcome() == Outcome::Wrong => {
             "would_change"
         }
-        Verdict::Walked(report) => outcome(report.outcome()),
-        Verdict::Usable(_) => "usable",
+        Verdict::Walked(report) => report.outcome().name(),
+        Verdict::Usable(_) => Outcome::Usable.name(),
         Verdict::NotExamined(_) if row.item.subject.volume().is_none() => "not_examined",
         // Programs know what lies in a pod's directory by this value.
         Verdict::Left(_) | Verdict::NotExamined(_) => "skipped",
         Verdict::Problem(Problem::Conflict(_)) => "conflict",
         Verdict::Problem(problem) if problem.severity() <= Severity::Refused => "refused",
         Verdict::Problem(_) => "failed",
-        Verdict::WalkedEarlier(_) => outcome(Outcome::AlreadyRight),
+        Verdict::WalkedEarlier(_) => Outcome::AlreadyRight.name(),
         Verdict::NotReached | Verdict::Hung(_) => "unfinished",
     }
 }
@@ -161,54 +161,14 @@ fn counts(counts: Counts) -> Value {
     })
 }
 
-fn outcome(outcome: Outcome) -> &'static str {
-    match outcome {
-        Outcome::Labelled => "labelled",
-        Outcome::AlreadyRight => "already_right",
-        Outcome::NotChecked => "top_right",
-        Outcome::FixedByMount => "fixed_by_mount",
-        Outcome::Wrong => "wrong",
-        Outcome::WrongMountContext => "wrong_mount_context",
-        Outcome::ReadOnly => "read_only",
-        Outcome::Unsupported => "unsupported",
-        Outcome::TimedOut => "timed_out",
-        Outcome::Cancelled => "cancelled",
-        _ => "failed",
-    }
-}
-
 fn mismatch(group: &Group<Mismatch>) -> Value {
-    let kind = match group.kind() {
-        Mismatch::OtherLevel => "other_level",
-        Mismatch::NoCategories => "no_categories",
-        _ => "wrong_type",
-    };
-    json!({ "kind": kind, "count": group.count(), "examples": examples(group) })
+    json!({ "kind": group.kind().name(), "count": group.count(), "examples": examples(group) })
 }
 
 pub(super) fn failure(group: &Group<selinux_relabel::Failure>) -> Value {
     let failure = group.kind();
-    let operation = match failure.operation() {
-        Operation::Open => "open",
-        Operation::List => "list",
-        Operation::Read => "read",
-        _ => "write",
-    };
-    let cause = match failure.cause() {
-        Cause::Immutable => "immutable",
-        Cause::NotPermitted => "not_permitted",
-        Cause::Denied => "denied",
-        Cause::ReadOnly => "read_only",
-        Cause::ReadOnlySnapshot => "read_only_snapshot",
-        Cause::KeptMoving => "kept_moving",
-        Cause::NoSpace => "no_space",
-        Cause::InvalidLabel => "invalid_label",
-        Cause::Unsupported => "unsupported",
-        Cause::TooManyOpenFiles => "too_many_open_files",
-        _ => "other",
-    };
     json!({
-        "operation": operation, "errno": failure.errno(), "cause": cause,
+        "operation": failure.operation().name(), "errno": failure.errno(), "cause": failure.cause().name(),
         "remedy": failure.remedy(), "count": group.count(), "examples": examples(group),
     })
 }

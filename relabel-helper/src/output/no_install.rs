@@ -8,7 +8,7 @@ use crate::model::{Destination, Engine, NoInstall, Search};
 use crate::store::hooks_dir::{self, USUAL};
 use crate::store::{crio_config, podman_config};
 
-/// It lasts, and is writable where `/usr` is not.
+/// This directory survives a reboot, and is writable where `/usr` is not.
 const IN_ETC: &str = USUAL[1];
 
 pub(super) fn engine(engine: Option<Engine>) -> &'static str {
@@ -42,7 +42,7 @@ pub(super) fn how_to_add(search: &Search, directory: &Path) -> String {
     }
 }
 
-/// For an engine that reads no directory that is writable and lasts.
+/// The way out for an engine none of whose hooks directories is writable and survives a reboot.
 pub(super) fn way_to_a_directory(search: &Search) -> String {
     if hooks_dir::reads(search, IN_ETC.as_ref()) {
         return "add a writable directory to its hooks_dir, or have the node's image or \
@@ -63,14 +63,14 @@ impl Display for NoInstall {
                     causes => causes.join("; "),
                 };
                 let (engine, way) = (engine(search.engine), way_to_a_directory(search));
-                write!(f, "{engine} reads no hooks directory that is writable and lasts ({causes}); {way}")
+                write!(f, "{engine} reads no hooks directory that is writable and survives a reboot ({causes}); {way}")
             }
             Self::Unwritable { destination, directory, cause } => {
                 write!(f, "cannot write in {}: {cause}; ", text(directory))?;
                 match destination {
                     _ if cause.raw_os_error() == Some(libc::EACCES) => f.write_str("run as root"),
                     Destination::Binary => f.write_str(
-                        "give --copy-to a writable place that lasts, as under /usr/local or /opt",
+                        "give --copy-to a writable place that survives a reboot, as under /usr/local or /opt",
                     ),
                     Destination::Entry => write!(
                         f,
@@ -120,7 +120,8 @@ impl Display for NoInstall {
             ),
             Self::NothingToCopy => f.write_str(
                 "the drop-in of --try-skip copies a node's runtime handlers, and there is no crio on \
-                 PATH here; print it on one node, for all that have the same CRI-O and configuration",
+                 PATH here; print it on a node, and use it on all that have the same CRI-O and \
+                 configuration",
             ),
         }
     }

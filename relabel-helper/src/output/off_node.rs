@@ -9,7 +9,7 @@ impl Display for OffNode {
         f.write_str("--on-node cannot enter the container engine's mount namespace: ")?;
         match self {
             Self::NoAncestor => f.write_str(
-                "no process above this one is seen in another; give the pod hostPID: true, or on \
+                "the engine's processes are not visible from here; give the pod hostPID: true, or on \
                  the node itself leave the flag out",
             ),
             Self::NotPrivileged(cause) => {

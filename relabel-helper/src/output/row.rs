@@ -4,11 +4,11 @@ use std::fmt::Display;
 use std::path::Path;
 
 use selinux_relabel::kubelet::VolumeKind;
-use selinux_relabel::{Access, Counts, Example, Group, Level, Outcome, Report, Stage};
+use selinux_relabel::{Access, Counts, Example, Found, Group, Level, Outcome, Report, Stage};
 
 use super::{counted, escape, number, short};
 use crate::model::{Party, Problem, Severity};
-use crate::plan::{Found, Subject};
+use crate::plan::Subject;
 use crate::run::{Row, Size, Verdict};
 
 /// A pod can make a path of any length. `--json` has all of it.
@@ -229,7 +229,7 @@ pub fn observations(row: &Row, most_examples: usize) -> Vec<String> {
     }
     if let missed @ 1.. = report.possibly_missed() {
         lines.push(format!(
-            "{} possibly missed: gone before each visit, which is normal for scratch files",
+            "{} possibly missed: gone each time the walk came to them, which is normal for scratch files",
             number(missed)
         ));
     }

@@ -26,7 +26,7 @@ impl Display for Reason {
                     "left to {party}; this container is not confined, or has finished"
                 );
             }
-            Self::Sandbox => "it is a sandbox",
+            Self::Sandbox => "it is a sandbox, which mounts none of the pod's volumes",
             Self::NoMountLabel => {
                 "it has no mount label (hostPID, hostIPC, or SELinux is off in the engine)"
             }
@@ -38,21 +38,23 @@ impl Display for Reason {
             }
             Self::NotMounted => "no container mounts it",
             Self::OnlySubPathsMounted => "only its subPaths are mounted",
-            Self::SharedBySubPath => "a pod mounts a subPath of it",
+            Self::SharedBySubPath => {
+                "a pod mounts a subPath of it, so the rest may belong to others"
+            }
             Self::InlineCsi => "an inline CSI volume is not labelled ahead",
             Self::MayBeInlineCsi => {
                 "not labelled ahead, since it may be an inline CSI volume: kubelet's vol_data.json \
                  cannot be read, or has no volumeLifecycleMode"
             }
             Self::ReadOnlyMount => "a read-only mount is not labelled ahead",
-            Self::HoldsNoLabels => "its mount holds no labels, so there is no walk to spare",
-            Self::UnmanagedKind => "kubelet never relabels this kind",
+            Self::HoldsNoLabels => "its mount holds no labels, so there is nothing to label ahead",
+            Self::UnmanagedKind => "kubelet never relabels this kind of volume",
             Self::SubPathOfHostPath => "a subPath of a hostPath",
             Self::HostPath => "a hostPath, which kubelet never relabels",
-            Self::HostPathNotAllowed => "not under --allow-host-path",
+            Self::HostPathNotAllowed => "a hostPath that is not under --allow-host-path",
             Self::NotItsVolume => "not one of this pod's volumes",
             Self::PublishedAsLink => {
-                "a symlink, whose target no container of the pod is seen to mount"
+                "it is a symlink, and no container of the pod is seen to mount its target"
             }
         })
     }
@@ -63,8 +65,8 @@ impl Display for Problem {
         match self {
             Self::Library(error) if error.kind() == ErrorKind::NotRecorded => write!(
                 f,
-                "{error}; the files that need a record keep their labels. Make that a writable directory with free \
-                 space, or give --no-undo to do without a way back"
+                "{error}; the files that need a record keep their labels. Make that directory \
+                 writable and free some space there, or give --no-undo to label without a record"
             ),
             Self::Library(error) | Self::UnfitLabel(error) => write!(f, "{error}"),
             Self::Input { action, path, cause } | Self::Io { action, path, cause } => {
@@ -113,8 +115,8 @@ impl Display for Problem {
                 write!(f, "no run {id:?} is recorded; `relabel-helper undo --list` shows them")
             }
             Self::NoSuchRun(None) => f.write_str(
-                "no run is recorded; only `apply --force` keeps a record, and an `apply` that \
-                 changes the host's files outside kubelet's volumes",
+                "no run is recorded; a record is kept only by `apply --force`, and by an `apply` \
+                 that changes the host's files outside kubelet's volumes",
             ),
             Self::OtherKubeletRoot { in_bundles, in_use } => write!(
                 f,
@@ -133,9 +135,9 @@ impl Display for Problem {
                  --all-pods gives each its own"
             ),
             Self::NeverRelabelled(path) => write!(f, "kubelet never has {} relabelled", text(path)),
-            Self::NoPod(NoPod::NoSource) => f.write_str("it mounts nothing of a pod's"),
+            Self::NoPod(NoPod::NoSource) => f.write_str("it mounts no volume of any pod"),
             Self::NoPod(NoPod::SeveralSources) => f.write_str(
-                "no trusted annotation names its pod, and it mounts the volumes of several",
+                "it mounts the volumes of several pods, and no trusted annotation names its own",
             ),
             Self::NoPod(NoPod::BadUid(uid)) => {
                 write!(f, "its pod's uid {uid:?} is not one directory name")
@@ -148,8 +150,8 @@ impl Display for Problem {
             Self::NoPodDirectory(error) => write!(f, "{error}; is --kubelet-root right?"),
             Self::FailedEarlier(entries) => write!(
                 f,
-                "{entries} of its entries failed in an earlier attempt, which named them; it is \
-                 left until the other volumes are done, and the run after that walks it again"
+                "{entries} of its entries failed in an earlier attempt, whose output names them; \
+                 it is passed over until the other volumes are done, and the next run then retries it"
             ),
             Self::Panicked(message) => {
                 write!(f, "a bug in relabel-helper ended the run: {}", text(message))
@@ -169,10 +171,12 @@ impl Display for Hint {
             }
             Self::NearMatches(_) => "give NAMESPACE/NAME or a uid; `relabel-helper check --all-pods` lists them",
             Self::NoBundles => {
-                "there are no bundles of CRI-O or containerd; run on the pod's node, or pass --engine-root"
+                "there are no bundles (containers' configurations) of CRI-O or containerd; run on the \
+                 pod's node, or pass --engine-root"
             }
             Self::NoDirectories => "no pod has a directory in the kubelet root; pass --kubelet-root",
-            Self::ItHasNoDirectory => "it has bundles but no directory; if it still exists, pass --kubelet-root",
+            Self::ItHasNoDirectory => "the engine knows it, but it has no directory in the kubelet root; if it still exists, \
+                 pass --kubelet-root",
         })
     }
 }

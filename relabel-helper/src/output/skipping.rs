@@ -73,10 +73,14 @@ fn list(names: &[String]) -> String {
 impl Display for Drift {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Changed(keys) => write!(f, "has changed in {}, which it hides", list(keys)),
-            Self::Added => f.write_str("is missing from it, and so does not skip"),
-            Self::Removed => f.write_str("was removed, but lives on in it"),
-            Self::DecidesItself => f.write_str("now sets the annotation itself, which it hides"),
+            Self::Changed(keys) => {
+                write!(f, "has changed in {}, but this file still has the old values", list(keys))
+            }
+            Self::Added => f.write_str("is missing from this file, and so does not skip"),
+            Self::Removed => f.write_str("was removed, but this file still defines it"),
+            Self::DecidesItself => {
+                f.write_str("now sets the annotation itself, but this file overrides that")
+            }
         }
     }
 }

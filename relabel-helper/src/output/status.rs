@@ -96,14 +96,15 @@ fn selinux(mode: Mode) -> Line {
         Mode::Enforcing => line,
         Mode::Permissive => line.next("denials are only logged; `setenforce 1` enforces them"),
         Mode::Disabled => {
-            line.next("nothing reads labels; enable it in /etc/selinux/config and reboot")
+            line.next("labels have no effect; enable SELinux in /etc/selinux/config and reboot")
         }
     }
 }
 
 fn last_run(run: Option<&LastRun>) -> Line {
     let Some(run) = run else {
-        return line("never", "never, since this boot").next("start a pod to try the hook");
+        return line("never", "the hook has not run since this boot")
+            .next("start a pod to try the hook");
     };
     let pod = run.pod.as_ref().map(|pod| format!(" for {pod}")).unwrap_or_default();
     let detail = format!("{}{pod}, exit {}; {}", run.time, run.exit_code, run.summary);
@@ -125,8 +126,8 @@ fn lasting(problem: &Lasting) -> Line {
         (Some(command), Trouble::WrongLabel | Trouble::NotIsolated | Trouble::Unfinished) => {
             format!("run `{command}`")
         }
-        (Some(command), _) => format!("mend the cause, and then run `{command}`"),
-        (None, _) => "mend the cause, and then restart the pod".into(),
+        (Some(command), _) => format!("fix the cause, and then run `{command}`"),
+        (None, _) => "fix the cause, and then restart the pod".into(),
     };
     // The run escaped these, but the file may have been edited since.
     let printable = |text: String| text.replace(char::is_control, "?");
@@ -135,12 +136,14 @@ fn lasting(problem: &Lasting) -> Line {
 }
 
 fn run_directory(directory: &RunDirectory) -> Line {
-    let cost = "so it takes no turns, keeps no checkpoints and leaves no record";
+    let cost = "so it cannot wait for other runs, continue an interrupted walk or save its results";
     match directory {
         RunDirectory::Writable => {
             line("writable", format!("the hook can write to {RUN_DIRECTORY}"))
         }
-        RunDirectory::Unknown => line("unknown", format!("only root can try {RUN_DIRECTORY}")),
+        RunDirectory::Unknown => {
+            line("unknown", format!("only root can tell whether {RUN_DIRECTORY} is writable"))
+        }
         RunDirectory::Unwritable(cause) => {
             let cause = escape::text(cause.to_string());
             line(

@@ -4,10 +4,10 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use selinux_relabel::kubelet::{DEFAULT_ROOT, Root};
-use selinux_relabel::{Host, Label, Level};
+use selinux_relabel::{Host, Label, Level, Relabelling};
 
 use super::escape;
-use crate::model::{PodId, Relabelling, Role};
+use crate::model::{PodId, Role};
 use crate::node::Places;
 use crate::plan::Item;
 
@@ -21,7 +21,7 @@ pub fn apply_to_path(path: &Path, label: &Label, places: &Places) -> String {
     apply(&["--no-follow".as_ref(), "--context".as_ref(), label.as_ref(), path.as_ref()], places)
 }
 
-/// What does for one item what the hook or `watch` was to do.
+/// The command that finishes what the hook or `watch` was to do for one item.
 pub fn apply_to_item(item: &Item, places: &Places) -> Option<String> {
     let (claim, path) = item.claim().zip(item.subject.path())?;
     let container = claim.by.as_ref()?;

@@ -58,7 +58,7 @@ fn listed(run: &RecordedRun) -> Vec<String> {
     let tree = |record: &Record| {
         let (path, entries) = (escape::text(record.top()), number(record.entries()));
         let old = record.old_label().as_ref().map_or("no label".into(), short);
-        format!("  {path}: {entries} to {}; its top had {old}", short(record.label()))
+        format!("  {path}: {entries} changed to {}; its top had {old}", short(record.label()))
     };
     let broken = |problem| format!("  {}", styled(BAD, problem));
     let records = run.records();
@@ -132,8 +132,8 @@ pub fn closing_notes(run: &RecordedRun, trees: &[Undone]) {
                 "`restorecon -RFx` gives a tree the policy's default labels"
             };
             note(format!(
-                "in {}, {} still with the run's label: new or renamed since, or labelled so \
-                 before; {remedy}",
+                "in {}, {} still with the run's label, because they are new, were renamed or had \
+                 it before the run; {remedy}",
                 name(tree),
                 counted(tree.stragglers, "file")
             ));
@@ -199,9 +199,8 @@ fn covered(report: &Report) -> impl Iterator<Item = &Path> {
 fn outcome(tree: &Undone) -> &'static str {
     match tree.result.as_ref().map(Report::outcome) {
         Ok(outcome) if outcome.is_success() => "restored",
-        Ok(Outcome::TimedOut) => "timed_out",
-        Ok(Outcome::Cancelled) => "cancelled",
-        _ => "failed",
+        Ok(stopped @ (Outcome::TimedOut | Outcome::Cancelled)) => stopped.name(),
+        Ok(_) | Err(_) => Outcome::Failed.name(),
     }
 }
 

@@ -1,16 +1,18 @@
 //! Labelling ahead: the volumes that a starting container does not mount, but later ones will.
 //!
-//! CRI-O walks a volume before any hook of a container that mounts it, unless it may skip one whose
-//! top is right. So only the hook of an earlier container can do that walk in its place. That
-//! container's bundle does not show how the others mount the volume, so each rule here errs towards
-//! leaving it: the cost is CRI-O's own walk.
+//! CRI-O relabels a volume before it runs any hook of a container that mounts it. It can be set to
+//! skip that walk if the volume's top already has the right label. So only the hook of an earlier
+//! container of the pod can do the walk in CRI-O's place. The earlier container's bundle does not
+//! show how the later ones mount the volume, so each rule here errs towards leaving the volume
+//! alone. That costs no more than CRI-O's own walk.
 
 use std::sync::Arc;
 
+use selinux_relabel::Relabelling;
 use selinux_relabel::kubelet::{Area, Volume, VolumeKind};
 
 use super::{Starting, Step};
-use crate::model::{Container, Reason, Relabelling, Use};
+use crate::model::{Container, Reason, Use};
 use crate::node::{Lifecycle, Snapshot};
 
 /// `None` if the volume is none of this container's business.
@@ -34,7 +36,7 @@ pub fn step(starting: &Starting, volume: &Volume, snapshot: &Snapshot) -> Option
 
 /// Why a persistent volume is left to the container that mounts it.
 fn reason_to_wait(volume: &Volume, snapshot: &Snapshot) -> Option<Reason> {
-    // The run tells how to get a sight of it.
+    // A mount that we cannot see is not left quietly: the run reports it, and says how to reach it.
     if !volume.is_visible() {
         return None;
     }
@@ -47,10 +49,12 @@ fn reason_to_wait(volume: &Volume, snapshot: &Snapshot) -> Option<Reason> {
     }
 }
 
-/// A volume that works as it is, as at `s0`, is taken only where the engine is about to take it.
+/// The use that a later container is expected to make of the volume. A volume that already works,
+/// as at `s0`, is relabelled only if the engine is about to relabel it anyway.
 ///
-/// A healthy kubelet asks that for every CSI and local volume but a read-only one, whose mount is
-/// then read-only too. A symlink does not show that, and a FlexVolume driver can decline.
+/// A healthy kubelet asks for a relabel of every CSI and local volume that is not read-only, and a
+/// read-only one shows as a read-only mount. A volume that is published as a symlink has no mount
+/// to show that, and a FlexVolume driver can decline a relabel, so neither is counted on.
 fn expected_use(container: &Arc<Container>, volume: &Volume) -> Use {
     let unseen = Use::unseen(container, volume);
     let engine_will_relabel = container.was_asked_to_relabel == Some(true)

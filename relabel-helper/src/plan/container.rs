@@ -1,17 +1,19 @@
 //! The hook's plan, for one container that is starting.
 //!
-//! A mount is chosen by its source alone, and only if that is, to the letter, a volume found in the
-//! pod's own directory. Nothing else that the container mounts is even looked at.
+//! A mount is chosen by its source alone, and only if that source is exactly the path of a volume
+//! found in the pod's own directory, or a hostPath that the operator has allowed. Nothing else that
+//! the container mounts is even looked at on disk.
 
 use std::path::{Path, PathBuf};
 use std::slice;
 
+use selinux_relabel::Relabelling;
 use selinux_relabel::kubelet::{Volume, VolumeKind};
 
 use super::item::never_labelled;
 use super::selection::directory_problem;
 use super::{Item, Starting, Step, Subject, ahead};
-use crate::model::{NoPod, Pod, Problem, Reason, Relabelling, Use};
+use crate::model::{NoPod, Pod, Problem, Reason, Use};
 use crate::node::Snapshot;
 
 pub fn plan(starting: &Starting, snapshot: &Snapshot) -> Vec<Item> {
@@ -82,7 +84,8 @@ fn volumes<'a>(starting: &Starting, snapshot: &'a Snapshot) -> Result<&'a [Volum
     }
 }
 
-/// Kubelet never asks for a hostPath to be relabelled. Here the operator has.
+/// The step for an allowed hostPath. Kubelet never asks for a hostPath to be relabelled, but by
+/// allowing it the operator has.
 fn opted_in(user: Use) -> Step {
     Step::for_use(&Use { relabelling: Relabelling::Wanted, ..user })
 }
@@ -99,7 +102,8 @@ fn is_allowed_sub_path(volume: &Volume, allowed: &[PathBuf], snapshot: &Snapshot
         && !snapshot.kubelet.owns_files_at(volume.path(), &snapshot.mounts)
 }
 
-/// By its spelling, which covers pods' own mounts, or under any name that a bind mount gives it.
+/// Whether `source` is kubelet's. Either its path is in kubelet's directory, which covers the
+/// volumes that are mounted there, or it leads to kubelet's files through a bind mount.
 fn is_kubelets(source: &Path, snapshot: &Snapshot) -> bool {
     snapshot.kubelet.contains(source) || snapshot.kubelet.owns_files_at(source, &snapshot.mounts)
 }

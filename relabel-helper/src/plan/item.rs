@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use selinux_relabel::kubelet::{Volume, VolumeKind};
-use selinux_relabel::{Access, Accessor, Label};
+use selinux_relabel::{Access, Accessor, Label, Relabelling};
 
-use crate::model::{Container, Party, PodId, Problem, Reason, Relabelling, Use};
+use crate::model::{Container, Party, PodId, Problem, Reason, Use};
 
 #[derive(Clone, Debug)]
 pub struct Item {
@@ -23,7 +23,7 @@ pub enum Subject {
         given: PathBuf,
         resolved: PathBuf,
     },
-    /// A source that a pod's author chose.
+    /// A path of the host that a pod's author chose to mount.
     HostPath(PathBuf),
     /// The pod or container as a whole.
     Everything,
@@ -32,21 +32,22 @@ pub enum Subject {
 #[derive(Clone, Debug)]
 pub enum Step {
     Label(Claim),
-    /// Not to be labelled, and rightly so.
+    /// Deliberately not labelled. This is no error.
     Leave(Reason),
-    /// Never labelled or walked, but its top may show that these cannot use it.
+    /// Never labelled or walked. Only the label of its top is read, which may show that these users
+    /// cannot use it.
     Glance(Reason, Vec<Use>),
     Fail(Problem),
 }
 
-/// A wish for a label.
+/// The label that an item should get, and for whom.
 #[derive(Clone, Debug)]
 pub struct Claim {
     pub label: Label,
     /// The container that the label is for, unless the operator gave the label.
     pub by: Option<Arc<Container>>,
     pub needs: Access,
-    /// Unless it is wanted, a tree that can be used as it is stays so.
+    /// Unless a relabel is wanted, a tree that the container can already use is left as it is.
     pub relabelling: Relabelling,
 }
 
@@ -67,7 +68,7 @@ impl Item {
         if let Step::Label(claim) = &self.step { Some(claim) } else { None }
     }
 
-    /// Whom it is to be labelled for, as a side in a conflict.
+    /// The side that the item is to be labelled for, as it is named in a conflict.
     pub(super) fn party(&self, claim: &Claim) -> Party {
         let by = claim.by.as_deref().map(Party::of);
         let by = by.unwrap_or(Party { pod: self.pod.clone(), container: None, level: None });
@@ -114,7 +115,7 @@ impl Subject {
         }
     }
 
-    /// Without symlinks.
+    /// The subject's path, without symlinks.
     pub fn path(&self) -> Option<&Path> {
         match self {
             Self::Volume(volume) => Some(volume.path()),
@@ -132,7 +133,7 @@ impl Subject {
 /// Why `volume` is never labelled, if kubelet would not have it relabelled either.
 pub(super) fn never_labelled(volume: &Volume) -> Option<Reason> {
     match volume.kind() {
-        // What a subPath belongs to is not known until its mount is visible.
+        // Which volume a subPath belongs to is not known until its mount is visible.
         _ if !volume.is_visible() => None,
         VolumeKind::HostPath => Some(Reason::SubPathOfHostPath),
         kind => (!kind.is_managed()).then_some(Reason::UnmanagedKind),

@@ -1,9 +1,10 @@
 //! What to do with each volume: give it a label, or leave it for a reason.
 //!
 //! Everything here is a function of its arguments, and reads and writes nothing. [`plan`] needs
-//! only a snapshot and a request. The rest depends on labels, which may change until a volume's
-//! turn has come, so the runner asks then: [`objection`] whether a neighbour stands in the way,
-//! and [`Need::judge`] whether a container can use what it finds.
+//! only a snapshot and a request. The other decisions depend on current labels, which another run
+//! may change until this run holds the volume's lock. So the runner asks for them only at each
+//! volume's turn: [`objection`] tells whether a neighbour stands in the way, and [`Item::need`]
+//! tells which other labels would do.
 
 mod ahead;
 mod container;
@@ -27,7 +28,7 @@ pub use self::pods::plan as for_pod;
 pub use self::request::{Action, Request, Starting, Target};
 pub use self::selection::{named as pods_named, other_root};
 pub use self::sharing::Sharing;
-pub use self::usable::{Found, Need};
+pub use self::usable::need_of;
 pub use self::watched::may_be_repaired;
 use crate::model::Problem;
 use crate::node::Snapshot;
@@ -50,7 +51,8 @@ pub fn plan(snapshot: &Snapshot, request: &Request) -> Result<Vec<Item>, Problem
     }
 }
 
-/// When the item's old labels are worth keeping. A pod's own label can always be given again.
+/// When to record the item's old labels for `undo`. Unless it is forced, a pod's volume needs no
+/// record, since the pod's own label can always be applied again.
 pub fn recording(item: &Item, action: Action, snapshot: &Snapshot) -> Option<Recording> {
     let is_outside_kubelet = |path| item.pod.is_none() && !snapshot.kubelet.contains(path);
     match action {

@@ -5,20 +5,27 @@
 //! it, and that is running or will run again. A *rival* is a confined holder that could not use the
 //! new label. The tree is left alone if:
 //!
-//! 1. a rival can use it now, and would lose that ([`Clash::LocksOut`]);
+//! 1. a rival can use it now, and would lose that access ([`Clash::LocksOut`]);
 //! 2. nobody can use it yet, but a rival has as good a right as we have ([`Clash::BothNeedIt`]);
-//! 3. kubelet wants no relabel of it, and someone at another level has it ([`Clash::SharedAsItIs`]).
+//! 3. kubelet wants no relabel of it, and a container at another level mounts it too
+//!    ([`Clash::SharedAsItIs`]).
+//!
+//! "We" are the container that the new label is for, or the operator who gave the label. A rival is
+//! *owed* the tree if the tree is a volume of its pod, and not just a hostPath. The *top* of a tree
+//! is its outermost directory.
 //!
 //! Take a volume that the pods A and B mount, at different levels, and that has no container label
-//! yet. `--all-pods` has no reason to prefer either, so by rule 2 neither gets it. A's hook does
-//! have one: A is starting. Once A has it, B's hook is stopped by rule 1. Had A's hook run out of
-//! time halfway, neither could use the volume; B's hook then still yields by rule 2, or each retry
-//! would undo the other's work, and neither pod would ever start.
+//! yet. `--all-pods` has no reason to prefer either pod, so by rule 2 neither gets the volume. A's
+//! hook does have a reason: A is starting. Once A has the volume, B's hook is stopped by rule 1.
+//! Had A's hook run out of time halfway, neither pod could use the volume. B's hook then finds
+//! entries with A's label and yields by rule 2. Otherwise each retry would undo the other's work,
+//! and neither pod would ever start.
 //!
-//! Two exceptions keep a hostPath from vetoing the labels of a whole node. Another pod's hostPath
-//! does not hold a volume that kubelet made for one pod, such as its token. And a container that
-//! mounts a directory above a pod's volume, as a monitor mounts `/`, holds that volume only if it
-//! is labelled for containers, and not merely because the host's `/opt` is readable.
+//! Two exceptions keep a hostPath from vetoing the labels of a whole node. First, a volume that
+//! kubelet made for one pod, such as its token, is not held through another pod's hostPath. Second,
+//! a container that mounts a directory above a pod's volume, as a monitor mounts `/`, holds that
+//! volume only if the volume has a label for containers. Being able to read it under a host's
+//! label, as with files in `/opt`, is not enough.
 
 use std::collections::BTreeSet;
 use std::iter;
@@ -26,16 +33,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use selinux_relabel::kubelet::Volume;
-use selinux_relabel::{Access, Accessor, Label, Location};
+use selinux_relabel::{Access, Accessor, Label, Location, Relabelling};
 
-use super::usable::is_for_containers;
 use super::{Action, Claim, Item, Request, Step, Target};
-use crate::model::{Clash, Conflict, Container, Life, Party, Problem, Reason, Relabelling, Role};
+use crate::model::{Clash, Conflict, Container, Life, Party, Problem, Reason, Role};
 use crate::node::{Disk, Holder, Snapshot, Title};
 
-/// False if no neighbour can object, so that a hook need not read their bundles.
+/// Whether the neighbours' bundles must be read. False if no neighbour can object.
 ///
-/// That is so for a pod's own volume whose tops all have the label already, as on a healthy node.
+/// None can if a hook is labelling a volume that no other pod can share, and the tops of the volume
+/// and its subPaths have the label already. That is the usual case on a healthy node.
 pub fn needs_a_look(item: &Item, request: &Request, snapshot: &Snapshot, disk: &impl Disk) -> bool {
     let (Target::Container(_), Some(claim), Some(volume)) =
         (&request.target, item.claim(), item.subject.volume())
@@ -69,9 +76,10 @@ pub fn objection(
     Some(Step::Fail(Problem::Conflict(Box::new(Conflict { us: item.party(claim), rival, clash }))))
 }
 
-/// Those who lose the item's tree if it gets its label regardless.
+/// The parties that lose access to the item's tree if it gets its label despite any objection.
 ///
-/// Nobody can use a parked tree, so then it is those who are owed it.
+/// A tree is *parked* while its relabel is unfinished, and nobody can use it then. Its victims are
+/// the rivals that are owed it.
 pub fn victims(item: &Item, snapshot: &Snapshot, disk: &impl Disk) -> Vec<Party> {
     let Some((claim, path)) = item.claim().zip(item.subject.path()) else { return Vec::new() };
     let Some(tree) = snapshot.mounts.locate(path) else { return Vec::new() };
@@ -101,7 +109,7 @@ impl Contest<'_> {
         if let Some(party) = self.unseen_holder(disk).or_else(|| self.heir(current.as_ref()?)) {
             return Some((Clash::LocksOut, party));
         }
-        // What is ours already stays ours, and may be mended.
+        // A tree whose top is already ours, at our level, stays ours, and may be repaired.
         let us = Accessor::with_mount_label(self.claim.label.clone());
         let at_our_level = current.filter(|current| current.level() == us.level());
         if self.access(&us, at_our_level.as_ref()) == Access::Write {
@@ -124,51 +132,46 @@ impl Contest<'_> {
             let mut others = self.confined_others(holders).peekable();
             let top = others.peek().and_then(|(first, _)| disk.label(&first.source));
             let losers = others.filter(move |(holder, accessor)| {
-                let now = if !self.tree.contains(location) {
-                    self.access_from_above(
-                        accessor,
-                        current.filter(|_| can_pass(accessor, top.as_ref())),
-                    )
+                let (top, new) = (top.as_ref(), &self.claim.label);
+                let in_use = if !self.tree.contains(location) {
+                    let can_pass = top.is_none_or(|top| accessor.can_pass(top));
+                    current.filter(|current| can_pass && self.counts_from_above(current))
                 } else if holder.title == Title::BeneathHostPath {
-                    self.access_from_above(accessor, top.as_ref())
+                    top.filter(|top| self.counts_from_above(top))
+                } else if holder.title == Title::HostPath
+                    && self.access(accessor, top) == Access::None
+                    && self.has_files_in(holder, disk)
+                {
+                    // The holder cannot use the top, but some entries have its label: an operator
+                    // may have labelled only the parts of a hostPath that the holder uses.
+                    holder.container.mount_label()
                 } else {
-                    match self.access(accessor, top.as_ref()) {
-                        // An operator may have labelled only the parts of a hostPath that it uses.
-                        Access::None
-                            if holder.title == Title::HostPath
-                                && self.has_files_in(holder, disk) =>
-                        {
-                            Access::Write
-                        }
-                        access => access,
-                    }
+                    top
                 };
-                now > Access::None
-                    && self.access(accessor, Some(&self.claim.label)) < now.min(holder.needs)
+                let policy = &self.snapshot.policy;
+                in_use.is_some_and(|old| policy.would_lose(accessor, holder.needs, old, new))
             });
             losers.map(|(holder, _)| holder)
         })
     }
 
-    /// Against a container's volume, only access by a type for containers counts.
-    fn access_from_above(&self, accessor: &Accessor, file: Option<&Label>) -> Access {
-        self.access(
-            accessor,
-            file.filter(|file| self.claim.by.is_none() || is_for_containers(file)),
-        )
+    /// Whether a container that mounts a directory above a file with this label holds that file.
+    /// Against an operator's label it always does. Against another container's label it does only
+    /// if the file has a type for containers.
+    fn counts_from_above(&self, file: &Label) -> bool {
+        self.claim.by.is_none() || file.is_for_containers()
     }
 
-    /// Rule 1 for a pod without bundles, which runs nothing unless it is we who cannot see them.
+    /// Rule 1 for a pod that has mounts but no bundles. Such a pod normally runs nothing, so it
+    /// counts only if there may be bundles that we cannot see.
     fn unseen_holder(&self, disk: &impl Disk) -> Option<Party> {
         if !self.snapshot.is_partly_blind() {
             return None;
         }
         let would_lose = |found: Label| {
-            let stranger =
-                Accessor::with_mount_label(self.claim.label.with_level(found.level().clone()));
-            !found.is_parked()
-                && self.access(&stranger, Some(&self.claim.label))
-                    < self.access(&stranger, Some(&found))
+            let (policy, new) = (&self.snapshot.policy, &self.claim.label);
+            let stranger = Accessor::with_mount_label(new.with_level(found.level().clone()));
+            !found.is_parked() && policy.would_lose(&stranger, Access::Write, &found, new)
         };
         let is_unseen =
             |uid| self.snapshot.pod(uid).is_none_or(|pod| pod.bundles().next().is_none());
@@ -177,8 +180,9 @@ impl Contest<'_> {
         Some(Party::unseen(uid))
     }
 
-    /// Rule 1 for `watch`: a pod that has the tree at its level, but no container on it yet. The
-    /// engine labels a volume before it writes the bundle of the container that mounts it.
+    /// Rule 1 for `watch`: another pod whose label the tree has, although none of its containers is
+    /// seen to mount the tree. Such a container may be on its way, since the engine labels a volume
+    /// before it writes the container's bundle.
     fn heir(&self, current: &Label) -> Option<Party> {
         let is_anothers = current.level() != self.claim.label.level();
         if !is_anothers || !matches!(self.target, Target::Watched { .. }) {
@@ -203,7 +207,8 @@ impl Contest<'_> {
         })
     }
 
-    /// Rule 2 for an outsider: the pod whose volume this is, even if it has yet to mount it.
+    /// Rule 2 when we are an outsider, such as a Podman container: the pod whose volume this is,
+    /// even if none of its containers mounts the volume yet.
     fn host(&self) -> Option<Party> {
         if self.claim.by.as_ref()?.role != Role::Outsider || self.item.subject.volume().is_none() {
             return None;
@@ -217,7 +222,7 @@ impl Contest<'_> {
         Some(Party::of(pod.bundles().find(would_lose).filter(|_| !self.snapshot.has_ended(pod))?))
     }
 
-    /// Rule 3: someone else who has the tree, even if it is unconfined or has not started yet.
+    /// Rule 3: someone else who mounts the tree, even if it is unconfined or has not started yet.
     fn sharer(&self) -> Option<Party> {
         let is_at_another_level = |container: &Container| {
             container.mount_label().map(Label::level) != Some(self.claim.label.level())
@@ -256,7 +261,7 @@ impl Contest<'_> {
         }
     }
 
-    /// The rivals that have the tree as a volume of their pod.
+    /// The rivals that are owed the tree, because it is a volume of their pod.
     fn owed_rivals(&self) -> impl Iterator<Item = &Holder> {
         let all = self.snapshot.holders(&self.tree);
         all.flat_map(|(_, holders)| self.confined_others(holders))
@@ -293,7 +298,8 @@ impl Contest<'_> {
         })
     }
 
-    /// A container's sandbox speaks for it, and so does its earlier attempt.
+    /// Whether `other` is the container that the label is for. That container's sandbox and its
+    /// earlier attempts count as the same.
     fn is_us(&self, other: &Container) -> bool {
         self.claim.by.as_ref().is_some_and(|us| match us.role {
             Role::Outsider => us.bundle == other.bundle,
@@ -310,7 +316,8 @@ impl Contest<'_> {
         self.item.pod.as_ref().is_some_and(|pod| pod.uid == uid)
     }
 
-    /// Whether the first entries of what it mounts have its label, as after a walk that was cut short.
+    /// Whether one of the first entries in the holder's source has the holder's label, as after a
+    /// walk that was cut short.
     fn has_files_in(&self, holder: &Holder, disk: &impl Disk) -> bool {
         let own = holder.container.mount_label();
         own.is_some_and(|own| disk.begins_with(&holder.source, own, &self.snapshot.mounts))
@@ -319,10 +326,4 @@ impl Contest<'_> {
     fn access(&self, accessor: &Accessor, file: Option<&Label>) -> Access {
         file.map_or(Access::None, |file| self.snapshot.policy.permission(accessor, file).access)
     }
-}
-
-/// Whether a holder gets through the top of its mount to the tree below. The policies let
-/// containers search most of the host's directories, so only another's categories stop it.
-fn can_pass(accessor: &Accessor, top: Option<&Label>) -> bool {
-    top.is_none_or(|top| accessor.level().dominates(top.level()))
 }

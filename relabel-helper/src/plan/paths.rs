@@ -1,13 +1,16 @@
 //! The plan for paths that the operator gave, with one label.
+//!
+//! A path outside any pod's directory is simply labelled. A path in a pod's directory stands for
+//! the volumes at or beneath it, and is checked against the level of that pod.
 
 use std::collections::BTreeSet;
 
 use selinux_relabel::kubelet::{Area, PodPath, Volume};
-use selinux_relabel::{Access, Label};
+use selinux_relabel::{Access, Label, Relabelling};
 
 use super::item::never_labelled;
 use super::{Action, Claim, Item, Step, Subject};
-use crate::model::{Clash, Conflict, Container, Party, Pod, PodId, Problem, Reason, Relabelling};
+use crate::model::{Clash, Conflict, Container, Party, Pod, PodId, Problem, Reason};
 use crate::node::{NamedPath, Snapshot};
 
 /// Fails, so that nothing is written, if the paths span several pods.
@@ -53,7 +56,7 @@ fn subject(path: &NamedPath) -> Subject {
 /// A path that is, or is in, a pod's directory.
 struct InPod<'a> {
     id: PodId,
-    /// `None` unless it is running, as far as the bundles tell.
+    /// `None` unless the pod is running, as far as the bundles tell.
     pod: Option<&'a Pod>,
     place: PodPath<'a>,
     claim: &'a Claim,
@@ -68,12 +71,14 @@ impl InPod<'_> {
             _ => volume.link().unwrap_or(volume.path()).starts_with(&path.resolved),
         };
         let meant: Vec<_> = volumes.iter().filter(is_meant).collect();
-        // As opposed to the pod's directory, or that of a plugin, which `volumes/*` gives.
+        // A path singles a volume out only if it lies deeper than a plugin's directory. The pod's
+        // directory does not, nor do the plugins' directories that the glob `volumes/*` gives.
         let above =
             path.resolved.parent().and_then(|above| PodPath::within(self.place.directory(), above));
         let singles_one_out =
             meant.len() <= 1 && above.is_some_and(|above| above.area() != Area::Whole);
-        // Among a pod's volumes an unmanaged one is passed over. Asked for alone, it is refused.
+        // A volume that kubelet never has relabelled is passed over if it comes with the pod's
+        // other volumes. If it is asked for alone, it is refused.
         if meant.iter().any(|volume| self.means_all() || never_labelled(volume).is_none()) {
             return meant
                 .into_iter()
@@ -105,7 +110,8 @@ impl InPod<'_> {
                 || self.snapshot.kubelet.pod_path(self.place.directory()).is_none());
         let reason = never_labelled(volume).or(is_unproven_link.then_some(Reason::PublishedAsLink));
         let mut claim = self.claim.clone();
-        // A volume that the operator singles out is meant, whatever kubelet wants.
+        // A volume that the operator singles out is labelled whatever kubelet wants. For any other,
+        // the pod's own uses decide what is needed.
         if !is_singled_out && self.action != Action::Force {
             claim.needs = uses.iter().map(|user| user.needs).max().unwrap_or(claim.needs);
             claim.relabelling =
@@ -120,8 +126,11 @@ impl InPod<'_> {
         }
     }
 
-    /// A running pod's directory takes only the pod's own level. A volume that is singled out also
-    /// takes one that the pod can use, so that `--shared` can open it to others; but a token does not.
+    /// Turns the item into a conflict if its label does not suit the running pod.
+    ///
+    /// What is in a pod's directory may get only the pod's own level. A volume that is singled out
+    /// may also get another level that the pod can use, so that `--shared` can open it to other
+    /// pods. That does not go for a volume that kubelet writes, such as a token.
     fn unless_against_the_pod(
         &self,
         item: Item,

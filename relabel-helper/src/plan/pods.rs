@@ -35,11 +35,12 @@ pub fn plan(pod: &Pod, snapshot: &Snapshot) -> Vec<Item> {
     items
 }
 
-/// One for each label that the volume's users have.
+/// One step for each distinct label among the volume's users.
 fn steps(pod: &Pod, volume: &Volume) -> Vec<Step> {
     let users = pod.users(volume);
     if users.is_empty() && (volume.kind().is_pod_file() || volume.is_sub_path()) {
-        // It belonged to an earlier attempt.
+        // Nothing mounts this file or subPath, so it is left over from a container's earlier
+        // attempt.
         return Vec::new();
     }
     if let Some(reason) = never_labelled(volume) {
@@ -60,7 +61,8 @@ fn steps(pod: &Pod, volume: &Volume) -> Vec<Step> {
     steps
 }
 
-/// The newest user of each label speaks for the others, a confined one if there is any.
+/// Merges the uses that have the same label. The newest confined container represents each group,
+/// or the newest container if none is confined.
 fn one_for_each_label(mut users: Vec<Use>) -> impl Iterator<Item = Use> {
     users.sort_by_key(|user| user.container.confinement().is_some());
     let mut by_label = BTreeMap::new();

@@ -16,12 +16,12 @@ pub struct Request {
 
 #[derive(Clone, Debug)]
 pub enum Target {
-    /// The hook's: the volumes of one container.
+    /// The volumes of one container. This is the hook's target.
     Container(Starting),
-    /// Each by its uid or `namespace/name`.
+    /// Some pods, each named by its uid or `namespace/name`.
     Pods(Vec<String>),
     AllPods,
-    /// Those of `watch`, by uid. One that has gone meanwhile is no error.
+    /// The pods that `watch` is looking at, by uid. It is no error if one has gone meanwhile.
     Watched {
         uids: Vec<String>,
         /// If given, the paths of the only volumes to take.
@@ -40,7 +40,7 @@ pub struct Starting {
     pub container: Arc<Container>,
     /// Also label the pod's volumes that this container does not mount.
     pub whole_pod: bool,
-    /// Walk a volume even if its top is right.
+    /// Walk a volume even if its top, the outermost directory, has the right label.
     pub verify: bool,
     /// The directories in which hostPaths may be labelled, with symlinks resolved.
     pub allowed_host_paths: Vec<PathBuf>,
@@ -56,7 +56,8 @@ pub enum Action {
 }
 
 impl Request {
-    /// Whether a right top is taken for a right tree, where the volume allows it.
+    /// Whether the right label on a volume's top is taken to mean that the whole tree is right,
+    /// where the volume allows that.
     pub fn trusts_tops(&self) -> bool {
         matches!(&self.target, Target::Container(starting) if !starting.verify)
     }

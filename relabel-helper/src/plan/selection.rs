@@ -1,4 +1,4 @@
-//! Which pods a request means, and why there is none.
+//! Which pods a request means, and what to suggest if none is found.
 
 use selinux_relabel::kubelet::{Area, PodPath};
 
@@ -17,7 +17,7 @@ pub fn all(snapshot: &Snapshot) -> Result<Vec<&Pod>, Problem> {
     }
 }
 
-/// Each by its uid or `namespace/name`. Of namesakes, the newest.
+/// Finds each pod by its uid or `namespace/name`. Of pods with the same name, the newest is taken.
 pub fn named<'a>(names: &[String], snapshot: &'a Snapshot) -> Result<Vec<&'a Pod>, Problem> {
     let pods = snapshot.kubelets_pods();
     require_the_bundles_root(&pods, snapshot)?;
@@ -45,8 +45,8 @@ pub fn directory_problem(pod: &Pod, snapshot: &Snapshot) -> Option<Problem> {
     }
 }
 
-/// The problem, if the pod's containers mount its files from another directory than the one that
-/// was listed. That is how a node looks whose directories are mounted under a prefix like `/host`.
+/// A problem if the pod's containers mount its files from another directory than the one that was
+/// listed. That happens when the node's directories are mounted under a prefix like `/host`.
 pub fn other_root(pod: &Pod, snapshot: &Snapshot) -> Option<Problem> {
     let in_use = snapshot.kubelet.pod_directory(&pod.id.uid);
     let sources = || pod.containers.iter().flat_map(|c| &c.binds).map(|bind| &bind.source);
@@ -61,7 +61,8 @@ pub fn other_root(pod: &Pod, snapshot: &Snapshot) -> Option<Problem> {
     Some(Problem::OtherKubeletRoot { in_bundles: found.directory().into(), in_use })
 }
 
-/// One pod can make itself look so with a hostPath. If all do, the root is wrong.
+/// Fails if the kubelet root is not the one in the bundles. A single pod can feign another root
+/// with a hostPath, so the root is taken to be wrong only if no pod mounts a volume from it.
 fn require_the_bundles_root(pods: &[&Pod], snapshot: &Snapshot) -> Result<(), Problem> {
     let is_at_home = |pod: &&Pod| {
         pod.volumes().iter().any(|v| v.link().is_none() && !pod.mounting(v.path()).is_empty())

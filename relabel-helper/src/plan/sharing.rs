@@ -1,7 +1,8 @@
 //! Which persistent volumes are shared at two levels.
 //!
-//! Pods can do that today if each uses its own subPath, or if the volume is at `s0`. Under
-//! Kubernetes' `SELinuxMount` a volume is mounted with one `context=`, and the second pod waits.
+//! Pods at different levels can share a volume if each uses its own subPath, or if the volume is at
+//! `s0`. That stops working under Kubernetes' `SELinuxMount`: the volume is then mounted with one
+//! `context=`, and the second pod has to wait.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -12,7 +13,7 @@ use super::Item;
 use crate::model::{Party, Pod};
 use crate::node::Snapshot;
 
-/// So many other users of one volume are named.
+/// At most this many other users of one volume are named.
 const MOST_NAMED: usize = 5;
 
 /// The users of each persistent volume, one for each level.
@@ -48,7 +49,8 @@ fn whole_location(volume: &Volume) -> Option<&Location> {
     volume.location().filter(|_| kind.is_persistent() && kind.is_managed() && !volume.is_sub_path())
 }
 
-/// A privileged container counts too, with the level of its mounts.
+/// The pod's users of the volume and its subPaths. A privileged container counts too, at the level
+/// of its mount label.
 fn parties(pod: &Pod, volume: &Volume) -> BTreeSet<Party> {
     let holders = pod.sub_paths(volume).chain([volume]).flat_map(|part| pod.holders(part));
     let party =

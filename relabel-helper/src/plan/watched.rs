@@ -1,4 +1,4 @@
-//! The plan of `watch`, which acts with nobody looking on and so takes less than `apply` would.
+//! The plan for `watch`. It acts unattended, and so takes on fewer volumes than `apply` would.
 
 use std::path::PathBuf;
 
@@ -30,15 +30,17 @@ pub fn plan(
     items
 }
 
-/// The engine labels only the subPaths of such a volume, so the rest is rightly left as it is.
+/// Whether the pod's containers mount only subPaths of the item's volume. The engine labels just
+/// those subPaths, so the rest of the volume is not wrong.
 fn is_mounted_only_in_parts(item: &Item, pod: &Pod) -> bool {
     let is_by_sandbox = item.claim().and_then(|c| c.by.as_ref()).is_some_and(|by| by.is_sandbox());
     let mut parts = item.subject.volume().into_iter().flat_map(|volume| pod.sub_paths(volume));
     is_by_sandbox && parts.any(|part| !pod.mounting(part.path()).is_empty())
 }
 
-/// A sandbox's bundle does not show whether its containers mount a volume whole, by subPath or
-/// read-only, nor at which level. That is no risk only for a volume that no other pod can have.
+/// Whether `watch` may label the item. If the label comes from a sandbox, it may do so only for a
+/// volume that no other pod can share: a sandbox's bundle does not show whether the pod's
+/// containers mount a volume whole, by subPath or read-only, nor at which level.
 pub fn may_be_repaired(item: &Item) -> bool {
     let by = item.claim().and_then(|claim| claim.by.as_ref());
     by.is_some_and(|by| !by.is_sandbox() || !item.subject.can_be_shared())

@@ -1,8 +1,12 @@
 //! The trees that have been walked already: in this run, or by an attempt that was interrupted.
 //!
-//! The library continues an interrupted walk. This does the same for a command with many trees. A
-//! retry takes those that were finished last, and only rechecks them. With a deadline it rechecks
-//! each once, and leaves those that failed, or no attempt might ever get to the end.
+//! The library continues the interrupted walk of one tree. This module does the same for a command
+//! with many trees. A retry takes the unfinished trees first. It then *rechecks* the finished ones,
+//! with a [`Receipt`] that lets the library read only the labels of entries that have changed
+//! since.
+//!
+//! Under a deadline, each tree is rechecked in one retry only, and trees that failed are passed
+//! over. Otherwise every attempt might spend its time on the same trees, and none get to the end.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Mutex;
@@ -18,20 +22,22 @@ use crate::store::finished::{self, Finished, Trees};
 pub enum Left {
     Everything,
     Recheck(Option<Receipt>),
-    /// A right top will do.
+    /// Only the label of the tree's top needs to be checked.
     Top(Option<Receipt>),
-    /// To say that so many entries failed.
+    /// Only to report that this many entries failed in an earlier attempt.
     Failures(u64),
 }
 
 pub struct Earlier {
-    /// `None` for a check or a dry run, which is never continued.
+    /// A hash that identifies the command across attempts. `None` for a check or a dry run, which
+    /// is never continued.
     command: Option<u64>,
     attempts: Trees,
     this_run: Mutex<Trees>,
     has_deadline: bool,
     is_hook: bool,
-    /// A pattern may fit one path to a tree and not another.
+    /// Whether a tree's key includes its path. An `--exclude` pattern may match under one path to a
+    /// tree and not under another.
     tells_paths_apart: bool,
 }
 
@@ -72,9 +78,10 @@ impl Earlier {
         }
     }
 
-    /// What a tree with its label is known by. `None` for one that is always walked.
+    /// The key for a tree together with its label. `None` for a tree that is always walked.
     pub fn key(&self, item: &Item, location: Option<&Location>) -> Option<u64> {
-        // A container cannot start without these few files, which kubelet keeps replacing.
+        // A hook always walks these few files, and first: a container cannot start without them,
+        // and kubelet keeps replacing them.
         let goes_first = self.is_hook
             && (item.subject.kind()).is_some_and(|kind| {
                 kind.is_written_by_kubelet() || kind == VolumeKind::TerminationLog
@@ -116,8 +123,8 @@ impl Earlier {
         lock(&self.this_run).insert(key, finished);
     }
 
-    /// `is_unfinished` says whether a retry has anything to continue. Returns whether that retry
-    /// will be spared a tree on which this run has spent its time in vain.
+    /// Saves the finished trees for a retry if `is_unfinished`, and otherwise forgets them. Returns
+    /// whether the retry will pass over a tree that failed in this run.
     pub fn save(&self, is_unfinished: bool) -> bool {
         let Some(command) = self.command else { return false };
         if !is_unfinished {
@@ -133,7 +140,7 @@ impl Earlier {
     }
 }
 
-/// It may differ in another build, which then only starts from the beginning.
+/// The hash may differ in another build. A retry by that build merely starts from the beginning.
 fn hash(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }

@@ -1,8 +1,13 @@
 //! Works through a plan so that one volume that stands still holds up no other.
 //!
 //! A *lane* is a thread that takes one item after another. The calling thread touches no volume and
-//! only watches. If a lane's item stands still, on dead storage or behind another run, that lane is
-//! *passed*: a new one takes the remaining items, and the old one ends with its item, if ever.
+//! only watches. If a lane's item stands still, on dead storage or waiting for another run's lock,
+//! that lane is *passed*: a new lane takes the remaining items, and the old one ends when its item
+//! does, if ever. At most one lane is *open*, that is, not passed.
+//!
+//! Take the items A, B and C, with A and B on one dead NFS mount. The first lane hangs in A, and is
+//! passed after a second. The second lane takes C first, since B will probably hang too, and only
+//! then B.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
@@ -27,7 +32,7 @@ pub struct Job {
     /// The position of its row.
     pub row: usize,
     pub location: Option<Location>,
-    /// What [`Earlier`](super::Earlier) knows it by.
+    /// The tree's key in [`Earlier`](super::Earlier).
     pub key: Option<u64>,
 }
 
@@ -40,7 +45,7 @@ pub struct Lanes {
 struct State {
     rows: Vec<Row>,
     waiting: VecDeque<Job>,
-    /// By row.
+    /// The jobs that lanes are working on, by the position of their row.
     taken: BTreeMap<usize, Taken>,
     /// Whether there is a lane that has not been passed.
     has_open_lane: bool,
@@ -52,13 +57,14 @@ struct Taken {
     underway: Underway,
     location: Option<Location>,
     is_passed: bool,
-    /// It is dropped when the lane is done with the item.
+    /// Dropped when the lane is done with the item, which tells `Strays` that it is not stuck.
     token: Arc<()>,
 }
 
 impl Lanes {
     pub fn new(turns: Turns, rows: Vec<Row>, waiting: VecDeque<Job>) -> Arc<Self> {
-        // A quick check has nothing long to do, so one call that stands still speaks for its storage.
+        // A quick check has no long work, so if one of its calls stands still, the whole filesystem
+        // is taken to be stuck.
         let depends_on = if turns.options.is_quick {
             Location::is_on_the_filesystem_of
         } else {
@@ -69,7 +75,7 @@ impl Lanes {
         Arc::new(Self { turns, state: Mutex::new(state), lane_has_ended: Condvar::new() })
     }
 
-    /// Makes this thread a lane, unless there is one.
+    /// Makes this thread a lane, unless a lane is open already.
     pub fn volunteer(self: &Arc<Self>) {
         if !mem::replace(&mut lock(&self.state).has_open_lane, true) {
             self.drive();
@@ -83,7 +89,8 @@ impl Lanes {
         let mut state = lock(&self.state);
         let mut rows = mem::take(&mut state.rows);
         let Options { strays, cancel, .. } = &self.turns.options;
-        // The workers that a walk has left behind still hold its flag.
+        // The stuck workers that a walk has left behind still hold its cancel flag, so the flag
+        // lives as long as they do.
         let stuck = rows.iter().filter(|row| row.report().is_some() && row.has_hung());
         for location in stuck.filter_map(|row| row.item.subject.volume()?.location()) {
             strays.note(location.clone(), cancel);
@@ -129,7 +136,8 @@ impl Lanes {
         }
     }
 
-    /// If there is no thread to be had, as at a limit on processes, this one is the lane.
+    /// Starts a lane. If no thread can be started, as at a limit on processes, the calling thread
+    /// becomes the lane.
     fn open_lane(self: &Arc<Self>, observer: &impl Observer) {
         let lanes = Arc::clone(self);
         if let Err(error) = thread::Builder::new().spawn(move || lanes.drive()) {
@@ -204,14 +212,14 @@ impl State {
 
     /// The position of the job to take next.
     ///
-    /// One that shares files with an unfinished one must wait for it. One on the same filesystem
-    /// goes last, since it will probably stand still too.
+    /// A job that shares files with an unfinished job must wait for it. A job on the same
+    /// filesystem as an unfinished one goes last, since it will probably stand still too.
     fn next(&self) -> Option<usize> {
         let first_apart = |near| self.waiting.iter().position(|job| !self.is_near(job, near));
         first_apart(Location::is_on_the_filesystem_of).or_else(|| first_apart(self.depends_on))
     }
 
-    /// Whether `job` is `near` to one that is unfinished.
+    /// Whether `job` is `near` to a job that a lane is still working on.
     fn is_near(&self, job: &Job, near: fn(&Location, &Location) -> bool) -> bool {
         let mut unfinished = self.taken.values().flat_map(|taken| &taken.location);
         job.location.as_ref().is_some_and(|own| unfinished.any(|other| near(own, other)))

@@ -1,10 +1,14 @@
 //! Makes a plan and carries it out, volume by volume.
 //!
-//! Whatever may hang in the kernel runs on other threads: reading the node under a [`watchdog`], and
-//! the volumes in [`lanes`]. The results are kept where they can be fetched even if those never return.
+//! Whatever may hang in the kernel runs on other threads: the node is read under a [`watchdog`],
+//! and the volumes are worked on in [`lanes`]. The results are kept outside those threads, so that
+//! they can be fetched even if a thread never returns.
+//!
+//! Each item of the plan has a [`Row`] for its result, which is filled in during the item's
+//! [`turn`]. The *top* of a volume is its outermost directory.
 
-mod as_it_is;
 mod earlier;
+mod glance;
 mod lanes;
 mod results;
 mod row;
@@ -39,7 +43,7 @@ use crate::model::{Container, Problem};
 use crate::node::Reader;
 use crate::plan::{self, Action, Request, Sharing, Step, Target};
 
-/// Time for a walk to stop by itself, before the thread that runs it is given up for stuck.
+/// How long a walk is given to stop by itself, before its thread is abandoned as stuck.
 const GRACE: Duration = Duration::from_millis(500);
 
 /// How to walk, and when to stop.
@@ -53,18 +57,20 @@ pub struct Options {
     /// For a check: judge a volume that may be large by its top, and find out its size.
     pub is_quick: bool,
     pub is_dry_run: bool,
-    /// Where to keep the old labels of the trees that call for it.
+    /// Where to record old labels for `undo`, for the trees that [`plan::recording`] selects.
     pub record_in: Option<PathBuf>,
     pub strays: Arc<Strays>,
 }
 
-/// Is told how a run gets on. It is called on the thread that keeps the deadline, so it must not block.
+/// Receives a run's progress. It is called on the thread that keeps the deadline, so it must not
+/// block.
 pub trait Observer {
-    /// Bundles that could not be read, where the plan does not have rows for them.
+    /// Called for each unreadable bundle, if the plan has no rows for those.
     fn passed_over(&self, _problem: &Problem) {}
-    /// Many times a second, and with nothing at the end.
+    /// Called many times a second with the items in progress, and with none at the end.
     fn underway(&self, _items: &[Underway]) {}
-    /// The work goes on, but nothing can end it if a filesystem hangs.
+    /// Called if no thread could be started. The work goes on, but nothing can end it if a
+    /// filesystem hangs.
     fn unwatched(&self, _cause: &io::Error) {}
 }
 
@@ -75,13 +81,14 @@ pub struct Run {
     earlier: Arc<Earlier>,
     passed_over: Vec<Problem>,
     starting: Option<Arc<Container>>,
-    /// Whether it has a deadline to keep while it depends on a file server or a FUSE daemon. Then
-    /// no volume has been touched yet and no other thread runs, so the process may fork.
+    /// Whether the run has a deadline and also depends on a file server or a FUSE daemon. If so, no
+    /// volume has been touched yet and no other thread runs, so the process may fork.
     pub is_timed_and_remote: bool,
 }
 
 impl Run {
-    /// `read` reads the node. With a deadline this returns even if a filesystem hangs.
+    /// Reads the node with `read`, and makes the plan. With a deadline this returns even if a
+    /// filesystem hangs.
     pub fn start(
         action: Action,
         options: Options,
@@ -124,7 +131,7 @@ impl Run {
             Target::Container(starting) => Some(Arc::clone(&starting.container)),
             _ => None,
         };
-        // A hook has not read the other pods.
+        // A hook cannot tell who shares a volume, since it has not read the other pods.
         if options.is_quick && starting.is_none() {
             let sharing = Sharing::of(snapshot);
             for row in &mut rows {
@@ -144,7 +151,7 @@ impl Run {
             }
         }
         jobs.sort_by_cached_key(|job| {
-            // What is no volume may be of any size, and so goes after the volumes.
+            // A path that is not a volume may be of any size, so it goes after the volumes.
             let rank = rows[job.row].item.subject.volume().map(Volume::rank).ok_or(());
             (earlier.left(job.key).rank(), rank)
         });

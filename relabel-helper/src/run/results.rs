@@ -10,15 +10,16 @@ use super::Row;
 use crate::model::{Container, Severity};
 use crate::plan::Action;
 
-/// A pod whose level changes with every attempt would be held up for ever.
+/// How often a walk may start over before a retry is thought useless. Without a limit, a pod whose
+/// level changes with every attempt would be held up for ever.
 const MOST_FALSE_STARTS: u32 = 3;
 
-/// The results of a run, in the order of its plan, but with those whose size is known first.
+/// The results of a run. Rows of known size come first, and the rest are in the order of the plan.
 #[derive(Debug)]
 pub struct Results {
     pub action: Action,
     pub rows: Vec<Row>,
-    /// The hook's container.
+    /// The container that the hook ran for, if this is a hook's run.
     pub starting: Option<Arc<Container>>,
     /// Whether the next attempt will pass over a tree that failed, and so have time for others.
     pub(super) has_set_a_failure_aside: bool,
@@ -27,15 +28,15 @@ pub struct Results {
 /// What to expect of another attempt, after one that was stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Prospect {
-    /// Labels are being changed, and it does only what is left.
+    /// Labels are being changed, and the next attempt does only what is left.
     Continues,
-    /// Labels are being changed, but it has no checkpoint and reads everything again.
+    /// Labels are being changed, but the next attempt has no checkpoint and reads everything again.
     Rereads,
     /// This attempt could not use the work of the last, so the next may not either.
     StartedOver,
-    /// That has happened so many times that the work will never end.
+    /// The walk has started over so often that it is not expected ever to end.
     AlwaysStartsOver,
-    /// Nobody was getting anywhere with a half-changed tree.
+    /// Neither this run nor one that it waited for made progress with a half-changed tree.
     NoHeadway,
 }
 
@@ -46,7 +47,8 @@ impl Results {
             (&a.item.pod, a.item.subject.path()) == (&b.item.pod, b.item.subject.path())
                 && a.conflict().and(b.conflict()).is_some()
         });
-        // The largest first. The count of an emptyDir is mostly that of the node's own disk.
+        // The largest go first. An emptyDir's count is usually that of the node's whole disk, so it
+        // ranks after the others unless it has a filesystem of its own.
         rows.sort_by_key(|row| {
             let is_scratch = row.item.subject.kind() == Some(VolumeKind::EmptyDir);
             Reverse(row.size.map(|size| (size.is_its_own || !is_scratch, size.entries)))
@@ -77,7 +79,8 @@ impl Results {
     /// `None` if the run was not stopped.
     pub fn prospect(&self) -> Option<Prospect> {
         self.stopped().next()?;
-        // Every attempt has a new termination log. Counting it would fail every retry, for ever.
+        // Every attempt has a new termination log to label. If that counted as progress, the hook
+        // would fail every retry, for ever.
         let lasts = |row: &&Row| row.item.subject.kind() != Some(VolumeKind::TerminationLog);
         let has_advanced = self.has_set_a_failure_aside
             || self.interruptions().any(|found| found.has_advanced)

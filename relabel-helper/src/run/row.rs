@@ -2,40 +2,41 @@
 
 use std::sync::Arc;
 
-use selinux_relabel::{Counts, Group, Mismatch, Outcome, Report};
+use selinux_relabel::{Counts, Found, Group, Mismatch, Outcome, Report};
 
 use super::Size;
 use crate::model::{Conflict, Party, Problem, Reason, Severity, Trouble};
-use crate::plan::{Action, Found, Item, Step};
+use crate::plan::{Action, Item, Step};
 
 #[derive(Clone, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Row {
     pub item: Arc<Item>,
     pub verdict: Verdict,
-    /// The label that it has instead of the container's own, where that was judged.
+    /// The label that the item has instead of the container's own, if that label was judged.
     pub found: Option<Found>,
-    /// Whether a quick check has judged it by its top alone.
+    /// Whether a quick check has judged the item by its top, the outermost directory, alone.
     pub is_top_only: bool,
-    /// Only a quick check finds out these two. The second has a user for each of several levels.
+    /// Only a quick check fills in `size` and `shared_by`. If the volume is shared at several
+    /// levels, `shared_by` has one user for each level.
     pub size: Option<Size>,
     pub shared_by: Vec<Party>,
-    /// Whether it is in trouble although its top has the label.
+    /// Whether the item is in trouble although its top has the right label.
     pub has_right_top: bool,
-    /// Whether it is in trouble on a mount that `apply` cannot write to.
+    /// Whether the item is in trouble on a mount that `apply` cannot write to.
     pub is_read_only: bool,
-    /// If so, what is counted as wrong would be changed.
+    /// In a dry run, the entries that are counted as wrong are those that would be changed.
     pub is_dry_run: bool,
-    /// Those that `--force` takes it from.
+    /// The parties that lose access to the item because of `--force`.
     pub locked_out: Vec<Party>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Verdict {
     Walked(Box<Report>),
-    /// Its top is right, and it was walked for another row or by an earlier attempt.
+    /// The tree's top is right, and the tree was walked for another row or by an earlier attempt.
     WalkedEarlier(Counts),
-    /// It does not have the container's label, but the container can use it.
+    /// The tree does not have the container's label, but the container can use it.
     Usable(Counts),
     Left(Reason),
     NotExamined(Reason),
@@ -103,7 +104,7 @@ impl Row {
         }
     }
 
-    /// `None` if all is well with it.
+    /// `None` if all is well with the item.
     pub fn trouble(&self) -> Option<Trouble> {
         let is_open = |group: &Group<Mismatch>| group.kind() == Mismatch::NoCategories;
         Some(match (&self.verdict, self.severity(Action::Check)) {
@@ -121,7 +122,7 @@ impl Row {
         })
     }
 
-    /// Whether it is as it should be, without a change.
+    /// Whether the tree was already right, so that nothing had to change.
     pub fn was_right(&self) -> bool {
         let is_right = |outcome: Outcome| outcome.is_success() && outcome != Outcome::Labelled;
         matches!(self.verdict, Verdict::WalkedEarlier(_))
@@ -139,7 +140,8 @@ impl Row {
             | Verdict::Usable(_)
             | Verdict::Left(_)
             | Verdict::NotExamined(_) => Severity::Fine,
-            // Bad input would promise that nothing was written, but other rows may have been.
+            // `BadInput` would promise that nothing was written, but other rows may have been
+            // labelled.
             Verdict::Problem(problem) => problem.severity().max(Severity::Refused),
             Verdict::NotReached | Verdict::Hung(_) => Severity::Stopped,
             Verdict::Walked(report) => match report.outcome() {

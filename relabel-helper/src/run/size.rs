@@ -9,7 +9,7 @@ use selinux_relabel::Location;
 pub struct Size {
     /// The inodes in use on its filesystem.
     pub entries: u64,
-    /// Whether the volume is all of that filesystem. If not, it has at most so many.
+    /// Whether the volume is the whole filesystem. If not, `entries` is only an upper bound.
     pub is_its_own: bool,
 }
 

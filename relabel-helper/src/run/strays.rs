@@ -1,7 +1,7 @@
 //! The threads that earlier runs of this process have left stuck in a filesystem.
 //!
-//! Each further call there would leave one more, so a run passes over the volumes on such a
-//! filesystem until the stuck call has returned.
+//! Each further call to that filesystem would leave one more thread stuck, so a run passes over the
+//! volumes on it until the stuck call has returned.
 
 use std::any::Any;
 use std::sync::{Arc, Mutex, Weak};
@@ -10,7 +10,7 @@ use selinux_relabel::Location;
 
 use super::lock;
 
-/// Something that a thread holds until it is done.
+/// Any value that a stuck thread holds until it is done. Once it is dropped, the call has returned.
 type Held = dyn Any + Send + Sync;
 
 #[derive(Debug, Default)]

@@ -1,47 +1,45 @@
 //! One item's turn: the reads and the walk, with the planner's rules asked in between.
+//!
+//! For `apply`, the library takes the tree's lock and then calls back. The callback takes a *look*
+//! at the node, which is a refresh of the snapshot, and asks whether a neighbour objects to the
+//! label. The tree is walked only if none does. The *top* of a tree is its outermost directory.
 
-use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use selinux_relabel::kubelet::VolumeKind;
-use selinux_relabel::{Activity, ErrorKind, Label, Outcome, Relabel, Top};
+use selinux_relabel::{Activity, Label, Outcome, Relabel, Top};
 
-use super::as_it_is::{Answer, Inspection, glance};
 use super::earlier::{Earlier, Left};
+use super::glance::glance;
 use super::{Options, Row, Size, Verdict, lock};
-use crate::model::{Party, Problem};
+use crate::model::Problem;
 use crate::node::{Disk, Reader, RealDisk, Snapshot};
-use crate::plan::{self, Action, Claim, Found, Item, Need, Request, Step, Target};
+use crate::plan::{self, Action, Claim, Item, Request, Step, Target};
 
-/// How long a look at the node will do for a check, or for a volume that only one pod has.
+/// How long a look at the node stays valid for a check, or for a volume that only one pod has.
 const LOOK_LASTS: Duration = Duration::from_secs(1);
 
 pub struct Turns {
     request: Request,
     pub options: Options,
     earlier: Arc<Earlier>,
-    /// Of the engines that are not in their usual places.
+    /// The image and container directories of engines in unusual roots, to protect from
+    /// relabelling.
     engines_state: Vec<PathBuf>,
-    /// All lanes share it, so it is never held during a call to a volume.
+    /// All lanes share this lock, so it is never held during a call to a volume, which may hang.
     view: Mutex<View>,
 }
 
 struct View {
     reader: Reader,
-    /// When the latest look at the node ended. Its start would be long past with little CPU.
+    /// When the latest look at the node ended. Timed from its start, a look on a starved CPU could
+    /// be out of date as soon as it was done.
     looked_at: Option<Instant>,
     mounts_read_at: Instant,
     /// Kept so that the policy is asked once for a pod's label, not for each of its volumes.
     prepared: Option<(Label, Result<Relabel, Problem>)>,
-}
-
-/// An item, and a place for those whom its label locks out.
-#[derive(Clone, Copy)]
-struct Turn<'a> {
-    item: &'a Item,
-    locked_out: &'a RefCell<Vec<Party>>,
 }
 
 impl Turns {
@@ -64,18 +62,15 @@ impl Turns {
                 row.found = glance(&self.snapshot(), path, uses);
             }
             (Step::Label(claim), Some(path)) => {
-                let locked_out = RefCell::default();
-                let result = self.relabel(&claim.label).and_then(|relabel| {
+                let relabel = self.relabel(&claim.label).and_then(|relabel| {
                     let relabel = self.recorded(relabel.on_activity(on_activity), item);
-                    let turn = Turn { item, locked_out: &locked_out };
-                    self.label(relabel, turn, claim, path, &self.earlier.left(key))
+                    self.as_far_as_needed(relabel, item, &self.earlier.left(key))
                 });
-                (row.verdict, row.found) = result.unwrap_or_else(|p| (Verdict::Problem(p), None));
+                if let Err(problem) = relabel.and_then(|relabel| self.walk(&relabel, row, path)) {
+                    row.verdict = Verdict::Problem(problem);
+                }
                 if let Some((key, report)) = key.zip(row.report()) {
                     self.earlier.note(key, report);
-                }
-                if row.report().is_some() && !row.was_right() {
-                    row.locked_out = locked_out.take();
                 }
                 self.look_at_the_top(row, claim, path);
             }
@@ -101,7 +96,8 @@ impl Turns {
             && RealDisk.label(path).is_some_and(|found| found.is_equivalent(&claim.label));
     }
 
-    /// What kubelet writes is small, and its top does not vouch for it.
+    /// Whether a quick check judges the item by its top alone. A volume that kubelet writes is
+    /// walked anyway: it is small, and its top says nothing of the files that kubelet replaces.
     fn stays_at_the_top(&self, item: &Item) -> bool {
         self.options.is_quick && !item.subject.kind().is_some_and(VolumeKind::is_written_by_kubelet)
     }
@@ -114,7 +110,7 @@ impl Turns {
         }
     }
 
-    /// While it is held, the next look at the node must copy it.
+    /// The current snapshot. Drop it soon: while it is held, a look at the node has to clone it.
     fn snapshot(&self) -> Arc<Snapshot> {
         lock(&self.view).reader.shared_snapshot()
     }
@@ -129,7 +125,7 @@ impl Turns {
             (label.clone(), relabel.map_err(|error| Problem::UnfitLabel(error.into())))
         });
         let relabel = relabel.clone()?;
-        // The library would otherwise read the table anew for every volume after a change.
+        // With an outdated mount table, the library would read the table anew for every volume.
         if view.mounts_read_at.elapsed() > LOOK_LASTS {
             view.reader.read_mounts()?;
             view.mounts_read_at = Instant::now();
@@ -143,75 +139,37 @@ impl Turns {
         })
     }
 
-    fn label(
+    /// Sets `relabel` up to skip what an earlier walk has done, and to leave a tree alone if the
+    /// container can use it as it is.
+    fn as_far_as_needed(
         &self,
         mut relabel: Relabel,
-        turn @ Turn { item, .. }: Turn<'_>,
-        claim: &Claim,
-        path: &Path,
+        item: &Item,
         left: &Left,
-    ) -> Result<(Verdict, Option<Found>), Problem> {
-        let snapshot = self.snapshot();
-        let (mounts, need) = (Arc::clone(&snapshot.mounts), Need::of_claim(claim, item, &snapshot));
-        let prefers_it_as_it_is = claim.prefers_it_as_it_is(path, &snapshot);
-        drop(snapshot);
-
+    ) -> Result<Relabel, Problem> {
         match *left {
             Left::Failures(entries) => return Err(Problem::FailedEarlier(entries)),
             Left::Recheck(Some(ref receipt)) | Left::Top(Some(ref receipt)) => {
                 relabel = relabel.with_receipt(receipt.clone());
             }
-            _ => {}
+            Left::Everything | Left::Recheck(None) | Left::Top(None) => {}
         }
-        let relabel = &relabel;
-        let top = item.subject.volume().map_or(Top::without_symlinks(path), Top::from);
+        let snapshot = self.snapshot();
+        let (mounts, need) = (Arc::clone(&snapshot.mounts), item.need(&snapshot));
+        drop(snapshot);
         let trusts_top = matches!(left, Left::Top(_))
             || self.stays_at_the_top(item)
             || (self.request.trusts_tops()
                 && item.subject.volume().is_none_or(|volume| volume.has_trustworthy_top(&mounts)));
-        let Some(need) = need else {
-            return Ok((self.walk(relabel, turn, top, trusts_top)?, None));
-        };
-        let inspection = Inspection { top, path, need, mounts: &mounts, trusts_top };
-        if prefers_it_as_it_is && let Answer::Settled(verdict, found) = inspection.ask(relabel)? {
-            return Ok((verdict, found));
-        }
-        match self.walk(relabel, turn, top, trusts_top) {
-            // The mount table does not always tell beforehand that a mount takes no label.
-            Ok(Verdict::Walked(report))
-                if matches!(
-                    report.outcome(),
-                    Outcome::Unsupported | Outcome::WrongMountContext
-                ) =>
-            {
-                let found = inspection.mounts_label();
-                let is_usable = found.as_ref().is_some_and(|found| found.is_enough);
-                let usable = is_usable.then(|| Verdict::Usable(report.counts()));
-                Ok((usable.unwrap_or(Verdict::Walked(report)), found))
-            }
-            // That we would not label a volume is no problem if the engine has.
-            Err(refusal)
-                if refusal.kind() == ErrorKind::Protected && item.subject.volume().is_some() =>
-            {
-                match inspection.ask(relabel)? {
-                    Answer::Settled(verdict, found) => Ok((verdict, found)),
-                    Answer::GoOn => Err(refusal.into()),
-                }
-            }
-            walked => Ok((walked?, None)),
-        }
+        let relabel = need.into_iter().fold(relabel, Relabel::usable_by);
+        Ok(if trusts_top { relabel.trust_top() } else { relabel })
     }
 
-    /// Labels or checks the tree, unless a neighbour objects.
-    fn walk(
-        &self,
-        relabel: &Relabel,
-        Turn { item, locked_out }: Turn<'_>,
-        top: Top<'_>,
-        trusts_top: bool,
-    ) -> selinux_relabel::Result<Verdict> {
-        let relabel = if trusts_top { &relabel.clone().trust_top() } else { relabel };
-        let mut objection = None;
+    /// Labels or checks the row's tree, unless a neighbour objects.
+    fn walk(&self, relabel: &Relabel, row: &mut Row, path: &Path) -> Result<(), Problem> {
+        let item = &*Arc::clone(&row.item);
+        let top = item.subject.volume().map_or(Top::without_symlinks(path), Top::from);
+        let (mut objection, mut victims) = (None, Vec::new());
         let stays_at_the_top = self.stays_at_the_top(item);
         let report = if stays_at_the_top {
             relabel.check_top(top)?
@@ -221,31 +179,39 @@ impl Turns {
             relabel.apply_if(top, || {
                 objection = self.objection(item);
                 if self.request.action == Action::Force {
-                    locked_out.replace(plan::victims(item, &self.snapshot(), &RealDisk));
+                    victims = plan::victims(item, &self.snapshot(), &RealDisk);
                 }
                 objection.is_none()
             })?
         };
-        // A label that the operator gave is only compared, whoever else uses the tree.
+        // A check against an operator's label only compares labels, whoever else uses the tree. A
+        // check for a container also reports a neighbour that would prevent the repair.
         let is_a_containers = item.claim().is_some_and(|claim| claim.by.is_some());
         if report.outcome() == Outcome::Wrong && is_a_containers && !self.options.is_dry_run {
             objection = self.objection(item);
         }
-        if report.outcome() == Outcome::NotChecked
-            && !stays_at_the_top
-            && !self.request.trusts_tops()
-        {
-            return Ok(Verdict::WalkedEarlier(report.counts()));
+        row.found = report.found().cloned();
+        row.verdict = match (report.outcome(), &objection) {
+            (Outcome::Usable, _) => Verdict::Usable(report.counts()),
+            (Outcome::NotChecked, _) if !stays_at_the_top && !self.request.trusts_tops() => {
+                Verdict::WalkedEarlier(report.counts())
+            }
+            (_, Some(step)) => Verdict::from(step),
+            (_, None) => Verdict::Walked(report.into()),
+        };
+        if row.report().is_some() && !row.was_right() {
+            row.locked_out = victims;
         }
-        Ok(objection.as_ref().map_or(Verdict::Walked(report.into()), Verdict::from))
+        Ok(())
     }
 
     fn objection(&self, item: &Item) -> Option<Step> {
         if !plan::needs_a_look(item, &self.request, &self.snapshot(), &RealDisk) {
             return None;
         }
-        // Another pod may have been given a shared volume a moment before our turn came. And a
-        // hook's last look, even an audit's, took in only the neighbours of another volume.
+        // A shared volume calls for a fresh look, for two reasons. Another pod may have been given
+        // it a moment before our turn came. And a hook's last look, even under `--audit`, read only
+        // the neighbours of another volume.
         let is_hook = matches!(self.request.target, Target::Container(_));
         let is_contested =
             item.subject.can_be_shared() && (is_hook || self.request.action != Action::Check);

@@ -17,7 +17,7 @@ pub struct Underway {
     pub(super) activity: Activity,
     pub(super) total_entries: Option<u64>,
     pub began: Instant,
-    /// When it last waited for its turn.
+    /// When the current walk began: after the wait for its turn, or after recording the old labels.
     walk_began: Instant,
     moved_at: Instant,
 }
@@ -33,7 +33,8 @@ impl Underway {
         if activity.stage == Stage::Waiting {
             self.walk_began = Instant::now();
         } else if activity.visits != self.activity.visits {
-            // The labelling counts afresh once the old labels are recorded.
+            // The count of visits starts again when the labelling follows the recording of old
+            // labels.
             if activity.visits < self.activity.visits {
                 self.walk_began = Instant::now();
             }
@@ -42,12 +43,13 @@ impl Underway {
         self.activity = activity;
     }
 
-    /// For how long it has got nowhere, be it in the kernel or behind another run.
+    /// How long the item has made no progress, whether it is stuck in the kernel or waiting for
+    /// another run.
     pub fn standstill(&self) -> Duration {
         self.moved_at.elapsed()
     }
 
-    /// Its figures, under the names that it is shown by.
+    /// The item's progress figures, under the pod and volume names that are to be shown.
     pub fn to_walk(&self, pod: Option<String>, volume: String) -> Walk {
         let Activity { stage, counts, visits, .. } = self.activity;
         let walked_for = self.walk_began.elapsed();

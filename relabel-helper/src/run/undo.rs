@@ -1,25 +1,26 @@
-//! Takes a recorded run back, tree by tree.
+//! Undoes a recorded run, tree by tree. A *record* holds the old labels of one tree. A tree can
+//! have several records, which are undone newest first.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use selinux_relabel::{Access, Label, Outcome, Record, Report, Top};
+use selinux_relabel::{Access, Label, Outcome, Record, Relabelling, Report, Top};
 
 use super::{Observer, Options, Underway, lock};
-use crate::model::{Party, Problem, Relabelling, Severity};
+use crate::model::{Party, Problem, Severity};
 use crate::node::{RealDisk, Snapshot};
 use crate::plan::{self, Claim, Item, Step, Subject};
 
 /// What became of one record.
 pub struct Undone {
-    /// Of its tree. `None` if the record cannot be read.
+    /// The path of the record's tree. `None` if the record cannot be read.
     pub path: Option<PathBuf>,
     pub result: Result<Report, Problem>,
-    /// Those who could use it after the recorded run, and cannot with its old label.
+    /// The parties that could use the tree after the recorded run, and cannot with its old label.
     pub locked_out: Vec<Party>,
-    /// Once the run's first record of the tree is undone: the label that its top is back at, and
-    /// how many entries still have the run's.
+    /// This and `stragglers` are set once the tree's oldest record is undone. They give the label
+    /// that the tree's top has again, and how many entries still have the undone run's label.
     pub old_label: Option<Label>,
     pub stragglers: u64,
 }
@@ -38,7 +39,8 @@ impl Undone {
     }
 }
 
-/// Passes over the records in `done`, adds to it, and ends with the one at which it is stopped.
+/// Undoes the records that are not in `done`, and adds each to `done` if it succeeds. After a
+/// timeout or a signal, the interrupted record is the last in the result.
 pub fn undo(
     records: &[Result<Record, Problem>],
     done: &mut BTreeSet<PathBuf>,
@@ -96,8 +98,9 @@ fn undo_one(
     if has_changed { Undone { locked_out, ..tree } } else { tree }
 }
 
-/// A record knows nothing of the files that were made or renamed after it. If time runs out, this
-/// counts those that were met so far.
+/// Counts the entries that still have the undone run's label. A record knows nothing of files that
+/// were made or renamed after it, so those keep that label. If time runs out, the count is of those
+/// met so far.
 fn stragglers(record: &Record, undone: &Report, options: &Options) -> u64 {
     let had_it_before = record.old_label().is_some_and(|old| old.is_equivalent(record.label()));
     let top = undone.mounts().next().filter(|_| !had_it_before);
@@ -108,7 +111,7 @@ fn stragglers(record: &Record, undone: &Report, options: &Options) -> u64 {
     checked.map_or(0, |report| report.counts().already_right)
 }
 
-/// The wish to give the tree its top's old label.
+/// An item that claims the old label of the tree's top, for showing progress and finding victims.
 fn item(record: &Record) -> Item {
     let unlabelled = || record.label().with_type("unlabeled_t").expect("it is an identifier");
     let claim = Claim {

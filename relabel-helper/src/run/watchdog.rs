@@ -11,17 +11,17 @@ pub enum Ending<T> {
     Returned(T),
     /// The thread was left behind.
     OutOfTime,
-    /// With the panic's message.
+    /// Holds the panic's message.
     Panicked(String),
 }
 
-/// What the thread goes on with, once it has handed over the result of its work.
+/// Further work for the thread, once it has handed over its result.
 pub(super) type Sequel = Box<dyn FnOnce() + Send>;
 
 /// Runs `work`, and waits for it no longer than `limit`.
 ///
-/// That takes a second thread. If there is none to be had, as at a limit on processes, `unwatched`
-/// is told why, and the work is done on this thread: better late than not at all.
+/// The limit takes a second thread. If none can be started, as at a limit on processes, `unwatched`
+/// is told why, and the work is done on this thread with no time limit.
 pub fn within<T: Send + 'static>(
     limit: Option<Duration>,
     work: impl FnOnce() -> T + Send + 'static,
@@ -30,9 +30,11 @@ pub fn within<T: Send + 'static>(
     within_and_then(limit, work, |_| None, unwatched)
 }
 
-/// Like [`within`], but lets a second thread be put to further use, which saves starting another.
+/// Like [`within`], but `sequel` may give the second thread further work, which saves starting
+/// another thread.
 ///
-/// If `sequel` gives none, and the work did not run out of time, that thread has ended on return.
+/// If `sequel` returns `None`, and the work did not run out of time, the second thread has ended by
+/// the time this returns.
 pub(super) fn within_and_then<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
     limit: Option<Duration>,
     work: W,
@@ -68,7 +70,7 @@ pub(super) fn within_and_then<T: Send + 'static, W: FnOnce() -> T + Send + 'stat
     ending
 }
 
-/// The error is the message of a panic.
+/// Runs `work` and catches a panic, whose message becomes the error.
 pub(super) fn attempt<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     panic::catch_unwind(AssertUnwindSafe(work)).map_err(|panic| message(&*panic).into())
 }

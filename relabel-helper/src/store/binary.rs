@@ -1,4 +1,4 @@
-//! The binary that the hook's entry names, and putting a copy of this one on the node.
+//! Checks the binary that the hook's entry names, and installs a copy of the running binary.
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Write};
@@ -13,11 +13,11 @@ use xattr::FileExt;
 use super::whole_file;
 use crate::model::{Destination, NoInstall, Problem};
 
-/// The type by which an engine enters our policy module's domain.
+/// When an engine runs a file of this type, the process enters our policy module's domain.
 pub const EXECUTABLE_TYPE: &str = "relabel_helper_exec_t";
-/// Every policy has it, and lets the engines run it.
+/// The type to use without our module. Every policy has it, and lets the engines run such files.
 const ORDINARY_TYPE: &str = "bin_t";
-/// It leads to the running binary from any mount namespace.
+/// This path leads to the running binary from any mount namespace.
 const RUNNING: &str = "/proc/self/exe";
 const ATTRIBUTE: &str = "security.selinux";
 const MODE: u32 = 0o755;
@@ -30,7 +30,8 @@ pub struct Copy {
 }
 
 impl Copy {
-    /// Refuses a place from which no engine could run it. `path` is absolute.
+    /// Plans a copy at the absolute `path`. Refuses a place from which no engine could run the
+    /// copy.
     pub fn plan(path: &Path) -> Result<Self, Problem> {
         let found = path.symlink_metadata().ok();
         let is_named = !path.as_os_str().as_encoded_bytes().ends_with(b"/")
@@ -42,7 +43,7 @@ impl Copy {
             return Err(NoInstall::NoExec(path.into()).into());
         }
         let contents = fs::read(RUNNING).map_err(|e| Problem::io("read", RUNNING.as_ref(), e))?;
-        // Root runs it, so nobody else's file will do.
+        // Root will run this file, so an identical one is reused only if we own it.
         let is_there = found.is_some_and(|f| f.is_file() && f.uid() == geteuid().as_raw())
             && fs::read(path).is_ok_and(|old| old == contents);
         if !is_there {
@@ -72,7 +73,8 @@ pub fn own_path() -> Result<PathBuf, Problem> {
         .map_err(|error| Problem::io("find this binary through", RUNNING.as_ref(), error))
 }
 
-/// An engine skips an entry whose binary is missing, but fails every container if it cannot run it.
+/// Checks that an engine could run `path`. An engine skips an entry whose binary is missing, but
+/// fails every container if the binary exists and cannot be run.
 pub fn check_runnable(path: &Path) -> Result<(), NoInstall> {
     match fs::metadata(path) {
         Err(_) => Err(NoInstall::MissingBinary(path.into())),
@@ -90,7 +92,7 @@ pub fn context_of(type_name: &str) -> String {
 
 /// Whether the loaded policy has this context, or `None` if it cannot be asked.
 ///
-/// Not through libselinux, which a build may lack.
+/// This asks the kernel directly, because a build may lack libselinux.
 pub fn policy_knows(context: &str) -> Option<bool> {
     let mut question = OpenOptions::new().write(true).open("/sys/fs/selinux/context").ok()?;
     match question.write_all(format!("{context}\0").as_bytes()) {
@@ -109,7 +111,8 @@ fn make_runnable(file: &File) -> io::Result<()> {
     let present = file.get_xattr(ATTRIBUTE)?.unwrap_or_default();
     let has = |context: &str| present.strip_suffix(b"\0").unwrap_or(&present) == context.as_bytes();
     let ours = context_of(EXECUTABLE_TYPE);
-    // A privileged process may write a type that the policy lacks, and then nothing runs the file.
+    // Ask the policy first: a privileged process can write a type that the policy lacks, and
+    // nothing could then run the file.
     let is_loaded = policy_knows(&ours).unwrap_or_else(|| has(&ours));
     let wanted = if is_loaded { ours } else { context_of(ORDINARY_TYPE) };
     if has(&wanted) { Ok(()) } else { file.set_xattr(ATTRIBUTE, format!("{wanted}\0").as_bytes()) }

@@ -1,4 +1,4 @@
-//! One TOML file of an engine's, read as Go reads it.
+//! One of an engine's TOML files. Keys match in any case, as they do in the engines' Go decoder.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -43,7 +43,8 @@ impl ConfigFile {
         Ok(self.values::<Tables>(keys)?.into_iter().flatten().collect())
     }
 
-    /// There can be several, since `[crio.runtime]` and `[CRIO.runtime]` are one table to Go.
+    /// Every value at the path `keys`. There can be several, since Go takes `[crio.runtime]` and
+    /// `[CRIO.runtime]` for the same table.
     fn values<T: DeserializeOwned>(&self, keys: &[&str]) -> Result<Vec<T>, Problem> {
         let mut values = vec![&self.settings];
         for key in keys {

@@ -10,7 +10,7 @@ use super::config_file::ConfigFile;
 use crate::model::{Engine, Problem};
 
 const MAIN_FILE: &str = "/etc/containerd/config.toml";
-/// They write this file anew at every start.
+/// The configuration files that k3s and RKE2 write anew at every start.
 const GENERATED: [(Distribution, &str); 2] = [
     (Distribution::Rke2, "/var/lib/rancher/rke2/agent/etc/containerd/config.toml"),
     (Distribution::K3s, "/var/lib/rancher/k3s/agent/etc/containerd/config.toml"),
@@ -35,14 +35,14 @@ pub struct MainFile {
 pub struct ContainerdConfig {
     pub has_selinux: bool,
     pub default_runtime: String,
-    /// By runtime.
+    /// The path of each runtime's base spec, by the runtime's name.
     pub base_specs: BTreeMap<String, PathBuf>,
 }
 
 impl MainFile {
     pub fn find() -> Self {
         let mut running = named_by_processes();
-        // Docker runs one of its own, for no pod.
+        // Docker runs a containerd of its own, which has no pods.
         running.retain(|path| !path.iter().any(|name| name == "docker"));
         let generated = GENERATED.iter().map(|(_, path)| PathBuf::from(path));
         let mut paths = running.into_iter().chain(generated);
@@ -55,7 +55,7 @@ impl MainFile {
         self.distribution != Distribution::Plain
     }
 
-    /// With its imports, merged setting by setting as containerd 2 does.
+    /// Reads this file and its imports, and merges them setting by setting as containerd 2 does.
     pub fn read(&self) -> Result<ContainerdConfig, Problem> {
         let (has_selinux, default_runtime) = (false, "runc".into());
         let mut config =
@@ -78,7 +78,7 @@ impl MainFile {
 
 impl ContainerdConfig {
     fn merge(&mut self, file: &ConfigFile) -> Result<(), Problem> {
-        // containerd migrates the older tables only in an older file.
+        // containerd honours the plugin's older table names only in a file older than version 3.
         let is_migrated = file.setting::<i64>(&["version"])?.is_none_or(|version| version < 3);
         for plugin in if is_migrated { &PLUGINS[..] } else { &PLUGINS[2..] } {
             let keys = |rest: &[&'static str]| [&["plugins", plugin], rest].concat();

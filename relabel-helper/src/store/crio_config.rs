@@ -1,7 +1,8 @@
 //! CRI-O's configuration files, merged as CRI-O merges them.
 //!
-//! It reads `crio.conf`, and then every file under `crio.conf.d`, whatever its name. A later file
-//! replaces a setting, and the whole table of a runtime handler or a workload.
+//! CRI-O reads `crio.conf`, and then the *drop-ins*: every file under `crio.conf.d`, whatever its
+//! name. A later file overrides single settings, but replaces the whole table of a runtime handler
+//! (such as `crun`) or of a workload.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,8 @@ use crate::model::{Engine, Problem};
 
 pub const MAIN_FILE: &str = "/etc/crio/crio.conf";
 pub const DROP_INS: &str = "/etc/crio/crio.conf.d";
-/// Named to come last. CRI-O sorts by bytes, so letters come after the usual digits.
+/// Our drop-in is named so that CRI-O reads it last. CRI-O sorts by bytes, so `zz` comes after the
+/// digits that such names usually start with.
 pub const OUR_DROP_IN: &str = "/etc/crio/crio.conf.d/zz-relabel-helper.conf";
 pub const SOCKET: &str = "/var/run/crio/crio.sock";
 
@@ -39,7 +41,7 @@ impl CrioConfig {
         Ok(by_file?.into_iter().flatten().collect())
     }
 
-    /// Those that CRI-O reads after ours.
+    /// The drop-ins that CRI-O reads after ours.
     pub fn later_files(&self) -> impl Iterator<Item = &ConfigFile> {
         self.0.iter().filter(|file| file.path.starts_with(DROP_INS) && *file.path > *our_drop_in())
     }
@@ -49,7 +51,8 @@ pub fn our_drop_in() -> &'static Path {
     Path::new(OUR_DROP_IN)
 }
 
-/// What each file says of `hooks_dir`, so that a broken one does not hide the others.
+/// The `hooks_dir` of each file separately, so that a broken file does not hide the others'
+/// settings.
 pub fn each_hooks_dir() -> Vec<Result<Vec<PathBuf>, Problem>> {
     let named_in = |file: Result<ConfigFile, _>| Ok(file?.setting(&HOOKS_DIR)?.unwrap_or_default());
     files().map_or_else(|problem| vec![Err(problem)], |files| files.map(named_in).collect())
@@ -60,7 +63,8 @@ fn files() -> Result<impl Iterator<Item = Result<ConfigFile, Problem>>, Problem>
     Ok(paths.filter_map(|path| ConfigFile::read(Engine::CriO, path).transpose()))
 }
 
-/// Paths sort name by name, which is the order of Go's `filepath.Walk`.
+/// The drop-ins other than ours, in CRI-O's order. Rust sorts paths component by component, which
+/// is also the order of Go's `filepath.Walk`.
 fn drop_ins() -> Result<Vec<PathBuf>, Problem> {
     let mut paths = Vec::new();
     for entry in walkdir::WalkDir::new(DROP_INS) {

@@ -16,10 +16,11 @@ pub fn version() -> Result<Version, NoSkip> {
     parse_version(line).ok_or_else(|| no_answer(ARGUMENTS, line))
 }
 
-/// As they are before any file is read.
+/// CRI-O's built-in runtime handlers, as they are before any configuration file is read.
 ///
-/// With files, `crio config` would omit some of a handler's fields, and fold the deprecated
-/// `conmon_*` settings into others. CRI-O applies those, and `cgroup_manager`, to a copy as well.
+/// The files are left out because, with them, `crio config` would omit some of a handler's fields,
+/// and fold the deprecated `conmon_*` settings into others. Nothing is lost: CRI-O applies those
+/// settings, and `cgroup_manager`, to our copy of a handler as well.
 pub fn built_in_handlers() -> Result<Tables, NoSkip> {
     const ARGUMENTS: &[&str] = &["--config=", "--config-dir=", "config", "--default"];
     let text = handlers_in(&ask(ARGUMENTS)?);
@@ -28,7 +29,9 @@ pub fn built_in_handlers() -> Result<Tables, NoSkip> {
     handlers.ok().filter(|handlers| !handlers.is_empty()).ok_or(NoSkip::NoBuiltInHandler)
 }
 
-/// A comment ends them. Settings of `[crio.runtime]` follow it, with no header of their own.
+/// Cuts the handlers' tables out of the output of `crio config`. They end at the first comment. The
+/// settings after that belong to `[crio.runtime]` but have no header, so they would be parsed as
+/// part of the last handler.
 fn handlers_in(template: &str) -> String {
     let lines = template.lines().skip_while(|line| !line.starts_with("[crio.runtime.runtimes."));
     lines.take_while(|line| !line.starts_with('#')).flat_map(|line| [line, "\n"]).collect()

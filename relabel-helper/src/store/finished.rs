@@ -9,20 +9,21 @@ use super::run_file::RunFile;
 
 const DIRECTORY: &str = "finished";
 const VERSION: u32 = 1;
-/// The same command after this long is no retry.
+/// After this long, the same command counts as a new one and not as a retry.
 const LIFETIME: Duration = Duration::from_secs(60 * 60);
 
-/// By a hash of the tree and its label.
+/// How each tree ended, by a hash of the tree and its label.
 pub type Trees = BTreeMap<u64, Finished>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finished {
-    /// With the bytes of its receipt. A single file has none.
+    /// The tree has the right labels. Holds the bytes of the library's `Receipt`, with which a
+    /// retry rechecks the tree. They are empty for a single file, which has no receipt.
     Right(Vec<u8>),
-    /// Found right by a later attempt too.
+    /// Like `Right`, and a later attempt has found the tree right too.
     Rechecked(Vec<u8>),
-    /// With the number of entries that failed.
+    /// This many of the tree's entries could not be labelled.
     Failed(u64),
 }
 

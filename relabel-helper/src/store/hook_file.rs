@@ -1,4 +1,4 @@
-//! A file in hooks.d: ours as we write it, and any as CRI-O and Podman judge it.
+//! The JSON files in hooks.d: writes ours, and validates any of them as CRI-O and Podman would.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ const OLD_SCHEMA: &str = "0.1.0";
 const STAGES: [&str; 6] =
     ["prestart", "createRuntime", "createContainer", "startContainer", "poststart", "poststop"];
 
-/// Go lets any field be missing, and so must this.
+/// A file in hooks.d. The engines' Go decoder lets any field be missing, so this type does too.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HookFile {
@@ -27,7 +27,7 @@ pub struct HookFile {
 #[serde(default)]
 pub struct Hook {
     pub path: PathBuf,
-    /// With the program's name first.
+    /// The arguments, starting with the program's name.
     pub args: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<String>,
@@ -69,7 +69,8 @@ pub enum Fault {
 }
 
 impl HookFile {
-    /// `prestart` is the one stage that every CRI-O since 1.16 runs. Two would run the hook twice.
+    /// An entry for the stage `prestart`, the only one that every CRI-O since 1.16 runs. Naming a
+    /// second stage would run the hook twice.
     pub fn new(hook: Hook) -> Self {
         let when = When { always: Some(true), ..When::default() };
         Self { version: SCHEMA.into(), hook, when, stages: Some(vec![STAGES[0].into()]) }
@@ -96,7 +97,8 @@ impl HookFile {
         }
     }
 
-    /// The engines' checks, in their order. They skip a file whose binary is missing.
+    /// Makes the engines' checks, in their order. A missing binary only makes them skip the file.
+    /// `own_stages` are stages that this engine accepts besides the standard ones.
     pub fn validate(&self, own_stages: &[&str]) -> Result<(), Fault> {
         if self.hook.path.as_os_str().is_empty() {
             return Err(Fault::Lacks("hook.path"));
@@ -141,7 +143,8 @@ impl Hook {
     }
 }
 
-/// With keys in lower case and no nulls: Go ignores case, and takes null for an empty value.
+/// Reads a JSON object, with its keys in lower case and without nulls. Go's decoder ignores case,
+/// and takes null for an empty value.
 pub fn read_as_go_does(path: &Path) -> io::Result<Value> {
     fn tidy(value: Value) -> Value {
         match value {
@@ -153,7 +156,7 @@ pub fn read_as_go_does(path: &Path) -> io::Result<Value> {
             other => other,
         }
     }
-    // A FIFO would never answer.
+    // Reading a FIFO could block for ever.
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }

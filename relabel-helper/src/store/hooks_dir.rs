@@ -1,4 +1,8 @@
-//! hooks.d: where the engines look, which directory our entry belongs in, and where it is.
+//! The hooks.d directories: which of them the engines read, which one our *entry* (the JSON file
+//! that makes an engine run the hook) belongs in, and where entries of ours already are.
+//!
+//! An engine reads a list of directories, and a file in a later directory *hides* one of the same
+//! name in an earlier directory.
 
 use std::fs;
 use std::io::ErrorKind::PermissionDenied;
@@ -11,20 +15,21 @@ use super::{engines, podman_config};
 use crate::model::{Engine, NoInstall, Problem, Search};
 
 pub const FILE_NAME: &str = "relabel-helper.json";
-/// The engines' only default comes first. The others are where people expect them to look.
+/// The usual hooks directories. Only the first is the engines' default, but people expect the
+/// engines to read the others too.
 pub const USUAL: [&str; 3] = [
     "/usr/share/containers/oci/hooks.d",
     "/etc/containers/oci/hooks.d",
     "/run/containers/oci/hooks.d",
 ];
-/// What a reboot empties.
+/// The directories that a reboot empties.
 const FLEETING: [&str; 4] = ["/run", "/var/run", "/tmp", "/dev/shm"];
 
 /// Where this node's engines look.
 pub struct Readers {
-    /// CRI-O's if the node has it, and otherwise Podman's.
+    /// CRI-O's directories if the node has CRI-O, and otherwise Podman's.
     pub main: Search,
-    /// Podman's, if it is there beside CRI-O.
+    /// Podman's directories, if the node has both engines.
     pub podman: Option<Search>,
 }
 
@@ -41,11 +46,13 @@ impl Readers {
         Ok(Self { main: Search { engine: Some(Engine::CriO), directories }, podman })
     }
 
-    /// The last that is writable and lasts, and if possible one that Podman reads too.
+    /// The directory to install in: the last of the main engine's that is writable and survives a
+    /// reboot, and if possible one that Podman reads too.
     ///
-    /// Not being root rules none out: the next would be no better, and `--print` needs no right.
+    /// "Permission denied" does not rule a directory out. It means that we are not root, so the
+    /// next directory would be no better, and `--print` needs no permission.
     pub fn best(&self) -> Result<&Path, NoInstall> {
-        // A relative one is relative to wherever the engine was started.
+        // A relative directory depends on where the engine was started, which we do not know.
         let mut candidates: Vec<_> =
             self.main.directories.iter().filter(|directory| directory.is_absolute()).collect();
         if candidates.iter().any(|directory| is_lasting(directory)) {
@@ -64,9 +71,10 @@ impl Readers {
         Err(NoInstall::NoDirectory { search: self.main.clone(), unwritable })
     }
 
-    /// The entries that must go once there is one in `directory`: those that would hide it.
+    /// The entries to remove when a new one is written to `directory`: those that would hide it.
     ///
-    /// With `copy`, also those that it hides, and any other that runs that binary.
+    /// `copy` is the path that this binary is copied to, if any. With it, the list also has the
+    /// entries that the new one hides, and any other entry that runs that copy.
     pub fn superseded(
         &self,
         directory: &Path,
@@ -104,7 +112,8 @@ pub fn is_lasting(directory: &Path) -> bool {
     !FLEETING.iter().any(|top| real.starts_with(top))
 }
 
-/// Every directory that any file of either engine's names, and the usual ones.
+/// Every hooks directory that any configuration file of CRI-O or Podman names, even one that is
+/// overridden, followed by the usual ones.
 pub fn ever_named(mut on_broken_file: impl FnMut(&Problem)) -> Vec<PathBuf> {
     let by_file = crio_config::each_hooks_dir().into_iter().chain(podman_config::each_hooks_dir());
     let named = by_file.flat_map(|named| named.inspect_err(&mut on_broken_file)).flatten();
@@ -123,9 +132,11 @@ pub fn entries_in(directories: &[PathBuf], binary: Option<&Path>) -> Vec<PathBuf
     without_aliases(directories.iter().map(|one| one.join(FILE_NAME)).filter(is_meant).collect())
 }
 
-/// Even if it is there already: CRI-O drops an entry whose binary is missing, until the next event.
+/// Writes the entry, even if it is unchanged. CRI-O drops an entry whose binary is missing, and
+/// reads it again only when something happens in the directory.
 pub fn write(entry: &HookFile, path: &Path) -> Result<(), Problem> {
-    // Half a file would stop CRI-O from starting. It reads only `*.json`, so never the draft.
+    // A half-written file would stop CRI-O from starting. CRI-O reads only `*.json`, so it never
+    // sees the temporary file.
     whole_file::replace(path, whole_file::with_text(&entry.text()))
         .map_err(|error| Problem::io("write", path, error))
 }
@@ -135,12 +146,12 @@ pub fn remove(entries: &[PathBuf]) -> Result<(), Problem> {
         .try_for_each(|path| fs::remove_file(path).map_err(|e| Problem::io("remove", path, e)))
 }
 
-/// `None` if there is no sign of Podman.
+/// The directories that Podman reads, or `None` if there is no sign of Podman.
 fn podmans() -> Result<Option<Search>, Problem> {
     let directories = match podman_config::hooks_dir(USUAL[0])? {
         None if !engines::has_podman() => return Ok(None),
         None => vec![USUAL[0].into()],
-        // Podman's deprecated fallback.
+        // Given an empty list, Podman falls back to these two, although that is deprecated.
         Some(none) if none.is_empty() => vec![USUAL[0].into(), USUAL[1].into()],
         Some(directories) => directories,
     };
@@ -152,12 +163,14 @@ fn without_aliases(paths: Vec<PathBuf>) -> Vec<PathBuf> {
     paths.into_iter().filter(|path| seen.insert(resolved(path))).collect()
 }
 
-/// `/var/run` is `/run`, and on CoreOS `/usr/local` is `/var/usrlocal`.
+/// Compares with symlinks resolved: `/var/run` is `/run`, and on CoreOS `/usr/local` is
+/// `/var/usrlocal`.
 fn is_same(one: &Path, other: &Path) -> bool {
     resolved(one) == resolved(other)
 }
 
-/// Without symlinks, as far as it exists. A link to a file stays, since it is removed as itself.
+/// Resolves the symlinks in the directories of `path` that exist. A link to a file is left as it
+/// is, since removing such an entry removes the link and not its target.
 fn resolved(path: &Path) -> PathBuf {
     let directory = path.ancestors().find(|part| part.is_dir());
     let real =

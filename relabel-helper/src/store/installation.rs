@@ -1,4 +1,5 @@
-//! All that one `install` does, in an order that lets containers start at every moment.
+//! Plans and carries out one `install`. The steps are ordered so that containers can start at any
+//! moment in between.
 
 use std::path::{Path, PathBuf};
 
@@ -35,15 +36,15 @@ pub struct Changes {
     pub drop_in: bool,
 }
 
-/// What the operator should know of the directory.
+/// What the operator should be told about the directory that the entry goes to.
 pub enum Remark {
-    /// It reads none.
+    /// The engine is containerd, which reads no hooks directory.
     Containerd,
     NotRead(Search),
-    /// CRI-O watches only what existed when it started.
+    /// The directory does not exist yet. CRI-O watches only those that existed when it started.
     New,
     Fleeting(Search),
-    /// The engines skip the entry until it is there.
+    /// The binary does not exist yet, and the engines skip the entry until it does.
     NoBinaryYet,
 }
 
@@ -76,7 +77,7 @@ impl Installation {
         matches!(self.skip, Skip::Off) && our_drop_in().symlink_metadata().is_ok()
     }
 
-    /// Ask before anything is written.
+    /// Call this before anything is written, since it checks which paths do not exist yet.
     pub fn remarks(&self) -> Vec<Remark> {
         let mut remarks = Vec::new();
         if engines::containerd().is_some() {
@@ -98,7 +99,8 @@ impl Installation {
         remarks
     }
 
-    /// `notice` heads the drop-in. Whatever can be refused is refused before the first write.
+    /// Writes the files. `notice` is the comment at the head of the drop-in. Every check that can
+    /// refuse the installation is made before the first write.
     pub fn carry_out(&self, notice: &str) -> Result<Changes, Problem> {
         let copy = self.copies.then(|| Copy::plan(&self.entry.hook.path)).transpose()?;
         self.check(notice)?;
@@ -121,7 +123,8 @@ impl Installation {
         };
         match binary::check_runnable(&self.entry.hook.path) {
             _ if self.copies => {}
-            // The directory may be part of an image that is being built.
+            // No engine here reads the directory, so it may be part of an image that is being
+            // built, and the binary may come later.
             Err(NoInstall::MissingBinary(_)) if !self.is_live() => {}
             result => result?,
         }

@@ -20,7 +20,7 @@ pub struct LastRun {
     /// Whether anything was left undone, which the exit code does not tell.
     pub had_problem: bool,
     pub exit_code: u8,
-    /// The uid of its pod, if its problems are among the [lasting ones](super::problems).
+    /// The uid of the run's pod, if the run's problems were recorded as [lasting](super::problems).
     #[serde(default)]
     pub remembered_for: Option<String>,
     /// Whether that pod has no problem any more.

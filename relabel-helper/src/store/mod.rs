@@ -1,4 +1,5 @@
-//! The files that other commands read: what is installed, and what runs have done or are doing.
+//! The files that outlast a command: the engines' configuration, what `install` puts on the node,
+//! and the records of what runs have done or are doing.
 
 pub mod base_spec;
 pub mod binary;

@@ -28,7 +28,8 @@ pub fn hooks_dir(default: &str) -> Result<Option<Vec<PathBuf>>, Problem> {
     if agree || major_version().is_none_or(|major| major < 6) { old } else { new }
 }
 
-/// What each file says, so that a broken one does not hide the others.
+/// The `hooks_dir` of each file separately, so that a broken file does not hide the others'
+/// settings.
 pub fn each_hooks_dir() -> impl Iterator<Item = Result<Vec<PathBuf>, Problem>> {
     let paths: BTreeSet<_> = paths_before_6().into_iter().chain(paths_since_6()).collect();
     let directories = |items: Vec<Item>| items.into_iter().filter_map(Item::directory).collect();
@@ -39,7 +40,7 @@ fn merge(paths: Vec<PathBuf>, default: &str) -> Result<Option<Vec<PathBuf>>, Pro
     let (mut merged, mut appends) = (None, false);
     for path in paths {
         let Some(items) = items_in(path)? else { continue };
-        // Once a file has set the attribute, it holds for later files too.
+        // Once a file has set `append`, that holds for later files too.
         appends = items.iter().rev().find_map(Item::append).unwrap_or(appends);
         let directories = merged.get_or_insert_with(|| vec![default.into()]);
         if !appends {
@@ -55,7 +56,8 @@ fn items_in(path: PathBuf) -> Result<Option<Vec<Item>>, Problem> {
     file.map_or(Ok(None), |file| file.setting(&["engine", "hooks_dir"]))
 }
 
-/// Each main file, followed by its drop-ins. The vendor's has none.
+/// The files that Podman reads before version 6: each main file, followed by its drop-ins. The
+/// vendor's file has no drop-ins.
 fn paths_before_6() -> Vec<PathBuf> {
     let mut paths = vec![VENDORS_FILE.into()];
     for file in [MAIN_FILE.into()].into_iter().chain(users_file()) {
@@ -65,7 +67,8 @@ fn paths_before_6() -> Vec<PathBuf> {
     paths
 }
 
-/// One main file, and then all drop-ins in the order of their names. A namesake hides another.
+/// The files that Podman reads since version 6: one main file, and then all drop-ins in the order
+/// of their names. Of drop-ins with the same name, only the one in the last directory is read.
 fn paths_since_6() -> Vec<PathBuf> {
     let system = [VENDORS_FILE, MAIN_FILE].map(PathBuf::from);
     let directories = (system.iter())

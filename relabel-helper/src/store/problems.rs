@@ -1,7 +1,8 @@
-//! The problems that runs have left behind, in a file each, until they are gone.
+//! Records each problem that a run leaves unsolved, in a file of its own, until the problem is
+//! gone.
 //!
-//! A problem is gone when a later run finds the volume in order, when its top shows that someone
-//! else has dealt with it, or with its pod.
+//! A problem is gone when a later run finds the volume in order, when the label of the volume's top
+//! directory shows that someone else has dealt with it, or when its pod is gone.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -26,15 +27,16 @@ pub struct Lasting {
     pub pod_uid: String,
     pub pod_name: Option<String>,
     pub container: String,
-    /// As it is shown. `None` for a problem of the container as a whole.
+    /// The volume's name as it is shown. `None` for a problem of the container as a whole.
     pub volume: Option<String>,
     pub reason: Trouble,
     pub detail: String,
-    /// What labels the volume, once the cause is mended.
+    /// The command that would label the volume, once the cause is mended.
     pub command: Option<String>,
     /// RFC 3339, in UTC.
     pub since: String,
-    /// The pod's directory, or the bundle of a container that is not kubelet's.
+    /// The problem ends when this path disappears. It is the pod's directory, or the bundle of a
+    /// container that is not kubelet's.
     pub lasts_with: PathBuf,
     pub top: Option<Top>,
 }
@@ -43,7 +45,8 @@ pub struct Lasting {
 pub struct Top {
     pub path: PathBuf,
     pub wanted: String,
-    /// If so, only a look at every entry can tell that the problem is gone.
+    /// Whether the top already had the wanted label when the problem was recorded. If it did, only
+    /// a look at every entry can tell that the problem is gone.
     pub was_right: bool,
 }
 
@@ -75,7 +78,8 @@ impl Lasting {
         matches!(self.lasts_with.try_exists(), Ok(false))
     }
 
-    /// A top that had the label and has lost it belongs to a new sandbox, and so to a new walk.
+    /// Whether the volume's top has gained the wanted label, lost it or vanished since the problem
+    /// was recorded. A top that has lost the label belongs to a new sandbox, which gets a new walk.
     fn has_been_overtaken(&self, mounts: &MountTable) -> bool {
         // A file server may never answer.
         let is_safe =
@@ -90,7 +94,7 @@ impl Lasting {
     }
 }
 
-/// Removes those of these pods' problems of which `is_gone` says so.
+/// Removes the problems of the pods in `uids` for which `is_gone` returns true.
 pub fn forget<'a>(uids: impl Iterator<Item = &'a str>, is_gone: impl Fn(&Lasting) -> bool) {
     let prefixes: HashSet<_> = uids.map(prefix).collect();
     let is_theirs = |file: &RunFile| {
@@ -134,7 +138,8 @@ fn load(file: &RunFile) -> Option<Lasting> {
     Some(file.load::<Record>().ok()??.problem)
 }
 
-/// A static pod's uid can be as long as a file's name.
+/// The part of a uid that goes into a file name. A static pod's uid can be so long that it would
+/// leave no room for the rest of the name.
 fn prefix(uid: &str) -> String {
     format!("{uid:.40}")
 }

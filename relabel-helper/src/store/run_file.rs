@@ -29,7 +29,7 @@ impl RunFile {
         &self.0
     }
 
-    /// Creates it if need be.
+    /// Opens the file to read and write, and creates it if need be.
     pub fn open_to_edit(&self) -> io::Result<File> {
         self.create_directory()?;
         File::options()
@@ -46,10 +46,11 @@ impl RunFile {
         DirBuilder::new().recursive(true).mode(0o700).create(directory)
     }
 
-    /// Runs go on side by side, so the file is replaced whole.
+    /// Replaces the file atomically, since other runs may be reading or writing it.
     pub fn save(&self, value: &impl Serialize) -> io::Result<()> {
         self.create_directory()?;
-        // A draft must not be among the files of a subdirectory.
+        // The temporary file goes in the run directory itself. In a subdirectory, `all_in` would
+        // list it as a record.
         let mut file = tempfile::NamedTempFile::new_in(RUN_DIRECTORY)?;
         file.write_all(&serde_json::to_vec(value)?)?;
         file.persist(&self.0)?;
@@ -72,7 +73,8 @@ impl RunFile {
         _ = fs::remove_file(&self.0);
     }
 
-    /// Removes what runs that never came back have left in a subdirectory.
+    /// Removes the files in a subdirectory that are older than `lifetime`, which runs have
+    /// abandoned.
     pub fn prune(directory: &str, lifetime: Duration) {
         Self::all_in(directory).filter(|f| !f.was_saved_within(lifetime)).for_each(|f| f.remove());
     }

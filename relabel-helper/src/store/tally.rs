@@ -13,14 +13,14 @@ use super::run_file::RunFile;
 const FILE: &str = "hook-runs.json";
 /// Later versions may add fields, but must keep these and the bounds.
 const VERSION: u32 = 1;
-/// The longest duration of each bucket, in milliseconds.
+/// The upper bound of each bucket of the histogram of durations, in milliseconds.
 pub const BOUNDS: [u32; 10] = [10, 25, 50, 100, 250, 1_000, 5_000, 15_000, 60_000, 120_000];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     version: u32,
     pub ok: u64,
-    /// Something was left undone, and the container started.
+    /// The runs that left something undone, but let the container start.
     pub problem: u64,
     pub failed_container: u64,
     pub microseconds: u64,

@@ -1,7 +1,9 @@
-//! The drop-in that has CRI-O skip a volume whose top is right, for every pod.
+//! The *drop-in* (a file in `crio.conf.d`) that makes CRI-O skip its own relabel of a volume whose
+//! top directory already has the right label.
 //!
-//! That takes one default annotation on each runtime handler. A drop-in cannot add to a handler's
-//! table, only replace it, so ours holds a copy of each with the annotation added.
+//! CRI-O does that for a pod that has [`ANNOTATION`]. To cover every pod, it must be a default
+//! annotation of each *handler*: a runtime that CRI-O offers, such as `crun`. A drop-in cannot add
+//! to a handler's table, only replace it, so ours holds a copy of each with the annotation added.
 
 use std::fs;
 use std::io;
@@ -14,8 +16,9 @@ use super::{crio_program, whole_file};
 use crate::model::{Engine, NoSkip, Problem, Version};
 
 pub const ANNOTATION: &str = "io.kubernetes.cri-o.TrySkipVolumeSELinuxLabel";
-/// CRI-O 1.35 and later take either.
+/// Another name for [`ANNOTATION`]. Releases from [`FIRST_WITH_NEWER_NAME`] on accept either.
 const NEWER_ANNOTATION: &str = "try-skip-volume-selinux-label.crio.io";
+const FIRST_WITH_NEWER_NAME: Version = Version(1, 35, 0);
 const DEFAULTS: &str = "default_annotations";
 const WORKLOADS: [&str; 3] = ["crio", "runtime", "workloads"];
 /// The first release that is known to have `default_annotations`. Older ones ignore the key.
@@ -25,11 +28,12 @@ const FORMAT: &str = "# relabel-helper try-skip, format 1";
 
 /// What the drop-in should hold, given the rest of the configuration.
 pub struct DropIn {
-    /// With the annotation added.
+    /// Our copies of the handlers, with the annotation added.
     pub copies: Tables,
     /// The handlers that have the annotation without us.
     pub already_on: Vec<String>,
-    /// Those whose own table sets it to something else, which is the operator's word.
+    /// The handlers whose own table sets the annotation to something other than `"true"`. That is
+    /// the operator's choice, so they are not copied.
     pub opted_out: Vec<String>,
 }
 
@@ -71,7 +75,7 @@ impl DropIn {
         names
     }
 
-    /// `notice` is the comment at its head.
+    /// The contents of the drop-in. `notice` is the comment at its head.
     pub fn text(&self, notice: &str) -> String {
         let copies = self.copies.clone().into_iter().map(|(name, copy)| (name, copy.into()));
         let nest = |inner: Table, key: &&str| Table::from_iter([((*key).into(), inner.into())]);
@@ -85,7 +89,8 @@ impl DropIn {
 
     /// Returns false if the file was like this already.
     pub fn write(&self, notice: &str) -> Result<bool, Problem> {
-        // Its time tells `status` whether CRI-O has been restarted since.
+        // An unchanged file is not rewritten, because `status` uses its modification time to tell
+        // whether CRI-O has been restarted since.
         if self.is_written(notice) {
             return Ok(false);
         }
@@ -109,10 +114,10 @@ pub fn installed() -> Result<Option<Tables>, Problem> {
     ConfigFile::parse(Engine::CriO, path.into(), &text)?.tables(&HANDLERS).map(Some)
 }
 
-/// Returns whether there was one.
+/// Removes the drop-in, and returns whether there was one.
 pub fn remove() -> Result<bool, Problem> {
     let path = our_drop_in();
-    // On a read-only /etc even a missing file cannot be removed.
+    // On a read-only /etc, removing a file fails even if the file does not exist.
     if path.symlink_metadata().is_err() {
         return Ok(false);
     }
@@ -120,10 +125,12 @@ pub fn remove() -> Result<bool, Problem> {
     Ok(true)
 }
 
-/// What a handler's table says of skipping, if anything. CRI-O takes only the exact word.
+/// Whether a handler's table turns skipping on or off, or `None` if it does not say. CRI-O skips
+/// only if the value is exactly `"true"`.
 pub fn skips(handler: &Table) -> Option<bool> {
     let defaults = field(handler, DEFAULTS)?;
-    let value = defaults.get(NEWER_ANNOTATION).or(defaults.get(ANNOTATION))?;
+    let is_known = |_: &_| crio_program::version().is_ok_and(|it| it >= FIRST_WITH_NEWER_NAME);
+    let value = defaults.get(NEWER_ANNOTATION).filter(is_known).or(defaults.get(ANNOTATION))?;
     Some(value.as_str() == Some("true"))
 }
 
@@ -134,9 +141,11 @@ fn annotated(mut handler: Table) -> Option<Table> {
     Some(handler)
 }
 
-/// A workload that the annotation would activate for every pod, to some further effect.
+/// The name of a CRI-O workload that our annotation would activate for every pod, unless that is
+/// harmless.
 ///
-/// A pod has at most one workload, so even an empty one could displace another.
+/// It is harmless only if the workload does nothing but allow the annotation, and is the only
+/// workload. A pod has at most one, so even an empty workload could displace another.
 fn disturbed_workload(workloads: &Tables) -> Option<&String> {
     let is_ours = |value: &Value| value.as_str() == Some(ANNOTATION);
     let (name, workload) = (workloads.iter())

@@ -1,7 +1,9 @@
-//! The recorded runs, each a directory with the library's records of its trees.
+//! The runs that `undo` can reverse. Each is a directory with the library's *records*: the old
+//! labels of each tree that the run changed.
 //!
-//! The library makes the directory when it first has something to write. How the run ended is added
-//! afterwards, so a directory without that belongs to a run that was killed or is still going on.
+//! The library makes the directory when it first has something to write. `run.json`, which says how
+//! the run ended, is added afterwards. So a directory without that file belongs to a run that was
+//! killed or is still going on.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -22,7 +24,7 @@ const ENDING_FILE: &str = "run.json";
 /// Later versions may add fields, but must keep these.
 const VERSION: u32 = 1;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-/// A run is kept for so long, and only while it is among so many of the latest.
+/// A run is kept for this long, and only while it is among the [`MOST_KEPT`] latest.
 const KEPT_FOR: Duration = DAY.saturating_mul(30);
 const MOST_KEPT: usize = 100;
 
@@ -31,18 +33,18 @@ pub struct RecordedRun {
     /// When it began, in UTC, and a hash of what it was asked to do.
     pub id: String,
     pub stage: Stage,
-    /// Quoted for a shell. `None` if the run did not get to say.
+    /// The command line, quoted for a shell. `None` if no attempt got as far as saving it.
     pub command: Option<String>,
     /// When an attempt at it last began or ended.
     pub time: SystemTime,
-    /// The records that an undo which is not finished has been through.
+    /// The records that an unfinished `undo` has already been through.
     pub undone: BTreeSet<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
-    /// The same command adds to its record.
+    /// Running the same command again continues this run, and adds to its records.
     Unfinished,
     Finished,
     PartlyUndone,
@@ -59,7 +61,8 @@ struct Ending {
 }
 
 impl RecordedRun {
-    /// The unfinished run of the last day that was asked the same, or else a new one.
+    /// The run to record `request` in: an unfinished run of the same request that is less than a
+    /// day old, or else a new one.
     ///
     /// Nothing is written yet.
     pub fn for_request(request: impl Hash) -> Self {
@@ -67,7 +70,8 @@ impl RecordedRun {
         let suffix = format!("-{:06x}", hash >> 40);
         let runs = all().unwrap_or_default();
         let position = runs.iter().position(|run| run.id.ends_with(&suffix));
-        // The runs on one tree must stay in an order in which they can be undone.
+        // Continuing a run makes it the latest. If a later run has touched the same trees, the two
+        // would then be undone in the wrong order.
         let is_open = |&position: &usize| {
             let (later, run) = (&runs[..position], &runs[position]);
             run.stage == Stage::Unfinished
@@ -108,7 +112,7 @@ impl RecordedRun {
             .ok_or_else(|| Problem::NoSuchRun(id.map(Into::into)))
     }
 
-    /// Those that have something to undo, the latest first.
+    /// The runs that have something to undo, the latest first.
     pub fn list() -> Result<Vec<Self>, Problem> {
         let mut runs = match all() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
@@ -122,13 +126,13 @@ impl RecordedRun {
         Path::new(DIRECTORY).join(&self.id)
     }
 
-    /// The newest first, and then a problem for each that cannot be read.
+    /// The run's records, the newest first, and then a problem for each that cannot be read.
     pub fn records(&self) -> Vec<Result<Record, Problem>> {
         let records = Record::all_in(self.directory()).unwrap_or_else(|error| vec![Err(error)]);
         records.into_iter().map(|record| Ok(record?)).collect()
     }
 
-    /// A damaged one counts, so that it is reported.
+    /// A damaged record counts too, so that it gets reported.
     pub fn has_records(&self) -> bool {
         self.directory().is_dir() && !self.records().is_empty()
     }
@@ -190,7 +194,7 @@ pub fn check_writable() -> io::Result<()> {
     whole_file::check_writable(DIRECTORY.as_ref())
 }
 
-/// The latest first.
+/// Every run in the directory, the latest first.
 fn all() -> io::Result<Vec<RecordedRun>> {
     let entries = fs::read_dir(DIRECTORY)?.flatten();
     let mut runs: Vec<_> = entries.filter_map(|entry| RecordedRun::read(&entry)).collect();

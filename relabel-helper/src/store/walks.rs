@@ -12,7 +12,7 @@ const DIRECTORY: &str = "walks";
 const VERSION: u32 = 1;
 /// A run saves its file this often.
 pub const SAVE_EVERY: Duration = Duration::from_millis(500);
-/// An older file is that of a run that was killed.
+/// A file that has not been saved for this long belongs to a run that was killed.
 const LIFETIME: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub struct Walk {
     pub pod: Option<String>,
     pub volume: String,
     pub state: State,
-    /// With those of earlier attempts.
+    /// The entries visited so far, including those of earlier attempts.
     pub entries: u64,
     pub changed: u64,
     pub entries_per_second: u64,
@@ -68,7 +68,7 @@ impl Drop for Notice {
     }
 }
 
-/// The longest first.
+/// The walks of all live runs, the longest-running first.
 pub fn going_on() -> Vec<Walk> {
     let files = RunFile::all_in(DIRECTORY).filter(|file| file.was_saved_within(LIFETIME));
     let records = files.filter_map(|file| file.load::<Record>().ok().flatten());

@@ -10,12 +10,13 @@ use std::path::Path;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{AccessFlags, access, linkat};
 
-/// Whatever happens, `path` is the old file or the one that `fill` made.
+/// Replaces `path` atomically: whatever happens, it is the old file or the one that `fill` made.
 pub fn replace(path: &Path, fill: impl Fn(&File) -> io::Result<()>) -> io::Result<()> {
     in_directory_of(path, |directory| renamed_from(directory, path, fill))
 }
 
-/// For a directory whose reader takes every file, so that no draft may ever show there.
+/// Like [`replace`], but the temporary file never appears in the directory of `path`. This is for
+/// directories such as `crio.conf.d`, whose reader takes every file.
 ///
 /// Whatever happens, `path` is the old file, the new one, or missing.
 pub fn replace_unseen(path: &Path, fill: impl Fn(&File) -> io::Result<()>) -> io::Result<()> {
@@ -29,7 +30,7 @@ pub fn replace_unseen(path: &Path, fill: impl Fn(&File) -> io::Result<()>) -> io
     })
 }
 
-/// Fills a file that everyone may read.
+/// A `fill` function that writes `text`, and lets everyone read the file.
 pub fn with_text(text: &str) -> impl Fn(&File) -> io::Result<()> {
     |mut file| {
         file.write_all(text.as_bytes())?;
@@ -46,7 +47,7 @@ pub fn check_writable(directory: &Path) -> io::Result<()> {
     Ok(access(existing, AccessFlags::W_OK)?)
 }
 
-/// An absolute path itself, or else the nearest one above it that exists.
+/// The absolute `path` itself if it exists, and otherwise its nearest ancestor that does.
 pub fn existing_part(path: &Path) -> &Path {
     path.ancestors().find(|part| part.symlink_metadata().is_ok()).unwrap_or(path)
 }
@@ -68,11 +69,12 @@ fn renamed_from(
     let draft = tempfile::NamedTempFile::with_prefix_in(".relabel-helper-draft", directory)?;
     fill(draft.as_file())?;
     draft.as_file().sync_all()?;
-    // Closed first: a program that is open for writing cannot be run.
+    // Close the file before the rename, since a program that is open for writing cannot be run.
     Ok(draft.into_temp_path().persist(path)?)
 }
 
-/// For a directory that is a mount of its own. A link cannot replace a file, so there is a gap.
+/// Writes an unnamed file and links it in, for a directory that is a mount of its own, into which
+/// nothing can be renamed. A link cannot replace a file, so `path` is missing for a moment.
 fn linked_into(
     directory: &Path,
     path: &Path,

@@ -1,4 +1,4 @@
-//! Spaces out the attempts at something that keeps being needed.
+//! Exponential backoff, for repeated repairs and repeated looks at a troubled pod.
 
 use std::time::{Duration, Instant};
 

@@ -1,5 +1,6 @@
-//! Which pods are being taken down. A walk would keep kubelet from unmounting their volumes, and a
-//! repair could take a shared volume back from the pod that follows.
+//! Which pods are being taken down. `watch` leaves those alone: a walk would keep kubelet from
+//! unmounting their volumes, and a repair could take a shared volume back from the pod that
+//! follows.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -23,7 +24,8 @@ impl Departures {
         }
     }
 
-    /// Its sandbox does not run, and either did before or kubelet has begun to remove the volumes.
+    /// Whether the pod is being taken down: its sandbox is not running, and either that sandbox was
+    /// seen running earlier or kubelet has begun to remove the pod's volumes.
     pub fn include(&self, pod: &Pod, snapshot: &Snapshot) -> bool {
         let was_its_volume = |(source, _)| {
             (snapshot.kubelet.pod_path(source))

@@ -1,7 +1,8 @@
-//! Repairs and full checks, each on a thread of its own and for one pod.
+//! An *errand* is a repair or a full check for one pod, on a thread of its own.
 //!
-//! A walk keeps its volume busy. So an errand is called off as soon as its pod's sandbox stops,
-//! which is before kubelet unmounts the volumes, and also when the pod's labels change.
+//! A walk keeps its volume from being unmounted. So an errand is called off as soon as its pod's
+//! sandbox stops, which is before kubelet unmounts the volumes, and also when the pod's labels
+//! change.
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU64;
@@ -22,7 +23,7 @@ use crate::run::Results;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Repair,
-    /// With its entries a second.
+    /// Holds the most entries to read in a second.
     FullCheck(NonZeroU64),
 }
 
@@ -45,12 +46,13 @@ pub struct Done {
     pub was_called_off: bool,
 }
 
-/// What an errand relies on.
+/// The facts about a pod that an errand relies on. If they change, the errand is called off.
 #[derive(PartialEq, Eq)]
 struct Outline {
     sandbox: Option<(PathBuf, Life)>,
     labels: BTreeSet<Label>,
-    /// Kubelet may have got ahead of us, and unmounted the others.
+    /// How many volumes are mounted. If the count drops, kubelet has got ahead of us and begun to
+    /// unmount them.
     volumes: usize,
 }
 
@@ -106,7 +108,8 @@ impl Errands {
         self.0.extract_if(.., |errand| errand.thread.is_finished()).map(Errand::join).collect()
     }
 
-    /// They have seen the command's own flag, and end within a second.
+    /// Call this once the command's stop flag is set. Each errand sees it, and ends within a
+    /// second.
     pub fn wait_for_all(self) {
         self.0.into_iter().map(Errand::join).for_each(drop);
     }

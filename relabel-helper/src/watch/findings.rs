@@ -13,22 +13,23 @@ use crate::output::watch as tell;
 use crate::plan::may_be_repaired;
 use crate::run::Row;
 
-/// By uid.
+/// The watched pods, by uid.
 #[derive(Default)]
 pub struct Findings(BTreeMap<Box<str>, Watched>);
 
 pub struct Watched {
     pub id: PodId,
-    /// Of the volumes that are in trouble, and those that may be large.
+    /// The findings for the volumes that are in trouble, may be large, or are shared at two levels.
     pub volumes: Vec<Finding>,
-    /// Many problems are gone a moment later, when the engine or the hook has done its work.
+    /// When to look at a troubled pod again. Many problems are gone a moment later, once the engine
+    /// or the hook has done its work.
     look_again: Option<Backoff>,
 }
 
 pub struct Finding {
     pub name: String,
     pub row: Row,
-    /// With the time at which it was first seen.
+    /// The volume's trouble, and when it was first seen.
     pub trouble: Option<(Trouble, Instant)>,
 }
 
@@ -41,7 +42,8 @@ impl Findings {
         self.0.contains_key(uid)
     }
 
-    /// The pods that have changed, those that this may affect, and those whose time has come.
+    /// The pods that need a look: those that have changed, those that the changes may affect, and
+    /// those whose `look_again` has run out.
     pub fn due(&self, changed: &Uids, snapshot: &Snapshot) -> Uids {
         let now = Instant::now();
         let is_due = |pod: &Watched| {
@@ -59,7 +61,8 @@ impl Findings {
         waiting.chain(neighbours).map(Box::from).chain(changed.iter().cloned()).collect()
     }
 
-    /// Takes in a look at `watched`. The other pods in `due` are gone, or are not ours to watch.
+    /// Stores the `rows` of a look at `watched`. The other pods in `due` are forgotten, since they
+    /// are gone or are not ours to watch.
     pub fn replace(
         &mut self,
         due: &Uids,
@@ -82,7 +85,7 @@ impl Findings {
             let earlier = old.map_or(&[][..], |old| &old.volumes);
             let volumes = compare(pod, earlier, by_uid.remove(uid).unwrap_or_default(), settings);
             let waited = old.and_then(|old| old.look_again).filter(|_| !changed.contains(uid));
-            // Once the wait is longer than the interval, a round always comes first.
+            // The wait may grow beyond the interval. From then on the rounds alone look at the pod.
             let look_again = (volumes.iter().any(|found| found.trouble.is_some()))
                 .then(|| Backoff::after(waited, 2 * settings.interval, now));
             self.0.insert(uid.into(), Watched { id: pod.id.clone(), volumes, look_again });
@@ -100,7 +103,8 @@ impl Finding {
         self.trouble.is_some_and(|(trouble, _)| trouble != Trouble::NotStarted)
     }
 
-    /// A volume at `s0` that pods can share works as it is, perhaps for pods on other nodes too.
+    /// Whether a repair should label the volume. A shareable volume at `s0` is left alone: it works
+    /// as it is, perhaps for pods on other nodes too.
     pub fn wants_a_label(&self) -> bool {
         match self.row.trouble() {
             Some(Trouble::WrongLabel) => true,
@@ -139,8 +143,11 @@ fn compare(pod: &Pod, earlier: &[Finding], rows: Vec<Row>, settings: &Settings) 
     findings
 }
 
-/// Kubelet makes a termination log for each attempt at a container, so a pod without one is new.
-/// And a volume that a pod's running containers do not mount may be for one that is yet to come.
+/// The row's trouble, but `NotStarted` where a wrong label is only to be expected.
+///
+/// That is so in a new pod, which is known by having no termination log: kubelet makes one for each
+/// attempt at a container. It is also so for a volume that the pod's running containers do not
+/// mount, which may be for a container that is yet to come.
 fn trouble(row: &Row, pod: &Pod) -> Option<Trouble> {
     let is_new = || {
         pod.containers.is_empty()

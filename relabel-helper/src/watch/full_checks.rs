@@ -1,4 +1,5 @@
-//! Which volume with a right top is next to have all its entries read.
+//! Chooses the next volume for a full check, which reads every entry. The candidates are the
+//! volumes that a look has passed on the label of their top directory alone.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -9,18 +10,20 @@ use selinux_relabel::{Label, Location, Outcome};
 use super::findings::{Finding, Findings};
 use crate::run::Verdict;
 
-/// With nothing due, a new volume may wait so long for its first check.
+/// The longest pause when no check is due. A new volume may wait this long for its first check.
 const LONGEST_REST: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct FullChecks {
-    /// When the latest check of each tree began. Pods that share one at one level share its checks.
+    /// When the latest check of each tree began. Pods that share a tree at one level share its
+    /// checks.
     begun: HashMap<(Location, Label), Instant>,
     resting_until: Option<Instant>,
 }
 
 impl FullChecks {
-    /// The pod's uid and the path of the volume that has waited longest, if that is long enough.
+    /// The pod's uid and the path of the volume that has gone longest without a check, if it is
+    /// due.
     pub fn take_due(
         &mut self,
         findings: &Findings,
@@ -47,7 +50,7 @@ impl FullChecks {
     }
 }
 
-/// `None` unless the look has passed it for its top alone.
+/// The volume's key in `begun`. `None` unless the look has passed the volume on its top alone.
 fn tree(Finding { row, .. }: &Finding) -> Option<(Location, Label)> {
     let is_taken_on_trust = row.report().is_some_and(|r| r.outcome() == Outcome::NotChecked)
         || matches!(row.verdict, Verdict::Usable(_));

@@ -16,9 +16,10 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 const MOST_CLIENTS: usize = 32;
 const MOST_REQUEST_BYTES: usize = 16 << 10;
 const MOST_HEADERS: usize = 64;
-/// For the request and the answer together.
+/// The time that a client has to send its request and read the answer.
 const CLIENT_LIMIT: Duration = Duration::from_secs(10);
-/// It rests for so many times as long as it has worked, so a flood cannot use up a CPU limit.
+/// The thread rests this many times as long as it has worked, so that a flood of requests cannot
+/// use up the process's CPU limit.
 const REST_FACTOR: u32 = 4;
 const LONGEST_REST: Duration = Duration::from_millis(100);
 
@@ -52,7 +53,7 @@ impl Page {
     }
 }
 
-/// Starts the thread, and returns the address that it listens on. `pages` is given a path.
+/// Starts the thread, and returns the address that it listens on. `pages` maps a path to its page.
 pub fn serve(
     listener: TcpListener,
     mut pages: impl FnMut(&str) -> Page + Send + 'static,

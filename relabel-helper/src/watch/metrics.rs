@@ -1,4 +1,4 @@
-//! `/metrics` and `/healthz`. Each answer is made afresh, so a series goes when its pod does.
+//! `/metrics` and `/healthz`. Each answer is made afresh, so a pod's series disappear with the pod.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -28,7 +28,7 @@ type VolumeKey = [String; 3];
 /// The labels and the value.
 type Series = (Vec<(&'static str, String)>, f64);
 
-/// What the loop knows.
+/// The figures that the watch loop publishes.
 #[derive(Default)]
 pub struct Figures {
     pub problems: BTreeMap<VolumeKey, Trouble>,
@@ -55,8 +55,8 @@ impl Board {
 }
 
 impl Figures {
-    /// A volume has one problem at most. The look's goes first, so that a series stays the same
-    /// while repairs fail.
+    /// A volume is reported with one problem at most. What the look found overrides a recorded
+    /// problem, so that the series stays the same while repairs fail.
     pub fn of(findings: &Findings, recorded: &[Lasting]) -> Self {
         let key = |pod: &PodId, volume: &str| {
             let [namespace, name] = tell::namespace_and_name(pod);
@@ -80,7 +80,7 @@ impl Figures {
     }
 }
 
-/// Gives the page at a path. `interval` is that of the rounds.
+/// Returns a function from a path to its page. `interval` is the time between rounds.
 pub fn pages(board: Board, interval: Duration) -> impl FnMut(&str) -> Page {
     let mut tally = Tally::default();
     move |path| match path {
@@ -169,7 +169,7 @@ fn render(figures: &Figures, tally: &Tally) -> String {
     TextEncoder::new().encode_to_string(&families).expect("each family has a name and a series")
 }
 
-/// The name that it has in JSON.
+/// The name that an enum's variant has in JSON.
 fn word(value: &impl Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().into()
 }

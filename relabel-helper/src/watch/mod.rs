@@ -1,15 +1,19 @@
 //! A `check --quick` that keeps going, with its findings as metrics.
 //!
 //! A few times a second the loop asks whether a mount or a bundle has changed, which costs next to
-//! nothing. It then takes a *look* at the pods concerned. A *round* is a look at all pods. What can
-//! take long, a repair or a full check, is an [errand](errands) on a thread of its own, and so is
-//! answering [HTTP](http): nothing but a look ever holds up the loop.
+//! nothing. It then takes a *look*, a quick check, at the pods concerned. A *round* is a look at
+//! all pods. A look judges a large volume by its *top*, the outermost directory, whereas a *full
+//! check* reads every entry.
+//!
+//! Repairs and full checks can take long, so each is an [errand](errands) on a thread of its own.
+//! [HTTP](http) has its own thread too, so nothing but a look ever holds up the loop.
 
 mod backoff;
 mod departures;
 mod errands;
 mod findings;
 mod full_checks;
+pub mod heap;
 mod http;
 mod metrics;
 mod repairs;
@@ -38,7 +42,7 @@ use crate::store::problems::{self, Lasting};
 
 /// Short enough to see the bundle of a container that crashes at once under containerd.
 const TICK: Duration = Duration::from_millis(200);
-/// While pods keep changing, the loop rests for so many times as long as it has worked.
+/// While pods keep changing, the loop rests this many times as long as it has worked.
 const REST_FACTOR: u32 = 4;
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
@@ -47,7 +51,7 @@ type Uids = BTreeSet<Box<str>>;
 pub struct Settings {
     pub places: Places,
     pub namespaces: Namespaces,
-    /// From the end of one round to the next.
+    /// The time from the end of one round to the start of the next.
     pub interval: Duration,
     pub repairs: bool,
     pub full_check: Option<FullCheck>,
@@ -56,7 +60,7 @@ pub struct Settings {
 #[derive(Clone, Copy)]
 pub struct FullCheck {
     pub every: Duration,
-    /// Entries a second.
+    /// The most entries to read in a second.
     pub rate: NonZeroU64,
 }
 
@@ -112,7 +116,8 @@ pub fn run(
         was_failing = result.is_err();
         thread::sleep((started.elapsed() * REST_FACTOR).clamp(TICK, LONGEST_REST));
     }
-    // A repair that ends in good order leaves a checkpoint for the next.
+    // Repairs are waited for, so that each leaves a checkpoint for the next process to continue
+    // from.
     watch.errands.wait_for_all();
     Ok(())
 }
@@ -149,6 +154,9 @@ impl Watch {
             self.publish();
         }
         self.start_errands();
+        if has_news && self.errands.uids().next().is_none() {
+            heap::give_back();
+        }
         Ok(())
     }
 

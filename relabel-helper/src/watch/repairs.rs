@@ -17,27 +17,27 @@ use crate::store::problems::Lasting;
 
 const MOST_AT_ONCE: usize = 4;
 const LONGEST_WAIT: Duration = Duration::from_secs(60 * 60);
-/// A volume that has not needed a repair for this long after its wait starts afresh.
+/// A volume's backoff is forgotten if it needs no repair for this long after its wait has ended.
 const FORGIVEN_AFTER: Duration = Duration::from_secs(10 * 60);
 /// Longer than kubelet and CRI-O let the creation of a container take.
 const CREATION_LIMIT: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Default)]
 pub struct Repairs {
-    /// By uid.
+    /// The attempts so far, by the pod's uid.
     attempts: HashMap<Box<str>, Attempts>,
     pub count: RepairCount,
 }
 
-/// Those for one pod.
+/// The repair attempts for one pod.
 struct Attempts {
-    /// The pod that has waited longest goes first.
+    /// When the latest attempt began. The pod that has waited longest goes first.
     latest: Instant,
-    /// By the volume's path.
+    /// The wait before each volume's next repair, by the volume's path.
     waits: HashMap<PathBuf, Backoff>,
 }
 
-/// Of volumes.
+/// The outcomes of repairs, counted in volumes.
 #[derive(Clone, Copy, Default)]
 pub struct RepairCount {
     pub repaired: u64,
@@ -98,7 +98,7 @@ impl Repairs {
             if gets_on && trouble == Some(Trouble::Unfinished) {
                 attempts.waits.remove(path);
             } else if let Some(wait) = attempts.waits.get_mut(path) {
-                // The walk may have taken longer than its wait.
+                // The wait is counted from the end of the walk, which may have outlasted it.
                 wait.until = Instant::now() + wait.delay;
                 if wait.has_grown() && !matches!(row.verdict, Verdict::Left(_)) {
                     tell::backing_off(row, wait.delay);
@@ -108,7 +108,8 @@ impl Repairs {
     }
 }
 
-/// Each with its pod's uid: what the looks have found, and what is recorded beneath right tops.
+/// The volumes that need a repair, each with its pod's uid. They are those that a look has found
+/// wrong, and those with a recorded problem beneath a right top, which a look cannot see.
 fn wanted<'a>(
     findings: &'a Findings,
     recorded: &'a [Lasting],
@@ -122,9 +123,11 @@ fn wanted<'a>(
     }))
 }
 
-/// An engine labels a container's volumes before it writes the bundle. So where the label is that
-/// of the sandbox or of a container that has ended, another level may be that of a container which
-/// is just being created.
+/// Whether to repair the volume now.
+///
+/// An engine labels a container's volumes before it writes the bundle. So if the wanted label comes
+/// from the sandbox or from a container that has ended, another level on the volume may belong to a
+/// container that is just being created. Such a volume waits for [`CREATION_LIMIT`].
 fn is_ripe(found: &Finding) -> bool {
     let item = &found.row.item;
     let by = item.claim().and_then(|claim| claim.by.as_ref());

@@ -13,7 +13,7 @@ use crate::run::{Observer, Options, Results, Run, Strays, Underway};
 
 pub const LOOK_LIMIT: Duration = Duration::from_secs(60);
 const LOOK_PATIENCE: Duration = Duration::from_secs(3);
-/// A longer repair makes way for other pods', and is then continued.
+/// A repair that takes longer than this makes way for other pods' repairs, and is continued later.
 const REPAIR_LIMIT: Duration = Duration::from_secs(90);
 const WALK_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -26,7 +26,7 @@ pub struct Runner {
 struct Minder<'a> {
     stop: &'a AtomicBool,
     cancel: Arc<AtomicBool>,
-    /// How long everything that is left may stand still.
+    /// The run is cancelled once all its items in progress have stood still for this long.
     patience: Duration,
     progress: Progress,
 }

@@ -29,7 +29,8 @@ pub enum Mode {
 impl Mode {
     /// Asks the kernel.
     pub fn current() -> Self {
-        // libselinux takes a read-only selinuxfs for none, the very mistake that breaks kubelet.
+        // libselinux reports SELinux as off if selinuxfs is mounted read-only, which is the very
+        // mistake that breaks kubelet. So the file is read directly before that is believed.
         loaded::mode().unwrap_or_else(|| match fs::read("/sys/fs/selinux/enforce").as_deref() {
             Ok(b"0") => Self::Permissive,
             Ok(_) => Self::Enforcing,
@@ -63,10 +64,11 @@ impl Host {
         Self::from_contexts(&contexts.unwrap_or_default())
     }
 
-    /// Finds the policy again, in a process that has entered the host's mount namespace.
+    /// Makes libselinux find the policy again, in a process that has entered the host's mount
+    /// namespace.
     ///
     /// libselinux looks for `/sys/fs/selinux` only when a process starts, and a container has none.
-    /// Call this before starting threads. It holds for all of the process's use of libselinux.
+    /// Call this before starting threads. It affects every use of libselinux in the process.
     pub fn after_entering_its_namespace() {
         loaded::look_again();
     }

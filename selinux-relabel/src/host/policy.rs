@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use super::{Host, loaded};
 use crate::{Access, Accessor, Label};
 
-/// Answers that are kept at most. A pod can give each of its files another label.
+/// The most answers to cache. There is a limit because a pod can give each file another label.
 const MOST_ANSWERS: usize = 4096;
 
 /// Tells what a container may do with a file.
 ///
-/// The loaded policy is asked if it can be. Otherwise a small table stands in for it, which has
-/// what container-selinux allows as it is installed, and the answer says so.
+/// The loaded policy is asked where possible. Otherwise the answer comes from a small built-in
+/// table of what container-selinux allows by default, and [`Permission::is_assumed`] is set.
 ///
 /// ```
 /// use selinux_relabel::{Access, Accessor, Policy};
@@ -37,17 +37,19 @@ struct Asked {
 pub struct Permission {
     /// What the container may do.
     pub access: Access,
-    /// Whether the table answered, because the policy could not be asked or lacks one of the labels.
+    /// Whether the answer came from the built-in table, because the policy could not be asked or
+    /// lacks one of the labels.
     pub is_assumed: bool,
 }
 
 impl Policy {
-    /// The kernel's policy. Answers are remembered, so make a new one to see a changed boolean.
+    /// The kernel's policy. Answers are cached, so make a new `Policy` to see the effect of a
+    /// changed SELinux boolean.
     pub fn loaded() -> Self {
         Self(loaded::mode().map(|_| Arc::default()))
     }
 
-    /// The table alone, for labels from another host and for tests.
+    /// A `Policy` that uses only the built-in table, for labels from another host and for tests.
     pub fn assumed() -> Self {
         Self(None)
     }
@@ -59,6 +61,12 @@ impl Policy {
             access: answer.unwrap_or_else(|| accessor.assumed_access(file)),
             is_assumed: answer.is_none(),
         }
+    }
+
+    /// Whether `accessor` would lose access that it `needs`, if a file went from `old` to `new`.
+    pub fn would_lose(&self, accessor: &Accessor, needs: Access, old: &Label, new: &Label) -> bool {
+        let access = |file| self.permission(accessor, file).access;
+        access(new) < access(old).min(needs)
     }
 }
 

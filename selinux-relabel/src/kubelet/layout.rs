@@ -1,4 +1,4 @@
-//! The names that kubelet gives to things, and what a path's spelling says by them.
+//! The names that kubelet gives to its files, and what they tell about a path without opening it.
 //!
 //! ```text
 //! ROOT/pki
@@ -26,7 +26,7 @@ pub(super) const CSI_MOUNT: &str = "mount";
 /// What the directory of each of kubelet's own plugins starts with.
 pub(super) const IN_TREE: &str = "kubernetes.io~";
 
-/// A path in a pod's directory. Only its spelling is looked at.
+/// A path in a pod's directory, classified by its components alone. No file is opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PodPath<'a> {
     directory: &'a Path,
@@ -50,7 +50,8 @@ pub enum Area {
 }
 
 impl<'a> PodPath<'a> {
-    /// `path`, if it is in `directory`, which is known to be a pod's.
+    /// Classifies `path`, if it is in `directory`. The caller must know that `directory` is a
+    /// pod's.
     pub fn within(directory: &Path, path: &'a Path) -> Option<Self> {
         let rest = path.strip_prefix(directory).ok()?;
         let mut names = rest.iter();
@@ -64,10 +65,10 @@ impl<'a> PodPath<'a> {
         Some(Self { directory: path.ancestors().nth(rest.iter().count())?, area })
     }
 
-    /// `path`, if it is in a volume or subPath of a pod under any kubelet root.
+    /// Classifies `path`, if it is in a volume or subPath of a pod under any kubelet root.
     ///
     /// The outermost match counts, since a pod can imitate the layout inside its volume.
-    pub(super) fn anywhere(path: &'a Path) -> Option<Self> {
+    pub(crate) fn anywhere(path: &'a Path) -> Option<Self> {
         let is_unmistakable = |found: &Self| match found.area {
             Area::SubPath => true,
             Area::Volume => {
@@ -95,7 +96,8 @@ impl<'a> PodPath<'a> {
     }
 }
 
-/// Kubelet writes the plugin `vendor/name` as `vendor~name`. A FlexVolume driver need have no vendor.
+/// Whether a plugin's directory is named `vendor~name`, as kubelet writes the plugin `vendor/name`.
+/// The name of a FlexVolume driver may lack the vendor.
 pub(super) fn names_its_vendor(plugin: &OsStr) -> bool {
     plugin.as_bytes().contains(&b'~')
 }
@@ -104,7 +106,7 @@ pub(super) fn is_named_as_a_pod(directory: &Path) -> bool {
     directory.parent().is_some_and(|pods| pods.ends_with(PODS))
 }
 
-/// Whether `directory` has volumes of kubelet's own plugins, which nothing but a pod's has.
+/// Whether `directory` has volumes of kubelet's own plugins, as only a pod's directory does.
 pub(super) fn has_plugin_directories(directory: &Path) -> bool {
     let volumes = directory.join(VOLUMES);
     let is_in_tree =

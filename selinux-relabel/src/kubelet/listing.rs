@@ -1,4 +1,7 @@
 //! Finding the volumes in a pod's directory.
+//!
+//! A volume is *hidden* if kubelet has mounted it in a mount namespace other than ours. All that
+//! can be seen of it here is an empty directory.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -14,7 +17,8 @@ use super::{PodPath, Volume, VolumeKind};
 use crate::error::Context;
 use crate::{Location, MountTable, Result};
 
-/// So many other pods are looked at for a sign that mounts are hidden. Nearly each has a token.
+/// How many pods are looked at for a sign that mounts are hidden. Nearly every pod has a service
+/// account token, which is always a mount.
 const NEIGHBOURS_SAMPLED: usize = 32;
 
 pub(super) fn volumes(pod: &Path, mounts: &MountTable) -> Result<Vec<Volume>> {
@@ -60,7 +64,8 @@ fn volume(plugin: &OsStr, name: &OsStr, mut path: PathBuf, mounts: &MountTable) 
         let kind = if PodPath::anywhere(&target).is_some() { VolumeKind::Unmanaged } else { kind };
         return Some(Volume { link: Some(path), ..Volume::new(name, kind, target, mounts) });
     }
-    // Only its mount would show that this is a FlexVolume driver's, and not some other directory.
+    // Nothing is mounted here. Without a vendor in the plugin's name, only a mount would show that
+    // this is a FlexVolume driver's volume and not some other directory.
     if !names_its_vendor(plugin) {
         kind = VolumeKind::Unmanaged;
     }
@@ -81,7 +86,9 @@ fn link_target(link: &Path) -> Option<PathBuf> {
     Some(target)
 }
 
-/// An emptyDir may be a tmpfs too. Only its neighbours tell that mounts are out of sight.
+/// Marks the emptyDirs that may be hidden. An emptyDir can be a plain directory or a tmpfs, so
+/// being empty proves nothing. It counts as hidden only if other volumes, of this pod or another,
+/// are.
 fn mark_hidden_empty_dirs(pod: &Path, volumes: &mut [Volume], mounts: &MountTable) {
     if volumes.iter().any(|volume| mounts.is_mount_point(&volume.path)) {
         return;
@@ -93,7 +100,8 @@ fn mark_hidden_empty_dirs(pod: &Path, volumes: &mut [Volume], mounts: &MountTabl
     }
 }
 
-/// Whether no pod has a mount here, though some pod has the mount point of a token.
+/// Whether the mount table has no mount of any pod, though some pod has the empty directory on
+/// which its token should be mounted.
 fn has_hidden_neighbour(pod: &Path, mounts: &MountTable) -> bool {
     let Some(pods) = pod.parent().filter(|_| is_named_as_a_pod(pod)) else { return false };
     let entries = |directory: &Path| fs::read_dir(directory).into_iter().flatten().flatten();
@@ -103,7 +111,8 @@ fn has_hidden_neighbour(pod: &Path, mounts: &MountTable) -> bool {
             .any(|token| is_bare_mount_point(&token.path(), mounts))
 }
 
-/// A pod's author chooses the names here, so only the mount table says what is behind them.
+/// Lists the pod's subPaths. A pod's author chooses the names of their directories, so only the
+/// mount table is trusted to say which volume each belongs to.
 fn sub_paths(pod: &Path, volumes: &[Volume], mounts: &MountTable) -> Result<Vec<Volume>> {
     let mut by_location: HashMap<&Location, Vec<&Volume>> = HashMap::new();
     for (location, volume) in volumes.iter().filter_map(|v| Some((v.location.as_ref()?, v))) {
@@ -117,7 +126,8 @@ fn sub_paths(pod: &Path, volumes: &[Volume], mounts: &MountTable) -> Result<Vec<
                 let mut sub_path = Volume::new(&name, VolumeKind::HostPath, path, mounts);
                 let upwards = iter::successors(sub_path.location.clone(), Location::parent);
                 let holders = upwards.filter_map(|location| by_location.get(&location)).flatten();
-                // If an unmanaged volume holds it as well, that one decides.
+                // If the subPath lies in both a managed and an unmanaged volume, the unmanaged one
+                // decides.
                 if let Some(origin) = holders.min_by_key(|volume| volume.kind.is_managed()) {
                     sub_path.name.clone_from(&origin.name);
                     sub_path.part_of = Some(origin.path.clone());
@@ -135,7 +145,8 @@ fn is_bare_mount_point(path: &Path, mounts: &MountTable) -> bool {
     !mounts.is_mount_point(path) && fs::read_dir(path).is_ok_and(|mut list| list.next().is_none())
 }
 
-/// The entries of one kind, by name. The kind comes from the listing, which touches no mount.
+/// The entries of the wanted file types, sorted by name. The type comes from the listing, so no
+/// mount is touched.
 fn list(directory: &Path, wanted: fn(&FileType) -> bool) -> Result<Vec<(OsString, PathBuf)>> {
     let entries = match fs::read_dir(directory) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),

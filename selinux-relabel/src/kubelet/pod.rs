@@ -1,4 +1,4 @@
-//! A pod's directory, and how to tell one.
+//! A pod's directory, and how to recognise one.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -8,7 +8,7 @@ use super::layout::{VOLUMES, has_plugin_directories, has_pod_entries, is_named_a
 use super::root::is_volume_of_a_pod;
 use super::{PodPath, Volume, listing};
 use crate::error::Context;
-use crate::{Error, MountTable, Result};
+use crate::{Error, ErrorKind, MountTable, Result};
 
 /// A pod's directory: `<kubelet root>/pods/<uid>`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,8 +20,8 @@ impl Pod {
     /// The pod with this directory. Symlinks in the path are resolved.
     ///
     /// # Errors
-    /// [`Io`](crate::ErrorKind::Io) if it is missing or no directory, and
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if it is not laid out as a pod's.
+    /// [`Io`](ErrorKind::Io) if it is missing or no directory, and
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if it is not laid out as a pod's.
     pub fn open(directory: impl AsRef<Path>) -> Result<Self> {
         let given = directory.as_ref();
         let directory = given.canonicalize().context("open", given)?;
@@ -31,9 +31,10 @@ impl Pod {
             // Kubelet makes the directory a moment before anything in it.
             || (fs::read_dir(&directory).context("list", given)?.next().is_none() && is_named);
         if !is_pod {
-            return Err(Error::invalid(format!(
+            let message = format!(
                 "{given:?} is not a pod's directory; expected one like /var/lib/kubelet/pods/UID"
-            )));
+            );
+            return Err(Error::about(given, ErrorKind::InvalidInput, message));
         }
         Ok(Self { directory })
     }
@@ -66,14 +67,14 @@ impl Pod {
         &self.directory
     }
 
-    /// Its volumes, then their subPaths, then its `etc-hosts` and termination logs.
+    /// The pod's volumes, then their subPaths, then its `etc-hosts` and termination logs.
     ///
-    /// Those that kubelet never relabels are listed too; see
+    /// Volumes that kubelet never relabels are listed too; see
     /// [`VolumeKind::is_managed`](super::VolumeKind::is_managed). Kubelet's own records, such as
     /// `plugins` and `vol_data.json`, and block devices are not.
     ///
     /// # Errors
-    /// [`Io`](crate::ErrorKind::Io) if one of kubelet's directories cannot be listed.
+    /// [`Io`](ErrorKind::Io) if one of kubelet's directories cannot be listed.
     pub fn volumes(&self, mounts: &MountTable) -> Result<Vec<Volume>> {
         listing::volumes(&self.directory, mounts)
     }

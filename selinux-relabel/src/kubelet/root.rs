@@ -8,7 +8,7 @@ use super::layout::{self, KEYS, PLUGINS, PODS, STAGED};
 use super::{Area, PodPath};
 use crate::MountTable;
 
-/// Of a directory called `pods`, so many entries are looked at to tell whether it is kubelet's.
+/// How many entries of a directory called `pods` are looked at to tell whether it is kubelet's.
 const PODS_SAMPLED: usize = 16;
 
 /// Kubelet's `--root-dir`. An engine may spell paths in it with or without its symlinks resolved.
@@ -34,18 +34,21 @@ impl Root {
         &self.given
     }
 
-    /// The directory of the pod with this uid, which must be one name, with symlinks resolved.
+    /// The directory of the pod with this uid, with symlinks resolved. `uid` must be a single path
+    /// component.
     pub fn pod_directory(&self, uid: impl AsRef<OsStr>) -> PathBuf {
         self.resolved_pods.join(uid.as_ref())
     }
 
-    /// A mount's source, spelled as [`pod_directory`](Self::pod_directory) does. It is not touched.
+    /// Rewrites a mount's source to the spelling that [`pod_directory`](Self::pod_directory) uses,
+    /// in which `ROOT/pods` has its symlinks resolved. The filesystem is not touched.
     pub fn respell(&self, source: &Path) -> PathBuf {
         let rest = source.strip_prefix(&self.given_pods).map(|rest| self.resolved_pods.join(rest));
         rest.as_deref().unwrap_or(source).components().collect()
     }
 
-    /// A respelled `path`, if it is in the directory of a pod under this root.
+    /// Classifies `path`, if it is in the directory of a pod under this root. The path must be
+    /// spelled as [`respell`](Self::respell) returns it.
     pub fn pod_path<'a>(&self, path: &'a Path) -> Option<PodPath<'a>> {
         match path.strip_prefix(&self.resolved_pods).ok()?.components().next()? {
             Component::Normal(uid) => PodPath::within(&self.pod_directory(uid), path),
@@ -53,12 +56,13 @@ impl Root {
         }
     }
 
-    /// The same, or else in a volume or subPath under a root that nobody named.
+    /// Like [`pod_path`](Self::pod_path), but also recognises a path in a volume or subPath under
+    /// any other kubelet root, by its layout.
     pub fn any_pod_path<'a>(&self, path: &'a Path) -> Option<PodPath<'a>> {
         self.pod_path(path).or_else(|| PodPath::anywhere(path))
     }
 
-    /// Whether `path` is spelled as being in this root.
+    /// Whether `path` starts with this root or its `pods`, as they are with symlinks resolved.
     pub fn contains(&self, path: &Path) -> bool {
         path.starts_with(&self.resolved) || path.starts_with(&self.resolved_pods)
     }
@@ -93,7 +97,8 @@ impl Root {
     }
 }
 
-/// Whether pods have mounts under `directory`, as under a kubelet root that nobody named.
+/// Whether `directory` is a kubelet root, going by whether pods have mounts under it. This finds a
+/// root that the caller has not named.
 pub(crate) fn is_root(directory: &Path, mounts: &MountTable) -> bool {
     let pods = directory.join(PODS);
     mounts.beneath(&pods).any(|mount| {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::layout::IN_TREE;
-use crate::{Error, ErrorKind, Label, Location, MountTable, Result};
+use crate::{Error, ErrorKind, Label, Location, MountTable, Relabelling, Result};
 
 /// In-tree plugins for block storage. Most are gone from current releases.
 const BLOCK_PLUGINS: [&str; 9] = [
@@ -22,7 +22,8 @@ const BLOCK_PLUGINS: [&str; 9] = [
 
 /// A volume, a subPath of one, or one of the files that kubelet mounts into containers.
 ///
-/// Pass it to [`Relabel::apply`](crate::Relabel::apply), which refuses what must be left alone.
+/// Pass the volume itself to [`Relabel::apply`](crate::Relabel::apply), and not its
+/// [`path`](Self::path), so that the run refuses what must be left alone.
 #[derive(Clone, Debug)]
 pub struct Volume {
     pub(super) name: OsString,
@@ -36,7 +37,7 @@ pub struct Volume {
     pub(super) link: Option<PathBuf>,
 }
 
-/// When to label a volume: those of a lower rank go first. See [`Volume::rank`].
+/// A sort key for the order in which to label volumes, lowest first. See [`Volume::rank`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     size: Size,
@@ -78,7 +79,8 @@ pub enum VolumeKind {
     TerminationLog,
     /// In-tree NFS, or another plugin for which kubelet asks for no relabel.
     Unmanaged,
-    /// A subPath that lies in none of the pod's volumes, so in a hostPath.
+    /// A subPath that lies in none of the volumes in the pod's directory, and so is part of a
+    /// hostPath.
     HostPath,
 }
 
@@ -100,7 +102,7 @@ impl Volume {
         }
     }
 
-    /// The name of the volume's directory: for a persistent volume that of the PV.
+    /// The name of the volume's directory. For a persistent volume that is the name of the PV.
     pub fn name(&self) -> &OsStr {
         &self.name
     }
@@ -111,6 +113,12 @@ impl Volume {
     }
 
     /// The source that a container mounts.
+    ///
+    /// # Warning
+    /// Do not pass this to [`Relabel::apply`](crate::Relabel::apply). A path says nothing of the
+    /// volume, so the run would follow symlinks in it, label a hostPath's subPath or an NFS share,
+    /// and report success on the empty mount point of a volume that is not
+    /// [visible](Self::is_visible). Pass `&volume`.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -141,8 +149,8 @@ impl Volume {
         self.can_be_shared
     }
 
-    /// False for the empty directory where kubelet's mount should be. OpenShift can keep those
-    /// mounts in a namespace of their own.
+    /// False if kubelet's mount of the volume is missing from this mount namespace, so that only an
+    /// empty directory is there. OpenShift can keep kubelet's mounts in a namespace of their own.
     pub fn is_visible(&self) -> bool {
         !self.is_hidden
     }
@@ -161,11 +169,12 @@ impl Volume {
         Rank { size, is_whole: !self.is_sub_path }
     }
 
-    /// Whether a right top means a right tree, so that
-    /// [`Relabel::trust_top`](crate::Relabel::trust_top) may be used on it.
+    /// Whether the right label on this volume's top means that everything beneath is right too, so
+    /// that [`Relabel::trust_top`](crate::Relabel::trust_top) may be used.
     ///
-    /// It does not where kubelet keeps replacing the files, nor for a subPath of a volume whose
-    /// relabel is unfinished. To tell that, this reads the label of that volume's top.
+    /// The answer is no for a volume whose files kubelet keeps replacing, and for a subPath of a
+    /// volume whose relabel is unfinished. For a subPath, this reads the label of the whole
+    /// volume's top.
     pub fn has_trustworthy_top(&self, mounts: &MountTable) -> bool {
         let is_parked = |whole| matches!(Label::of_path(whole), Ok(Some(top)) if top.is_parked());
         !self.kind.is_written_by_kubelet()
@@ -174,10 +183,18 @@ impl Volume {
                 .is_some_and(|whole| mounts.can_hold_labels(whole) && is_parked(whole))
     }
 
+    /// Whether a healthy kubelet would ask for this volume to be relabelled, as far as that can be
+    /// told without knowing how a container mounts it.
+    #[doc(hidden)] // Shared with relabel-helper, and no part of the stable API.
+    pub fn usual_relabelling(&self) -> Relabelling {
+        if self.kind.is_persistent() { Relabelling::Unknown } else { Relabelling::Wanted }
+    }
+
     pub(crate) fn path_to_label(&self) -> Result<&Path> {
         let path = &self.path;
         if self.is_hidden {
-            return Err(Error::new(
+            return Err(Error::about(
+                path,
                 ErrorKind::NotMounted,
                 format!(
                     "kubelet's mount at {path:?} is not visible here; run in kubelet's mount \
@@ -187,7 +204,7 @@ impl Volume {
         }
         if !self.kind.is_managed() {
             let message = format!("{path:?} is {}, which kubelet never relabels", self.kind);
-            return Err(Error::new(ErrorKind::Protected, message));
+            return Err(Error::about(path, ErrorKind::Protected, message));
         }
         Ok(path)
     }
@@ -208,7 +225,7 @@ impl VolumeKind {
         }
     }
 
-    /// Whether a healthy kubelet has it relabelled.
+    /// Whether a healthy kubelet has the engine relabel volumes of this kind.
     pub fn is_managed(self) -> bool {
         !matches!(self, Self::Unmanaged | Self::HostPath)
     }

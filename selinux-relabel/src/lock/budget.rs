@@ -1,6 +1,7 @@
 //! The node's one budget of worker threads, which its walks share equally.
 //!
-//! A walk that has workers locks a byte of one file. Counting the locks tells each walk its share.
+//! A walk that has workers locks one byte of a shared file, its *seat*. Counting the locked bytes
+//! tells each walk its share.
 
 use std::fs::File;
 use std::io;
@@ -12,12 +13,14 @@ use libc::off_t;
 use super::bytes::{Hold, is_taken, try_lock, unlock_all};
 
 const FILE: &str = "budget-v1";
-/// After a boot every pod starts at once, and their volumes may all be on one server.
+/// The most worker threads on the whole node. After a boot every pod starts at once, and their
+/// volumes may all be on one server.
 const WORKERS: usize = 128;
-/// With more walks than this, each has the one worker that it is always allowed.
+/// The most walks that are counted. With more than this, each walk's share is down to the one
+/// worker that it is always allowed.
 const SEATS: off_t = 96;
-/// Counting takes longer the more walks there are, and matters less, so a count lasts this long
-/// for each of them.
+/// A count is reused for this long times the number of walks. With more walks, counting takes
+/// longer and one walk more or less matters less.
 const COUNT_LASTS: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]

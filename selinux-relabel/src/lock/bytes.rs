@@ -21,7 +21,7 @@ impl Hold {
     }
 }
 
-/// False if someone else has the byte.
+/// Locks one byte without waiting. Returns false if someone else's lock is in the way.
 pub(super) fn try_lock(file: &File, hold: Hold, byte: off_t) -> io::Result<bool> {
     match fcntl(file, FcntlArg::F_OFD_SETLK(&request(hold.kind(), byte..byte + 1))) {
         Ok(_) => Ok(true),

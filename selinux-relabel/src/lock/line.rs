@@ -1,9 +1,16 @@
-//! The order of the runs that wait for a turn, and the signs of life that they watch meanwhile.
+//! The queue of the runs that wait for a turn, and the signs of progress that they watch meanwhile.
 //!
-//! One file has a *lane* for each place and way of holding it. A waiting run locks one byte in each
-//! of its lanes, at the time of its arrival, and lets those go first that have an earlier byte in a
-//! lane that conflicts. The file's contents are a stamp for each lane, which the run that has the
-//! turn renews while it gets on. A collision only changes the order, or causes one more retry.
+//! A run wants some *places*: its own tree exclusively, and each directory above it shared. The
+//! byte range of one file is divided into *lanes*, one for each place and way of holding it. A
+//! waiting run locks one byte in each of its lanes, at an offset that is its time of arrival. It
+//! lets any run go first that has an earlier byte in a conflicting lane.
+//!
+//! For example, a run on `/pv` waits for one on `/pv/a`. A later run on `/pv/b` could start at
+//! once, but it finds an earlier byte in the exclusive lane of `/pv`, and waits too. Otherwise a
+//! stream of such runs could starve the one on `/pv`.
+//!
+//! The file's contents are a *stamp* for each lane: a time that the run with the turn renews while
+//! it makes progress. A hash collision only changes the order, or causes one more retry.
 
 use std::fs::File;
 use std::io;
@@ -17,11 +24,13 @@ use nix::time::{ClockId, clock_gettime};
 use super::bytes::{Hold, is_taken, try_lock, unlock_all};
 
 const FILE: &str = "line-v1";
-/// The high bits of a byte's number are its lane. The rest count milliseconds, for decades.
+/// The high bits of a byte's offset are its lane. The low bits count milliseconds, and are enough
+/// for decades.
 const LANE_BITS: u32 = off_t::BITS / 2 - 11;
 const TIME_BITS: u32 = off_t::BITS - 2 - LANE_BITS;
 const STAMPS: u64 = 8192;
-/// The hashes of names that differ only at their end have the same high bits.
+/// A multiplier that mixes a hash. Paths that differ only at their end have hashes with the same
+/// high bits, and would otherwise share a lane.
 const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[derive(Debug)]
@@ -66,7 +75,7 @@ impl Line {
         _ = unlock_all(&self.file);
     }
 
-    /// Tells the waiting runs that this one is getting on.
+    /// Tells the waiting runs that this one is making progress.
     pub fn stamp(&self) {
         let stamp = now().unwrap_or_default().as_nanos().to_le_bytes();
         for lane in &self.own {
@@ -74,7 +83,8 @@ impl Line {
         }
     }
 
-    /// It changes when a run that stands in this one's way gets on.
+    /// The stamps of the conflicting lanes. They change when a run in this one's way makes
+    /// progress.
     pub fn stamps(&self) -> Vec<[u8; 8]> {
         let read = |lane: &u64| {
             let mut stamp = [0; 8];

@@ -1,8 +1,8 @@
 //! What the runs of one node share: whose turn it is, and how many threads each may have.
 //!
-//! A pod can lock anything in its volume, so all of it is in a directory that only its owner can
-//! enter. The state is held as locks on bytes of files there, which the kernel drops when their
-//! holder dies. Nothing is ever left to clean up.
+//! A pod can lock anything in its volume, so this state is kept elsewhere, in a directory that only
+//! its owner can enter. It is held as locks on bytes of files there, which the kernel drops when
+//! their holder dies. Nothing is ever left to clean up.
 
 mod budget;
 mod bytes;
@@ -25,7 +25,7 @@ const SYSTEM_DIRECTORY: &str = "/run/selinux-relabel";
 
 /// The directory that was `chosen`, or else the default.
 ///
-/// Root has no second choice: a lock anywhere else would not keep the node's other runs out.
+/// Root has no fallback directory: a lock anywhere else would not keep the node's other runs out.
 pub(crate) fn directory(chosen: Option<&Path>) -> PathBuf {
     if let Some(chosen) = chosen {
         return chosen.into();
@@ -41,7 +41,7 @@ fn create(directory: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(directory)
 }
 
-/// Opens or creates a file, if nobody else can have put it there.
+/// Opens or creates a file, but only in a directory that we own and nobody else can write to.
 fn open(directory: &Path, name: &str) -> io::Result<File> {
     let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
     let directory = OpenOptions::new().read(true).custom_flags(flags).open(directory)?;

@@ -1,8 +1,9 @@
 //! Turn-taking between runs on the same files.
 //!
-//! One empty file serves every volume: a run locks the byte that its location hashes to, and shares
-//! the bytes of the directories above it. A volume and its subPath thus take turns, while two
-//! subPaths do not. Runs that have to wait go in the order of their arrival ([`Line`]).
+//! One empty file serves every volume. A run takes an exclusive lock on the byte that its location
+//! hashes to, and a shared lock on the byte of each directory above it. A volume and its subPath
+//! thus take turns, while two subPaths do not. Runs that have to wait go in the order of their
+//! arrival ([`Line`]).
 
 use std::fs::File;
 use std::io;
@@ -30,7 +31,7 @@ pub(crate) struct Tree {
 #[derive(Debug)]
 pub(crate) struct Turn {
     _locked: File,
-    /// Without it runs still exclude each other, but in no order.
+    /// The queue. If it could not be opened, runs still exclude each other, but wait in no order.
     line: Option<Line>,
 }
 
@@ -45,7 +46,8 @@ pub(crate) struct Wait {
 }
 
 impl Tree {
-    /// Every release must agree on this. A collision only makes a run wait.
+    /// The hash that selects the tree's byte. It must be the same in every release, so that their
+    /// runs exclude each other. A collision only makes a run wait.
     pub fn hash(&self) -> u64 {
         let (major, minor) = (self.device.0.to_le_bytes(), self.device.1.to_le_bytes());
         stable_hash(&[&major, &minor, self.path.as_os_str().as_bytes()].concat())
@@ -56,7 +58,8 @@ impl Tree {
         self.path.ancestors().skip(1).map(|path| Self { device: self.device, path: path.into() })
     }
 
-    /// Every run locks from the outside in, so no two can wait for each other.
+    /// The locks that a run on this tree needs, outermost first. Every run takes them in this
+    /// order, so no two can deadlock.
     fn places(&self) -> Vec<(u64, Hold)> {
         let mut places = vec![(self.hash(), Hold::Exclusive)];
         places.extend(self.above().map(|tree| (tree.hash(), Hold::Shared)));
@@ -110,13 +113,13 @@ impl Turn {
             })
     }
 
-    /// Tells the runs that wait that this one is getting on with a half-changed tree.
+    /// Tells the waiting runs that this one is making progress on a half-changed tree.
     pub fn advance(&self) {
         self.line.iter().for_each(Line::stamp);
     }
 }
 
-/// Returns the places from the first on that someone else holds.
+/// Locks `places` in order until one is held by someone else, and returns those still missing.
 fn lock_in_order<'a>(file: &File, mut places: &'a [(u64, Hold)]) -> io::Result<&'a [(u64, Hold)]> {
     while let [(hash, hold), rest @ ..] = places
         && try_lock(file, *hold, byte(*hash))?
@@ -142,6 +145,20 @@ mod tests {
         Tree { device: (8, minor), path: path.into() }
     }
 
+    /// During an upgrade, runs of two releases must keep each other out.
+    #[test]
+    #[cfg(target_pointer_width = "64")]
+    fn the_bytes_are_those_that_release_0_1_locks() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (directory, patient) = (scratch.path().join("locks"), Control::new(None, None, None));
+        let _held = Turn::take(&directory, &tree(16, "/pv/a"), &patient, || ()).unwrap();
+        let file = File::options().read(true).write(true).open(directory.join("lock")).unwrap();
+        let (above, own) = (0x2170_4b3d_c767_35cb, 0x04dc_87c3_dfb3_2e7a);
+        let attempts = [(Hold::Shared, own), (Hold::Exclusive, above), (Hold::Shared, above)];
+        let got = attempts.map(|(hold, byte)| try_lock(&file, hold, byte).unwrap());
+        assert_eq!(got, [false, false, true]);
+    }
+
     #[test]
     fn overlapping_trees_take_turns_and_others_do_not() {
         let scratch = tempfile::tempdir().unwrap();
@@ -163,7 +180,7 @@ mod tests {
         let directory = &scratch.path().join("locks");
         let patient = &Control::new(None, None, None);
         let order = &Mutex::new(Vec::new());
-        // The second could go at once, but a stream of such subPaths would starve the first.
+        // The second run could go at once, but a stream of such subPaths would starve the first.
         let paths = ["/pv", "/pv/b", "/pv", "/pv/a", "/pv/a", "/pv", "/pv/c", "/pv"];
         thread::scope(|scope| {
             let _held = Turn::take(directory, &tree(0, "/pv/a"), patient, || ()).unwrap();

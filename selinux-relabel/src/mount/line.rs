@@ -16,9 +16,10 @@ const FILESYSTEM_TYPES: [(&[&str], &str); 6] = [
     (&["virtiofs"], "virtiofs_t"),
     (&["vfat", "exfat"], "dosfs_t"),
 ];
-/// Without a policy no mount says `seclabel`, and only the type tells that these hold no labels.
+/// Filesystems that hold no labels. With no policy loaded no mount has the `seclabel` option, so
+/// only the filesystem's type can tell.
 const NEVER_LABELLED: [&str; 7] = ["nfs", "nfs4", "cifs", "smb3", "vfat", "exfat", "autofs"];
-/// No device has this major number, so a made-up one cannot be mistaken for a disk.
+/// The major number for the device numbers that are made up for CephFS. No real device has it.
 const MADE_UP: u32 = u32::MAX;
 
 #[derive(Debug)]
@@ -51,7 +52,8 @@ impl Mount {
         let filesystem = fields.next()?.split(|&byte| byte == b'.').next()?;
         let (source, shared_options) = (fields.next()?, fields.next()?);
 
-        // These give a mount the root `/`, and have the server's path in the source.
+        // These filesystems show `/` as the root of every mount, and have the path on the server in
+        // the source field.
         let is_remote = matches!(filesystem, b"nfs" | b"nfs4" | b"ceph");
         match is_remote.then(|| split_source(source)).flatten() {
             Some((server, path)) if filesystem == b"ceph" => {
@@ -102,13 +104,15 @@ impl Mount {
     }
 }
 
-/// `server:/path`, or Ceph's newer `user@cluster.filesystem=/path`.
+/// Splits a source into server and path. It is `server:/path`, or in Ceph's newer syntax
+/// `user@cluster.filesystem=/path`.
 fn split_source(source: &[u8]) -> Option<(&[u8], PathBuf)> {
     let end = source.windows(2).position(|pair| pair == b":/" || pair == b"=/")?;
     Some((&source[..end], unescape(&source[end + 1..]).components().collect()))
 }
 
-/// Stands in for the device number, which CephFS gives to each mounted path anew.
+/// A made-up device number that is the same for all mounts of one CephFS. The real numbers differ
+/// for each mounted path, and so would hide that two mounts share files.
 fn ceph_filesystem(server: &[u8], shared_options: &[u8]) -> (u32, u32) {
     let (monitors, name) = match option(shared_options, b"mon_addr=") {
         Some(monitors) => (monitors, server.splitn(2, |&byte| byte == b'.').nth(1)),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// Where files are in their filesystem, whichever bind mount leads to them.
 ///
-/// In a sorted collection, a location is followed by all those that it contains.
+/// In sorted order, a location is directly followed by all the locations that it contains.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Location {
     pub(crate) device: (u32, u32),
@@ -35,7 +35,8 @@ impl Location {
         Some(Self { path: self.path.parent()?.into(), ..*self })
     }
 
-    /// The path from the root of the filesystem. Audit records name an inode by its last part.
+    /// The path from the root of the filesystem. Its last component is the name that audit records
+    /// give the inode.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -46,7 +47,8 @@ impl Location {
     }
 }
 
-/// `Path::strip_prefix` for normalised paths. It compares bytes, as a node has many mounts.
+/// `Path::strip_prefix` for normalised paths. It compares bytes, which is faster, because a node
+/// has many mounts to compare.
 pub(super) fn beneath<'a>(path: &'a Path, prefix: &Path) -> Option<&'a Path> {
     let prefix = prefix.as_os_str().as_bytes();
     let prefix = prefix.strip_suffix(b"/").unwrap_or(prefix);

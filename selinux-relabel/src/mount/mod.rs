@@ -26,11 +26,12 @@ pub(crate) use self::location::{join, stable_hash};
 use crate::error::Context;
 use crate::{Label, Result};
 
-/// The thread's own, since a runtime may enter a namespace on one thread only.
+/// The calling thread's own table, since a runtime may enter a namespace on one thread only.
 const MOUNTINFO: &str = "/proc/thread-self/mountinfo";
-/// Reads to make while mounts keep changing under them.
+/// How often to read the table, at most, if mounts change during each read.
 const READ_ATTEMPTS: usize = 3;
-/// On a busy node some mount has always just changed. A table this young is used all the same.
+/// A table this young is used even if it is out of date, because on a busy node some mount has
+/// always just changed.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
 /// A snapshot of the calling thread's mounts. Asking it touches no filesystem.
@@ -54,7 +55,8 @@ pub struct MountTable {
     policy_is_loaded: bool,
     /// False if mounts changed during every read: old kernels may then skip a line.
     is_whole: bool,
-    read_at: Instant,
+    /// `None` for a table that was built from text.
+    read_at: Option<Instant>,
     /// The file that was read, until the kernel signals a change on it.
     unchanged: Mutex<Option<File>>,
 }
@@ -69,6 +71,7 @@ impl MountTable {
         loop {
             let file = File::open(MOUNTINFO).context("open", MOUNTINFO)?;
             let table = Self::from_lines(BufReader::new(&file)).context("read", MOUNTINFO)?;
+            let table = Self { read_at: Some(Instant::now()), ..table };
             tracing::debug!(mounts = table.mounts.len(), "read the mount table");
             if !has_changed(&file) {
                 return Ok(Self { unchanged: Mutex::new(Some(file)), ..table });
@@ -81,6 +84,19 @@ impl MountTable {
     }
 
     /// Builds a table from text in the format of `/proc/self/mountinfo`, as a test may want to.
+    ///
+    /// ```
+    /// use selinux_relabel::MountTable;
+    ///
+    /// let mounts = MountTable::from_mountinfo(
+    ///     "1 0 8:0 / / rw - xfs /dev/sda rw,seclabel\n\
+    ///      2 1 8:0 /disks/pv /pods/a/pv ro - xfs /dev/sda rw,seclabel\n\
+    ///      3 1 0:50 / /share rw - nfs4 server:/share rw\n",
+    /// )?;
+    /// assert_eq!(mounts.locate("/pods/a/pv"), mounts.locate("/disks/pv"));
+    /// assert!(mounts.is_read_only("/pods/a/pv") && !mounts.can_hold_labels("/share"));
+    /// # Ok::<(), selinux_relabel::Error>(())
+    /// ```
     ///
     /// # Errors
     /// [`Io`](crate::ErrorKind::Io) if a line is malformed, or does not end in a newline.
@@ -102,12 +118,13 @@ impl MountTable {
             by_id: OnceLock::new(),
             by_place: OnceLock::new(),
             is_whole: true,
-            read_at: Instant::now(),
+            read_at: None,
             unchanged: Mutex::new(None),
         })
     }
 
-    /// Whether nothing has been mounted or unmounted since the table was read. It costs one call.
+    /// Whether nothing has been mounted or unmounted since the table was read. This costs one
+    /// system call.
     pub fn is_current(&self) -> bool {
         // The kernel tells of a change only once, so the answer must be kept.
         let mut file = self.unchanged.lock().unwrap_or_else(PoisonError::into_inner);
@@ -172,7 +189,8 @@ impl MountTable {
 
     /// Every path that shows `location`, but for those that are mounted beneath `except`.
     ///
-    /// Each pod on a node may mount one volume, so leaving theirs out must not cost a look at each.
+    /// Every pod on a node may mount the same volume, so the mounts beneath `except` are skipped as
+    /// one range instead of being looked at one by one.
     pub(crate) fn aliases(
         &self,
         location: &Location,
@@ -201,7 +219,11 @@ impl MountTable {
     }
 
     pub(crate) fn is_fresh(&self) -> bool {
-        self.read_at.elapsed() < FRESH_FOR || self.is_current()
+        self.read_at.is_none_or(|at| at.elapsed() < FRESH_FOR) || self.is_current()
+    }
+
+    pub(crate) fn is_outdated(&self) -> bool {
+        self.read_at.is_some() && !self.is_current()
     }
 
     pub(crate) fn by_id(&self, id: u64) -> Option<&Mount> {
@@ -210,7 +232,8 @@ impl MountTable {
         Some(&self.mounts[by_id[position]])
     }
 
-    /// Follows `path` as the kernel would, so that a mount hidden by a later one is passed over.
+    /// The mount that `path` is on. It follows the path as the kernel would, so that a mount hidden
+    /// by a later one is passed over.
     pub(crate) fn serving(&self, path: &Path) -> Option<&Mount> {
         let at = |point| &self.mounts[equal_range(&self.mounts, |m| bytes(&m.point).cmp(point))];
         let on_the_way: Vec<_> = prefixes(path).flat_map(at).collect();
@@ -223,7 +246,8 @@ impl MountTable {
             .last()
     }
 
-    /// What is mounted beneath `path` on `mount`, relative to `path`. `None` if there may be more.
+    /// The mount points beneath `path` on `mount`, relative to `path`. `None` if the table may lack
+    /// some.
     pub(crate) fn nested(&self, mount: &Mount, path: &Path) -> Option<Vec<PathBuf>> {
         let children = self.beneath(path).filter(|other| other.parent == mount.id);
         let nested = children.filter_map(|child| beneath(&child.point, path));

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::MountTable;
 
-/// The kernel's own limit.
+/// The most symlinks to follow in one path, which is the kernel's own limit.
 const MOST_LINKS: usize = 40;
 
 impl MountTable {

@@ -1,7 +1,7 @@
 //! What an interrupted run leaves for the next, in a file for each tree.
 //!
-//! A checkpoint only saves work. One that is damaged, old, of another version or made for another
-//! label or tree is passed over, and whatever one claims is [rechecked](super::history).
+//! A checkpoint only saves work. It is ignored if it is damaged, old, of another version, or made
+//! for another label or tree. The work that it claims is done gets [rechecked](super::history).
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -25,8 +25,9 @@ const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(BorshSerialize, BorshDeserialize)]
 pub(super) struct Checkpoint {
     pub subject: Subject,
-    /// A hash of the path by which the run reached the tree. Each pod has its own.
+    /// A hash of the path by which the run reached the tree. Each pod has its own path to a volume.
     pub reached_by: u64,
+    /// See [`Interruption::false_starts`](crate::Interruption::false_starts).
     pub false_starts: u32,
     pub course: Course,
     pub history: History,
@@ -71,7 +72,8 @@ impl Slot {
         self.put(HEADER, checkpoint)
     }
 
-    /// An undo keeps its place here too, under another `header`, so that each clears the other's.
+    /// Reads the value that was stored under `header`. An undo stores its progress in the same file
+    /// under another header, so a run and an undo each replace what the other has left.
     pub fn get<T: BorshDeserialize>(&self, header: &[u8]) -> Option<T> {
         unseal(header, &fs::read(&self.0).ok().filter(|_| !has_expired(&self.0))?)
     }
@@ -100,7 +102,8 @@ impl Slot {
     }
 }
 
-/// One from the future has too: the clock has been set back, and so cannot tell what came later.
+/// Whether a checkpoint is too old to use. One that is dated in the future counts as expired too:
+/// the clock has been set back, so timestamps no longer tell which changes came after it.
 fn has_expired(path: &Path) -> bool {
     let saved_at = fs::metadata(path).and_then(|metadata| metadata.modified());
     saved_at.is_ok_and(|saved_at| !saved_at.elapsed().is_ok_and(|age| age < LIFETIME))

@@ -1,8 +1,12 @@
 //! The order of a run's walks, and when the top gets its label. Nothing here touches a file.
 //!
-//! The top goes last, so what is created in it during the walk inherits its old label. Kubelet does
-//! just that when it updates a token or a configMap. So late entries get a look before the top is
-//! written, and again after.
+//! A run has phases, and a phase makes any number of walks, each with a [`Scope`]. A run that is
+//! interrupted is continued by a later call, and each call is an *attempt*.
+//!
+//! The top is labelled last, so an entry that is created in it during the walk inherits its old
+//! label. Kubelet creates such *late entries* whenever it updates a token or a configMap. So the
+//! run makes a *look*, which is another walk to find them, before the top is written and again
+//! after.
 //!
 //! ```text
 //! Contents -> LateEntries -> Top -> LastLook -> Done
@@ -10,9 +14,12 @@
 //! ```
 //!
 //! A phase in which an entry fails ends the run there, so the top is written only over a tree that
-//! is right. If that happens in the last look, the top is already written, and is taken back. A
-//! phase that is interrupted is continued by the next attempt, and ends with a
-//! [recheck](Scope::Recheck).
+//! is right. If an entry fails in the last look, the top is already written, so it is *parked*: it
+//! gets a level that no pod has. A phase that is interrupted is continued by the next attempt, and
+//! ends with a [recheck](Scope::Recheck).
+//!
+//! For example, a large tree that nobody changes takes one walk, [`Scope::First`]. If files keep
+//! appearing in its top, `LateEntries` and `LastLook` each add a walk of [`Scope::NewEntries`].
 
 use std::mem::take;
 
@@ -21,7 +28,8 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use super::history::Moment;
 use crate::Stage;
 
-/// A tree that never comes to rest must not hold the run for ever. This is for each phase.
+/// The most looks, and the most searches for lost entries, in each phase. A tree that never stops
+/// changing must not hold the run for ever.
 const MOST_REPEATS: u8 = 8;
 const MOST_RESTARTS: u8 = 3;
 
@@ -44,7 +52,8 @@ pub(super) enum Phase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(super) enum TopWas {
     Exact,
-    /// Right for a container, but CRI-O compares the whole context.
+    /// The type and level are right, which is enough for a container, but the SELinux user or role
+    /// differs. The top is rewritten because CRI-O compares the whole context.
     OfAnotherUser,
     Wrong,
 }
@@ -72,12 +81,14 @@ pub(super) struct Course {
     pub phase: Phase,
     pub top_was: TopWas,
     has_walked: bool,
-    /// When the top's entries had last changed, as of the latest walk that looked for new ones.
+    /// The top's modification time at the start of the latest walk that looked for new entries.
     listed_at: Option<Moment>,
+    /// Whether `listed_at` was so recent that a further change could have the same timestamp.
     may_hide_a_change: bool,
     has_lost_an_entry: bool,
-    /// A large tree is read in full a second time at most.
+    /// Whether a large tree has had its second full walk. It never gets a third.
     has_repeated: bool,
+    /// How many walks of this phase have looked for late entries, and how many for lost ones.
     looks: u8,
     searches: u8,
     recheck: Recheck,
@@ -89,9 +100,10 @@ pub(super) struct Course {
 enum Recheck {
     NotDue,
     Due,
-    /// All of it so far was in this attempt.
+    /// The recheck under way started from the beginning in this attempt.
     InOnePiece,
-    /// What it passed in an earlier attempt may have been changed since.
+    /// The recheck under way continues that of an earlier attempt. The entries that it passed then
+    /// may have been changed since.
     InPieces,
 }
 
@@ -101,7 +113,7 @@ pub(super) struct Signs {
     pub is_small: bool,
     /// The top's modification time, which writing a label does not move.
     pub modified: Option<Moment>,
-    /// Whether that is so recent that it may hide a second change.
+    /// Whether `modified` is so recent that a further change could have the same timestamp.
     pub is_just_modified: bool,
     /// Whether the latest walk changed a label.
     pub has_changed_any: bool,
@@ -132,7 +144,7 @@ impl Course {
         }
     }
 
-    /// For a tree that an earlier run has finished.
+    /// The course for a tree that an earlier run has finished, which needs only a recheck.
     pub fn only_recheck(modified: Option<Moment>) -> Self {
         Self {
             has_walked: true,
@@ -142,10 +154,12 @@ impl Course {
         }
     }
 
-    /// Takes up the course after an interruption. Returns whether that walk is to start anew.
+    /// Takes up the course after an interruption. Returns whether the `interrupted` walk must start
+    /// over instead of continuing.
     ///
-    /// Only a recheck in one piece misses nothing. So it gets one whole attempt for that, and any
-    /// attempt without a deadline, before it is continued.
+    /// A recheck is sure to miss nothing only if one attempt does all of it. So an interrupted
+    /// recheck starts over once if the attempt has a deadline, and several times if it has none.
+    /// Only after that is it continued where it stopped.
     pub fn resume(&mut self, interrupted: Scope, has_deadline: bool) -> bool {
         if interrupted != Scope::Recheck {
             self.recheck = Recheck::Due;
@@ -172,7 +186,8 @@ impl Course {
     /// The next walk of the present phase, if it has any more.
     pub fn next_walk(&mut self, signs: &Signs) -> Option<Scope> {
         match self.recheck {
-            // Someone has been at work, and perhaps also in the part that it had passed by then.
+            // The recheck had to change a label, so someone changed the tree between attempts. They
+            // may also have changed the part that it had already passed, so it is repeated.
             Recheck::InPieces if signs.has_changed_any && self.restarts < MOST_RESTARTS => {
                 (self.recheck, self.restarts) = (Recheck::Due, self.restarts + 1);
             }
@@ -195,7 +210,7 @@ impl Course {
             return Some(Scope::Lost);
         }
         (self.recheck == Recheck::Due).then(|| {
-            // It looks at every entry, and so takes the place of a second walk.
+            // A recheck visits every entry, so no second walk is needed for lost entries.
             (self.recheck, self.has_lost_an_entry) = (Recheck::InOnePiece, false);
             Scope::Recheck
         })
@@ -283,20 +298,55 @@ mod tests {
         assert_eq!(walks(false, 2, 0), [First, Lost, Lost, Again]);
     }
 
+    const QUIET: Signs = Signs {
+        is_small: true,
+        modified: Some(0),
+        is_just_modified: false,
+        has_changed_any: false,
+        has_lost_any: false,
+        has_lost_unvisited: false,
+    };
+
+    /// The walks that look for late entries. `signs` is given how many there have been.
+    fn late_walks(mut course: Course, signs: impl Fn(Moment) -> Signs) -> Vec<Scope> {
+        course.advance(true);
+        (0..100).map_while(|done| course.next_walk(&signs(done))).collect()
+    }
+
+    #[test]
+    fn a_small_tree_is_walked_again_for_any_sign_of_a_change() {
+        for bits in 0..8 {
+            let [lost, fresh, modified] = [1, 2, 4].map(|bit| bits & bit != 0);
+            let signs = |done| Signs {
+                has_lost_any: lost && done == 1,
+                is_just_modified: fresh,
+                modified: Some(Moment::from(modified && done > 0)),
+                ..QUIET
+            };
+            let expected = if bits == 0 { &[First][..] } else { &[First, Again] };
+            assert_eq!(late_walks(Course::new(TopWas::Wrong), signs), expected, "{bits:03b}");
+        }
+        assert_eq!(late_walks(Course::only_recheck(QUIET.modified), |_| QUIET), [Scope::Recheck]);
+    }
+
+    #[test]
+    fn a_tree_that_never_rests_gets_eight_more_walks() {
+        let busy = |done| Signs { modified: Some(done), ..QUIET };
+        let dodging = |_| Signs { has_lost_unvisited: true, ..QUIET };
+        assert_eq!(late_walks(Course::new(TopWas::Wrong), busy)[1..], [Again; 8]);
+        assert_eq!(late_walks(Course::new(TopWas::Wrong), dodging)[1..], [Lost; 8]);
+
+        let mut course = Course::only_recheck(None);
+        assert_eq!((0..9).filter(|_| course.resume(Scope::Recheck, false)).count(), 6);
+    }
+
     #[test]
     fn a_recheck_in_pieces_is_the_last_resort() {
         let mut course = Course::only_recheck(None);
         let anew = [true, true, false, true].map(|timed| course.resume(Scope::Recheck, timed));
         assert_eq!(anew, [true, false, true, false]);
 
-        let signs = Signs {
-            is_small: false,
-            modified: None,
-            is_just_modified: false,
-            has_changed_any: true,
-            has_lost_any: false,
-            has_lost_unvisited: false,
-        };
+        let signs = Signs { is_small: false, modified: None, has_changed_any: true, ..QUIET };
         assert_eq!(course.next_walk(&signs), Some(Scope::Recheck));
         course.resume(Scope::Recheck, true);
         assert_eq!(course.next_walk(&signs), None);

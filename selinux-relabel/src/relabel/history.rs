@@ -1,5 +1,6 @@
 //! Tells from an entry's timestamps whether it is still as the earlier attempts left it.
 //!
+//! An *attempt* is one call that works on a tree, and may be interrupted and continued by the next.
 //! Between two attempts anyone may relabel, move or add entries. Each of those sets the entry's
 //! change time, which no program can set back. So an entry that last changed while an attempt was
 //! writing has that attempt's label, and one that changed in between must be read again.
@@ -9,9 +10,10 @@
 //!   see below |  trusted  |   read    |  trusted  |   read    |  trusted
 //! ```
 //!
-//! An older entry was found right and not written, or else was missed, as in a directory that was
-//! moved. Where few entries were found right, all the older ones are read. Where many were, that
-//! would double the work, and they are read only beneath a directory that may have been moved.
+//! An entry that is older than the first attempt was either found right and not written, or missed,
+//! as in a directory that was moved. If the attempts found few entries right, the labels of all
+//! older entries are read. If they found many right, that would double the work, so an older entry
+//! is read only beneath a directory that may have been moved.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -24,7 +26,7 @@ use crate::sys::Times;
 pub(super) type Moment = i128;
 
 const SECOND: Moment = 1_000_000_000;
-/// What older attempts wrote is simply read again.
+/// How many earlier attempts are remembered. The labels that older ones wrote are read again.
 const MOST_SPANS: usize = 1024;
 
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
@@ -36,7 +38,7 @@ pub(super) struct History {
     clock_error: Moment,
     pub changed: u64,
     pub found_right: u64,
-    /// An entry that failed may have any timestamps.
+    /// Whether any entry failed. Such an entry may have any timestamps, so then none is trusted.
     has_failed: bool,
 }
 
@@ -50,7 +52,7 @@ pub(super) struct Attempt {
 }
 
 impl History {
-    /// Of a tree that no attempt has touched yet.
+    /// The history of a tree that no attempt has touched yet.
     pub fn new() -> Self {
         Self {
             began: earliest_now(),
@@ -62,7 +64,7 @@ impl History {
         }
     }
 
-    /// This history and one more attempt, which writes nothing that matters after `end`.
+    /// This history with one more attempt added, whose writes are trusted only up to `end`.
     pub fn and(&self, attempt: &Attempt, end: Moment) -> Self {
         let mut spans = self.spans[self.spans.len().saturating_sub(MOST_SPANS)..].to_vec();
         spans.extend((attempt.changed > 0).then_some((attempt.began, end)));
@@ -90,7 +92,9 @@ impl History {
         } else if changed_before < self.began {
             self.found_right * 3 >= self.changed && !may_have_moved
         } else {
-            // A write to its contents, or a new entry in it, would hide an earlier change.
+            // Writing to a file, or adding an entry to a directory, moves the change time too, and
+            // so could hide an earlier relabel. An entry that was modified since the first attempt
+            // began is therefore not trusted.
             !(self.began..=times.changed).contains(&times.modified)
                 && (self.spans.iter())
                     .any(|&(from, to)| from < changed_after && changed_before < to)
@@ -98,7 +102,8 @@ impl History {
     }
 }
 
-/// How far the change time of a write that began at `before`, and has just ended, is from the truth.
+/// How far the filesystem's clock is from ours, at least. A write began at `before`, has just
+/// ended, and gave its file the change time `changed`.
 pub(super) fn clock_error(before: Moment, changed: Moment) -> Moment {
     (before - changed - resolution(changed)).max(changed - latest_now()).max(0)
 }
@@ -108,13 +113,14 @@ fn resolution(time: Moment) -> Moment {
     if time % SECOND == 0 { SECOND } else { 0 }
 }
 
-/// No later change has an earlier time than this, since the kernel's stamps lag by up to a tick.
+/// A lower bound for the timestamp of any change from now on. It uses the coarse clock, since the
+/// kernel's timestamps lag behind the exact time by up to a tick.
 pub(super) fn earliest_now() -> Moment {
     let now = clock_gettime(ClockId::CLOCK_REALTIME_COARSE).map(Duration::from);
     now.unwrap_or_default().as_nanos().cast_signed()
 }
 
-/// No earlier change has a later time than this.
+/// An upper bound for the timestamp of any change so far.
 pub(super) fn latest_now() -> Moment {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().cast_signed()
 }

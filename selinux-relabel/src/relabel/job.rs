@@ -1,4 +1,7 @@
-//! What every thread and pass of one run shares.
+//! What every thread and walk of one run shares, and the one function that writes a label.
+//!
+//! To *park* the top is to give it a level that no pod has, before anything beneath it is changed.
+//! A half-changed tree then does not look finished to the owner of its old label or of its new one.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -21,6 +24,8 @@ use crate::{
     Access, Accessor, Cause, Counts, Example, Failure, Group, Label, Mismatch, Operation, xattr,
 };
 
+/// A run that has found no label right and changed none gives up at `EOPNOTSUPP` once this many
+/// entries have failed.
 const REFUSALS: u64 = 64;
 
 pub(super) struct Job {
@@ -35,21 +40,26 @@ pub(super) struct Job {
     tolerated: Option<Tolerance>,
     pub control: Arc<Control>,
     pub ledger: Mutex<Ledger>,
-    /// Cleared for good by the first label that turns out to be right.
+    /// Whether a label may be written without being read first. The first label that turns out to
+    /// be right clears this for good.
     pub may_write_unread: AtomicBool,
-    /// Whether to halt at a file of the host's, since there is no record, and whether it has.
+    /// Whether to halt at a file with one of the host's labels, because the run keeps no record
+    /// that could undo the change. The next field tells whether it has halted for that reason.
     pub spares_hosts_files: AtomicBool,
     pub has_met_hosts_file: AtomicBool,
-    /// Set by the first write to an entry, which is used to compare the clocks.
+    /// Set by the first write to an entry. That write is used to compare the filesystem's clock
+    /// with ours.
     has_written: AtomicBool,
-    /// Set where the top's label does not tell whether it must be parked.
+    /// Whether the top must be parked, in an undo. Other runs tell that from the top's label.
     must_park: OnceLock<bool>,
-    /// Whether the top is in a state that allows writing beneath it.
+    /// Whether entries may be written: the top has been parked, or did not need to be.
     is_parked: OnceLock<bool>,
-    /// Held here so that a worker that was left behind still keeps other runs out.
+    /// The tree's lock. It is held here so that a worker that is stuck in the kernel keeps other
+    /// runs out even after the call has returned.
     pub turn: Option<Turn>,
 }
 
+/// What the run has found and done so far.
 #[derive(Clone, Default)]
 pub(super) struct Ledger {
     pub counts: Counts,
@@ -57,7 +67,7 @@ pub(super) struct Ledger {
     pub mismatches: Vec<Group<Mismatch>>,
     pub nested_mounts: BTreeSet<PathBuf>,
     pub possibly_missed: u64,
-    /// Of the latest walk.
+    /// The entries that the latest walk has lost.
     pub losses: Losses,
     /// The top's label as the run has left it so far.
     pub top: Option<Label>,
@@ -76,7 +86,7 @@ pub(super) enum Write<'a> {
     Parking,
     /// What an entry had before the run that is being undone, which may be no label.
     Old(Option<&'a [u8]>, Address<'a>),
-    /// The same for the top.
+    /// What the top had before the run that is being undone.
     OldTop(Option<&'a [u8]>, Address<'a>),
 }
 
@@ -97,7 +107,8 @@ impl Job {
         turn: Option<Turn>,
     ) -> Arc<Self> {
         let wanted = options.label.clone();
-        // A right top says that the work is done, and a parked one that part of it is.
+        // A right top means that an earlier run did the work, and a parked top that it did a part.
+        // Only under any other top are the entries likely to be all wrong.
         let is_untouched = found.as_ref().is_none_or(|found| {
             !found.is_equivalent(&wanted) && !found.is_equivalent(&wanted.parked())
         });
@@ -149,7 +160,8 @@ impl Job {
         Ok(())
     }
 
-    /// `written` has just got its label, from a call that began at `before`.
+    /// Measures the filesystem's clock by the change time of `written`, which has just got its
+    /// label from a call that began at `before`.
     fn compare_clocks(&self, written: Address<'_>, before: Moment) {
         self.has_written.store(true, Relaxed);
         match sys::times(written, false) {
@@ -161,7 +173,7 @@ impl Job {
         }
     }
 
-    /// Returns whether it worked. A failure is recorded.
+    /// Writes the top's label, and returns whether that worked. A failure is recorded.
     pub fn write_to_top(&self, write: Write<'_>) -> bool {
         let written = self.write(write);
         if let Err(Unwritten::Failed(errno)) = written {
@@ -171,10 +183,12 @@ impl Job {
         written.is_ok()
     }
 
-    /// Returns whether entries may now be written.
+    /// Parks the top if its old label would mislead, and returns whether entries may now be
+    /// written.
     ///
-    /// A top that some container can use would vouch for a tree that it no longer can. CRI-O, for
-    /// one, skips a volume whose top has its pod's categories.
+    /// A top that some container can use suggests that the container can use the whole tree, which
+    /// stops being true at the first write. CRI-O, for one, skips a volume whose top has its pod's
+    /// categories.
     fn park(&self) -> bool {
         let would_mislead = self.found.as_ref().is_some_and(|found| {
             let at_its_level =
@@ -192,7 +206,8 @@ impl Job {
         is_safe
     }
 
-    /// For an undo, where it is the wanted label that would mislead.
+    /// Tells an undo whether to park the top. There the label that would mislead is the wanted one,
+    /// since that is being taken away.
     pub fn park_before_writing(&self, must_park: bool) {
         _ = self.must_park.set(must_park && self.found.as_ref() == Some(&self.wanted));
     }
@@ -245,10 +260,11 @@ impl Job {
         self.record_failure(Failure { operation, errno, diagnosis: None }, example);
     }
 
-    /// Records the entries that every walk has lost.
+    /// Records the entries that every walk has [lost](super::losses), and so none has visited.
     ///
-    /// A directory of a tree that is getting a new label is a failure, as much may lie beneath it.
-    /// The others are far more likely to be the scratch files of a volume that is in use.
+    /// If the tree is getting a new label, a lost directory is a failure, as much may lie beneath
+    /// it. Any other lost entry only counts as possibly missed: it is far more likely to be a
+    /// scratch file of a volume that is in use.
     pub fn give_up_on(&self, losses: &Losses, is_new_label: bool) {
         let failed = if is_new_label { losses.directories } else { 0 };
         lock(&self.ledger).possibly_missed += (losses.unvisited() - failed) as u64;
@@ -288,7 +304,8 @@ impl Job {
     }
 }
 
-/// `ESTALE` is no such sign: NFS also gives it when a whole export has gone away.
+/// Whether an error means that the entry is gone. `ESTALE` does not count, because NFS also gives
+/// it when a whole export has gone away.
 pub(super) fn has_vanished(errno: Errno) -> bool {
     errno == Errno::ENOENT
 }

@@ -1,4 +1,5 @@
-//! A run that has its turn and may write: first the record, if it needs one, and then the labels.
+//! A run that holds its tree's lock and may write. It records the old labels first, if that is
+//! needed, and then writes the new ones.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -18,11 +19,11 @@ use crate::{Label, Outcome, Report, Result};
 pub(super) struct Ground {
     pub top: OpenTop,
     pub excludes: Excludes,
-    /// For its checkpoint, if it keeps one.
+    /// Where the run's checkpoint goes, if it keeps one.
     pub slot: Option<Slot>,
 }
 
-/// `found` is the top's label.
+/// Labels the tree, whose top has the label `found`.
 pub(super) fn label(
     options: &Relabel,
     ground: Ground,
@@ -33,7 +34,8 @@ pub(super) fn label(
 ) -> Result<Outcome> {
     let Ground { top, excludes, slot } = ground;
     if let Some((directory, when)) = &options.recording {
-        // The limit is there to spare a server, and a long wait for the first write would puzzle.
+        // The rate limit is there to spare a file server. On a local disk the record is made
+        // without it, since a long wait for the first write would puzzle the operator.
         let rate = options.max_rate.filter(|_| !top.mounts.is_local(&top.resolved));
         let new_job = || {
             let (top, control) = (top.try_clone()?, options.control(rate));
@@ -55,7 +57,8 @@ pub(super) fn label(
         return Ok(outcome);
     };
 
-    // The first job keeps the turn meanwhile.
+    // The run has halted at a file of the host's, so it starts again with a record. The first job
+    // still holds the lock meanwhile.
     slot.iter().for_each(Slot::clear);
     let mut again = options.clone().record_in(directory, Recording::Always);
     again.receipt = None;

@@ -1,4 +1,4 @@
-//! Entries that were listed, but gone by the time of their visit.
+//! *Lost* entries: those that a walk listed, but that were gone by the time of their visit.
 //!
 //! Most have been removed, which is normal. One that was renamed is listed again by the next walk,
 //! with the same inode number. If it is gone again each time, the run may have missed it. That is
@@ -13,19 +13,20 @@ use borsh::{BorshDeserialize, BorshSerialize};
 
 use crate::walk::Place;
 
-/// Past this many, every entry is looked at again.
+/// The most lost entries to remember. With this many, the next walk looks at every entry again.
 const MOST_REMEMBERED: usize = 1 << 16;
 const MOST_EXAMPLES: usize = 5;
-/// What FUSE lists for every entry if its server gives no numbers.
+/// The inode number that FUSE lists for every entry if its server gives no numbers.
 const UNKNOWN_INODE: u64 = 0xffff_ffff;
 
 /// What one walk has lost.
 #[derive(Clone, Debug, Default, BorshSerialize, BorshDeserialize)]
 pub(super) struct Losses {
-    /// Even one that an earlier walk has visited.
+    /// Whether any entry was lost, even one that an earlier walk has visited.
     pub has_any: bool,
+    /// The inode numbers of the lost entries that no walk has visited.
     unvisited: BTreeSet<u64>,
-    /// How many of those are directories, and the paths of the first.
+    /// How many of `unvisited` are directories. `examples` has the paths of the first few.
     pub directories: usize,
     examples: Vec<Vec<u8>>,
 }

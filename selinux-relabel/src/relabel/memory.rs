@@ -1,4 +1,5 @@
-//! What one attempt takes over from those before it, and hands on to the next.
+//! What one attempt at a tree takes over from the interrupted attempts before it, and hands on to
+//! the next, in a [checkpoint](super::checkpoint) or a [`Receipt`].
 
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,7 +15,8 @@ use crate::mount::stable_hash;
 use crate::walk::{Frontier, lock};
 use crate::{Label, sys};
 
-/// Stands for the error of a clock that could not be compared, so that its times prove nothing.
+/// The clock error to assume if the filesystem's clock could not be compared with ours. It is so
+/// large that no timestamp is trusted.
 const UNKNOWN_CLOCK_ERROR: Moment = i64::MAX as Moment;
 
 pub(super) struct Memory<'a> {
@@ -28,13 +30,14 @@ pub(super) struct Memory<'a> {
 }
 
 impl<'a> Memory<'a> {
-    /// Remembers nothing.
+    /// A memory with no earlier attempts, which keeps no checkpoint until [`Self::recall`].
     pub fn new(job: &'a Job) -> Self {
         let (earlier, began) = (History::new(), history::latest_now());
         Self { job, place: None, earlier, began, false_starts: 0, is_continued: false }
     }
 
-    /// Keeps checkpoints in `slot` from now on, and takes up the one there if it fits.
+    /// Keeps checkpoints in `slot` from now on. If the slot holds a checkpoint for the same
+    /// [`Subject`], this takes it over, and returns the course and the walk to continue.
     pub fn recall(&mut self, slot: Slot) -> Option<(Course, Unfinished)> {
         let (job, subject) = (
             self.job,
@@ -63,7 +66,8 @@ impl<'a> Memory<'a> {
         Some((course, walk))
     }
 
-    /// Takes up the work of a run that has finished, and returns whether that was on this tree.
+    /// Takes over the history of a finished run, if its receipt is for the same [`Subject`].
+    /// Returns whether it is.
     pub fn accept(&mut self, receipt: &Receipt) -> bool {
         let fits = self.place.as_ref().is_some_and(|(_, subject)| *subject == receipt.subject);
         if fits {
@@ -77,7 +81,7 @@ impl<'a> Memory<'a> {
         lock(&self.job.ledger).counts.already_right = earlier.entries();
     }
 
-    /// For a run that has ended without a failure.
+    /// The receipt for a run that has ended without a failure.
     pub fn receipt(&self) -> Option<Receipt> {
         Some(Receipt {
             subject: self.subject_now()?,
@@ -101,7 +105,7 @@ impl<'a> Memory<'a> {
             || self.job.found.as_ref().is_some_and(Label::is_parked)
     }
 
-    /// All attempts, if this one writes until `end`.
+    /// The history of all attempts, including this one up to `end`.
     pub fn history(&self, end: Moment) -> History {
         let ledger = lock(&self.job.ledger);
         let (counts, taken_over) = (ledger.counts, self.earlier.entries());
@@ -116,12 +120,13 @@ impl<'a> Memory<'a> {
         self.earlier.and(&attempt, end)
     }
 
-    /// Saves a checkpoint in case the run is killed, and so writes beyond it.
+    /// Saves a checkpoint during a walk, in case the run is killed. The run goes on writing labels
+    /// that the checkpoint does not know of, so the next attempt is told to read each one first.
     pub fn save_in_passing(&self, course: &Course, walk: impl FnOnce() -> Unfinished) {
         self.save(course, walk, false);
     }
 
-    /// Returns whether it worked.
+    /// Saves the checkpoint of a run that has stopped, and returns whether that worked.
     pub fn save_at_the_end(&self, course: &Course, walk: Unfinished) -> bool {
         self.place.iter().for_each(|(slot, _)| slot.prune_others());
         self.save(course, || walk, self.job.may_write_unread.load(Relaxed))
@@ -140,10 +145,12 @@ impl<'a> Memory<'a> {
         let Some(((slot, _), subject)) = self.place.as_ref().zip(self.subject_now()) else {
             return false;
         };
-        // The walk comes first, so that whatever it has left behind is in the ledger.
+        // What is left of the walk is taken first, so that the ledger, which is read afterwards,
+        // covers every entry that the walk has passed.
         let (walk, history) = (walk(), self.history(history::earliest_now()));
         let ledger = lock(&self.job.ledger);
-        // Only the first walk is followed by a recheck that would meet the failure again.
+        // A checkpoint holds no failures. After the first walk a recheck would meet them again, but
+        // after a later walk they could be forgotten.
         if ledger.counts.failed > 0 && walk.scope != Scope::First {
             return false;
         }
@@ -172,7 +179,7 @@ pub(super) fn subject(
     Some(subject_of(times, top, found, wanted, excludes))
 }
 
-/// `times` are the top's.
+/// Like [`subject`], for a caller that already has the top's `times`.
 pub(super) fn subject_of(
     times: sys::Times,
     top: &OpenTop,

@@ -1,5 +1,16 @@
-//! The entry point.
+//! [`Relabel`], the entry point for labelling or checking one tree.
+//!
+//! A *run* is one such piece of work. If it is interrupted, a later call continues it, and each of
+//! those calls is an *attempt*. A run that writes first waits for its *turn*, which is the lock on
+//! its tree. It goes through these modules:
+//!
+//! - [`mod@run`] makes the checks that can end it early, and waits for the turn.
+//! - [`labelling`] has the old labels [recorded](mod@record) first, if that is wanted.
+//! - [`passes`] takes it through the phases that [`course`] sets out.
+//! - [`sweeper`] makes the walks of each phase, in which [`visitor`] handles each entry.
+//! - [`memory`] saves and loads the [`checkpoint`] between attempts.
 
+mod as_it_is;
 mod checkpoint;
 mod course;
 mod history;
@@ -23,7 +34,7 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use self::receipt::Receipt;
 pub use self::record::{OutsideLinks, Record, Recording};
@@ -31,20 +42,23 @@ use self::run::Intent;
 pub use self::top::Top;
 use crate::exclude::Excludes;
 use crate::walk::Control;
-use crate::{Activity, Counts, Host, Label, MountTable, Report, Result, kubelet};
+use crate::{Activity, Counts, Host, Label, MountTable, Need, Report, Result, kubelet};
 
 type Tolerance = Arc<dyn Fn(&Label) -> bool + Send + Sync>;
 
 /// Labels or checks trees. Set it up once for a label, and use it for each volume.
 ///
+/// `Relabel` does not know who else uses a tree, so the new label can lock other containers out.
+/// For the volumes of a pod, wrap it in a [`PodRelabel`](crate::PodRelabel), which checks for that.
+///
 /// ```
-/// use std::time::{Duration, Instant};
+/// use std::time::Duration;
 /// use selinux_relabel::Relabel;
 ///
 /// # let volume = tempfile::tempdir()?;
 /// # std::fs::create_dir(volume.path().join(".snapshot"))?;
 /// let report = Relabel::new(&"system_u:object_r:container_file_t:s0:c1,c2".parse()?)?
-///     .deadline(Instant::now() + Duration::from_secs(90))
+///     .timeout(Duration::from_secs(90))
 ///     .exclude(".snapshot")?
 ///     .on_progress(|counts| eprintln!("{} so far", counts.total()))
 ///     .check(volume.path())?;
@@ -58,11 +72,13 @@ pub struct Relabel {
     threads: Option<NonZeroUsize>,
     max_rate: Option<NonZeroU64>,
     deadline: Option<Instant>,
+    timeout: Option<Duration>,
     cancel: Option<Arc<AtomicBool>>,
     progress: Option<Arc<dyn Fn(Counts) + Send + Sync>>,
     activity: Option<Arc<dyn Fn(Activity) + Send + Sync>>,
     excludes: Excludes,
     tolerated: Option<Tolerance>,
+    need: Option<Need>,
     trusts_top: bool,
     receipt: Option<Receipt>,
     recording: Option<(PathBuf, Recording)>,
@@ -75,11 +91,12 @@ pub struct Relabel {
 }
 
 impl Relabel {
-    /// Prepares to give trees `label`, which the loaded policy is asked about once, here.
+    /// Prepares to give trees `label`. The loaded policy is asked about the label once, by this
+    /// call.
     ///
     /// # Errors
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a process label, and
-    /// [`RejectedByPolicy`](crate::ErrorKind::RejectedByPolicy) for one that the policy lacks.
+    /// [`RejectedByPolicy`](crate::ErrorKind::RejectedByPolicy) for a label that the policy lacks.
     pub fn new(label: &Label) -> Result<Self> {
         label.require_file_label()?;
         Ok(Self {
@@ -87,11 +104,13 @@ impl Relabel {
             threads: None,
             max_rate: None,
             deadline: None,
+            timeout: None,
             cancel: None,
             progress: None,
             activity: None,
             excludes: Excludes::default(),
             tolerated: None,
+            need: None,
             trusts_top: false,
             receipt: None,
             recording: None,
@@ -109,10 +128,11 @@ impl Relabel {
         &self.label
     }
 
-    /// Fixes the concurrency, as far as the descriptor limit allows.
+    /// Sets a fixed number of threads, as far as the limit on open files allows.
     ///
-    /// By default threads start once there is a backlog, and their number follows the storage.
-    /// The runs that use one [lock directory](Self::lock_directory) then share 128 of them.
+    /// By default threads start only once work piles up, and their number is tuned to the speed of
+    /// the storage. All such runs that use one [lock directory](Self::lock_directory) share a
+    /// budget of 128 threads.
     pub fn threads(mut self, threads: NonZeroUsize) -> Self {
         self.threads = Some(threads);
         self
@@ -120,23 +140,38 @@ impl Relabel {
 
     /// Starts no thread, for a caller that is about to fork or enter a namespace.
     ///
-    /// The same as one thread. Before Linux 6.13 it goes through `/proc`, which is slower.
+    /// This is the same as setting [`threads`](Self::threads) to 1. Before Linux 6.13 the calling
+    /// thread reaches labels through `/proc`, which is slower.
     pub fn without_threads(self) -> Self {
         self.threads(NonZeroUsize::MIN)
     }
 
     /// Visits at most this many entries a second. There is no limit by default.
     ///
-    /// An entry whose label is not touched, as when a continued run rechecks it, counts as a tenth.
+    /// An entry counts as a tenth if its label is neither read nor written, as when a continued run
+    /// only checks its timestamps.
     pub fn max_rate(mut self, entries_per_second: NonZeroU64) -> Self {
         self.max_rate = Some(entries_per_second);
         self
     }
 
-    /// Stops at `deadline` with [`TimedOut`](crate::Outcome::TimedOut). There is none by default.
+    /// Stops each call with [`TimedOut`](crate::Outcome::TimedOut) once it has taken this long.
+    /// There is no limit by default.
     ///
-    /// A worker that is stuck in the kernel is left behind. The top and the first entries are
-    /// handled on the calling thread, though, where a dead server blocks like any other call.
+    /// The call returns even if a worker thread is still stuck in the kernel. The top and the
+    /// first entries are handled on the calling thread, though, so a dead file server can block the
+    /// call there beyond the timeout.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Like [`timeout`](Self::timeout), but all calls share one fixed end. If both are set, the
+    /// earlier end counts.
+    ///
+    /// # Warning
+    /// Once the deadline has passed, every further call times out. Do not set one on a `Relabel`
+    /// that you keep for later.
     pub fn deadline(mut self, deadline: Instant) -> Self {
         self.deadline = Some(deadline);
         self
@@ -154,7 +189,8 @@ impl Relabel {
         self
     }
 
-    /// Like [`on_progress`](Self::on_progress), but tells more, and also while the run waits.
+    /// Like [`on_progress`](Self::on_progress), but reports a whole [`Activity`], and also reports
+    /// while the run waits for another run on the same files.
     pub fn on_activity(mut self, callback: impl Fn(Activity) + Send + Sync + 'static) -> Self {
         self.activity = Some(Arc::new(callback));
         self
@@ -162,9 +198,12 @@ impl Relabel {
 
     /// Leaves out the entries that match a glob, with everything beneath them.
     ///
-    /// A pattern with a `/` matches the path from the top, and any other a name at any depth. One
-    /// that starts with `/` also matches an entry's absolute path; a run is refused if that leaves
-    /// out its whole tree. The top is still labelled, so it no longer vouches for what was left out.
+    /// A pattern with a `/` matches the path from the top, and any other pattern matches a name at
+    /// any depth. A pattern that starts with `/` also matches an entry's absolute path; a run is
+    /// refused if that would leave out its whole tree.
+    ///
+    /// The top still gets the label, so a right top says nothing about the entries that were left
+    /// out.
     ///
     /// # Errors
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the pattern is malformed.
@@ -173,10 +212,12 @@ impl Relabel {
         Ok(self)
     }
 
-    /// Has a run that writes nothing count an entry as right if `is_good_enough` takes its label.
+    /// Makes a check or a dry run count an entry as right if `is_good_enough` accepts its label. A
+    /// run that writes labels ignores this.
     ///
     /// With a [`Policy`](crate::Policy), a check can thus tell whether a container is able to use a
-    /// tree as it is. It is asked on any thread, and only about labels other than the wanted one.
+    /// tree as it is. The callback may be called on any thread, and only for labels other than the
+    /// wanted one.
     pub fn tolerate(
         mut self,
         is_good_enough: impl Fn(&Label) -> bool + Send + Sync + 'static,
@@ -185,18 +226,35 @@ impl Relabel {
         self
     }
 
-    /// Skips a directory whose top is right, as [`NotChecked`](crate::Outcome::NotChecked).
+    /// Ends a run as [`Usable`](crate::Outcome::Usable) if the container that `need` describes can
+    /// use the tree as it is, and the tree either cannot be labelled or
+    /// [should keep its labels](Need::prefers_it_as_it_is).
     ///
-    /// Off by default: a file that was moved into the tree keeps its old label, and is missed.
+    /// Typical cases are a CSI volume on NFS under most policies,
+    /// and a read-only volume that pods share at `s0`.
+    /// To decide, the run reads every label in the tree, unless the top is
+    /// [trusted](Self::trust_top).
+    pub fn usable_by(mut self, need: Need) -> Self {
+        self.need = Some(need);
+        self
+    }
+
+    /// Skips the walk of a directory whose top already has the label, and ends as
+    /// [`NotChecked`](crate::Outcome::NotChecked).
+    ///
+    /// This is off by default, because a file that was moved into the tree keeps its old label and
+    /// would be missed.
     pub fn trust_top(mut self) -> Self {
         self.trusts_top = true;
         self
     }
 
-    /// Spares [`apply`](Self::apply) the labels of a tree that an earlier run has finished.
+    /// Saves [`apply`](Self::apply) from reading every label again in a tree that an earlier run
+    /// has finished. The receipt comes from that run's [`Report::receipt`].
     ///
-    /// It then reads only those of entries that have changed since. A receipt for another tree,
-    /// label or set of patterns is ignored, and has the top not be [trusted](Self::trust_top).
+    /// The run then goes by timestamps, and reads only the labels of entries that may have changed
+    /// since. A receipt for another tree, label or set of patterns is ignored, and it also turns
+    /// off [`trust_top`](Self::trust_top) for that run.
     pub fn with_receipt(mut self, receipt: Receipt) -> Self {
         self.receipt = Some(receipt);
         self
@@ -205,9 +263,11 @@ impl Relabel {
     /// Has [`apply`](Self::apply) write the old labels to a file in `directory` before it changes
     /// any, so that [`undo`](Self::undo) can put them back.
     ///
-    /// That costs one more walk, which [`max_rate`](Self::max_rate) does not slow on a local disk.
-    /// The directory is made when it is first needed, for its owner alone. Give the same one to a
-    /// run that continues an interrupted one. Entries that appear after that walk are not recorded.
+    /// Recording costs one more walk, which [`max_rate`](Self::max_rate) does not slow on a local
+    /// disk. Entries that appear after that walk are not recorded.
+    ///
+    /// The directory is created when it is first needed, with access for its owner alone. To
+    /// continue an interrupted run, pass the same directory again.
     pub fn record_in(mut self, directory: impl Into<PathBuf>, when: Recording) -> Self {
         self.recording = Some((directory.into(), when));
         self
@@ -215,8 +275,8 @@ impl Relabel {
 
     /// Has [`apply`](Self::apply) write nothing, and count what it would change as wrong.
     ///
-    /// A tree that it would change ends as [`Wrong`](crate::Outcome::Wrong). It does not wait for
-    /// its turn, and cannot foresee that a write would fail.
+    /// A tree that would be changed ends as [`Wrong`](crate::Outcome::Wrong). A dry run does not
+    /// wait for other runs on the same files, and cannot foresee that a write would fail.
     pub fn dry_run(mut self) -> Self {
         self.is_dry_run = true;
         self
@@ -230,7 +290,8 @@ impl Relabel {
         self
     }
 
-    /// Names a kubelet root to protect, beside `/var/lib/kubelet` and any that shows by its mounts.
+    /// Names a kubelet root to protect. `/var/lib/kubelet` is always protected, and so is any root
+    /// that the mounts of its pods reveal.
     pub fn kubelet_root(mut self, root: impl Into<PathBuf>) -> Self {
         self.kubelet_root = root.into();
         self
@@ -243,20 +304,22 @@ impl Relabel {
         self
     }
 
-    /// Sets where runs lock each other out and keep their checkpoints. Only those that use one
-    /// directory take turns, and continue each other's work.
+    /// Sets the directory for the locks that make runs on the same files take turns, and for the
+    /// checkpoints of interrupted runs. Runs wait for each other, and continue each other's work,
+    /// only if they use the same directory.
     ///
-    /// The default is `/run/selinux-relabel`, or for other users than root a directory in
-    /// `$XDG_RUNTIME_DIR` or `$TMPDIR`. It is created, and only its owner may write to it.
+    /// The default is `/run/selinux-relabel` for root, and for other users a directory in
+    /// `$XDG_RUNTIME_DIR` or `$TMPDIR`. It is created if it is missing, and must be writable by its
+    /// owner only.
     pub fn lock_directory(mut self, directory: impl Into<PathBuf>) -> Self {
         self.lock_directory = Some(directory.into());
         self
     }
 
-    /// Uses a table that was just read instead of reading one for each tree.
+    /// Uses a mount table that the caller has just read, instead of reading one for each tree.
     ///
-    /// It is passed over if it lacks the top's mount, or if it is more than a second old and no
-    /// longer [current](MountTable::is_current).
+    /// The run reads its own table all the same if this one lacks the top's mount, or if this one
+    /// is more than a second old and no longer [current](MountTable::is_current).
     pub fn mount_table(mut self, mounts: Arc<MountTable>) -> Self {
         self.mounts = Some(mounts);
         self
@@ -268,17 +331,23 @@ impl Relabel {
     /// checks by their timestamps that nobody has changed the finished entries in between.
     ///
     /// # Errors
-    /// Only if nothing was written: the top cannot be opened, is protected, or is a volume that
-    /// must be left alone. Everything else is in the report. A [record](Self::record_in) that cannot
-    /// be written is an error too, and then no file of the host's has been changed.
+    /// An error means that nothing was written: the top cannot be opened, is protected, or is a
+    /// volume that must be left alone. Every other problem is in the report.
+    ///
+    /// A [record](Self::record_in) that cannot be written is an error too. Under
+    /// [`Recording::IfHostFilesChange`] some labels may have been written by then, but only on
+    /// files that were unlabelled or a container's.
     pub fn apply<'a>(&self, top: impl Into<Top<'a>>) -> Result<Report> {
         self.apply_if(top, || true)
     }
 
-    /// Like [`apply`](Self::apply), but asks `condition` once it is this run's turn.
+    /// Like [`apply`](Self::apply), but calls `condition` once this run holds the tree's lock, and
+    /// ends as [`Declined`](crate::Outcome::Declined) if it returns false.
     ///
-    /// No other run can change the tree between the answer and the walk. This is the place to look
-    /// whether another pod is using it. The condition is not asked if there will be no walk.
+    /// No other run can change the tree between the answer and the walk, so this is the place to
+    /// check whether another pod is using the tree. The condition is not called if there will be no
+    /// walk. A dry run calls it without the lock, as does a run that
+    /// [could not use the lock](Report::lock_failure).
     ///
     /// # Errors
     /// As for [`apply`](Self::apply).
@@ -300,8 +369,8 @@ impl Relabel {
 
     /// Like [`check`](Self::check), but lists no directory, so it is quick on a tree of any size.
     ///
-    /// A directory with the right label ends as [`NotChecked`](crate::Outcome::NotChecked), and
-    /// one with another as [`Wrong`](crate::Outcome::Wrong) with one wrong entry.
+    /// A directory with the right label ends as [`NotChecked`](crate::Outcome::NotChecked). A
+    /// directory with another label ends as [`Wrong`](crate::Outcome::Wrong), with one wrong entry.
     ///
     /// # Errors
     /// As for [`apply`](Self::apply).
@@ -309,18 +378,24 @@ impl Relabel {
         run::run(self, top.into(), Intent::CheckTop)
     }
 
-    /// Gives the entries of a record their old labels, if they still have this one.
+    /// Gives the entries of a record their old labels, if they still have [`label`](Self::label).
     ///
-    /// In the report's counts, `changed` entries were restored, `already_right` ones had their old
-    /// label, `wrong` ones were left since someone has relabelled them, and `vanished` ones have
-    /// been removed, renamed or replaced. If a mount now covers any, it ends as
-    /// [`Failed`](crate::Outcome::Failed). An interrupted undo is continued by the next.
+    /// In the report's counts:
+    ///
+    /// - `changed` entries were restored;
+    /// - `already_right` entries had their old label already;
+    /// - `wrong` entries were left alone, because someone has relabelled them since;
+    /// - `vanished` entries have been removed, renamed or replaced.
+    ///
+    /// If a mount now covers any of the entries, the undo ends as
+    /// [`Failed`](crate::Outcome::Failed). An interrupted undo is continued by the next call.
     ///
     /// ```
     /// use selinux_relabel::{Record, Recording, Relabel};
     ///
     /// fn label_and_take_back(relabel: Relabel) -> selinux_relabel::Result<()> {
-    ///     let report = relabel.record_in("/var/lib/app/run-1", Recording::Always).apply("/srv/data")?;
+    ///     let relabel = relabel.record_in("/var/lib/app/run-1", Recording::Always);
+    ///     let report = relabel.apply("/srv/data")?;
     ///     if report.is_recorded() {
     ///         for record in Record::all_in("/var/lib/app/run-1")? {
     ///             let record = record?;
@@ -333,12 +408,31 @@ impl Relabel {
     /// ```
     ///
     /// # Errors
-    /// Only if nothing was written: the record is damaged, or its tree is
-    /// [not there](crate::ErrorKind::NotMounted).
+    /// If this is a [dry run](Self::dry_run), the record is damaged, or its tree is
+    /// [not there](crate::ErrorKind::NotMounted). Nothing is written then, unless the record was
+    /// damaged after an undo of it had begun.
     pub fn undo(&self, record: &Record) -> Result<Report> {
-        run::reported(self, record.top(), |mounts, report| {
-            record::undo(self, record, &mounts, report)
+        let options = &self.starting_now();
+        run::reported(options, record.top(), |mounts, report| {
+            record::undo(options, record, &mounts, report)
         })
+    }
+
+    /// These settings, with the timeout turned into a deadline.
+    pub(crate) fn starting_now(&self) -> Self {
+        let end = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        Self { deadline: self.deadline.into_iter().chain(end).min(), timeout: None, ..self.clone() }
+    }
+
+    pub(crate) fn trusting_top(self, trusts_top: bool) -> Self {
+        Self { trusts_top, ..self }
+    }
+
+    pub(crate) fn fresh_mounts(&self) -> Result<Arc<MountTable>> {
+        match self.mounts.as_ref().filter(|mounts| mounts.is_fresh()) {
+            Some(mounts) => Ok(Arc::clone(mounts)),
+            None => Ok(Arc::new(MountTable::read()?)),
+        }
     }
 
     fn control(&self, max_rate: Option<NonZeroU64>) -> Control {

@@ -11,7 +11,7 @@ use crate::walk::{Place, lock};
 use crate::{Interruption, Report, Result};
 
 pub(super) enum Ending {
-    /// It got to the end, with or without failures.
+    /// The run got to the end, with or without failures.
     Complete(Option<Receipt>),
     Interrupted(Interruption),
 }
@@ -24,7 +24,7 @@ pub(super) fn check_top(job: &Job) -> Ending {
     Ending::Complete(None)
 }
 
-/// Reads the tree.
+/// Reads the tree's labels and counts the wrong ones. It writes nothing.
 pub(super) fn check(
     options: &Relabel,
     job: &Arc<Job>,
@@ -130,7 +130,8 @@ fn break_off(
     is_stuck: bool,
 ) -> Interruption {
     let stage = walk.scope.stage();
-    // A run that has halted itself has met a failure that another would meet too.
+    // A run that halted itself met a failure that the next attempt would meet too, so only one that
+    // the caller stopped keeps a checkpoint.
     let can_continue = job.control.is_interrupted() && memory.save_at_the_end(course, walk);
     if !job.control.is_interrupted() {
         memory.forget();

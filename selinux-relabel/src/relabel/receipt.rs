@@ -21,8 +21,8 @@ impl Receipt {
         seal(HEADER, &(&self.subject, &self.history))
     }
 
-    /// `None` if the bytes are damaged or of another version. A run without its receipt only
-    /// takes longer.
+    /// Reads what [`to_bytes`](Self::to_bytes) gave. `None` if the bytes are damaged or of another
+    /// version, which is harmless: a run without its receipt only takes longer.
     #[must_use]
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         unseal(HEADER, bytes).map(|(subject, history)| Self { subject, history })

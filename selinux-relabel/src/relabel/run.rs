@@ -1,4 +1,5 @@
-//! The start of a run: the guards, the mount's verdict and the wait for a turn.
+//! The start of a run: refusing protected paths, ending early where the mount or the top's label
+//! settles the outcome, and waiting for the run's turn, which is the lock on its tree.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use super::memory;
 use super::passes::{self, Ending};
 use super::top::OpenTop;
 use super::watch::Timer;
-use super::{Relabel, Top};
+use super::{Relabel, Top, as_it_is};
 use crate::lock::{self, Tree, Turn, Wait};
 use crate::mount::Mount;
 use crate::protected::ProtectedPaths;
@@ -33,7 +34,11 @@ pub(super) enum Intent<'a> {
 
 pub(super) fn run(options: &Relabel, top: Top<'_>, intent: Intent<'_>) -> Result<Report> {
     let path = top.resolved_path()?.unwrap_or(Path::new(""));
-    reported(options, path, |mounts, report| decide(options, top, intent, mounts, report))
+    let options = &options.starting_now();
+    reported(options, path, |mounts, report| match &options.need {
+        Some(need) => as_it_is::decide(options, need, top, intent, &mounts, report),
+        None => decide(options, top, intent, mounts, report),
+    })
 }
 
 /// Has `work` fill in a report, and adds its outcome and time.
@@ -43,10 +48,7 @@ pub(super) fn reported(
     work: impl FnOnce(Arc<MountTable>, &mut Report) -> Result<Outcome>,
 ) -> Result<Report> {
     let started = Instant::now();
-    let mounts = match options.mounts.as_ref().filter(|mounts| mounts.is_fresh()) {
-        Some(mounts) => Arc::clone(mounts),
-        None => Arc::new(MountTable::read()?),
-    };
+    let mounts = options.fresh_mounts()?;
     let mut report = Report {
         top: top.into(),
         label: options.label.clone(),
@@ -56,6 +58,7 @@ pub(super) fn reported(
         failures: Vec::new(),
         mismatches: Vec::new(),
         mount_context: None,
+        found: None,
         lock_failure: None,
         possibly_missed: 0,
         receipt: None,
@@ -69,8 +72,8 @@ pub(super) fn reported(
     Ok(report)
 }
 
-/// Everything that can end a run before its walk, cheapest first.
-fn decide(
+/// Makes every check that can end a run before its walk, cheapest first, and then does the walk.
+pub(super) fn decide(
     options: &Relabel,
     top: Top<'_>,
     intent: Intent<'_>,
@@ -179,6 +182,8 @@ pub(super) fn end(job: &Job, is_read_only: bool, ending: Ending, report: &mut Re
     conclude(job, is_read_only, is_complete, report)
 }
 
+/// Copies the job's findings into the report, and chooses the outcome.
+///
 /// `is_read_only` says that wrong labels were to be changed, but the mount forbids it.
 pub(super) fn conclude(
     job: &Job,
@@ -211,7 +216,7 @@ pub(super) fn conclude(
     }
 }
 
-/// The outcome on a mount whose labels cannot be set one by one.
+/// The outcome on a mount whose files cannot be labelled one by one. `None` for any other mount.
 fn settled_by(mount: &Mount, mounts: &MountTable, report: &mut Report) -> Option<Outcome> {
     report.mount_context = mount.context.as_deref().cloned();
     match &mount.context {
@@ -221,7 +226,7 @@ fn settled_by(mount: &Mount, mounts: &MountTable, report: &mut Report) -> Option
     }
 }
 
-/// The outcome where the top is right and may be trusted.
+/// The outcome if the top has the label and may be trusted. `None` if the tree must be walked.
 fn settled_by_top(
     options: &Relabel,
     top: &OpenTop,
@@ -248,7 +253,8 @@ fn settled_by_top(
 
 /// Whether a run may have labelled the top of `tree`, but not yet all beneath it.
 ///
-/// That is so during its last look, and for any directory inside the tree that it walks.
+/// That can be so during a run's [last look](Phase::LastLook). It can also be so while a run on an
+/// enclosing tree is unfinished, since a walk labels a directory before its contents.
 fn may_be_unfinished(options: &Relabel, tree: &Tree) -> bool {
     let directory = lock::directory(options.lock_directory.as_deref());
     let checkpoint = |tree: &Tree| {
@@ -273,7 +279,8 @@ pub(super) fn take_turn(
         }
     };
     let directory = lock::directory(options.lock_directory.as_deref());
-    // A full /run must not keep pods from starting, so the run goes on and says so.
+    // Without the lock the run goes on, and reports why: a full /run must not keep pods from
+    // starting.
     Ok(Turn::take(&directory, &tree(top)?, control, tick).unwrap_or_else(|error| {
         report.lock_failure = Some(error.to_string());
         Wait::default()

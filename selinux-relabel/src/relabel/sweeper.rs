@@ -1,4 +1,5 @@
-//! Carries out the walks that a run's course calls for.
+//! Carries out the walks that a run's [course](super::course) calls for. A *sweep* is all the walks
+//! of one phase.
 
 use std::mem;
 use std::os::fd::AsFd;
@@ -18,15 +19,17 @@ use super::watch::{Watch, Watching};
 use crate::walk::{Boundary, Frontier, Place, Stopped, lock, open_directory_itself, walk};
 use crate::{Operation, Result};
 
-/// A tree up to this size, as those that kubelet writes are, is walked again in full.
+/// A tree with up to this many entries is walked again in full if it changes during the run. The
+/// volumes that kubelet writes are all this small.
 const SMALL_TREE: u64 = 4096;
-/// Timestamps advance by the kernel's tick, so one this recent may hide a second change.
+/// Timestamps advance only with the kernel's tick, so two changes this close together may have the
+/// same one.
 const CLOCK_TICK: Moment = 10_000_000;
 
 pub(super) enum Swept {
     /// Nothing was left undone.
     Clean,
-    /// It got to the end, but an entry failed.
+    /// The sweep got to the end, but an entry failed.
     Failed,
     Stopped {
         walk: Unfinished,
@@ -131,7 +134,8 @@ impl<'a> Sweeper<'a> {
         if self.job.counts().failed == 0 { Swept::Clean } else { Swept::Failed }
     }
 
-    /// When the top's entries last changed. Writing a label does not move that.
+    /// The top's modification time, which moves when an entry is added to it, removed or renamed.
+    /// Writing a label does not move it.
     pub fn modified(&self) -> Option<Moment> {
         let stat = fstat(&self.job.top.fd).ok()?;
         Some(Moment::from(stat.st_mtime) * 1_000_000_000 + Moment::from(stat.st_mtime_nsec))

@@ -13,7 +13,7 @@ use crate::kubelet::Volume;
 use crate::mount::{Location, Mount};
 use crate::sys::Address;
 use crate::walk::{Boundary, mount_id};
-use crate::{Label, MountTable, Result, xattr};
+use crate::{Error, ErrorKind, Label, MountTable, Result, xattr};
 
 const PIN: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 
@@ -48,6 +48,10 @@ impl<'a> Top<'a> {
             Source::Volume(volume) => Some(volume.path_to_label()?),
             Source::Path(_) | Source::Descriptor(_) => None,
         })
+    }
+
+    pub(super) fn is_volume(self) -> bool {
+        matches!(self.0, Source::Volume(_))
     }
 
     /// Whether kubelet made the files itself, so that they cannot be the system's.
@@ -94,7 +98,7 @@ impl<'a> From<&'a Volume> for Top<'a> {
     }
 }
 
-/// A top that is pinned: from here on no rename can change which inode is meant.
+/// A top that is held open, so that no rename can change which inode is meant.
 pub(super) struct OpenTop {
     pub fd: OwnedFd,
     /// As the caller spelled it, for messages.
@@ -115,7 +119,7 @@ impl OpenTop {
         })
     }
 
-    /// `None` if it is no directory, and so has nothing to walk.
+    /// The edge of the top's mount. `None` if the top is no directory, and so has nothing to walk.
     pub fn boundary(&self) -> Result<Option<Arc<Boundary>>> {
         let boundary = || Boundary::new(self.fd.as_fd(), self.mount_id, self.nested_mounts());
         let boundary = self.is_directory()?.then(boundary).transpose();
@@ -132,11 +136,12 @@ impl OpenTop {
     }
 
     pub fn nested_mounts(&self) -> Option<Vec<PathBuf>> {
-        // A path that is not on its own mount, such as that of a moved directory, proves nothing.
+        // If the resolved path is not under the top's mount point, as after the directory was
+        // moved, the table cannot tell what is mounted beneath the top.
         self.location().and(self.mounts.nested(self.mount()?, &self.resolved))
     }
 
-    /// The paths that lead to it, some perhaps more than once.
+    /// The absolute paths that lead to the top, some perhaps more than once.
     pub fn names(&self) -> impl Iterator<Item = PathBuf> {
         let aliases: Option<Vec<_>> =
             self.location().map(|location| self.mounts.aliases(&location, None).collect());
@@ -147,7 +152,7 @@ impl OpenTop {
         xattr::read_label(self.address(&mut Vec::new()))
     }
 
-    /// `buffer` is where the address is spelled out.
+    /// The top's address for a system call. The path in `/proc` is written into `buffer`.
     pub fn address<'a>(&'a self, buffer: &'a mut Vec<u8>) -> Address<'a> {
         xattr::pinned(self.fd.as_fd(), buffer)
     }
@@ -163,7 +168,8 @@ impl OpenTop {
 
 fn open_without_symlinks(path: &Path) -> Result<OwnedFd> {
     if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
-        return Err(crate::Error::invalid(format!("{path:?} is not an absolute path without ..")));
+        let message = format!("{path:?} is not an absolute path without ..");
+        return Err(Error::about(path, ErrorKind::InvalidInput, message));
     }
     let how = OpenHow::new().flags(PIN).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     let opened = match openat2(AT_FDCWD, path, how) {

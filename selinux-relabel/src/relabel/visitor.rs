@@ -1,7 +1,11 @@
 //! One walk's work on each entry: read, compare, write.
 //!
-//! Reading first costs a third more where every label is wrong, and saves most of the time where
-//! none is. So a pass over a wrong top reads samples only, until one of them is right.
+//! Reading a label before writing it costs a third more where every label is wrong, and saves most
+//! of the time where none is. So under a wrong top the walk reads only a sample of the labels, and
+//! writes the rest unread. Once a sampled label turns out to be right, it reads them all.
+//!
+//! The walk [marks](Place::is_marked) a directory if earlier walks may have missed its contents, as
+//! when it was moved.
 
 use std::cell::OnceCell;
 use std::mem;
@@ -20,17 +24,18 @@ use crate::walk::{Descent, Effort, Inode, Obstacle, Place, Thread, Visitor, lock
 use crate::xattr::{self, Addresser};
 use crate::{Counts, Label, Mismatch, Operation};
 
-/// So many entries are read before any is written unread. Most volumes have fewer.
+/// This many labels are read before any is written unread. Most volumes have fewer entries.
 const FIRST_SAMPLES: u32 = 128;
-/// After that each thread reads one entry in so many, and every directory.
+/// After the first samples, each thread reads the label of one file in this many, and that of every
+/// directory.
 const SAMPLE_EVERY: u32 = 64;
 
 pub(super) struct Pass {
     pub job: Arc<Job>,
     pub scope: Scope,
-    /// What the walk before this one has lost.
+    /// The entries that the previous walk has [lost](super::losses), which this one looks for.
     pub sought: Losses,
-    /// For a recheck.
+    /// What the run's attempts have done. Only a recheck uses it.
     pub history: History,
     /// Whether it continues the walk of an earlier attempt.
     pub is_continued: bool,
@@ -80,7 +85,8 @@ impl Pass {
             Scope::Lost if !self.is_unvisited(place) => Glance::Settled,
             Scope::Recheck => match sys::times(address, true) {
                 Ok(times) if self.history.vouches_for(times, place.is_marked()) => Glance::Settled,
-                // A rename leaves the modification time behind, and a new entry does not.
+                // A rename moves only the change time, while a new entry in a directory moves the
+                // modification time too. So equal times mean that the last change was no rename.
                 Ok(times) if times.changed == times.modified => Glance::InPlace,
                 _ => Glance::MayHaveMoved,
             },
@@ -118,7 +124,8 @@ impl Pass {
         let job = &*self.job;
         match judge.read(address, job) {
             Ok(None) => {
-                // A directory that the last attempt was just entering says nothing of the rest.
+                // The interrupted attempt may have labelled a directory just before it stopped. So
+                // in a continued walk a right directory does not show that other entries are right.
                 let is_telling = !(self.is_continued && matches!(address, Address::Open(_)));
                 if is_telling && job.may_write_unread.load(Relaxed) {
                     job.may_write_unread.store(false, Relaxed);
@@ -245,7 +252,8 @@ pub(super) fn is_placeholder(address: Address<'_>) -> bool {
     matches!(address, Address::Open(directory) if snapshot::is_placeholder(directory))
 }
 
-/// Compares stored values with the wanted label. It parses each only when it differs from the last.
+/// Compares stored values with the wanted label. It parses a value only if that differs from the
+/// previous one.
 #[derive(Default)]
 struct Judge {
     buffer: Vec<u8>,

@@ -1,4 +1,5 @@
-//! What the calling thread does while a walk goes on.
+//! What the calling thread does while a walk goes on: it reports progress, saves checkpoints, and
+//! finds out how many workers the walk may have.
 
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -23,7 +24,7 @@ pub(super) struct Timer {
     last: Instant,
 }
 
-/// It lasts for all the walks of a run.
+/// The timers and the share of the node's threads, which last for all the walks of a run.
 pub(super) struct Watch {
     reporting: Timer,
     saving: Timer,
@@ -31,7 +32,7 @@ pub(super) struct Watch {
     share: Option<Share>,
 }
 
-/// A watch over one walk.
+/// Supervises one walk: it reports progress and saves checkpoints.
 pub(super) struct Watching<'a> {
     pub watch: &'a mut Watch,
     pub options: &'a Relabel,
@@ -42,7 +43,7 @@ pub(super) struct Watching<'a> {
     pub sought: &'a Losses,
 }
 
-/// A watch over one walk that only tells how it gets on.
+/// Supervises one walk that saves no checkpoint: it only reports progress.
 struct Reporter<'a> {
     watch: &'a mut Watch,
     options: &'a Relabel,
@@ -70,7 +71,8 @@ impl Watch {
         Self { reporting: Timer::for_reports(), saving, reported_visits: 0, share: None }
     }
 
-    /// Makes a walk that keeps no checkpoint while it goes on. The error is that of its start.
+    /// Makes a walk that saves no checkpoint while it goes on. The outer error means that the walk
+    /// could not start, and the inner one that it was stopped.
     pub fn over(
         &mut self,
         options: &Relabel,
@@ -91,7 +93,8 @@ impl Watch {
         Ok(walk(top, work, visitor, &boundary, &job.control, options.threads, &mut reporter))
     }
 
-    /// A run that cannot reach the node's budget goes by its own limits.
+    /// This run's share of the node's worker threads. If the file that counts the shares cannot be
+    /// used, only the run's own limits apply.
     fn most_workers(&mut self, options: &Relabel) -> usize {
         if self.share.is_none() {
             self.share = Share::join(&lock::directory(options.lock_directory.as_deref())).ok();

@@ -10,7 +10,8 @@ pub struct Activity {
     pub stage: Stage,
     /// What has become of the entries so far.
     pub counts: Counts,
-    /// How often this run has looked at an entry. It rises for as long as the storage answers.
+    /// How many visits to entries this run has made. The number keeps rising for as long as the
+    /// storage answers.
     pub visits: u64,
 }
 
@@ -18,7 +19,7 @@ pub struct Activity {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stage {
-    /// Another run has the same files.
+    /// Waiting for another run, which holds the lock on the same files.
     Waiting,
     /// Labelling or checking each entry.
     #[default]
@@ -33,16 +34,20 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Interruption {
-    /// What it was doing.
+    /// What the run was doing.
     pub stage: Stage,
-    /// Whether the next run with the same label and patterns does only what is left. A check does
-    /// not, nor does a run that could not save its checkpoint.
+    /// Whether the next run with the same label and patterns does only what is left. This is false
+    /// for a check, and for a run that could not save its checkpoint.
     pub can_continue: bool,
-    /// Whether the tree is half changed, and this run or one that it waited for got further with
+    /// Whether the tree is half changed, and this run or one that it waited for made progress on
     /// it. A runtime should then not start the container, but try again.
     pub has_advanced: bool,
-    /// If this run had to start from the beginning, how many have had to at this path since one
-    /// got to the end. The cause is another label than before, or someone else's change to the top.
+    /// How many runs at this path, this one included, have had to discard an earlier run's
+    /// checkpoint and start over since a run last got to the end. It is 0 if this run continued
+    /// from a checkpoint.
+    ///
+    /// A run starts over if its label differs from the earlier run's, or if someone else has
+    /// changed the top.
     pub false_starts: u32,
     /// Whether the storage had stopped answering.
     pub is_stuck: bool,

@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use self::activity::{Activity, Interruption, Stage};
 pub(crate) use self::problem::record;
 pub use self::problem::{Cause, Example, Failure, Group, Mismatch, Operation};
-use crate::{Label, Level, OutsideLinks, Receipt};
+use crate::{Found, Label, Level, OutsideLinks, Receipt};
 
 /// The result of labelling or checking one tree.
 #[derive(Clone, Debug)]
@@ -25,6 +25,7 @@ pub struct Report {
     pub(crate) failures: Vec<Group<Failure>>,
     pub(crate) mismatches: Vec<Group<Mismatch>>,
     pub(crate) mount_context: Option<Label>,
+    pub(crate) found: Option<Found>,
     pub(crate) lock_failure: Option<String>,
     pub(crate) possibly_missed: u64,
     pub(crate) receipt: Option<Box<Receipt>>,
@@ -64,6 +65,9 @@ pub enum Outcome {
     Cancelled,
     /// Another mount, beneath the top. It was not entered.
     NestedMount,
+    /// The tree has another label, which is good enough for the container that was named with
+    /// [`Relabel::usable_by`](crate::Relabel::usable_by); see [`Report::found`].
+    Usable,
 }
 
 /// Numbers of entries, the top included.
@@ -116,6 +120,12 @@ impl Report {
         &self.label
     }
 
+    /// The label that the tree has in place of the wanted one, and what it means for the container.
+    /// Only a run with [`usable_by`](crate::Relabel::usable_by) can have this.
+    pub fn found(&self) -> Option<&Found> {
+        self.found.as_ref()
+    }
+
     /// What an operator can do about a mount that cannot be labelled.
     pub fn remedy(&self) -> Option<String> {
         let mut option = self.label.mount_option();
@@ -140,14 +150,16 @@ impl Report {
         self.lock_failure.as_deref()
     }
 
-    /// How many entries were gone by the time of their visit, again and again.
+    /// How many entries were never visited, because each time a walk listed them they were gone
+    /// before it reached them.
     ///
     /// They were most likely scratch files, but may have been renamed and so kept a wrong label.
     pub fn possibly_missed(&self) -> u64 {
         self.possibly_missed
     }
 
-    /// What spares a later run most of its work, if this one has labelled a directory in full.
+    /// A receipt for [`Relabel::with_receipt`](crate::Relabel::with_receipt), which saves a later
+    /// run most of its work. There is one only if this run has labelled a directory in full.
     pub fn receipt(&self) -> Option<&Receipt> {
         self.receipt.as_deref()
     }
@@ -159,12 +171,13 @@ impl Report {
 
     /// The changed files that also have a name outside the tree, or in a part that was left out.
     ///
-    /// `None` unless the run [is recorded](Self::is_recorded), since no other looks for them.
+    /// `None` unless the run [is recorded](Self::is_recorded), since only recording looks for them.
     pub fn outside_links(&self) -> Option<&OutsideLinks> {
         self.recorded.as_deref()
     }
 
-    /// What another run would do, if this one timed out or was cancelled.
+    /// How far the run had got and whether another can continue it, if it timed out or was
+    /// cancelled.
     pub fn interruption(&self) -> Option<Interruption> {
         matches!(self.outcome, Outcome::TimedOut | Outcome::Cancelled).then_some(self.interruption)
     }
@@ -178,7 +191,35 @@ impl Report {
 impl Outcome {
     /// Whether a container with the label can be expected to use the tree.
     pub fn is_success(self) -> bool {
-        matches!(self, Self::Labelled | Self::AlreadyRight | Self::NotChecked | Self::FixedByMount)
+        matches!(
+            self,
+            Self::Labelled
+                | Self::AlreadyRight
+                | Self::NotChecked
+                | Self::FixedByMount
+                | Self::Usable
+        )
+    }
+
+    /// A name for logs, metrics and JSON, such as `already_right`. Unlike the text that `Display`
+    /// gives, it stays the same in every release.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Labelled => "labelled",
+            Self::AlreadyRight => "already_right",
+            Self::NotChecked => "top_right",
+            Self::FixedByMount => "fixed_by_mount",
+            Self::Wrong => "wrong",
+            Self::Failed => "failed",
+            Self::WrongMountContext => "wrong_mount_context",
+            Self::ReadOnly => "read_only",
+            Self::Unsupported => "unsupported",
+            Self::Declined => "declined",
+            Self::TimedOut => "timed_out",
+            Self::Cancelled => "cancelled",
+            Self::NestedMount => "nested_mount",
+            Self::Usable => "usable",
+        }
     }
 }
 
@@ -198,6 +239,7 @@ impl fmt::Display for Outcome {
             Self::TimedOut => "timed out",
             Self::Cancelled => "cancelled",
             Self::NestedMount => "another mount",
+            Self::Usable => "usable as it is",
         })
     }
 }

@@ -7,7 +7,7 @@ use nix::errno::Errno;
 
 use crate::Label;
 
-/// Enough to see a pattern.
+/// How many examples a group keeps, which is enough to see a pattern.
 const MOST_EXAMPLES: usize = 5;
 
 /// All entries with one problem: their number, and the first few of them.
@@ -30,7 +30,7 @@ pub struct Example {
 pub struct Failure {
     pub(crate) operation: Operation,
     pub(crate) errno: Errno,
-    /// Where a closer look has told more than the error number does.
+    /// The cause, if a closer look has told more than the error number does.
     pub(crate) diagnosis: Option<Cause>,
 }
 
@@ -123,7 +123,8 @@ pub(crate) fn record<K: PartialEq>(
 }
 
 impl Example {
-    /// Where the entry was. A pod chose its name: escape it, and do not open it by this path.
+    /// Where the entry was. A pod chose its name, so escape the path before showing it, and do not
+    /// open the entry by it.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -186,7 +187,47 @@ impl Failure {
     }
 }
 
+impl Operation {
+    /// A name that stays the same in every release: `open`, `list`, `read` or `write`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Open => "open",
+            Self::List => "list",
+            Self::Read => "read",
+            Self::Write => "write",
+        }
+    }
+}
+
+impl Cause {
+    /// A name that stays the same in every release, such as `no_space`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Immutable => "immutable",
+            Self::NotPermitted => "not_permitted",
+            Self::Denied => "denied",
+            Self::ReadOnly => "read_only",
+            Self::NoSpace => "no_space",
+            Self::InvalidLabel => "invalid_label",
+            Self::Unsupported => "unsupported",
+            Self::TooManyOpenFiles => "too_many_open_files",
+            Self::Other => "other",
+            Self::ReadOnlySnapshot => "read_only_snapshot",
+            Self::KeptMoving => "kept_moving",
+        }
+    }
+}
+
 impl Mismatch {
+    /// A name that stays the same in every release, such as `wrong_type`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::WrongType => "wrong_type",
+            Self::OtherLevel => "other_level",
+            Self::NoCategories => "no_categories",
+        }
+    }
+
     pub(crate) fn between(found: Option<&Label>, wanted: &Label) -> Option<Self> {
         match found.filter(|found| found.type_name() == wanted.type_name()).map(Label::level) {
             None => Some(Self::WrongType),

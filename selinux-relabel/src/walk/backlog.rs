@@ -1,8 +1,11 @@
 //! The work that is waiting, and which of it a thread gets next.
 //!
-//! Threads spread over directories before they share one. Some filesystems look up only one name
-//! of a directory at a time, and on the others threads in one directory contend for its locks. So a
-//! thread gets, in this order:
+//! A directory is read in *chunks* of entries. It is *open* while it has files to visit, and a
+//! thread *attends* it while doing one of its tasks.
+//!
+//! Threads spread over directories before they share one. Some filesystems look up only one name of
+//! a directory at a time, and on any filesystem threads in one directory contend for its locks. So
+//! a thread gets, in this order:
 //!
 //! 1. work in an open directory that no thread attends, which keeps few directories open;
 //! 2. the newest subdirectory, which keeps the walk depth-first and the backlog small;
@@ -28,12 +31,12 @@ pub(super) enum Task {
 /// The entries of one chunk that are no directories.
 pub(super) struct Files {
     pub directory: Arc<Directory>,
-    /// `None` if they were listed by an earlier walk.
+    /// The open directory. `None` if the names come from an earlier walk, so it must be reopened.
     pub fd: Option<Arc<OwnedFd>>,
     pub names: Names,
 }
 
-/// What is left of a listing. With neither part, that is all of it.
+/// What is left to read of a directory. If both fields are `None`, nothing has been read yet.
 #[derive(Default)]
 pub(super) struct Rest {
     pub offset: Option<libc::off_t>,
@@ -65,12 +68,13 @@ struct Open {
 enum Stacked {
     Subdirectories(Arc<Directory>, Names, Range<usize>),
     Enter(Arc<Directory>),
-    /// It lies beneath the subdirectories of its last chunk, or those would pile up.
+    /// The rest of a listing. It is stacked below the subdirectories of its last chunk, so that
+    /// they are done first and do not pile up.
     List(Arc<Directory>, Rest),
 }
 
 impl Task {
-    /// The same work, without what only one thread can hold.
+    /// A copy of the task without its open listing, which only one thread can hold.
     pub fn describe(&self) -> Self {
         match self {
             Self::Enter(directory) => Self::Enter(Arc::clone(directory)),
@@ -205,7 +209,8 @@ impl Backlog {
         tasks
     }
 
-    /// A listing holds descriptors, so past their limit only its position is kept.
+    /// Puts an unfinished listing on the stack. An open listing holds descriptors, so once
+    /// `may_pause` is used up the listing is closed and only its offset is kept.
     fn pause(&mut self, directory: Arc<Directory>, mut rest: Rest) {
         if self.may_pause == 0 && rest.offset.is_some() {
             rest.listing = None;

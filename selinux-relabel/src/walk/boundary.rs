@@ -1,4 +1,7 @@
 //! Opening one name without leaving the top's mount.
+//!
+//! To *pin* an entry is to open it with `O_PATH` and check that it is on that mount. No rename can
+//! change which inode the descriptor means.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{CStr, OsString};
@@ -22,8 +25,8 @@ pub(crate) struct Boundary {
     device: libc::dev_t,
     has_openat2: bool,
     may_hold_mounts: bool,
-    /// The mount points beneath the top, relative to it. They are kept by name and depth, since
-    /// those are at hand for every entry, and its path is not.
+    /// The mount points beneath the top, relative to it. They are indexed by last name and depth,
+    /// since those are known for every entry, while its path would have to be built.
     nested: HashMap<OsString, HashMap<usize, HashSet<PathBuf>>>,
 }
 
@@ -46,13 +49,14 @@ impl Boundary {
 
     /// Whether a name might lead to another mount.
     ///
-    /// Then every entry must be pinned, not only those that the table names: from its own mount
-    /// namespace a pod can rename what is a mount point in ours.
+    /// If so, every entry must be pinned, not only those that the mount table names: from its own
+    /// mount namespace a pod can rename what is a mount point in ours.
     pub(super) fn may_hold_mounts(&self) -> bool {
         self.may_hold_mounts
     }
 
-    /// Whether the table has a mount here. It is then not even looked up: its server may be dead.
+    /// Whether the mount table has a mount at `place`. The walk does not even look up such a name,
+    /// because the mount's server may be dead.
     pub(super) fn is_listed_mount(&self, place: Place<'_>) -> bool {
         let alike = self.nested.get(place.name()).and_then(|by_depth| by_depth.get(&place.depth()));
         alike.is_some_and(|points| points.contains(&place.path()))
@@ -69,7 +73,8 @@ impl Boundary {
         if self.may_hold_mounts() {
             return open_directory_itself(self.pin(parent, name)?.as_fd());
         }
-        // Another device is an automount, or only a btrfs subvolume.
+        // A different device number means an automount or just a btrfs subvolume. The mount id
+        // tells which.
         let directory = openat(parent, name, LIST, Mode::empty())?;
         if fstat(&directory)?.st_dev == self.device {
             Ok(directory)

@@ -26,7 +26,7 @@ pub(crate) struct Control {
     cancel: Option<Arc<AtomicBool>>,
     deadline: Option<Instant>,
     halted: AtomicBool,
-    /// Over all the walks of the run.
+    /// How many entries have been visited, over all the walks of the run.
     visits: AtomicU64,
     /// The time between entries, and when the next one is due.
     pace: Option<(Duration, Mutex<Instant>)>,
@@ -51,7 +51,7 @@ impl Control {
         self.visits.load(Relaxed)
     }
 
-    /// Stops the run from within.
+    /// Stops the run for a reason of its own, as opposed to the caller's flag or deadline.
     pub fn halt(&self) {
         self.halted.store(true, Relaxed);
     }
@@ -86,7 +86,7 @@ impl Control {
         self.sleep(due.saturating_duration_since(now))
     }
 
-    /// False if the run must stop, which also ends the sleep.
+    /// Sleeps for `time`. Returns false, without finishing the sleep, if the run must stop.
     pub fn sleep(&self, time: Duration) -> bool {
         let end = Instant::now() + time;
         while !self.must_stop() {

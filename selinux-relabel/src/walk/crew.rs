@@ -12,7 +12,8 @@ use super::step::Stepper;
 use super::tuner::{Reading, Tuner};
 use super::{Frontier, Supervisor, Thread, Visitor, Walk};
 
-/// A thread costs as much as a few dozen entries, so the caller does this many alone...
+/// Starting a thread costs as much as visiting a few dozen entries, so the calling thread visits
+/// this many entries alone...
 const ENTRIES_ALONE: u64 = 256;
 /// ...unless they take this long, which means slow storage.
 const TIME_ALONE: Duration = Duration::from_millis(10);
@@ -21,7 +22,7 @@ const SUPERVISE_EVERY: Duration = Duration::from_millis(5);
 const ASK_EVERY: Duration = Duration::from_millis(100);
 /// How long a stopped run waits for its workers to come back from the kernel.
 const GRACE: Duration = Duration::from_millis(250);
-/// Nothing recurses, and there can be many threads.
+/// A small stack is enough since nothing recurses, and there can be many threads.
 const STACK_SIZE: usize = 256 << 10;
 
 /// Runs the walk, and returns whether it ended with its workers stuck.
@@ -99,7 +100,7 @@ impl<'a, V: Visitor> Crew<'a, V> {
         true
     }
 
-    /// Returns whether there is any worker.
+    /// Sets the number of workers, and returns whether at least one is running.
     fn resize(&mut self, threads: usize) -> bool {
         self.join(JoinHandle::is_finished);
         self.walk.queue.staff(threads, || {
@@ -145,7 +146,7 @@ impl<V: Visitor> Drop for Crew<'_, V> {
 }
 
 fn work<V: Visitor>(walk: &Walk<V>, cpu_nanoseconds: &AtomicU64) {
-    /// A task that ends in a panic is never done, and the others would wait for it.
+    /// A task that panics is never marked as done, so the other workers would wait for it for ever.
     struct HaltOnPanic<'a>(&'a super::Control);
     impl Drop for HaltOnPanic<'_> {
         fn drop(&mut self) {
@@ -159,7 +160,7 @@ fn work<V: Visitor>(walk: &Walk<V>, cpu_nanoseconds: &AtomicU64) {
     let mut stepper = Stepper::new(walk, Thread::Worker);
     let (mut reported, mut reported_at) = (0, Instant::now());
     while !walk.control.must_stop() && stepper.step() {
-        // This clock takes a system call, which is too much for each small directory.
+        // Reading the CPU clock takes a system call, which is too costly after each small task.
         if reported_at.elapsed() >= Duration::from_millis(1) {
             let used = clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from);
             let used = used.ok().and_then(|used| u64::try_from(used.as_nanos()).ok()).unwrap_or(0);

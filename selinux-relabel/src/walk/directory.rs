@@ -14,7 +14,8 @@ use nix::errno::Errno;
 use super::names::Entry;
 use super::{Boundary, lock};
 
-/// Out of descriptors, a thread waits this many milliseconds for another to close one.
+/// When the process is out of descriptors, a thread waits this many milliseconds for another thread
+/// to close one.
 const PATIENCE: usize = 200;
 
 pub(super) struct Directory {
@@ -23,7 +24,7 @@ pub(super) struct Directory {
     name: CString,
     inode: u64,
     depth: usize,
-    /// Always there for the top; for the others, while [`Handles`] keeps it.
+    /// The open directory. The top always has it, and any other only while [`Handles`] keeps it.
     handle: Mutex<Option<Arc<OwnedFd>>>,
     /// See [`Place::inherited`].
     note: OnceLock<Vec<usize>>,
@@ -60,7 +61,7 @@ impl Directory {
         self.parent.as_ref()
     }
 
-    /// Unlike its address, this never passes to another directory.
+    /// A number that, unlike the address of this value, is never reused for another directory.
     pub fn id(&self) -> u64 {
         self.id
     }
@@ -120,12 +121,12 @@ impl<'a> Place<'a> {
         OsStr::from_bytes(self.entry.name.to_bytes())
     }
 
-    /// The number that the listing gave. Unlike the name, it stays through a rename.
+    /// The inode number that the listing gave. Unlike the name, it survives a rename.
     pub fn inode(self) -> u64 {
         self.entry.inode
     }
 
-    /// As the listing had it.
+    /// Whether the entry was a directory when it was listed.
     pub fn is_directory(self) -> bool {
         self.is_directory
     }
@@ -140,11 +141,12 @@ impl<'a> Place<'a> {
         self.parent.map_or(0, |parent| parent.depth + 1)
     }
 
-    /// What a visitor has worked out about the path of this entry's directory.
+    /// The *note* of this entry's directory: what a visitor has worked out about that directory's
+    /// path. The top's note is `of_top`.
     ///
-    /// `derive` makes it, once for each directory, from the note of the one above and the name.
-    /// Building the path instead would make a walk quadratic in its depth. It must be asked for
-    /// every entry, so that the note above is always there.
+    /// `derive` makes a note, once for each directory, from the parent's note and the directory's
+    /// name. Building the path instead would make a walk quadratic in its depth. A visitor must
+    /// call this for every entry, so that the parent's note always exists.
     pub fn inherited(
         self,
         of_top: &'a [usize],
@@ -178,7 +180,7 @@ impl Handles {
         Self { capacity, kept: Mutex::default(), is_starved: AtomicBool::new(false) }
     }
 
-    /// Keeps `directory` open, and closes the one that is cheapest to do without.
+    /// Keeps `directory` open. If too many are open, it closes the one that is cheapest to lose.
     pub fn keep(&self, directory: &Arc<Directory>, fd: &Arc<OwnedFd>) {
         if lock(&directory.handle).replace(Arc::clone(fd)).is_some() {
             return;
@@ -188,8 +190,9 @@ impl Handles {
             kept.retain(|other| other.strong_count() > 0);
         }
         if kept.len() >= self.capacity {
-            // Like the marks on a ruler: the further up, the rounder a depth must be to stay open.
-            // Climbing back out of a chain then takes n log n opens instead of n squared.
+            // The directories that stay open are spaced like the marks on a ruler: the further one
+            // is from `directory`, the higher the power of two that must divide its depth. Climbing
+            // back out of a chain of n directories then takes n log n opens instead of n squared.
             let worth = |other: &Weak<Directory>| {
                 other.upgrade().map_or(0, |other| {
                     let roundness = 1_u64 << (other.depth.trailing_zeros().min(31) + 32);
@@ -205,8 +208,8 @@ impl Handles {
 
     /// The descriptor of `directory`, reopened from its nearest open ancestor if need be.
     ///
-    /// Each step is one confined open. If a pod has swapped a name on the way, this ends in another
-    /// directory of the same volume, or in an error.
+    /// Each step opens one name within the [`Boundary`]. So if a pod has swapped a name on the way,
+    /// the result is another directory of the same volume, or an error.
     pub fn open(
         &self,
         directory: &Arc<Directory>,

@@ -1,7 +1,8 @@
 //! What is left of a walk, as plain data that a later walk can start from.
 //!
-//! It holds names, and they are opened like any that a listing gives: one at a time, from the top.
-//! Its size follows that of the backlog, and so does not grow with the number of entries.
+//! A frontier holds single names, not paths. They are opened like those that a listing gives: one
+//! at a time, from the top. Its size follows that of the backlog, and so does not grow with the
+//! number of entries.
 
 use std::collections::HashMap;
 use std::ffi::CStr;
@@ -15,9 +16,9 @@ use super::names::{Entry, Names};
 
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Frontier {
-    /// They are numbered from 1, since 0 is the top. Each comes after its parent.
+    /// The directories, each after its parent. They are numbered from 1, since 0 is the top.
     directories: Vec<Subdirectory>,
-    /// With the number of its directory.
+    /// Each piece of work, with the number of its directory.
     work: Vec<(usize, Work)>,
 }
 
@@ -43,7 +44,7 @@ enum Work {
 }
 
 impl Frontier {
-    /// All of a tree.
+    /// The work of walking a whole tree.
     pub fn whole() -> Self {
         Self { directories: Vec::new(), work: vec![(0, Work::List(None))] }
     }
@@ -52,7 +53,7 @@ impl Frontier {
         Self { directories: Vec::new(), work: Vec::new() }
     }
 
-    /// It gets the next number.
+    /// Adds a directory, which gets the next number.
     pub(super) fn add_directory(&mut self, parent: usize, entry: Entry<'_>) {
         self.directories.push(Subdirectory { parent, entry: entry.into(), is_marked: false });
     }
@@ -80,7 +81,7 @@ impl Frontier {
         frontier
     }
 
-    /// Adds `directory` and those above it, unless they have a number already.
+    /// Returns the number of `directory`, after adding it and its ancestors if they have none yet.
     fn number(
         &mut self,
         directory: &Directory,
@@ -104,7 +105,8 @@ impl Frontier {
         number
     }
 
-    /// Whether a walk could have made it. One that was stored must be asked before it is used.
+    /// Whether a walk could have made this frontier. One that was read from a file must pass this
+    /// check before it is used, or its names could lead out of the tree.
     pub fn is_well_formed(&self) -> bool {
         let is_sound = |(at, directory): (usize, &Subdirectory)| {
             directory.parent <= at && directory.entry.is_one_name()
@@ -120,7 +122,7 @@ impl Frontier {
             })
     }
 
-    /// `restored` is shown each directory, after its parent.
+    /// Turns the frontier back into tasks. `restored` is called for each directory, parents first.
     pub(super) fn into_tasks(
         self,
         top: Arc<Directory>,

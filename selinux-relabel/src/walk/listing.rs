@@ -14,7 +14,7 @@ use super::names::Names;
 
 /// A chunk ends once it has this many subdirectories, since they wait for longer than files do.
 const MOST_SUBDIRECTORIES: usize = 512;
-/// More entries than one read of the kernel's can return.
+/// More entries than one `getdents` call can return.
 const MORE_THAN_A_BUFFER: usize = 2048;
 
 /// An open directory that has not been read to its end.
@@ -46,7 +46,8 @@ impl Listing {
         Ok(Self { fd, entries, holds_an_entry: false })
     }
 
-    /// Reads `size` entries and then the rest of what the kernel has already returned.
+    /// Reads `size` entries, and then those that are left in the reader's buffer. The chunk thus
+    /// ends at the descriptor's position, where a new reader could continue.
     pub fn read(&mut self, size: usize) -> (Chunk, Next) {
         let mut chunk = Chunk::default();
         if let Some(entry) = self.entries.current().filter(|_| self.holds_an_entry) {
@@ -59,7 +60,8 @@ impl Listing {
             match self.entries.next() {
                 None => return (chunk, Next::End),
                 Some(Ok(entry)) => chunk.push(&entry),
-                // After a failed read the reader ends; after a failed look at one entry it goes on.
+                // If reading the directory failed, the reader ends. If only examining one entry
+                // failed, it goes on.
                 Some(Err(error)) => chunk.errors.push(errno(&error)),
             }
         }

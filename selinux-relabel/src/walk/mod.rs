@@ -1,19 +1,20 @@
-//! Parallel traversal by descriptor. It knows nothing of SELinux.
+//! Parallel traversal by descriptor. It knows nothing of SELinux: a [`Visitor`] does the work on
+//! each entry beneath the *top*, the directory where the walk starts.
 //!
 //! **Containment.** A directory is only ever opened by one name, relative to its open parent,
 //! without following a link or crossing a mount ([`boundary`]). Paths exist for messages only.
 //!
-//! **Sharing.** A directory is read in chunks ([`listing`]), and a thread takes about two
-//! milliseconds of a chunk at a time ([`step`]). One huge directory is thus shared as well as many
-//! small ones, though threads spread over directories where they can ([`backlog`]).
+//! **Sharing.** A directory is read in chunks ([`listing`]). A thread takes a *batch* of a chunk at
+//! a time, which is about two milliseconds of work ([`step`]). One huge directory is thus shared as
+//! well as many small ones, though threads spread over directories where they can ([`backlog`]).
 //!
 //! **Bounds.** Subdirectories wait on a stack, so the walk is depth-first and nothing recurses. A
 //! few of their parents stay open; the rest are reopened name by name from the nearest open
 //! ancestor ([`directory`]). Memory grows with depth, not with breadth.
 //!
 //! **Threads.** The caller walks alone until there is a backlog. Then it starts workers and only
-//! supervises ([`crew`]): it reports progress, sets how many may run ([`tuner`]), and can leave
-//! one behind that is stuck in the kernel.
+//! supervises ([`crew`]): it reports progress, sets how many workers may run ([`tuner`]), and can
+//! leave behind a worker that is stuck in the kernel.
 //!
 //! **Stopping.** All work is either waiting or known to be under way ([`queue`]). So what is left
 //! can be written down at any moment, and a later walk can start from there ([`frontier`]).
@@ -49,7 +50,8 @@ pub(crate) use self::frontier::Frontier;
 use self::queue::Queue;
 pub(crate) use self::roster::Roster;
 
-/// Whose thread a visitor runs on. The caller's must be left as it was found.
+/// Which thread a visitor runs on. It must not change the state of the caller's thread, such as its
+/// working directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Thread {
     Caller,
@@ -89,21 +91,21 @@ pub(crate) trait Visitor: Send + Sync + 'static {
     type Local;
 
     fn start(&self, thread: Thread) -> Self::Local;
-    /// Asked before an entry is touched.
+    /// Whether to visit an entry. This is asked before the entry is touched.
     fn wants(&self, local: &mut Self::Local, place: Place<'_>) -> bool;
     fn effort(&self) -> Effort;
-    /// The answer counts only for a directory.
+    /// Does the work on one entry. The result matters only for a directory.
     fn visit(&self, local: &mut Self::Local, inode: Inode<'_>, place: Place<'_>) -> Descent;
     fn missed(&self, local: &mut Self::Local, obstacle: Obstacle, place: Place<'_>);
     /// Called after each batch, to publish what was counted locally.
     fn flush(&self, local: &mut Self::Local);
 }
 
-/// Is in charge of a walk, on the calling thread.
+/// Watches over a walk from the calling thread.
 pub(crate) trait Supervisor {
-    /// Called often. `left` writes down what is left of the walk.
+    /// Called often during the walk. Calling `left` gives the work that remains.
     fn tick(&mut self, left: &dyn Fn() -> Frontier);
-    /// How many workers the walk may have now. It is asked only once the walk wants any.
+    /// How many workers the walk may have now. This is not asked until the walk needs workers.
     fn most_workers(&mut self) -> usize;
 }
 
@@ -126,7 +128,7 @@ struct Walk<V> {
 
 /// Visits what `work` names beneath the open directory `top`.
 ///
-/// `threads` is fixed if given, and 1 starts none.
+/// `threads` fixes the number of threads, which is otherwise tuned. With 1, no thread is started.
 pub(crate) fn walk<V: Visitor>(
     top: OwnedFd,
     work: Frontier,
@@ -140,12 +142,13 @@ pub(crate) fn walk<V: Visitor>(
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
     let in_use = usize::try_from(top.as_raw_fd()).unwrap_or_default() + 1;
     let spare = usize::try_from(limit).unwrap_or(usize::MAX).saturating_sub(in_use);
-    // A thread holds up to five at a time, and a paused listing two.
+    // A thread holds up to five descriptors at a time, and a paused listing holds two.
     let (most_threads, open_parents, paused) = (spare / 8, spare / 4, spare / 16);
 
     let mut backlog = Backlog::new(paused.clamp(1, 32));
     let mut local = None;
-    // What a visitor works out for a directory rests on its having been asked about those above.
+    // The visitor is asked about each restored directory, because its note for a directory is
+    // derived from the parent's note (see `Place::inherited`).
     let ask = |directory: &Directory| {
         let local = local.get_or_insert_with(|| visitor.start(Thread::Caller));
         visitor.wants(local, directory.place());
@@ -164,7 +167,7 @@ pub(crate) fn walk<V: Visitor>(
     if left.is_empty() { Ok(()) } else { Err(Stopped { left: Frontier::of(&left), is_stuck }) }
 }
 
-/// No lock here guards anything that a panic could leave half-made.
+/// Locks a mutex and ignores poisoning: none here guards data that a panic could leave half-made.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

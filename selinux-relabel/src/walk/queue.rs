@@ -19,13 +19,14 @@ pub(super) struct Ticket(usize);
 pub(super) enum Done {
     Finished,
     Found(Found),
-    /// With what is left of it.
+    /// The task stopped early, and this is what is left of it.
     Unfinished(Task),
 }
 
 struct State {
     backlog: Backlog,
-    /// The tasks that threads are doing, by ticket. A thread may never return from one.
+    /// The tasks that threads are doing, by ticket. They are kept because a thread may get stuck in
+    /// the kernel, and its task must still count as work that is left.
     taken: Vec<Option<Task>>,
     busy: usize,
     idle: usize,
@@ -70,8 +71,8 @@ impl Queue {
         Self { state: Mutex::new(state), has_work: Condvar::new(), has_ended: Condvar::new() }
     }
 
-    /// Waits for a task, to be followed by [`Self::done`]. `None` when the walk is over, or has
-    /// one worker too many.
+    /// Waits for a task, to be followed by [`Self::done`]. `None` tells the thread to leave: the
+    /// walk is over, or has more workers than are wanted.
     pub fn take(&self, batch: usize) -> Option<(Ticket, Task)> {
         let mut state = lock(&self.state);
         while !state.is_closed && !state.has_ended() {
@@ -91,7 +92,8 @@ impl Queue {
         None
     }
 
-    /// Replaces a task with what came of it, in one step, so that no work is ever out of sight.
+    /// Replaces a task with the work that it has left or found. That is one step under the lock, so
+    /// that [`Self::describe`] never misses any work.
     pub fn done(&self, Ticket(slot): Ticket, done: Done) {
         let mut state = lock(&self.state);
         match done {
@@ -106,7 +108,7 @@ impl Queue {
             self.has_work.notify_all();
             self.has_ended.notify_all();
         }
-        // Dropping the task may close a directory, which must not hold up the others.
+        // Dropping the task may close a directory, so the lock is released first.
         drop(state);
     }
 
@@ -158,7 +160,8 @@ impl Queue {
         waited.unwrap_or_else(PoisonError::into_inner).0.has_ended()
     }
 
-    /// A thread that takes a task calls this too, so a backlog wakes as many as it needs.
+    /// Wakes one idle thread if there is work. Each thread that takes a task calls this, so threads
+    /// wake one another until the backlog is empty.
     fn wake_one(&self, state: MutexGuard<'_, State>) {
         let is_wanted = state.idle > 0 && state.has_work();
         drop(state);

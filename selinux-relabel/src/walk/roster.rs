@@ -24,7 +24,7 @@ struct Listed {
     parent: usize,
     /// With its closing NUL.
     name: Vec<u8>,
-    /// For each, its tag and then its name with a NUL.
+    /// The entries in this directory: for each, its tag and then its name with a NUL.
     entries: Vec<u8>,
 }
 
@@ -35,10 +35,12 @@ impl Default for Roster {
 }
 
 impl Roster {
-    /// A later walk finds `tag` as the entry's [`Place::inode`]. The top cannot be added.
+    /// Adds an entry, which must not be the top. A later walk finds `tag` as the entry's
+    /// [`Place::inode`].
     ///
-    /// Returns about how many bytes that takes. The directories above the first entry do not count,
-    /// or each entry of a deep tree would fill a roster.
+    /// Returns about how many bytes the roster has grown by. The directories above the roster's
+    /// first entry are not counted, or in a very deep tree each entry would fill a roster by
+    /// itself.
     pub fn add(&mut self, place: Place<'_>, tag: u64) -> usize {
         let known = self.directories.len();
         let position = self.position(place.parent().expect("only the top has no parent"));
@@ -71,7 +73,7 @@ impl Roster {
         position
     }
 
-    /// The work of visiting each entry, and entering none. `None` if no walk could have made it.
+    /// The work of visiting each entry without entering any. `None` if the roster is malformed.
     pub fn to_frontier(&self) -> Option<Frontier> {
         let mut frontier = Frontier::empty();
         for (position, Listed { parent, name, entries }) in self.directories.iter().enumerate() {

@@ -18,15 +18,17 @@ use super::{
     Descent, Directory, Inode, Obstacle, Place, Thread, Visitor, Walk, open_directory_itself,
 };
 
-/// Small, since the storage may turn out to be slow.
+/// The number of entries in the first batch. It is small, since the storage may be slow.
 pub(super) const FIRST_BATCH: usize = 2;
 const LARGEST_BATCH: usize = 1024;
-/// Long enough to hide the queue's lock, short enough to spread slow storage over many threads.
+/// How long a batch should take: long enough to make the cost of the queue's lock negligible, and
+/// short enough to spread slow storage over many threads.
 const BATCH_TIME: Duration = Duration::from_millis(2);
-/// A batch that has taken this long is handed back, as where cached entries give way to cold ones.
+/// Once a batch has taken this long, the rest of it is handed back. That happens when its size was
+/// fitted to cached entries, and it meets uncached ones.
 const OVERDUE: Duration = Duration::from_millis(50);
 const ASK_THE_TIME_EVERY: usize = 16;
-/// A chunk of a listing holds a few batches, within these bounds.
+/// A chunk of a listing holds a few batches, and its number of entries is within these bounds.
 const CHUNK: Range<usize> = 256..4096;
 
 pub(super) struct Stepper<'a, V: Visitor> {
@@ -38,7 +40,7 @@ pub(super) struct Stepper<'a, V: Visitor> {
 
 enum Admission {
     Granted,
-    /// The entry is not for this walk.
+    /// The entry is passed over: the visitor does not want it, or it is a mount point.
     Denied,
     /// The walk must stop.
     TooLate,
@@ -117,7 +119,8 @@ impl<'a, V: Visitor> Stepper<'a, V> {
 
     fn reopen(&mut self, directory: &Arc<Directory>, place: Place<'_>) -> Option<Arc<OwnedFd>> {
         let opened = self.walk.handles.open(directory, &self.walk.boundary);
-        // Anything but a directory on the way was put there while this one was closed.
+        // If a name on the way is no longer a directory, it was replaced while this directory was
+        // closed. That is reported as a directory that has vanished.
         let is_replaced = |errno| matches!(errno, Errno::ENOTDIR | Errno::ELOOP);
         opened
             .map_err(|errno| {

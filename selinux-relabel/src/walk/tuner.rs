@@ -12,14 +12,14 @@ const MOST_THREADS: usize = 128;
 const MOST_AT_FIRST: usize = 8;
 /// Twice the threads must be this much faster to be worth their load.
 const WORTHWHILE: f64 = 1.15;
-/// Workers that use this share of every core are not waiting for storage.
+/// Workers that together use this share of all the cores are not waiting for storage.
 const CPU_BOUND: f64 = 0.8;
 /// Workers that use less than this share of one core each mostly wait, as for a file server.
 const MOSTLY_WAITING: f64 = 0.05;
 /// A measurement takes at least this long, and this many entries for each thread.
 const SHORTEST_WINDOW: Duration = Duration::from_millis(10);
 const ENTRIES_PER_THREAD: u64 = 4;
-/// The rest after a failed experiment. It doubles with each one, up to the longest.
+/// The pause after a failed experiment. It doubles with each failure, up to [`LONGEST_REST`].
 const FIRST_REST: Duration = Duration::from_millis(20);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
@@ -112,7 +112,8 @@ impl Tuner {
 
     fn start_trial(&mut self, rate: f64, cores_used: f64, now: Duration) {
         let is_cpu_bound = cores_used >= CPU_BOUND * self.cores as f64;
-        // Each measurement takes several calls, so on slow storage the first climb is steeper.
+        // On slow storage each measurement takes as long as several slow calls. So until an
+        // experiment has failed, the threads are quadrupled there instead of doubled.
         let is_far_off =
             self.rest == FIRST_REST && cores_used < MOSTLY_WAITING * self.threads as f64;
         let factor = if is_far_off { 4 } else { 2 };

@@ -16,24 +16,19 @@ start_engine() {
     udevadm control --reload
     # Podman and CRI-O share one image store.
     podman import -q --change "$2" "$1" localhost/lab:1 >/dev/null
-    crio --version | head -n 1
-    run_crio
+    crio --version | sed -n 1p
+    install -m 644 -t /etc/systemd/system crio.service
+    systemctl daemon-reload
+    restart_crio
 }
 
 load_image() {
     podman load -q -i "$1"
 }
 
-run_crio() {
-    crio &>>/var/log/cluster/crio &
-    crio=$!
-    eventually "CRI-O is up" crio status info
-}
-
 restart_crio() {
-    kill "$crio"
-    wait "$crio" || true
-    run_crio
+    show systemctl restart crio
+    eventually "CRI-O is up" crio status info
 }
 
 switch_hook_on() {

@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC2154 # steps.sh sets logs
 # The scenarios in which CRI-O skips its own walk, and the pods' start times with and without that.
 
-declare -A seconds
+# For each cell of the table of start times, the tenths of a second that its pods took.
+declare -A samples
 
 # The claim $1, on the guest's ext4, with $2 directories of a hundred files each.
 make_claim() {
@@ -13,15 +14,14 @@ make_claim() {
     bind_claim "$1"
 }
 
-# Starts the pod $1 on the claim $2 at the level $3, and notes how long it took to be ready.
+# Starts the pod $1 on the claim $2 at the level $3, and sets `tenths` to how long it took to be ready.
 # `kubectl wait` watches, so no polling interval is in the time.
 start_app() {
-    local started tenths
+    local started
     create app "$1" "s/CLAIM/$2/" "s/LEVEL/$3/" "${@:4}"
     started=${EPOCHREALTIME/./}
     kubectl wait --for condition=Ready --timeout 300s "pod/$1" >/dev/null || fail "$1 did not start"
     tenths=$(((${EPOCHREALTIME/./} - started) / 100000))
-    seconds[$1]=$((tenths / 10)).$((tenths % 10))
     uid=$(kubectl get pod "$1" -o 'jsonpath={.metadata.uid}')
 }
 
@@ -32,19 +32,32 @@ crio_walked() { ! crio_skipped "$1"; }
 is_all_at() { [[ -z $(find "$1" ! -context "system_u:object_r:container_file_t:$2" -print -quit) ]]; }
 labels_and_times() { find "$@" -printf '%p %Z %C@\n'; }
 
+# For the cell $1, starts a pod on the claim $2 at each of the levels from $4 on, and deletes it again.
+# In between, the function $3 must hold for the claim and the pod's name.
+time_starts() {
+    local cell=$1 claim=$2 check=$3 level number=0
+    for level in "${@:4}"; do
+        number=$((number + 1))
+        start_app "$cell-$number" "$claim" "$level"
+        samples[$cell]+="$tenths "
+        expect "${check//_/ } for $cell-$number" "$check" "$claim" "$cell-$number"
+        kubectl delete pod "$cell-$number"
+    done
+}
+
+the_hook_did_the_walk() { hook_logged "$2 $1: 101,001 changed" && crio_skipped "$1"; }
+nobody_walked() { hook_logged "$2 $1: top right, not checked" && crio_skipped "$1"; }
+
 stock_crio_walks_every_time() {
-    local pod name claim categories
     kubectl delete pods --all --grace-period 1
     show relabel-helper uninstall
     make_claim empty 0
     make_claim large 1000
     # The first pod gives the volume a container's label, as any volume in use has.
-    for pod in first:large:c1,c2 stock-empty:empty:c1,c2 stock-new:large:c3,c4 stock-same:large:c3,c4; do
-        IFS=: read -r name claim categories <<<"$pod"
-        start_app "$name" "$claim" "s0:$categories"
-        expect "CRI-O walked for $name" crio_walked "$claim"
-        kubectl delete pod "$name"
-    done
+    time_starts first large crio_walked s0:c1,c2
+    time_starts stock-empty empty crio_walked s0:c1,c2{,,}
+    time_starts stock-new large crio_walked s0:c3,c{6,5,4}
+    time_starts stock-same large crio_walked s0:c3,c4{,,}
     expect "every label is right" is_all_at /srv/large s0:c3,c4
 }
 
@@ -63,14 +76,9 @@ the_drop_in_changes_one_annotation() {
 }
 
 the_drop_in_alone_spares_the_same_level() {
-    start_app skip-empty empty s0:c3,c4
-    kubectl delete pod skip-empty
-    start_app skip-same large s0:c3,c4
-    expect "CRI-O skipped at the same level" crio_skipped large
-    kubectl delete pod skip-same
-    start_app skip-new large s0:c1,c2
-    expect "CRI-O walked at a new one" crio_walked large
-    kubectl delete pod skip-new
+    time_starts skip-empty empty crio_skipped s0:c1,c2{,,}
+    time_starts skip-same large crio_skipped s0:c3,c4{,,}
+    time_starts skip-new large crio_walked s0:c1,c{4,3,2}
 }
 
 crio_skips_for_an_unedited_pod() {
@@ -79,33 +87,30 @@ crio_skips_for_an_unedited_pod() {
     eventually "the policy is in force" sh -c "sed 's/NAME\|CLAIM/probe/' app.yaml |
         kubectl create --validate=false --dry-run=server -o yaml -f - | grep 'name: selinux-relabel'"
 
-    start_app ours-empty empty s0:c5,c6
-    kubectl delete pod ours-empty
-
+    time_starts ours-empty empty crio_skipped s0:c5,c6{,,}
     # In descending order, as OpenShift writes a level.
-    start_app ours-new large s0:c26,c5
-    expect "the hook did the walk" hook_logged 'ours-new large: 101,001 changed'
-    expect "CRI-O skipped at a new level" crio_skipped large
+    time_starts ours-new large the_hook_did_the_walk s0:c{24,25,26},c5
     expect "every label is right" is_all_at /srv/large s0:c5,c26
-    kubectl delete pod ours-new
 
-    touch before-the-pod
-    start_app ours-same large s0:c26,c5
-    expect "the hook saw only the top" hook_logged 'ours-same large: top right, not checked'
-    expect "CRI-O skipped at the same level" crio_skipped large
-    expect "no label was written" test -z "$(find /srv/large -cnewer before-the-pod -print -quit)"
-    kubectl delete pod ours-same
+    touch before-the-pods
+    time_starts ours-same large nobody_walked s0:c26,c5{,,}
+    expect "no label was written" test -z "$(find /srv/large -cnewer before-the-pods -print -quit)"
+}
+
+median_and_range() {
+    xargs -n 1 <<<"${samples[$1]}" | sort -n | xargs |
+        awk '{ printf "%.1f (%.1f to %.1f)", $2 / 10, $1 / 10, $3 / 10 }'
 }
 
 show_start_times() {
-    local row='%-34s %12s %12s %12s\n' set_up
+    local row='%-31s %21s %21s %21s\n' set_up
     # shellcheck disable=SC2059 # one format for all rows
     {
-        printf "\nSeconds from a pod's creation until it is ready; the large volume has 101,001 entries\n"
+        printf "\nSeconds from a pod's creation until it is ready, median of 3; the large volume has 101,001 entries\n"
         printf "$row" '' 'empty volume' 'same level' 'new level'
         for set_up in 'stock:stock CRI-O' 'skip:--try-skip' 'ours:--try-skip and deploy/prelabel'; do
-            printf "$row" "${set_up#*:}" "${seconds[${set_up%:*}-empty]}" \
-                "${seconds[${set_up%:*}-same]}" "${seconds[${set_up%:*}-new]}"
+            printf "$row" "${set_up#*:}" "$(median_and_range "${set_up%:*}-empty")" \
+                "$(median_and_range "${set_up%:*}-same")" "$(median_and_range "${set_up%:*}-new")"
         done
     }
 }

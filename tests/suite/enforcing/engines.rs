@@ -187,7 +187,7 @@ fn podman_with(runtime: &str) {
     podman(LEVEL, "--detach --name holder --ipc none", "sleep 1000").exits(0);
     is_denied_both(OTHER_LEVEL);
     let take = || installed(&format!("apply --level {OTHER_LEVEL} {}", pod.config));
-    take().exits(3).says("would lock out container");
+    take().exits(3).logs("would lock out container");
     pod.assert_labelled();
     sh(&format!("podman --runtime {runtime} --cgroup-manager cgroupfs rm --force --time 0 holder"))
         .exits(0);

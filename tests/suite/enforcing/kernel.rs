@@ -81,7 +81,7 @@ fn the_policy_resolves_aliases_and_rejects_what_it_lacks() {
         {
             installed(&format!("apply {flags} /srv/alias"))
                 .exits(2)
-                .says("the loaded policy rejects");
+                .logs("the loaded policy rejects");
         }
     });
     let by_alias = || installed("apply --level s0:c20,c10 --type svirt_lxc_file_t /srv/alias");
@@ -100,14 +100,14 @@ fn mounts_that_hold_no_labels_get_their_own_outcomes() {
     }
     installed(&format!("apply --context {B} /srv/fixed"))
         .exits(4)
-        .says(&format!("fixes the label at {A}"));
+        .logs(&format!("fixes the label at {A}"));
     installed(&format!("check --context {B} /srv/fixed"))
         .exits(1)
-        .says(&format!("context=\"{B}\""));
+        .logs(&format!("context=\"{B}\""));
 
     mounts::without_labels("/srv/plain");
     let ran = installed(&format!("apply --context {A} /srv/plain"));
-    ran.exits(4).says("filesystem without labels").says(&format!("mount it with context=\"{A}\""));
+    ran.exits(4).says("filesystem without labels").logs(&format!("mount it with context=\"{A}\""));
 }
 
 /// In its own domain the binary may not relabel the system's types.

@@ -62,24 +62,30 @@ impl Ran {
         self
     }
 
+    /// Asserts that `text` is on stdout, where results go.
     #[track_caller]
     pub fn says(&self, text: &str) -> &Self {
-        assert!(self.has(text), "{text:?} is not in:\n{}{}", self.stdout, self.stderr);
+        assert!(self.stdout.contains(text), "{text:?} is not on stdout: {self:#?}");
         self
     }
 
+    /// Asserts that `text` is on stderr, where errors, notes and the log go.
+    #[track_caller]
+    pub fn logs(&self, text: &str) -> &Self {
+        assert!(self.stderr.contains(text), "{text:?} is not on stderr: {self:#?}");
+        self
+    }
+
+    /// Asserts that `text` is on neither.
     #[track_caller]
     pub fn never_says(&self, text: &str) -> &Self {
-        assert!(!self.has(text), "{text:?} is in:\n{}{}", self.stdout, self.stderr);
+        let is_said = self.stdout.contains(text) || self.stderr.contains(text);
+        assert!(!is_said, "{text:?} is in: {self:#?}");
         self
     }
 
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
-    }
-
-    fn has(&self, text: &str) -> bool {
-        self.stdout.contains(text) || self.stderr.contains(text)
     }
 }

@@ -33,7 +33,7 @@ impl Pod {
         file(token.join("token"));
         set_labels(&token, &at(level));
         let pod = Self { directory, token, name, level };
-        pod.bundle("POD", &[]);
+        pod.write_bundle("POD", &[]);
         pod
     }
 
@@ -51,12 +51,32 @@ impl Pod {
         top
     }
 
-    /// Gives it a container, with the token and these sources at their destinations.
-    pub fn run(&self, mounts: &[(&Path, &str)]) {
-        self.bundle("app", &[&[(&*self.token, TOKEN)], mounts].concat());
+    /// Gives it a container, with the token and these sources at their destinations. Returns the bundle.
+    pub fn run(&self, mounts: &[(&Path, &str)]) -> PathBuf {
+        self.write_bundle("app", &[&[(&*self.token, TOKEN)], mounts].concat());
+        self.bundle("app")
     }
 
-    fn bundle(&self, container: &str, mounts: &[(&Path, &str)]) {
+    /// Removes the container, if there is one.
+    pub fn stop(&self) {
+        _ = fs::remove_dir_all(self.bundle("app").parent().unwrap());
+    }
+
+    /// Removes its bundles, its mounts and its directory.
+    pub fn delete(self) {
+        self.stop();
+        fs::remove_dir_all(self.bundle("POD").parent().unwrap()).unwrap();
+        let table = fs::read_to_string("/proc/thread-self/mountinfo").unwrap();
+        let points = table.lines().rev().map(|line| Path::new(line.split(' ').nth(4).unwrap()));
+        points.filter(|point| point.starts_with(&self.directory)).for_each(mounts::unmount);
+        fs::remove_dir_all(self.directory).unwrap();
+    }
+
+    fn bundle(&self, container: &str) -> PathBuf {
+        format!("{CRIO_BUNDLES}/{container}-{}/userdata", self.name).into()
+    }
+
+    fn write_bundle(&self, container: &str, mounts: &[(&Path, &str)]) {
         let sandbox = format!("POD-{}", self.name);
         let annotations = json!({
             "io.kubernetes.pod.uid": format!("uid-{}", self.name),
@@ -65,8 +85,7 @@ impl Pod {
             "io.kubernetes.container.name": container,
             "io.kubernetes.cri-o.SandboxID": sandbox,
         });
-        let bundle = format!("{CRIO_BUNDLES}/{container}-{}/userdata", self.name);
-        write_bundle(bundle, &spec(self.level, mounts, &annotations));
+        write_bundle(self.bundle(container), &spec(self.level, mounts, &annotations));
     }
 }
 

@@ -28,7 +28,8 @@ const WRITES: [&str; 11] = [
     "write",
 ];
 
-/// What the kernel writes before the contexts, in its order.
+/// The keys of the fields that come before the contexts, in the order in which the kernel writes
+/// them.
 const KEYS: [&str; 8] =
     ["pid=", "comm=", "capability=", "path=", "name=", "dev=", "ino=", "ioctlcmd="];
 
@@ -37,19 +38,20 @@ pub struct Denial {
     pub source: Label,
     pub target: Label,
     pub class: String,
-    /// Nothing was blocked. Old kernels do not say.
+    /// Whether the access was only logged, and not blocked. False on old kernels, which do not say.
     pub is_permissive: bool,
     pub permissions: String,
     pub program: Option<OsString>,
-    /// One component.
+    /// The entry's name, without its directory.
     pub name: Option<OsString>,
-    /// As the process saw it, so usually inside its container.
+    /// The path as the process saw it, so usually a path inside its container.
     pub path: Option<OsString>,
     pub device: Option<OsString>,
     pub inode: Option<u64>,
 }
 
-/// The journal shows one denial twice: as it came from audit, and from the kernel's log.
+/// The route by which a record reached the log. The journal can show one denial twice, once from
+/// audit and once from the kernel's log, so the two routes are counted apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Journal,
@@ -78,7 +80,7 @@ impl Denial {
     /// `None` if the contexts or the class are missing or cut short.
     pub fn parse(record: &Record<'_>) -> Option<Self> {
         let mut body = String::from_utf8_lossy(record.body);
-        // What a web page, a word processor or a JSON log makes of spaces and quotes.
+        // Undo what a web page, a word processor or a JSON log does to spaces and quotes.
         if !body.is_ascii() || body.contains('\\') {
             body =
                 body.replace('\u{a0}', " ").replace(['“', '”'], "\"").replace("\\\"", "\"").into();
@@ -90,7 +92,8 @@ impl Denial {
 
         let fields = fields(subject);
         let field = |key| fields.iter().find(|(name, _)| *name == key).map(|(_, value)| *value);
-        // `ausearch -i` has decoded the hex and dropped the quotes, so there `name=CAFE` is literal.
+        // `ausearch -i` has already decoded hex values and dropped the quotes, so in its output
+        // `name=CAFE` is a literal name.
         let is_raw = field("comm=")
             .is_none_or(|comm| comm.starts_with('"') || from_hex(comm).is_some())
             && !record.lead.windows(3).rev().take(12).any(|three| three == b") :");
@@ -110,7 +113,8 @@ impl Denial {
         })
     }
 
-    /// A pipe, or an entry in `/proc`, has a file's class but a process's label.
+    /// The class alone does not tell: a pipe or an entry in `/proc` has a file's class too, but a
+    /// process's label.
     pub fn is_about_a_file(&self) -> bool {
         FILE_CLASSES.contains(&self.class.as_str()) && self.target.role() == "object_r"
     }
@@ -123,7 +127,8 @@ impl Denial {
         if self.asks_for(&WRITES) { Access::Write } else { Access::Read }
     }
 
-    /// Whether the label is that of the entry's directory, or one that a new entry would inherit.
+    /// Whether the denied label is not the named entry's own, but its directory's or the one that a
+    /// new entry would inherit.
     pub fn is_about_its_directory(&self) -> bool {
         self.asks_for(&["add_name", "create", "remove_name"])
     }
@@ -132,14 +137,15 @@ impl Denial {
         self.device.as_deref().is_some_and(|own| own == device)
     }
 
-    /// The path, unless it is none in a filesystem, as `pipe:[7]` is not.
+    /// The `path=`, if it is a path in a filesystem and not something like `pipe:[7]`.
     pub fn absolute_path(&self) -> Option<&Path> {
         let path = self.path.as_deref()?.as_bytes();
         let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
         path.is_absolute().then_some(path)
     }
 
-    /// `None` for `#123`, which is how the kernel shows an inode that has no name.
+    /// The entry's name, from `name=` or the end of `path=`. `None` for a name like `#123`, which
+    /// is how the kernel shows an inode that has no name.
     pub fn entry_name(&self) -> Option<&OsStr> {
         let name = self.name.as_deref().or_else(|| self.absolute_path()?.file_name());
         name.filter(|name| {
@@ -148,9 +154,9 @@ impl Denial {
     }
 }
 
-/// What comes before `scontext=`, between it and `tclass=`, and after.
+/// Splits a record into the text before `scontext=`, from there to `tclass=`, and after that.
 fn split(text: &str) -> Option<(&str, &str, &str)> {
-    // A quoted name may hold anything but a space or a quote.
+    // A quoted name may hold anything but a space or a quote, so it may even hold `tclass=`.
     let is_quoted =
         |at: usize| text[..at].matches('"').count() % 2 == 1 && !text[..at].ends_with(' ');
     let (class_at, _) = text.match_indices("tclass=").find(|&(at, _)| !is_quoted(at))?;
@@ -204,7 +210,8 @@ fn decode(value: &str, is_raw: bool) -> OsString {
     quoted.map(OsString::from).or_else(hex).unwrap_or_else(|| value.into())
 }
 
-/// The kernel uses hex only for a value that it could not have quoted.
+/// Decodes a hex value. The kernel uses hex only for a value that it could not have quoted, so this
+/// returns `None` if the result would not have needed hex.
 fn from_hex(value: &str) -> Option<Vec<u8>> {
     let digit =
         |byte: u8| b"0123456789ABCDEF".iter().zip(0..).find(|(d, _)| **d == byte).map(|(_, n)| n);

@@ -1,7 +1,8 @@
-//! What kubelet, the engines and SELinux's tools say, in place of a denial's record.
+//! Recognises the messages of kubelet, the engines and SELinux's tools, as opposed to the kernel's
+//! denial records.
 //!
-//! The phrases are those of their sources. Each passes on another's message inside its own, so a
-//! phrase is looked for anywhere in a passage.
+//! The phrases are taken from those programs' source code. Each program wraps the errors of the
+//! next in its own, so a phrase is looked for anywhere in a [`Passage`] (one log entry or event).
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -10,7 +11,7 @@ use selinux_relabel::Label;
 
 use super::passage::Passage;
 
-/// Every passage with a message has one of these, which spares most a closer look.
+/// Every message contains one of these words, so a passage with none of them is not examined.
 pub const WORDS: [&str; 14] = [
     "elabel",
     "label on",
@@ -27,7 +28,8 @@ pub const WORDS: [&str; 14] = [
     "/attr/",
     "arguments:",
 ];
-/// What a path follows: CRI-O's, containerd's, Docker's and Podman's words, then their library's.
+/// The phrases that come before the path in the error of a failed relabel: those of CRI-O,
+/// containerd, Docker and Podman, and then those of the SELinux library that they share.
 const RELABEL_FAILURES: [&str; 8] = [
     "relabel failed ",
     "relabel \"",
@@ -38,9 +40,9 @@ const RELABEL_FAILURES: [&str; 8] = [
     "SELinux relabeling of ",
     "setxattr ",
 ];
-/// Unpacking an image sets attributes too, but no label.
+/// Words that mark a `setxattr` error as one from unpacking an image, which sets no label.
 const UNPACKING: [&str; 4] = ["layer", "tar file", "unpack", "extract"];
-/// As Go spells each error.
+/// The text of each error, as Go programs print it.
 const FAILURES: [(&str, Failure); 9] = [
     ("read-only file system", Failure::ReadOnly),
     ("operation not supported", Failure::Unsupported),
@@ -52,7 +54,8 @@ const FAILURES: [(&str, Failure); 9] = [
     ("no such file or directory", Failure::Vanished),
     ("is not allowed", Failure::SystemDirectory),
 ];
-/// Kubelet's three, the controller manager's, and the kernel's.
+/// Phrases that report conflicting labels for one volume: three of kubelet's, one of the controller
+/// manager's, and one of the kernel's.
 const CONFLICTS: [&str; 5] = [
     "conflicting SELinux labels",
     "with a different SELinux label",
@@ -76,6 +79,7 @@ const SERVER_ERRORS: [&str; 5] = [
 ];
 /// The stage at which CRI-O relabels.
 const RELABELLING: &str = "container volume configuration";
+/// The length of an alert's id, which is a UUID.
 const SEALERT_ID: usize = 36;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -95,7 +99,7 @@ pub enum Said {
     },
     /// CRI-O was still at the stage at which it relabels.
     StillRelabelling,
-    /// CRI-O was at another stage, or it is a sandbox that is slow, which has no volumes.
+    /// CRI-O was at another stage, or the delay was in creating a sandbox, which has no volumes.
     SlowElsewhere,
     /// Kubelet gave up waiting for a container to be created.
     Deadline,
@@ -127,9 +131,10 @@ pub enum Failure {
 /// A report of a denial that leaves out what is needed to explain it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Digest {
-    /// setroubleshoot's, with the id that `sealert` takes, and the names of the program and the file.
+    /// A summary by setroubleshoot, with the id that `sealert` takes and the names of the program
+    /// and the file.
     Alert { id: Option<String>, names: Vec<String> },
-    /// That of `aureport` or `audit2allow`, or a record that has lost its braces.
+    /// The output of `aureport` or `audit2allow`, or a record that has lost its braces.
     Other,
 }
 
@@ -185,7 +190,8 @@ fn relabel_failures(text: &str) -> impl Iterator<Item = Said> {
         })
 }
 
-/// With the pod's name and uid, if the container's name is given.
+/// Recognises a message about a container or a sandbox that is slow to be created. Also returns the
+/// pod's name and uid, if the message has the engine's name for the container or sandbox.
 fn slow_start(text: &str) -> Option<(Said, Option<(String, String)>)> {
     let of_crio = after(text, "reserving ctr name ").or_else(|| after(text, "of container k8s_"));
     let container = of_crio.or_else(|| after(text, "failed to reserve container name "));
@@ -225,7 +231,7 @@ fn conflict(text: &str) -> Option<Said> {
     })
 }
 
-/// What a denial looks like to the process that met it.
+/// Recognises the error that a process reports when it has been denied something.
 fn symptom(text: &str) -> Option<Said> {
     let has = |words: &&str| text.contains(words);
     let options = after(text, "Mounting arguments:").and_then(|rest| after(rest, "-o "));
@@ -243,7 +249,7 @@ fn symptom(text: &str) -> Option<Said> {
 }
 
 fn digests(text: &str) -> Vec<Digest> {
-    // The sentence may be translated, but not the command.
+    // setroubleshoot's sentence may be translated, but the `sealert` command in it never is.
     let ids = text.split("sealert -l ").skip(1).map(name).filter(|id| id.len() == SEALERT_ID);
     let sentences: Vec<_> = text.split("SELinux is preventing ").skip(1).collect();
     let mut ids: Vec<_> = ids.map(|id| Some(id.to_owned())).collect();
@@ -266,7 +272,7 @@ fn digests(text: &str) -> Vec<Digest> {
     is_digest.then_some(Digest::Other).into_iter().collect()
 }
 
-/// Of `PROGRAM from ACCESS on the CLASS FILE.`, without their directories.
+/// The base names of PROGRAM and FILE in `PROGRAM from ACCESS on the CLASS FILE.`
 fn names_in_alert(sentence: &str) -> Vec<String> {
     let file = after(sentence, " on the ").and_then(|rest| after(rest, " "));
     let paths = [sentence].into_iter().chain(file).map(name);

@@ -1,4 +1,9 @@
-//! From a log, a pod's events or a ticket to a count of what they report. The node plays no part.
+//! Reads a log, a pod's events or a ticket, and counts the denials and messages in it. Nothing here
+//! looks at the node.
+//!
+//! [`scan`] splits the text into lines and denial records, and [`denial`] parses each record.
+//! [`passage`] joins the lines into log entries, in which [`message`] looks for known phrases.
+//! [`tally`] drives both and keeps the counts.
 
 mod denial;
 mod message;

@@ -6,9 +6,9 @@ use super::message::WORDS;
 use super::scan::unquote;
 use super::time;
 
-/// Prose has no end that can be told, so it is cut here.
+/// Nothing marks the end of an entry in prose, so a passage is cut once it exceeds this many bytes.
 const LONGEST: usize = 16 << 10;
-/// An entry has its time, or an event its type, within so many bytes.
+/// A log entry has its time, and an event its type, within this many bytes of the line's start.
 const HEAD: usize = 48;
 const OPENINGS: [&[u8]; 5] = [b"type=", b"node=", b"time=", b"{", b"["];
 const EVENT_TYPES: [&[u8]; 2] = [b"Warning", b"Normal"];
@@ -78,7 +78,8 @@ fn begins_an_entry(line: &[u8]) -> bool {
         || head.split(|byte| !byte.is_ascii_graphic()).any(|word| EVENT_TYPES.contains(&word))
 }
 
-/// A line of the audit log, of which there may be millions. AppArmor's denials have no braces.
+/// Whether this is a line of the audit log that can hold no message. There may be millions, so they
+/// are skipped early. An AVC record without braces is kept, since AppArmor's denials have none.
 fn is_an_audit_record(line: &[u8]) -> bool {
     let head = &line[..line.len().min(HEAD)];
     line.starts_with(b"type=")

@@ -13,13 +13,13 @@ use memchr::memmem;
 
 /// The kernel's own limit for an audit record is just under this.
 const LONGEST_RECORD: usize = 9 << 10;
-/// How much of the text before a record tells what wrote it, and when.
+/// How many bytes before a record are kept, to tell what logged it and when.
 const LEAD: usize = 160;
 const WINDOW: usize = 256 << 10;
 const ESCAPE: u8 = 0x1b;
 /// Records that repeat what a process chose, such as its arguments, which may imitate a denial.
 const ECHOES: [&[u8]; 4] = [b"type=PROCTITLE", b"type=EXECVE", b"type=PATH", b"type=CWD"];
-/// How each format begins, its name, and what reads it.
+/// For each binary format: its magic bytes, its name, and the command that turns it into text.
 const NOT_TEXT: [(&[u8], &str, &str); 7] = [
     (b"\x1f\x8b", "gzip", "zcat"),
     (b"\xfd7zXZ", "xz", "xzcat"),
@@ -33,20 +33,20 @@ const NOT_TEXT: [(&[u8], &str, &str); 7] = [
 pub struct Record<'a> {
     /// The text up to `denied`.
     pub lead: &'a [u8],
-    /// From after the `{`, and on into whatever follows the record.
+    /// The text after the `{`. It may run on past the end of the record.
     pub body: &'a [u8],
 }
 
 pub enum Found<'a> {
     Record(Record<'a>),
-    /// As it was written, without its end.
+    /// A line as it was written, without its line ending.
     Line(&'a [u8]),
 }
 
 #[derive(Debug)]
 pub enum Unreadable {
     Io(io::Error),
-    /// With the name of its format, and the command that turns it into text.
+    /// The input is binary. Holds the name of its format, and the command that turns it into text.
     NotText(&'static str, &'static str),
 }
 
@@ -65,7 +65,7 @@ pub fn scan(input: impl Read, mut found: impl FnMut(Found<'_>)) -> Result<(), Un
         {
             return Err(Unreadable::NotText(format, reader));
         }
-        // Colours, as `grep --color` or a recorded terminal leaves them.
+        // Strip the colour codes that `grep --color` or a recorded terminal leaves.
         if line.contains(&ESCAPE) {
             line = strip_bytes(&line).into_vec();
         }
@@ -93,7 +93,8 @@ pub fn scan(input: impl Read, mut found: impl FnMut(Found<'_>)) -> Result<(), Un
     }
 }
 
-/// Without the marks of a quotation, or the backslash that says that the line goes on.
+/// Strips a line of leading quotation marks such as `> `, and of a trailing backslash that says
+/// that the line goes on.
 ///
 /// A space that ends a line is kept: it may be part of a name.
 pub fn unquote(line: &[u8]) -> &[u8] {

@@ -14,28 +14,29 @@ use super::scan::{Found, Record, Unreadable, scan};
 use super::time;
 use crate::explain::types;
 
-/// So many different denials are kept whole, and as many again without their file's name. It is
-/// also the limit for messages.
+/// The most distinct denials that are kept in full. As many again are kept without their program,
+/// name, path and inode. This is also the most distinct messages that are kept.
 const MOST_KEPT: usize = 1000;
-/// A refusal that is no denial, by its name and as the kernel's log numbers it.
+/// The marks of an SELinux error record, which is a refusal but not a denial: its name in the audit
+/// log, and its number in the kernel's log.
 const ERRORS: [&str; 2] = ["SELINUX_ERR", "type=1401 "];
 /// A text with one of these tells of a denial, even if none can be read from it.
 const TRACES: [&str; 5] =
     ["avc:  denied", "avc: denied", "Target Context ", "(allow ", "SELinux prevented "];
-/// Its time follows within so many bytes.
+/// An error record's timestamp ends within this many bytes of where its mark in [`ERRORS`] starts.
 const STAMP: usize = 56;
 
 /// What to leave out while reading, so that it cannot crowd out the rest.
 #[derive(Debug, Default)]
 pub struct Filter {
     pub since: Option<Timestamp>,
-    /// Those of one pod. A denial is kept if its process or its file has one of them.
+    /// The levels of one pod. A denial is kept if its process or its file has one of them.
     pub levels: Option<Vec<Level>>,
 }
 
 #[derive(Debug, Default)]
 pub struct Tally {
-    /// Apart from the others, so that a noisy host cannot crowd them out.
+    /// Containers' denials are kept apart, so that a noisy host cannot crowd them out.
     of_containers: BTreeMap<Denial, Count>,
     of_others: BTreeMap<Denial, Count>,
     pub(in crate::explain) messages: BTreeMap<Message, Occurrences>,
@@ -44,18 +45,19 @@ pub struct Tally {
     /// Denials and messages that there was no room for.
     pub dropped: u64,
     pub selinux_errors: u64,
-    /// Left out by the filter's time.
+    /// Records and messages that were left out for being older than [`Filter::since`].
     pub too_old: u64,
-    /// Kept in spite of that, since they have no time.
+    /// Records and messages that [`Filter::since`] could not judge, because they have no time. They
+    /// are kept.
     pub undated: u64,
-    /// Left out by the filter's levels.
+    /// Denials that were left out by [`Filter::levels`].
     pub of_other_pods: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Occurrences {
     pub count: u64,
-    /// Of those that have a time.
+    /// The earliest time, among the occurrences that have one.
     pub first: Option<Timestamp>,
     pub last: Option<Timestamp>,
 }
@@ -165,7 +167,8 @@ impl Reading<'_> {
         }
     }
 
-    /// Counts what is not, and what cannot be told.
+    /// Whether `time` passes [`Filter::since`], as an unknown time does. Also counts what is too
+    /// old and what is undated.
     fn is_recent(&mut self, time: Option<Timestamp>) -> bool {
         let Some(since) = self.filter.since else { return true };
         // Times are read to the second.

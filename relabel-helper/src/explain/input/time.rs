@@ -1,16 +1,18 @@
-//! Times, as logs write them and as an operator types them. One without a zone is in this machine's.
+//! Parses times, as logs write them and as an operator types them. A time without a zone is taken
+//! to be in this machine's zone.
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::strtime;
 use jiff::{SignedDuration, Span, Timestamp, ZonedDateTime};
 
-/// `09:00:01`
+/// The length of a time of day, such as `09:00:01`.
 const CLOCK: usize = 8;
-/// A log's zone may be ahead of ours by up to this much.
+/// A log's zone may be ahead of ours, so a time up to this far in the future still counts as past.
 const LEEWAY: SignedDuration = SignedDuration::from_hours(26);
-/// `ausearch -i` writes the date as its locale does. Of these, the first that is past counts.
+/// `ausearch -i` writes the date in its locale's format. The first of these formats that gives a
+/// date in the past is used.
 const AUSEARCH_DATES: [&str; 5] = ["%m/%d/%y", "%d/%m/%y", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y"];
-/// A 29 February may be this many years ago.
+/// How many years back to try for a date without a year. The last 29 February can be this long ago.
 const LEAP_YEARS_APART: i16 = 8;
 
 /// What `--since` means by `text`.
@@ -38,7 +40,7 @@ pub fn moment(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
     moment.map(|moment| moment.timestamp())
 }
 
-/// `10` could be an hour of the day, or so many seconds or minutes.
+/// A bare number is refused: `10` could be an hour of the day, ten seconds or ten minutes.
 fn is_bare_number(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
@@ -46,7 +48,7 @@ fn is_bare_number(text: &str) -> bool {
 /// The time of the denial that follows `lead`.
 pub fn of_record(lead: &[u8], now: &ZonedDateTime) -> Option<Timestamp> {
     let lead = String::from_utf8_lossy(lead);
-    // What comes before this belongs to the previous record.
+    // Everything up to the last `tclass=` belongs to the previous record.
     let lead = lead.rsplit("tclass=").next()?;
     let stamp = || {
         let (number, _serial) = lead.rsplit_once("audit(")?.1.split_once(':')?;
@@ -62,7 +64,7 @@ pub fn of_line(line: &str, now: &ZonedDateTime) -> Option<Timestamp> {
     at_clock(line, clocks(line.as_bytes()).next()?, now)
 }
 
-/// Where each time of day begins.
+/// The offset of each `HH:MM:SS` in `text`.
 pub fn clocks(text: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
     let is_clock = move |&at: &usize| {
         let fits = |(byte, shape): (&u8, &u8)| {
@@ -75,7 +77,7 @@ pub fn clocks(text: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
 
 fn at_clock(text: &str, at: usize, now: &ZonedDateTime) -> Option<Timestamp> {
     let clock: Time = text[at..at + CLOCK].parse().ok()?;
-    // A wrapped line may have lost the space.
+    // A wrapped line may have lost the space between the date and the time.
     let before = text[..at].trim_end_matches([' ', 'T']);
     let ending = |length| before.get(before.len().checked_sub(length)?..);
     let local =
@@ -92,7 +94,7 @@ fn at_clock(text: &str, at: usize, now: &ZonedDateTime) -> Option<Timestamp> {
         {
             return Some(exact);
         }
-        // Zones share their abbreviations, so only this machine's own can be read.
+        // One abbreviation can stand for several zones, so only this machine's own is accepted.
         let is_ours = |time: &ZonedDateTime| time.strftime("%Z").to_string() == zone;
         let time = local(date).filter(|time| !is_an_abbreviation(zone) || is_ours(time));
         return Some(time?.timestamp());
@@ -111,7 +113,7 @@ fn at_clock(text: &str, at: usize, now: &ZonedDateTime) -> Option<Timestamp> {
     times.filter(|time| *time > Timestamp::UNIX_EPOCH).find(is_past)
 }
 
-/// Such as `EST` or `CEST`.
+/// Whether `word` looks like a zone's abbreviation, such as `EST` or `CEST`.
 fn is_an_abbreviation(word: &str) -> bool {
     matches!(word.len(), 3 | 4)
         && word.ends_with('T')

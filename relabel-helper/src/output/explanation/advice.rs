@@ -116,7 +116,7 @@ fn by_verdict(finding: &Finding) -> String {
                 .into()
         }
         Verdict::KubeletBlind => {
-            "Allow it that in a policy module. Until then, `relabel-helper install` \
+            "Allow kubelet that access in a policy module. Until then, `relabel-helper install` \
             has the hook label each pod's volumes."
                 .into()
         }
@@ -182,7 +182,7 @@ fn host_path(cause: &Cause) -> String {
     };
     let cost = cost + &tenants(cause);
     if !cause.is_an_outsiders() && !cause.fixes.iter().all(is_shared) {
-        return "The command gives the rest of it the label that its top has already.".into();
+        return "The command gives the rest of the path the label that its outermost directory has.".into();
     }
     if !cause.is_an_outsiders() {
         return format!(
@@ -216,12 +216,16 @@ fn tenants(cause: &Cause) -> String {
 fn host_files(cause: &Cause) -> String {
     let is_a_log = cause.target.as_ref().is_some_and(|file| file.type_name().ends_with("log_t"));
     let first = match boolean(cause, "wherever it has them") {
-        _ if cause.system != System::Usual => "Give it a copy in a volume".into(),
-        _ if is_a_log => "To read logs, give it the SELinux type container_logreader_t".into(),
+        _ if cause.system != System::Usual => "Give the container a copy in a volume".into(),
+        _ if is_a_log => {
+            "To read logs, give the container the SELinux type container_logreader_t".into()
+        }
         Some(switch) => format!("Run {switch}"),
-        None => "Give it a copy in a volume or a directory of its own, or write it a policy, as \
-            udica does"
-            .into(),
+        None => {
+            "Give the container a copy in a volume or a directory of its own, or write a policy \
+            for it, as udica does"
+                .into()
+        }
     };
     format!("{first}. Or {}.", unconfine(cause))
 }
@@ -308,14 +312,14 @@ fn slow_relabel(can_skip: bool) -> String {
 fn policy_rule(finding: &Finding) -> String {
     let asks = |word| finding.evidence.accesses.iter().any(|access| access.contains(word));
     if asks("relabel") {
-        "The program tried to set a label, as mv and cp -a do when they copy attributes. Most carry \
-         on without."
+        "The program tried to set a label, as mv and cp -a do when they copy attributes. Most \
+         programs carry on when that fails."
             .into()
     } else if asks("associate") {
         "The program tried to create a file in one of the kernel's filesystems.".into()
     } else {
         format!(
-            "No relabel can help. Write it a policy, as udica does, or {}.",
+            "No relabel can help. Write a policy for the container, as udica does, or {}.",
             unconfine(&finding.cause)
         )
     }

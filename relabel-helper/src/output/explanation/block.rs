@@ -20,7 +20,7 @@ const LONGEST_REPEATED: usize = 100;
 
 pub struct Block<'a>(Vec<&'a Finding>);
 
-/// In the order of their first findings.
+/// Groups the findings into blocks, which keep the order of their first findings.
 pub fn blocks<'a>(findings: &[&'a Finding], places: &Places) -> Vec<Block<'a>> {
     let (mut blocks, mut positions) = (Vec::new(), HashMap::new());
     for &finding in findings {
@@ -185,7 +185,7 @@ fn accesses(evidence: &Evidence) -> String {
     })
 }
 
-/// Its first words, by which to find it.
+/// The first words of some advice, by which a later block refers to it.
 fn as_above(text: &str) -> String {
     format!("As above: \"{} ...\"", text.split(' ').take(6).collect::<Vec<_>>().join(" "))
 }

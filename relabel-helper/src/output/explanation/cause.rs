@@ -49,7 +49,7 @@ fn fault(cause: &Cause, label: &str) -> String {
         Verdict::WrongType => format!("wrong type: it is {label}, and the pod needs {wanted}"),
         Verdict::OtherCategories if is_parked => {
             format!(
-                "it is parked at {label}, which no pod can use, by a relabel that has not finished"
+                "a relabel has not finished, so the volume is parked at {label}, which no pod can use"
             )
         }
         Verdict::OtherCategories if holders.is_empty() => {

@@ -86,8 +86,8 @@ fn circumstantial(verdict: Verdict) -> &'static str {
             "A denial would confirm it: try `journalctl -b | relabel-helper explain` on the node."
         }
         _ => {
-            "The entry itself was not singled out, but this has the label that was denied. `ls \
-             -dZ FILE` in the container shows the label of the file that it fails on."
+            "The file itself was not found, but this volume or path has the label that was denied. \
+             `ls -dZ FILE` in the container shows the label of the file that it fails on."
         }
     }
 }

@@ -15,7 +15,7 @@ use super::{escape, suggest};
 use crate::explain::{Finding, Fix, Owner};
 use crate::node::Places;
 
-/// A level can be that of a whole namespace, and a pod can have any number of volumes.
+/// Lists are cut off here: a whole namespace may share a level, and a pod may have many volumes.
 const MOST_LISTED: usize = 8;
 
 fn commands(finding: &Finding, places: &Places) -> impl Iterator<Item = String> {

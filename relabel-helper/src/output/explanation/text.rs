@@ -11,10 +11,10 @@ use crate::output::{STRONG, counted, escape, styled, suggest};
 const ROOT_CAUSE: &str = "kubelet asked for no relabel on any mount of this node, so every new pod \
     will fail alike. Check that kubelet can see SELinux (a writable /sys/fs/selinux), or run \
     `relabel-helper install`.";
-const NO_DENIAL: &str = "That proves little: rules may hide denials, which `semodule -DB` shows. \
-    `relabel-helper check --all-pods` looks at the labels themselves.";
-const ONLY_TOPS: &str = "Of a hostPath only the top was judged, and a denial may have another cause \
-    than a label.";
+const NO_DENIAL: &str = "That proves little: the policy may keep denials out of the log until you run \
+    `semodule -DB`. `relabel-helper check --all-pods` looks at the labels themselves.";
+const ONLY_TOPS: &str = "Of a hostPath only the outermost directory was checked, and a denial may \
+    have another cause than a label.";
 
 /// `input` is the log's name, if one was read. With `shows_all`, nothing is folded into a line.
 pub fn to_text(

@@ -44,14 +44,15 @@ pub(super) struct Summary {
     pub names: Vec<Vec<u8>>,
     pub top_value: Value,
     pub began: Moment,
-    /// How many the run is to change, with the top.
+    /// How many entries the run is to change, including the top.
     pub entries: u64,
-    /// How many the segments name.
+    /// How many entries the segments name.
     pub listed: u64,
     pub links: Links,
-    /// False for as long as no file has called for a record.
+    /// Whether the record must be kept. With `IfHostFilesChange` it is false until a file of the
+    /// host's is found.
     pub is_needed: bool,
-    /// How many more entries may be searched for one that does.
+    /// How many more entries may be searched for a file of the host's.
     pub left_to_search: u64,
     /// What is left of the walk, if it was interrupted.
     pub left: Option<Frontier>,
@@ -82,7 +83,7 @@ impl Shelf {
         self.directory.join(format!("{:016x}.partial", self.tree))
     }
 
-    /// In the order in which they are used.
+    /// The names for this tree's finished records, in the order in which they are given out.
     fn finished(&self) -> impl Iterator<Item = PathBuf> {
         (0..u64::MAX).map(|n| self.directory.join(format!("{:016x}-{n}.{FINISHED}", self.tree)))
     }
@@ -115,7 +116,8 @@ impl Shelf {
         let free = self.finished().find(|path| !path.exists()).expect("they do not run out");
         fs::rename(self.partial(), free)?;
         let directory = std::path::absolute(&self.directory)?;
-        // Any of them may be new. One that cannot be opened or synced was not made by us.
+        // Each ancestor may have just been created, so it is synced too. One that cannot be opened
+        // or synced was not made by us, so errors are ignored.
         for above in directory.ancestors().skip(1) {
             _ = File::open(above).and_then(|above| above.sync_all());
         }

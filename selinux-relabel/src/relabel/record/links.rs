@@ -1,4 +1,5 @@
-//! Files with more names than a walk has met. An inode has one label, so those names change too.
+//! Finds files that have more hard links than the walk has met. An inode has one label, so
+//! relabelling such a file also changes it under its names outside the tree.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -9,9 +10,9 @@ use borsh::{BorshDeserialize, BorshSerialize};
 
 use crate::sys::Times;
 
-/// A tree of backups can have millions of files with several names.
+/// The most files to track at once. A tree of backups can have millions with several names.
 const MOST_FOLLOWED: usize = 1 << 16;
-/// Only so many of those keep a path, since each may be long.
+/// Only this many of the tracked files keep their path, since a path may be long.
 const MOST_NAMED: usize = 256;
 const MOST_EXAMPLES: usize = 5;
 
@@ -23,18 +24,20 @@ const MOST_EXAMPLES: usize = 5;
 pub struct OutsideLinks {
     /// How many such files there are.
     pub files: u64,
-    /// The names inside the tree of up to five. A pod chose them, so escape them.
+    /// The paths inside the tree of up to five such files. A pod chose the names, so escape them
+    /// before showing them.
     pub examples: Vec<PathBuf>,
-    /// Whether more files have several names than could be followed, so that `files` may be too low.
+    /// Whether the tree had too many hard-linked files to track, so that `files` may be too low.
     pub is_incomplete: bool,
 }
 
 #[derive(Clone, Debug, Default, BorshSerialize, BorshDeserialize)]
 pub(super) struct Links {
-    /// By inode number and time of birth.
+    /// The files with names that are yet to be met, by inode number and time of birth.
     open: BTreeMap<(u64, i128), Open>,
     named: usize,
-    /// From then on no further file is followed, since some of its names may have been passed.
+    /// Whether `open` has ever been full. From then on no further file is tracked: some of its
+    /// names may have been passed already, and would be taken for names outside the tree.
     was_full: bool,
 }
 
@@ -65,7 +68,7 @@ impl Links {
         }
     }
 
-    /// Once the walk has ended.
+    /// The files that still have unmet names. This makes sense only once the walk has ended.
     pub fn outside(&self) -> OutsideLinks {
         let names = self.open.values().filter_map(|open| open.name.clone());
         OutsideLinks {

@@ -1,10 +1,13 @@
 //! The old labels of a tree, written down before the first is changed, and put back on request.
 //!
-//! A run that may have to record makes up to two walks that write no label ([`mod@survey`]). The first
-//! only searches the start of the tree for a file that calls for a record. The second writes each
-//! wrong entry's name, identity and label to a [`mod@file`]. Only when that is safely on disk does the
-//! run go on as usual. If it meets such a file later after all, it stops and records what is left.
-//! [`mod@undo`] then visits just the entries that the file names.
+//! A *file of the host's* is one whose label is neither a container's nor missing. Under
+//! [`Recording::IfHostFilesChange`], only such a file makes a record necessary.
+//!
+//! A run that may have to record first makes up to two walks that write no label ([`mod@survey`]).
+//! The first only searches the start of the tree for a file of the host's. The second writes each
+//! wrong entry's name, identity and label to a [`mod@file`]. The labelling starts only when that is
+//! safely on disk. If the search found nothing but the labelling meets a file of the host's after
+//! all, the run stops and records what is left. [`mod@undo`] visits just the entries in the record.
 
 mod file;
 mod links;
@@ -33,11 +36,12 @@ use crate::{Label, Result};
 pub enum Recording {
     /// Every run that changes a label.
     Always,
-    /// A run that changes a file which is neither a container's nor unlabelled.
+    /// A run that changes a file of the host's: one that is neither a container's nor unlabelled.
     ///
-    /// To spare most runs a second walk, only the first 16,384 entries are searched for one, or 128
-    /// on a file server. The labelling then reads each label before it writes. If it finds such a
-    /// file after all, it records what it has not changed yet.
+    /// To spare most runs a second walk, only the first 16,384 entries are searched for such a
+    /// file, or the first 128 on a file server. If there is none, the run starts without a record,
+    /// and reads each label before it writes. If it then meets such a file after all, it records
+    /// the entries that it has not changed yet.
     IfHostFilesChange,
 }
 
@@ -53,8 +57,9 @@ impl Record {
     /// The records in a directory, in the order in which to undo them: the newest first.
     ///
     /// # Errors
-    /// [`Io`](crate::ErrorKind::Io) if it cannot be listed. A record that cannot be read, is damaged
-    /// or is of a later version is such an error in the list, after the others.
+    /// [`Io`](crate::ErrorKind::Io) if the directory cannot be listed. A record that cannot be
+    /// read, is damaged or is of a later version appears as an error of that kind at the end of the
+    /// list.
     pub fn all_in(directory: impl AsRef<Path>) -> Result<Vec<Result<Self>>> {
         let paths = file::finished_in(directory.as_ref()).context("list", &directory)?;
         let mut records: Vec<_> = paths.into_iter().map(Self::open).collect();
@@ -62,7 +67,7 @@ impl Record {
         Ok(records)
     }
 
-    /// The file that holds it.
+    /// The file that holds this record.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -92,7 +97,8 @@ impl Record {
         self.summary.entries
     }
 
-    /// A pod's own path to a volume goes with the pod, but another mount of it may stay.
+    /// The paths that led to the top. There are several because a pod's own path to a volume
+    /// disappears with the pod, while another mount of the volume may stay.
     fn names(&self) -> impl Iterator<Item = &Path> {
         self.summary.names.iter().map(|name| Path::new(OsStr::from_bytes(name)))
     }
@@ -104,7 +110,7 @@ struct Tag(u64);
 
 impl Tag {
     fn new(times: Times, label: u16) -> Self {
-        // Filesystems soon give a deleted file's number to a new one.
+        // Filesystems soon reuse a deleted file's inode number, so the time of birth is added.
         let identity = [&times.inode.to_le_bytes()[..], &times.born.to_le_bytes()].concat();
         Self(stable_hash(&identity) << u16::BITS | u64::from(label))
     }

@@ -1,4 +1,4 @@
-//! The walks that come before a recorded run writes anything.
+//! The *survey*: the walks that read the old labels before a recorded run writes anything.
 
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -17,9 +17,10 @@ use crate::relabel::{Relabel, history, memory};
 use crate::walk::{Frontier, Stopped, lock};
 use crate::{Cause, Error, Interruption, Operation, Report, Result, Stage, sys, xattr};
 
-/// A volume that hundreds of pods share has as many paths.
+/// The most paths to record for the top. A volume that hundreds of pods share has hundreds.
 const MOST_NAMES: usize = 16;
-/// So many entries take some tens of milliseconds to search.
+/// How many entries are searched for a file of the host's. Either number takes some tens of
+/// milliseconds.
 const SEARCHED_ON_A_DISK: u64 = 16_384;
 const SEARCHED_ON_A_SERVER: u64 = 128;
 
@@ -102,7 +103,7 @@ fn is_continued(options: &Relabel, slot: Option<&Slot>, subject: &Subject) -> bo
         || slot.and_then(Slot::load).is_some_and(|checkpoint| checkpoint.subject == *subject)
 }
 
-/// Of the top alone.
+/// A summary that covers only the top, for a survey to start from.
 fn summary(job: &Job, when: Recording) -> Result<Summary> {
     let (top, path) = (&job.top, &mut Vec::new());
     let mut buffer = Vec::new();
@@ -140,7 +141,7 @@ fn walk(
     if left.is_none() {
         check_top(job);
     }
-    // What a real run is about to change is no finding.
+    // A real run is about to fix the wrong labels, so it does not report them as mismatches.
     if aim != Aim::Preview {
         lock(&job.ledger).mismatches.clear();
     }
@@ -149,7 +150,8 @@ fn walk(
     Watch::new().over(options, job, stage, left.unwrap_or_else(Frontier::whole), surveyor)
 }
 
-/// Keeps the record, or the means to continue it. Returns the run's ending, if it may not go on.
+/// Keeps the record, or what is needed to continue it if the survey was interrupted. Returns the
+/// run's ending if the labelling must not start.
 fn finish(
     job: &Job,
     notes: &mut Notes,
@@ -174,7 +176,7 @@ fn finish(
             let stopped = Interruption { stage, can_continue, is_stuck, ..Interruption::default() };
             return Ok(Some(Ending::Interrupted(stopped)));
         }
-        // It has halted itself, as on a filesystem without labels.
+        // The survey has halted itself, as it does on a filesystem without labels.
         Err(_) if notes.error.is_none() && notes.summary.is_needed => {
             notes.shelf.discard();
             return Ok(Some(Ending::Complete(None)));

@@ -14,17 +14,18 @@ use crate::walk::{Descent, Effort, Inode, Obstacle, Place, Thread, Visitor, lock
 use crate::xattr::{self, Addresser};
 use crate::{Counts, Label, Operation};
 
-/// A segment is written out at about this size, at which it has fewer labels than a tag can count.
+/// A segment is written out at about this size. That keeps its number of labels within the 16 bits
+/// that a [`Tag`] has for them.
 const SEGMENT_BYTES: usize = 256 << 10;
-/// What a file without a label has under SELinux, by its present name and its old one.
+/// The type that SELinux shows for a file without a label: its present name and its old one.
 const UNLABELLED: [&str; 2] = ["unlabeled_t", "file_t"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Aim {
-    /// To stop at the first file that calls for a record.
+    /// To stop at the first file of the host's, which makes a record necessary.
     Search,
     Record,
-    /// To find out all that a record would tell, and write none.
+    /// To find out all that a record would tell, without writing one, for a dry run.
     Preview,
 }
 
@@ -53,7 +54,8 @@ pub(super) struct Local {
     counts: Counts,
 }
 
-/// Whether a stored value, which parses to `label`, is neither a container's nor missing.
+/// Whether a stored value is one of the host's labels: neither a container's nor missing. `label`
+/// is the parsed `value`.
 pub(in crate::relabel) fn is_hosts(value: &[u8], label: Option<&Label>) -> bool {
     let is_common =
         |label: &Label| label.is_container_file() || UNLABELLED.contains(&label.type_name());
@@ -85,7 +87,8 @@ impl Notes {
         }
     }
 
-    /// Takes the file, or makes it.
+    /// Writes out the current segment. It takes the file out of `self`, or creates it, and returns
+    /// it.
     fn write_segment(&mut self) -> io::Result<RecordFile> {
         let segment = mem::take(&mut self.segment);
         let has_entries = mem::take(&mut self.segment_bytes) > 0;
@@ -123,7 +126,8 @@ impl Surveyor {
         }
         let value = value?;
         let Some(mismatch) = mismatch else {
-            // A run that writes without reading would replace its SELinux user too.
+            // The type and level are right, but the stored bytes differ, as with another SELinux
+            // user. A run that writes without reading would replace them, so they are recorded.
             if self.aim == Aim::Record && value != Some(&job.value) {
                 let times = sys::identity(address)?;
                 lock(&self.notes).add(place, times, value);

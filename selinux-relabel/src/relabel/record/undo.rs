@@ -34,13 +34,15 @@ const BOOKMARK_HEADER: &[u8] = b"selinux-relabel undo 1\n";
 /// Where an interrupted undo had got to.
 #[derive(BorshSerialize, BorshDeserialize)]
 struct Bookmark {
-    /// When its record was begun.
+    /// When the record was begun, which identifies it.
     record: Moment,
-    /// If the top has another label now, someone has been at work since.
+    /// The top's label when the undo stopped. If it differs now, someone has relabelled the tree
+    /// since, and the bookmark is void.
     top_label: Option<String>,
     segment: usize,
     left: Frontier,
-    /// How many entries were restored or had their old label, and how many were left.
+    /// How many entries were restored or had their old label, and how many were left alone because
+    /// someone has relabelled them.
     counts: [u64; 2],
 }
 
@@ -55,6 +57,9 @@ pub(in crate::relabel) fn undo(
     mounts: &Arc<MountTable>,
     report: &mut Report,
 ) -> Result<Outcome> {
+    if options.is_dry_run {
+        return Err(Error::invalid("an undo has no dry run".into()));
+    }
     let (file, _) = RecordFile::open(&record.path).context("read", &record.path)?;
     let top = find_top(record, mounts)?;
     report.top.clone_from(&top.shown);
@@ -65,17 +70,18 @@ pub(in crate::relabel) fn undo(
         return Ok(stop_reason(&control));
     }
     let directory = crate::lock::directory(options.lock_directory.as_deref());
-    let slot = Slot::new(&directory, &tree(&top)?);
+    let slot = turn.is_some().then_some(Slot::new(&directory, &tree(&top)?));
     let found = top.label().context("read the label of", &top.shown)?;
-    let earlier = slot.get(BOOKMARK_HEADER).filter(|earlier: &Bookmark| {
-        (earlier.record, &earlier.top_label)
-            == (record.summary.began, &found.as_ref().map(Label::to_string))
-            && earlier.left.is_well_formed()
-    });
+    let earlier =
+        slot.as_ref().and_then(|slot| slot.get(BOOKMARK_HEADER)).filter(|earlier: &Bookmark| {
+            (earlier.record, &earlier.top_label)
+                == (record.summary.began, &found.as_ref().map(Label::to_string))
+                && earlier.left.is_well_formed()
+        });
     if earlier.is_none() {
         file.segments(0).try_for_each(|segment| segment.map(drop)).context("read", &record.path)?;
     }
-    slot.clear();
+    slot.iter().for_each(Slot::clear);
     let job = Job::new(options, top, found, Excludes::default(), true, control, turn);
     // A top that the run left alone, or that someone has relabelled since, stays as it is.
     let old = record.old_label();
@@ -90,9 +96,10 @@ pub(in crate::relabel) fn undo(
     match &bookmark {
         Some(bookmark) => {
             report.interruption.can_continue =
-                !has_failed && slot.put(BOOKMARK_HEADER, bookmark).is_ok();
+                !has_failed && slot.is_some_and(|slot| slot.put(BOOKMARK_HEADER, bookmark).is_ok());
         }
-        // A label that a pod could take for its own must not stand over entries that have failed.
+        // The top does not get a container's label back while entries beneath it have failed, since
+        // that container would take the tree for finished.
         None if is_top_ours && has_failed && old.as_ref().is_some_and(Label::is_container_file) => {
         }
         None if is_top_ours => restore_top(&job, record),
@@ -107,7 +114,7 @@ pub(in crate::relabel) fn undo(
     })
 }
 
-/// Returns where it had got to, if it was stopped.
+/// Restores the entries beneath the top. Returns a bookmark if it was stopped before the end.
 fn restore_entries(
     options: &Relabel,
     job: &Arc<Job>,
@@ -137,7 +144,8 @@ fn restore_entries(
             }));
         }
     }
-    // The walk does not tell how many entries have gone with a directory.
+    // The walk cannot count the entries of a directory that is gone, so every recorded entry that
+    // it has not counted has vanished.
     let counts = &mut lock(&job.ledger).counts;
     counts.vanished = record.summary.listed.saturating_sub(counts.total());
     Ok(None)
@@ -150,7 +158,7 @@ fn restore_top(job: &Job, record: &Record) {
     lock(&job.ledger).counts.changed += u64::from(is_written);
 }
 
-/// By the first of its paths that still leads to the very directory or file that was recorded.
+/// Opens the top by the first of its recorded paths that still leads to the same inode.
 fn find_top(record: &Record, mounts: &Arc<MountTable>) -> Result<OpenTop> {
     let is_it = |top: &OpenTop| {
         sys::identity(top.address(&mut Vec::new()))
@@ -162,7 +170,7 @@ fn find_top(record: &Record, mounts: &Arc<MountTable>) -> Result<OpenTop> {
         let message = format!(
             "{path:?} is gone, or is not what was labelled; put that back or mount it there again"
         );
-        Error::new(ErrorKind::NotMounted, message)
+        Error::about(path, ErrorKind::NotMounted, message)
     })
 }
 

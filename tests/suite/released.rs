@@ -1,0 +1,44 @@
+//! The files that release 0.1.0 wrote, which every later release must still open.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::support::command::with_input;
+use crate::support::host::{self, IN_USR};
+use crate::support::node::state;
+use crate::support::scene::{LEVEL, Pod, directory};
+use crate::support::*;
+
+tests! {
+    Mounts: [its_hook_entry_runs_and_can_be_removed, its_record_of_the_last_run_is_shown],
+}
+
+/// It has every flag of that release but `--kubelet-root`.
+const ENTRY: &str = include_str!("../fixtures/0.1.0/relabel-helper.json");
+const LAST_RUN: &str = include_str!("../fixtures/0.1.0/last-hook.json");
+
+fn its_hook_entry_runs_and_can_be_removed() {
+    let pod = Pod::new("web", LEVEL);
+    let unmounted = pod.volume("configmap/config", "var_lib_t:s0");
+    directory("/mnt/data", "mnt_t:s0");
+    let bundle = pod.run(&[("/mnt/data".as_ref(), "/data")]);
+    let entry: Value = serde_json::from_str(ENTRY).unwrap();
+    let words = entry["hook"]["args"].as_array().unwrap()[1..].iter().map(|w| w.as_str().unwrap());
+    with_input(&words.collect::<Vec<_>>().join(" "), state(bundle)).exits(0);
+    assert_all("/mnt/data", A);
+    assert_all(unmounted, A);
+
+    host::fresh();
+    host::put(IN_USR, ENTRY);
+    host::assert_hook("installed", IN_USR);
+    host::run("uninstall").exits(0);
+    assert!(!fs::exists(IN_USR).unwrap());
+}
+
+fn its_record_of_the_last_run_is_shown() {
+    host::put("/run/selinux-relabel/last-hook.json", LAST_RUN);
+    let check = host::checks("last_run").remove(0);
+    let detail = "2026-12-26T10:30:35Z for shop/web, exit 0; total: 1 changed in 1.7 ms";
+    assert_eq!([&check["state"], &check["detail"]], ["ok", detail]);
+}

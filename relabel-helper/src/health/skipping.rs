@@ -4,12 +4,14 @@
 //! runtime handlers (see [`try_skip`]). The copies hide the originals, so this also checks that
 //! they are still up to date.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use crate::model::Problem;
 use crate::store::config_file::Tables;
 use crate::store::crio_config::{CrioConfig, HANDLERS, SOCKET, our_drop_in};
+use crate::store::crio_program;
 use crate::store::engines;
 use crate::store::try_skip::{self, DropIn};
 
@@ -42,7 +44,7 @@ pub enum Drift {
 }
 
 impl Skipping {
-    /// Runs `crio` only if the drop-in is there.
+    /// Runs `crio` only if the drop-in is there, or a handler has the annotation's newer name.
     pub fn check() -> Self {
         match try_skip::installed() {
             Ok(Some(copies)) => Self::with(&copies).unwrap_or_else(Self::Obstructed),
@@ -61,7 +63,8 @@ impl Skipping {
     fn without_drop_in() -> Self {
         let handlers = CrioConfig::read().and_then(|config| config.tables(&HANDLERS));
         let mut handlers = handlers.unwrap_or_default();
-        handlers.retain(|_, table| try_skip::skips(table) == Some(true));
+        let version = LazyCell::new(|| crio_program::version().ok());
+        handlers.retain(|_, table| try_skip::skips(table, || *version) == Some(true));
         if handlers.is_empty() { Self::Off } else { Self::ByHand(handlers.into_keys().collect()) }
     }
 

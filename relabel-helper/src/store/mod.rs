@@ -6,7 +6,7 @@ pub mod binary;
 pub mod config_file;
 pub mod containerd_config;
 pub mod crio_config;
-mod crio_program;
+pub mod crio_program;
 pub mod engines;
 pub mod finished;
 pub mod hook_file;

@@ -56,7 +56,7 @@ impl DropIn {
         handlers.extend(config.tables(&HANDLERS)?);
         let mut plan = Self { copies: Tables::new(), already_on: vec![], opted_out: vec![] };
         for (name, table) in handlers {
-            match skips(&table) {
+            match skips(&table, || Some(found)) {
                 Some(true) => plan.already_on.push(name),
                 Some(false) => plan.opted_out.push(name),
                 None => {
@@ -126,10 +126,10 @@ pub fn remove() -> Result<bool, Problem> {
 }
 
 /// Whether a handler's table turns skipping on or off, or `None` if it does not say. CRI-O skips
-/// only if the value is exactly `"true"`.
-pub fn skips(handler: &Table) -> Option<bool> {
+/// only if the value is exactly `"true"`. `version` gives CRI-O's, and is asked only if that matters.
+pub fn skips(handler: &Table, version: impl FnOnce() -> Option<Version>) -> Option<bool> {
     let defaults = field(handler, DEFAULTS)?;
-    let is_known = |_: &_| crio_program::version().is_ok_and(|it| it >= FIRST_WITH_NEWER_NAME);
+    let is_known = |_: &_| version().is_some_and(|it| it >= FIRST_WITH_NEWER_NAME);
     let value = defaults.get(NEWER_ANNOTATION).filter(is_known).or(defaults.get(ANNOTATION))?;
     Some(value.as_str() == Some("true"))
 }

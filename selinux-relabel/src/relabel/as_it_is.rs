@@ -32,10 +32,9 @@ pub(super) fn decide(
     };
     let need = need.clone().at(&path, mounts);
     let stays_at_the_top = options.trusts_top || matches!(intent, Intent::CheckTop);
+    let inspects_first = need.prefers_it_as_it_is();
     let inspection = Inspection { options, top, path, need, mounts };
-    if inspection.need.prefers_it_as_it_is()
-        && let Some(outcome) = inspection.settle(stays_at_the_top, report)?
-    {
+    if inspects_first && let Some(outcome) = inspection.settle(stays_at_the_top, report)? {
         return Ok(outcome);
     }
     match run::decide(options, top, intent, Arc::clone(mounts), report) {
@@ -46,7 +45,9 @@ pub(super) fn decide(
             Ok(if is_usable { Outcome::Usable } else { outcome })
         }
         // A volume in a protected place is no problem if the engine has labelled it.
-        Err(refusal) if refusal.kind() == ErrorKind::Protected && top.is_volume() => {
+        Err(refusal)
+            if refusal.kind() == ErrorKind::Protected && top.is_volume() && !inspects_first =>
+        {
             inspection.settle(stays_at_the_top, report)?.ok_or(refusal)
         }
         ending => ending,

@@ -34,7 +34,7 @@ Terms:
   level    the part of a label that sets one pod apart from the others, such as s0:c1,c2
   top      the outermost directory of a volume, which gets its new label last
   walk     a visit to every file and directory (every entry) of a volume
-  parked   given the level s0:c0.c1023, as a top is while its relabel is unfinished
+  mark     a top's label while its relabel is unfinished, with a level like s0-s0:c1,c2
   bundle   the directory in which the engine keeps a container's labels and mounts
   sandbox  the container that holds a pod's namespaces and level while the others come and go
 
@@ -75,10 +75,10 @@ Examples:
 
     /// Put back the labels that a recorded run of apply has changed
     #[command(after_help = "\
-A run is recorded if it is forced, or if it changes the host's files outside kubelet's volumes.
+A run is recorded if it is forced, or if it has a path outside kubelet's directory.
 
 Examples:
-  relabel-helper undo           the latest recorded run
+  relabel-helper undo           the latest apply that changed a label
   relabel-helper undo --list
   relabel-helper undo 20260102-030405-6f2a1c")]
     Undo(UndoArgs),
@@ -229,7 +229,7 @@ pub struct Manner {
 
 #[derive(Clone, Debug, Args)]
 pub struct UndoArgs {
-    /// The run, as apply printed it; by default the latest
+    /// The run, as apply printed it; by default the latest that changed a label
     pub run: Option<String>,
 
     /// Show the recorded runs, the latest first, and change nothing

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::level::{CATEGORIES, trim_pasted};
+use crate::level::trim_pasted;
 use crate::{Error, Level, Result};
 
 const EXPECTED: &str = "expected a form like system_u:object_r:container_file_t:s0:c1,c2";
@@ -82,22 +82,16 @@ impl Label {
         Ok(Self { type_name: type_name.into(), ..self.clone() })
     }
 
+    pub(crate) fn with_user(&self, user: &str) -> Self {
+        Self { user: user.into(), ..self.clone() }
+    }
+
     /// Whether both labels have the same type and level, which alone decide a container's access.
+    /// The [mark](Self::is_unfinished) of an unfinished relabel never passes for a finished label.
     pub fn is_equivalent(&self, other: &Self) -> bool {
-        self.type_name == other.type_name && self.level == other.level
-    }
-
-    /// Whether this label has the level that a tree's top is given while its relabel is unfinished.
-    /// That is `s0:c0.c1023`, or `s0:c1.c1023` if the level being applied is itself `s0:c0.c1023`.
-    pub fn is_parked(&self) -> bool {
-        parking_levels().contains(&self.level)
-    }
-
-    /// The label that a top has while its tree is being given this label. No ordinary pod dominates
-    /// its level or asks for it.
-    pub(crate) fn parked(&self) -> Self {
-        let [usual, spare] = parking_levels();
-        self.with_level(if *self.level == usual { spare } else { usual })
+        self.type_name == other.type_name
+            && self.level == other.level
+            && self.is_marked_by_user() == other.is_marked_by_user()
     }
 
     /// The `context=` mount option, quoted because a level can hold commas.
@@ -130,10 +124,6 @@ impl Label {
         let level = Box::new(Level::parse_exact(level).map_err(|reason| invalid(&reason))?);
         Ok(Self { user: user.into(), role: role.into(), type_name: type_name.into(), level })
     }
-}
-
-fn parking_levels() -> [Level; 2] {
-    [0, 1].map(|first| Level::with_categories(first..CATEGORIES))
 }
 
 /// Strips a trailing NUL. libselinux stores a label with one, and programs in Go without.

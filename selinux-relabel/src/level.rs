@@ -86,6 +86,11 @@ impl Level {
         Self { low: self.high, high: self.high }
     }
 
+    /// The range from `s0` up to this level's high end.
+    pub(crate) fn as_range(&self) -> Self {
+        Self { low: Bound::default(), high: self.high }
+    }
+
     /// Parses `text` without trimming it. The error is only the reason, for the caller to wrap.
     pub(crate) fn parse_exact(text: &str) -> std::result::Result<Self, String> {
         let (low, high) = match text.split_once('-') {

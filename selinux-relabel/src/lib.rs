@@ -40,8 +40,8 @@
 //! 1. **Contained.** A run writes only to inodes that it has reached from the top without following
 //!    a link or crossing a mount, whatever is renamed meanwhile. Hard links share one label.
 //! 2. **The top tells the truth.** It gets the new label last, and only if nothing beneath failed.
-//!    If its old label has categories or lets containers in, it is *parked* until then: it gets the
-//!    level `s0:c0.c1023`, which no pod has.
+//!    Until then it has a [*mark*](Label::is_unfinished), which locks out no container that can use
+//!    the tree both before and after.
 //! 3. **No needless work.** A second run writes nothing, and one after an interruption does what
 //!    is left.
 //! 4. **No hidden failure.** The walk finishes what it can, and reports the rest.
@@ -65,6 +65,7 @@ pub mod kubelet;
 mod label;
 mod level;
 mod lock;
+mod mark;
 mod mcs;
 mod mount;
 mod need;

@@ -8,6 +8,7 @@ use std::ptr;
 use nix::errno::Errno;
 
 const ATTRIBUTE: &CStr = c"security.selinux";
+const IMMUTABLE_OR_APPEND: u64 = 0x10 | 0x20;
 
 // These calls came with Linux 6.13. `libc` lacks their numbers, which are the same on every
 // architecture in `NUMBERS_APPLY`.
@@ -144,7 +145,8 @@ struct Statx {
     _block_size: u32,
     attributes: u64,
     names: u32,
-    _owner: [u32; 3],
+    owner: u32,
+    _group_and_mode: [u32; 2],
     inode: u64,
     _sizes: [u64; 3],
     /// The times of the last access, the birth, the last change and the last modification.
@@ -170,11 +172,13 @@ pub(crate) struct Times {
     pub modified: i128,
     /// How many hard links it has.
     pub names: u32,
+    pub owner: u32,
+    /// Whether it is immutable or append-only.
+    pub is_immutable: bool,
 }
 
 /// Whether the inode is immutable or append-only. It is asked without being opened.
 pub(crate) fn is_immutable(address: Address<'_>) -> bool {
-    const IMMUTABLE_OR_APPEND: u64 = 0x10 | 0x20;
     statx(address, 0, 0).is_ok_and(|statx| statx.attributes & IMMUTABLE_OR_APPEND != 0)
 }
 
@@ -183,15 +187,17 @@ pub(crate) fn is_immutable(address: Address<'_>) -> bool {
 pub(crate) fn times(address: Address<'_>, is_fresh: bool) -> nix::Result<Times> {
     const FORCE_SYNC: c_int = 0x2000;
     const CHANGED_AND_MODIFIED: u32 = 0x80 | 0x40;
-    const NAMES_INODE_AND_BIRTH: u32 = 0x4 | 0x100 | 0x800;
+    const NAMES_OWNER_INODE_AND_BIRTH: u32 = 0x4 | 0x8 | 0x100 | 0x800;
     let flags = if is_fresh { FORCE_SYNC } else { 0 };
-    let statx = statx(address, flags, CHANGED_AND_MODIFIED | NAMES_INODE_AND_BIRTH)?;
+    let statx = statx(address, flags, CHANGED_AND_MODIFIED | NAMES_OWNER_INODE_AND_BIRTH)?;
     if statx.mask & CHANGED_AND_MODIFIED != CHANGED_AND_MODIFIED {
         return Err(Errno::ENODATA);
     }
     let [_, born, changed, modified] = (statx.times)
         .map(|time| i128::from(time.seconds) * 1_000_000_000 + i128::from(time.nanoseconds));
-    Ok(Times { inode: statx.inode, born, changed, modified, names: statx.names })
+    let Statx { inode, names, owner, attributes, .. } = statx;
+    let is_immutable = attributes & IMMUTABLE_OR_APPEND != 0;
+    Ok(Times { inode, born, changed, modified, names, owner, is_immutable })
 }
 
 /// Like [`times`], for telling an inode from a later one with the same number. Before Linux 4.11

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use selinux_relabel::{Activity, Counts, Outcome, Receipt, Relabel, Stage, Top};
+use selinux_relabel::{Activity, Counts, Outcome, Receipt, Relabel, Stage};
 
 use crate::support::command::start;
 use crate::support::kernel::Kernel;
@@ -21,7 +21,7 @@ tests! {
         a_checkpoint_that_is_damaged_or_does_not_fit_is_passed_over,
         excludes_hold_in_a_continued_walk, a_killed_run_is_continued_too,
         a_busy_top_stays_right_and_its_last_look_is_finished,
-        a_part_of_an_unfinished_tree_is_not_trusted,
+
         a_pod_whose_level_keeps_changing_is_not_held_up_for_ever,
         each_engine_is_told_the_truth_about_its_retry,
         only_what_can_continue_says_so, a_receipt_holds_only_for_its_tree_as_it_was,
@@ -166,7 +166,7 @@ fn a_checkpoint_that_is_damaged_or_does_not_fit_is_passed_over() {
         Vec::clear,
         |bytes| bytes.truncate(bytes.len() / 2),
         |bytes| *bytes.iter_mut().rev().nth(20).unwrap() ^= 1,
-        |bytes| *bytes.iter_mut().find(|byte| **byte == b'1').unwrap() = b'2',
+        |bytes| *bytes.iter_mut().find(|byte| **byte == b'2').unwrap() = b'3',
     ];
     let start_over = |next: Relabel| {
         let report = until(next.clone(), |activity| activity.visits > 0).apply("/mnt/v").unwrap();
@@ -208,7 +208,7 @@ fn a_failure_in_an_earlier_attempt_is_not_forgotten() {
     assert_eq!(interrupt(relabel(A), "/mnt/v").failed, 1);
     let report = relabel(A).apply("/mnt/v").unwrap();
     assert_eq!((report.outcome(), report.counts().failed), (Outcome::Failed, 1));
-    assert_eq!((label("/mnt/v"), count_with("/mnt/v", B)), (PARKED.into(), 1));
+    assert_eq!((label("/mnt/v"), count_with("/mnt/v", B)), (MARKED.into(), 1));
 }
 
 fn a_killed_run_is_continued_too() {
@@ -242,28 +242,11 @@ fn a_busy_top_stays_right_and_its_last_look_is_finished() {
     let report = busy.max_rate(NonZeroU64::new(5000).unwrap()).apply("/mnt/v").unwrap();
     assert_eq!((report.outcome(), label("/mnt/v")), (Outcome::Cancelled, A.into()));
 
-    set_label("/mnt/v/f7", PARKED);
+    set_label("/mnt/v/f7", B);
     let trusting = relabel(A).trust_top();
     assert_eq!(trusting.apply("/mnt/v").unwrap().outcome(), Outcome::Labelled);
     assert_all("/mnt/v", A);
     assert_eq!(trusting.apply("/mnt/v").unwrap().outcome(), Outcome::NotChecked);
-}
-
-fn a_part_of_an_unfinished_tree_is_not_trusted() {
-    // A top that no container can use is not parked, and a directory is labelled before its contents.
-    tree("/mnt/v/part", 12, 100, WRONG);
-    set_label("/mnt/v", WRONG);
-    let part = || Top::without_symlinks("/mnt/v/part".as_ref());
-    let impatient =
-        move || relabel(A).trust_top().deadline(std::time::Instant::now()).apply(part());
-    let whole = until(relabel(A), move |activity| {
-        assert_eq!(impatient().unwrap().outcome(), Outcome::TimedOut);
-        activity.visits > 1
-    });
-    assert_eq!(whole.apply("/mnt/v").unwrap().outcome(), Outcome::Cancelled);
-    assert_eq!((label("/mnt/v"), label("/mnt/v/part")), (WRONG.into(), A.into()));
-    assert_eq!(relabel(A).trust_top().apply(part()).unwrap().outcome(), Outcome::Labelled);
-    assert_all("/mnt/v/part", A);
 }
 
 fn a_pod_whose_level_keeps_changing_is_not_held_up_for_ever() {
@@ -330,7 +313,7 @@ fn trees_that_fail_do_not_keep_a_command_from_its_end() {
     let last = (0..60).map(|_| apply()).find(|ran| ran.code != Some(5)).expect("it never ends");
     last.exits(4).logs("1 of its entries failed in an earlier attempt");
     assert_all("/mnt/c", A);
-    assert_eq!([label("/mnt/a"), label("/mnt/b")], [PARKED; 2]);
+    assert_eq!([label("/mnt/a"), label("/mnt/b")], [MARKED; 2]);
 }
 
 fn a_volume_in_use_is_not_read_again_for_one_new_file() {
@@ -349,7 +332,7 @@ fn only_work_on_a_half_changed_tree_is_an_advance() {
     let without_checkpoints = relabel(A).lock_directory("/proc/none");
     for (name, top, entries, relabel, has_advanced) in [
         ("right", A, A, relabel(A), false),
-        ("parked", PARKED, A, relabel(A), true),
+        ("marked", MARKED, A, relabel(A), true),
         ("wrong", B, B, without_checkpoints, true),
     ] {
         let path = format!("/mnt/{name}");

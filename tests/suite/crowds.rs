@@ -55,7 +55,7 @@ fn a_container_waits_only_while_another_run_gets_on() {
     let node = Node::replay();
     tree(PV, 1, 6000, B);
     let mut holder = start(&format!("apply --force --max-rate 50 --level {LEVEL} {PV}"));
-    wait_until("the other run has begun", || label(PV) == PARKED);
+    wait_until("the other run has begun", || label(PV) == marked(LEVEL));
     // From now on the hook has nothing of its own to write.
     node.hook("shares-pv.app", "--timeout 3").exits(5);
     node.hook("shares-pv.app", "--timeout 3")

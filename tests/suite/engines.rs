@@ -155,10 +155,13 @@ fn a_host_path_holds_the_disks_beneath_it() {
     let node = Node::replay();
     let volume = node.volume("coredns", "local-volume/pv");
     mounts::tmpfs("/srv/disks/1");
-    tree("/srv/disks/1", 1, 1, SHARED);
+    tree("/srv/disks/1", 1, 1, B);
     mounts::bind("/srv/disks/1", &volume);
     node.edit("coredns.coredns", |spec| add_mount(spec, &volume));
-    node.edit("descending-level.app", |spec| add_mount(spec, "/srv/disks"));
+    node.edit("descending-level.app", |spec| {
+        add_mount(spec, "/srv/disks");
+        set_level(spec, "s0:c30,c40");
+    });
     without_writing(&["/srv"], || node.hook("coredns.coredns", "--strict"))
         .exits(3)
         .logs("would lock out default/descending-level");

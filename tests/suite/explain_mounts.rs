@@ -24,7 +24,7 @@ tests! {
         only_the_entry_itself_is_already_fixed,
         a_file_in_no_mount_is_the_images,
         a_conflict_or_a_read_only_mount_gets_no_command,
-        a_parked_volume_is_finished_unless_a_neighbour_needs_it,
+        an_unfinished_volume_is_finished_unless_a_neighbour_needs_it,
         a_share_gets_its_option_and_its_boolean,
         a_tmpfs_with_an_odd_label_needs_a_new_pod,
         hidden_mounts_are_not_taken_for_empty_ones,
@@ -249,13 +249,16 @@ fn a_conflict_or_a_read_only_mount_gets_no_command() {
     helper("apply --pod shop/web").exits(4);
 }
 
-fn a_parked_volume_is_finished_unless_a_neighbour_needs_it() {
+fn an_unfinished_volume_is_finished_unless_a_neighbour_needs_it() {
     let pod = Pod::new("web", LEVEL);
     directory("/mnt/pv", "mnt_t:s0");
     pod.run(&[(&pod.claim("/mnt/pv"), "/pv")]);
     set_label("/mnt/pv", PARKED);
     let denial = denied("search dir", "name=\"pv\"", "container_file_t:s0:c0.c1023");
-    with_input("explain", &denial).says("parked").never_says("another pod's");
+    with_input("explain", &denial).says("has not finished").never_says("another pod's");
+    is_cured(&denial, "other_categories");
+    // The pod can use a marked top, but that does not make its denial a thing of the past.
+    set_label("/mnt/pv", MARKED);
     is_cured(&denial, "other_categories");
 
     set_label("/mnt/pv", PARKED);

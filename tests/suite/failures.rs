@@ -20,7 +20,7 @@ tests! {
     ],
     Root: [
         an_immutable_file_fails_alone_and_keeps_the_top_back,
-        a_top_that_cannot_be_parked_keeps_its_whole_tree,
+        a_top_that_cannot_be_marked_keeps_its_whole_tree,
         a_full_filesystem_is_one_group_of_failures,
         a_stuck_worker_is_left_behind,
         a_dead_mount_beneath_is_not_touched,
@@ -73,7 +73,7 @@ fn an_immutable_file_fails_alone_and_keeps_the_top_back() {
         let [group] = report.failures() else { panic!("{report:?}") };
         assert_eq!((group.kind().cause(), group.kind().errno()), (Cause::Immutable, libc::EPERM));
         assert_eq!((group.count(), group.examples()[0].found()), (1, B.parse().ok().as_ref()));
-        assert_eq!((count_with(&top, A), label(&top)), (300, PARKED.into()));
+        assert_eq!((count_with(&top, A), label(&top)), (300, MARKED.into()));
         helper(&format!("apply --context {A} {top}")).exits(4).logs("d0/f1").logs("chattr -i");
 
         set_label(&top, A);
@@ -84,7 +84,7 @@ fn an_immutable_file_fails_alone_and_keeps_the_top_back() {
     }
 }
 
-fn a_top_that_cannot_be_parked_keeps_its_whole_tree() {
+fn a_top_that_cannot_be_marked_keeps_its_whole_tree() {
     mounts::small_ext4("/mnt/disk");
     tree("/mnt/disk/v", 1, 5, B);
     sh("chattr +i /mnt/disk/v").exits(0);
@@ -95,6 +95,7 @@ fn a_top_that_cannot_be_parked_keeps_its_whole_tree() {
 fn a_full_filesystem_is_one_group_of_failures() {
     mounts::small_ext4("/mnt/disk");
     tree("/mnt/disk/v", 1, 100, WRONG);
+    set_label("/mnt/disk/v", MARKED);
     sh("cd /mnt/disk; cat /dev/zero > big || :; sync -f .; for i in $(seq 500); do mkdir $i || break; done").exits(0);
     let report = relabel(A).apply("/mnt/disk/v").unwrap();
     let [group] = report.failures() else { panic!("{report:?}") };
@@ -102,7 +103,7 @@ fn a_full_filesystem_is_one_group_of_failures() {
         (group.kind().cause(), group.count(), group.examples().len()),
         (Cause::NoSpace, 101, 5)
     );
-    assert_eq!(label("/mnt/disk/v"), WRONG);
+    assert_eq!(label("/mnt/disk/v"), MARKED);
 
     fs::remove_file("/mnt/disk/big").unwrap();
     sh("sync -f /mnt/disk").exits(0);
@@ -121,7 +122,7 @@ fn a_stuck_worker_is_left_behind() {
     });
     let outcome = slow.apply("/mnt/disk/v").map(|report| report.outcome());
     sh("fsfreeze --unfreeze /mnt/disk").exits(0);
-    assert_eq!((outcome.unwrap(), label("/mnt/disk/v")), (Outcome::Cancelled, WRONG.into()));
+    assert_eq!((outcome.unwrap(), label("/mnt/disk/v")), (Outcome::Cancelled, MARKED.into()));
 }
 
 fn a_dead_mount_beneath_is_not_touched() {

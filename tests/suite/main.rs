@@ -34,6 +34,7 @@ mod hooks_dirs;
 mod install;
 mod kubelet;
 mod lasting;
+mod marks;
 mod model;
 mod neighbours;
 mod on_node;
@@ -42,9 +43,11 @@ mod prelabel;
 mod preview;
 mod quick;
 mod races;
+mod records;
 mod released;
 mod repairs;
 mod runtime;
+mod shared_volumes;
 mod snapshots;
 mod support;
 mod try_skip;
@@ -60,6 +63,7 @@ fn main() -> std::process::ExitCode {
         races::TESTS,
         failures::TESTS,
         continuing::TESTS,
+        marks::TESTS,
         crowds::TESTS,
         snapshots::TESTS,
         commands::TESTS,
@@ -70,6 +74,7 @@ fn main() -> std::process::ExitCode {
         neighbours::TESTS,
         engines::TESTS,
         usable::TESTS,
+        shared_volumes::TESTS,
         full_node::TESTS,
         install::TESTS,
         released::TESTS,
@@ -85,6 +90,7 @@ fn main() -> std::process::ExitCode {
         watch::TESTS,
         repairs::TESTS,
         preview::TESTS,
+        records::TESTS,
         undo::TESTS,
         explain::TESTS,
         explain_mounts::TESTS,

@@ -1,8 +1,9 @@
 //! A node on which random things happen, with the seven promises checked after every step.
 //!
 //! Pods come and go, share two persistent volumes whole or by subPath, and are labelled by the hook,
-//! `apply`, `watch --repair` and the library. Some runs are stopped or killed halfway. The checks
-//! read labels by path, and know nothing of the product's planner.
+//! `apply`, `watch --repair` and the library. An operator labels paths and undoes that. Some runs are
+//! stopped, killed or meet an immutable file, and the node reboots now and then. The checks read
+//! labels by path, and know nothing of the product's planner.
 //!
 //! Each step has a seed of its own, but where a signal catches a run depends on the machine.
 //! `MODEL_SEEDS=200` tries more seeds than the usual few.
@@ -20,17 +21,17 @@ use nix::unistd::Pid;
 use selinux_relabel::{Accessor, Holder, PodRelabel, kubelet};
 
 use crate::support::command::{BINARY, finish};
-use crate::support::node::{EVERYTHING, state};
+use crate::support::node::state;
 use crate::support::scene::Pod;
 use crate::support::watcher::Watcher;
 use crate::support::*;
 
 tests! {
-    Mounts: [the_promises_hold_whatever_happens_on_a_node],
+    Root: [the_promises_hold_whatever_happens_on_a_node],
 }
 
 const SEEDS: u64 = 3;
-const STEPS: u64 = 40;
+const STEPS: u64 = 60;
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 const LEVELS: [&str; 3] = ["s0:c1,c2", "s0:c3,c4", "s0:c5,c6"];
 const DISKS: [&str; 2] = ["/mnt/disks/one", "/mnt/disks/two"];
@@ -38,9 +39,16 @@ const DISKS: [&str; 2] = ["/mnt/disks/one", "/mnt/disks/two"];
 const PARTS: [&str; 2] = ["d0", "d1"];
 /// Pods link to it, mount it as a hostPath, and have it mounted beneath a volume.
 const HOST: &str = "/srv/host";
+/// Each pod's container has a hostPath of its own in here, which may be renamed.
+const OWN: &str = "/mnt/disks/own";
+/// Has a hard link to a file in each of those.
+const LIBRARY: &str = "/mnt/disks/library";
+const MARKED_AT_S0: &str = "root:object_r:container_file_t:s0";
 /// Promise 6: every command has fewer descriptors than its volumes have levels.
 const DESCRIPTORS: usize = 48;
 const DEPTH: usize = 50;
+/// Everything but the records of `undo`.
+const LABELLED: [&str; 3] = ["/var/lib/kubelet", "/mnt", "/srv"];
 
 struct Tenant {
     pod: Pod,
@@ -49,14 +57,22 @@ struct Tenant {
     /// The source of its persistent volume or of a part of it, and where those files are.
     claim: Option<(PathBuf, PathBuf)>,
     host_path: Option<PathBuf>,
+    /// Where its own hostPath is now.
+    own: PathBuf,
     is_running: bool,
 }
 
 struct World {
     random: Rng,
     pods: BTreeMap<&'static str, Tenant>,
-    /// The disks whose last walk was interrupted. The top of a subPath then proves nothing.
-    half_walked: BTreeSet<PathBuf>,
+    immutable: Option<PathBuf>,
+    /// The latest `apply` that changed a label.
+    latest: Option<Applied>,
+}
+
+enum Applied {
+    Unrecorded,
+    Recorded { top: PathBuf, before: Snapshot, after: Snapshot },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,19 +83,32 @@ enum Run {
     ApplyAll,
     Watch,
     Library,
+    /// `apply` on a path of the host's, with the pod's level or `s0`.
+    Path(&'static str, bool),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ending {
     Success,
     Refusal,
+    Failure,
     Interruption,
 }
 
 fn the_promises_hold_whatever_happens_on_a_node() {
     let seeds = env::var("MODEL_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
     let mut tally = BTreeMap::new();
-    let wanted = ["labelled", "refused", "stopped", "killed", "repaired", "deleted"];
+    let wanted = [
+        "labelled",
+        "refused",
+        "stopped",
+        "killed",
+        "repaired",
+        "deleted",
+        "failed",
+        "undone",
+        "nothing to undo",
+    ];
     // Whether a signal comes in time is up to the machine, so a few more seeds may be needed.
     for seed in 0..seeds + 20 {
         let mut world = World::new();
@@ -87,7 +116,7 @@ fn the_promises_hold_whatever_happens_on_a_node() {
             world.random = Rng::with_seed(seed * STEPS + step);
             *tally.entry(world.step(&format!("seed {seed}, step {step}"))).or_insert(0) += 1;
         }
-        World::end();
+        world.end();
         if seed + 1 >= seeds && wanted.iter().all(|what| tally.contains_key(what)) {
             return;
         }
@@ -104,10 +133,13 @@ impl World {
             symlink(HOST, Path::new(disk).join("link")).unwrap();
             tree(disk, 3, 20, WRONG);
         }
-        Self { random: Rng::with_seed(0), pods: BTreeMap::new(), half_walked: BTreeSet::new() }
+        [OWN, LIBRARY].iter().for_each(|top| tree(top, 1, 1, WRONG));
+        Self { random: Rng::with_seed(0), pods: BTreeMap::new(), immutable: None, latest: None }
     }
 
-    fn end() {
+    fn end(mut self) {
+        self.thaw();
+        _ = fs::remove_dir_all("/var/lib/selinux-relabel");
         ["/mnt/disks", "/var/lib/kubelet", "/run/containers"].iter().for_each(mounts::unmount);
         // The next seed's tmpfs may get the same device number, and so the same checkpoints.
         _ = fs::remove_dir_all("/run/selinux-relabel");
@@ -119,7 +151,14 @@ impl World {
         let Some(tenant) = self.pods.get(name) else { return self.create(name) };
         let signal = self.random.choice([None, None, Some(Signal::SIGTERM), Some(Signal::SIGKILL)]);
         let signal = signal.unwrap();
-        match (tenant.is_running, self.random.u8(..14)) {
+        let path = self.random.choice([DISKS[0], DISKS[1], OWN, LIBRARY]).unwrap();
+        let by_path = Run::Path(path, self.random.bool());
+        match (tenant.is_running, self.random.u8(..24)) {
+            (_, 14..18) => self.run(when, name, by_path, signal),
+            (_, 18..21) => self.undo(when),
+            (_, 21) => self.freeze(),
+            (_, 22) => Self::reboot(),
+            (true, 23) => self.rename(name),
             (_, 0 | 1) => self.delete(name),
             (false, 2..11) | (true, 3) => self.run(when, name, Run::Hook, signal),
             (false, _) | (true, 2) => self.run(when, name, Run::Library, None),
@@ -155,7 +194,11 @@ impl World {
         let others = self.pods.values().map(|other| Some(other.pod.token.clone()));
         let host_paths: Vec<_> = [None, Some(HOST.into())].into_iter().chain(others).collect();
         let host_path = self.random.choice(host_paths).unwrap();
-        self.pods.insert(name, Tenant { pod, level, scratch, claim, host_path, is_running: false });
+        let own = Path::new(OWN).join(name);
+        tree(&own, 1, 1, &at(level));
+        fs::hard_link(own.join("d0/f0"), Path::new(LIBRARY).join(name)).unwrap();
+        self.pods
+            .insert(name, Tenant { pod, level, scratch, claim, host_path, own, is_running: false });
         "created"
     }
 
@@ -164,12 +207,64 @@ impl World {
         for other in self.pods.values_mut() {
             other.host_path.take_if(|path| *path == gone.pod.token);
         }
+        gone.remove_own();
         gone.pod.delete();
         "deleted"
     }
 
+    fn freeze(&mut self) -> &'static str {
+        self.thaw();
+        let path = Path::new(self.random.choice(DISKS).unwrap()).join("d0/f7");
+        sh(&format!("chattr +i {}", path.display())).exits(0);
+        self.immutable = Some(path);
+        "frozen"
+    }
+
+    fn thaw(&mut self) {
+        if let Some(path) = self.immutable.take() {
+            sh(&format!("chattr -i {}", path.display())).exits(0);
+        }
+    }
+
+    fn reboot() -> &'static str {
+        _ = fs::remove_dir_all("/run/selinux-relabel");
+        "rebooted"
+    }
+
+    fn rename(&mut self, name: &str) -> &'static str {
+        let own = &mut self.pods.get_mut(name).unwrap().own;
+        let renamed = own.with_extension("old");
+        fs::rename(&own, &renamed).unwrap();
+        *own = renamed;
+        "renamed"
+    }
+
+    /// Without an id, `undo` takes back the latest `apply` that changed a label, or nothing.
+    fn undo(&mut self, when: &str) -> &'static str {
+        self.thaw();
+        let now = snapshot(&LABELLED);
+        let Some(Applied::Recorded { top, before, after }) = &self.latest else {
+            without_writing(&LABELLED, || helper("undo")).exits(2).never_says("is undone");
+            return "nothing to undo";
+        };
+        helper("undo").exits(0);
+        let undone = snapshot(&LABELLED);
+        let inside: BTreeSet<_> = within(top).iter().map(inode).collect();
+        let stray = written(&now, &undone).into_iter().find(|path| !inside.contains(&inode(path)));
+        assert_eq!(stray, None, "{when}: undo went outside {top:?}");
+        // A mark belongs to an earlier attempt of the same run, which is undone too.
+        let is_as_it_left_it = |path: &PathBuf| {
+            path.starts_with(top) && now.get(path) == after.get(path) && !is_marked(&before[path].0)
+        };
+        for path in written(before, after).into_iter().filter(is_as_it_left_it) {
+            assert_eq!(undone[&path].0, before[&path].0, "{when}: undo of {path:?}");
+        }
+        "undone"
+    }
+
     /// What others do: kubelet rotates a token, an operator resets or shares a volume.
     fn spoil(&mut self, name: &str) -> &'static str {
+        self.thaw();
         let disk = self.random.choice(DISKS).unwrap();
         let (top, label) = match self.random.u8(..4) {
             0 => (self.pods[name].pod.token.join("token"), WRONG),
@@ -188,40 +283,51 @@ impl World {
         let is_for_all = matches!(run, Run::ApplyAll | Run::Watch);
         let meant: Vec<_> =
             self.pods.iter().filter(|(own, _)| is_for_all || **own == name).map(|p| *p.0).collect();
-        let had_access: Vec<_> = (self.pods.values().filter(|tenant| tenant.is_running))
-            .flat_map(|tenant| tenant.tops().into_iter().map(|top| (tenant.level, top)))
-            .filter(|(level, top)| within(top).iter().all(|path| can_use(level, path)))
+        let in_use: Vec<_> = (self.pods.values().filter(|t| t.is_running && run != Run::Force))
+            .flat_map(Tenant::in_use)
             .collect();
+        let open_disks: Vec<_> = DISKS.into_iter().filter(|disk| label(disk) == SHARED).collect();
+        let assert_no_harm = || {
+            let lost = in_use.iter().find(|(level, path)| !can_use(level, path));
+            assert_eq!(lost, None, "promise 7, {context}");
+        };
 
-        let (before, checkpoints_before) = (snapshot(&EVERYTHING), checkpoints());
-        let ending = self.carry_out(name, run, signal);
-        let after = snapshot(&EVERYTHING);
+        let (before, checkpoints_before) = (snapshot(&LABELLED), checkpoints());
+        let ending = self.carry_out(name, run, signal, &assert_no_harm);
+        let after = snapshot(&LABELLED);
         let changed = written(&before, &after);
 
-        self.assert_contained(&meant, &changed, &context);
-        self.assert_tops_tell_the_truth(ending, &changed, &context);
-        for (level, top) in had_access.iter().filter(|_| run != Run::Force) {
-            // A volume that goes from `s0` to its own user's level is parked on the way.
-            let is_on_its_way =
-                matches!((ending, run), (Ending::Interruption, _) | (_, Run::Watch))
-                    && meant.iter().any(|name| self.pods[name].level == *level);
-            let lost = within(top).into_iter().find(|path| !can_use(level, path));
-            assert!(is_on_its_way || lost.is_none(), "promise 7, {context}: {level} lost {lost:?}");
+        assert_no_harm();
+        self.assert_contained(&meant, run, &changed, &context);
+        self.assert_tops_tell_the_truth(&context);
+        self.note(run, before, &after);
+        if matches!(run, Run::Hook | Run::ApplyAll | Run::Watch) {
+            let taken = open_disks.iter().find(|disk| label(disk) != SHARED);
+            assert_eq!(taken, None, "{context}: it worked at s0, perhaps for other nodes");
         }
-        if ending == Ending::Success && run != Run::Watch {
+        let may_fail = self.immutable.is_some()
+            || DISKS.iter().any(|disk| {
+                // What the pod cannot use beneath a top at `s0` is left too, and reported.
+                let tops = PARTS.map(|part| Path::new(disk).join(part));
+                tops.into_iter().chain([disk.into()]).any(|top| can_use("s0", &top))
+            });
+        assert!(ending != Ending::Failure || may_fail, "{context}: failed for no reason");
+        if ending == Ending::Success && !matches!(run, Run::Watch | Run::Path(..)) {
             self.assert_usable(&meant, run, &context);
         }
         if ending != Ending::Interruption && run != Run::Watch {
-            let again = self.carry_out(name, run, None);
-            let rewritten = written(&after, &snapshot(&EVERYTHING));
+            let again = self.carry_out(name, run, None, &assert_no_harm);
+            let rewritten = written(&after, &snapshot(&LABELLED));
             assert!(rewritten.is_empty() && again == ending, "promise 3, {context}: {rewritten:?}");
         } else if signal == Some(Signal::SIGTERM) && self.random.bool() {
-            self.assert_continued(name, run, &changed, &after, &context);
+            self.assert_continued(name, run, &changed, after, &context);
+            assert_no_harm();
         }
         let is_tidy = ending == Ending::Interruption || checkpoints() <= checkpoints_before;
         assert!(is_tidy, "promise 6, {context}: a run that ended has left a checkpoint");
-        let has_a_reason =
-            ending != Ending::Refusal || meant.iter().any(|name| self.has_a_rival(name));
+        let has_a_reason = ending != Ending::Refusal
+            || matches!(run, Run::Path(..))
+            || meant.iter().any(|name| self.has_a_rival(name));
         assert!(has_a_reason, "{context}: refused, but no pod is in the way");
 
         match (ending, signal) {
@@ -229,18 +335,43 @@ impl World {
             _ if run == Run::Watch => "repaired",
             (Ending::Success, _) => "labelled",
             (Ending::Refusal, _) => "refused",
+            (Ending::Failure, _) => "failed",
             (Ending::Interruption, Some(Signal::SIGKILL)) => "killed",
             (Ending::Interruption, _) => "stopped",
         }
     }
 
-    fn carry_out(&mut self, name: &str, run: Run, signal: Option<Signal>) -> Ending {
+    /// Keeps track of what `undo` should take back.
+    fn note(&mut self, run: Run, before: Snapshot, after: &Snapshot) {
+        match run {
+            _ if written(&before, after).is_empty() => {}
+            Run::Path(top, _) => {
+                self.latest =
+                    Some(Applied::Recorded { top: top.into(), before, after: after.clone() });
+            }
+            Run::Apply | Run::Force | Run::ApplyAll => self.latest = Some(Applied::Unrecorded),
+            Run::Hook | Run::Watch | Run::Library => {}
+        }
+    }
+
+    /// `meanwhile` is called over and over while a run that is to be stopped goes on.
+    fn carry_out(
+        &mut self,
+        name: &str,
+        run: Run,
+        signal: Option<Signal>,
+        meanwhile: &dyn Fn(),
+    ) -> Ending {
         let tenant = &self.pods[name];
         let (line, input) = match run {
             Run::Hook => ("hook --strict".into(), state(tenant.start())),
             Run::Apply => (format!("apply --pod shop/{name}"), String::new()),
             Run::Force => (format!("apply --pod shop/{name} --force --no-undo"), String::new()),
             Run::ApplyAll => ("apply --all-pods".into(), String::new()),
+            Run::Path(path, is_shared) => {
+                let level = if is_shared { "s0" } else { tenant.level };
+                (format!("apply --level {level} {path}"), String::new())
+            }
             Run::Watch => {
                 let watcher = Watcher::start("--repair --interval 0.1");
                 watcher.wait_for_rounds(2);
@@ -249,9 +380,11 @@ impl World {
             }
             Run::Library => return self.as_a_runtime(name),
         };
-        let tops: Vec<_> = self.pods.values().flat_map(Tenant::tops).collect();
+        let tops: Vec<_> =
+            self.pods.values().flat_map(Tenant::tops).chain(DISKS.map(PathBuf::from)).collect();
         let patience = self.random.usize(1..60);
-        let ending = command(&line, &input, signal.map(|signal| (signal, patience)), &tops);
+        let ending =
+            command(&line, &input, signal.map(|signal| (signal, patience)), &tops, meanwhile);
         if run == Run::Hook {
             // Without --strict, a container starts in spite of a conflict.
             self.set_running(name, ending != Ending::Interruption);
@@ -268,10 +401,14 @@ impl World {
         let relabel = PodRelabel::new(relabel(&at(tenant.level))).only(tenant.sources());
         let pod = kubelet::Pod::open(&tenant.pod.directory).unwrap();
         let report = relabel.only_named_holders().apply(&pod, |_| holders.clone()).unwrap();
-        assert!(report.problems().all(|problem| !problem.holders().is_empty()), "{report:?}");
+        let has_failed = report.problems().any(|problem| problem.holders().is_empty());
         tenant.start();
         self.set_running(name, true);
-        if report.is_success() { Ending::Success } else { Ending::Refusal }
+        match (report.is_success(), has_failed) {
+            (true, _) => Ending::Success,
+            (false, false) => Ending::Refusal,
+            (false, true) => Ending::Failure,
+        }
     }
 
     fn set_running(&mut self, name: &str, is_running: bool) {
@@ -293,35 +430,33 @@ impl World {
     }
 
     /// Promises 1 and 5.
-    fn assert_contained(&self, meant: &[&str], changed: &BTreeSet<PathBuf>, context: &str) {
-        let inode = |path: &PathBuf| path.symlink_metadata().map(|m| (m.dev(), m.ino())).unwrap();
-        let tops = meant.iter().flat_map(|name| self.pods[name].tops());
-        let allowed: BTreeSet<_> = tops.flat_map(|top| within(&top)).map(|p| inode(&p)).collect();
+    fn assert_contained(
+        &self,
+        meant: &[&str],
+        run: Run,
+        changed: &BTreeSet<PathBuf>,
+        context: &str,
+    ) {
+        let tops: Vec<_> = match run {
+            Run::Path(top, _) => vec![top.into()],
+            _ => meant.iter().flat_map(|name| self.pods[name].tops()).collect(),
+        };
+        let allowed: BTreeSet<_> =
+            tops.iter().flat_map(|top| within(top)).map(|p| inode(&p)).collect();
         let stray = changed.iter().find(|path| !allowed.contains(&inode(path)));
         assert_eq!(stray, None, "promises 1 and 5, {context}");
     }
 
     /// Promise 2, for every top that a pod has or could have.
-    fn assert_tops_tell_the_truth(
-        &mut self,
-        ending: Ending,
-        changed: &BTreeSet<PathBuf>,
-        context: &str,
-    ) {
+    fn assert_tops_tell_the_truth(&self, context: &str) {
         let mut tops: Vec<_> = self.pods.values().map(|tenant| tenant.scratch.clone()).collect();
-        for disk in DISKS.map(PathBuf::from) {
-            let is_walked = changed.iter().any(|path| path.starts_with(&disk));
-            if LEVELS.iter().any(|level| label(&disk) == at(level)) && changed.contains(&disk) {
-                self.half_walked.remove(&disk);
-            } else if is_walked && ending == Ending::Interruption {
-                self.half_walked.insert(disk.clone());
-            }
-            if !self.half_walked.contains(&disk) {
-                tops.extend(PARTS.map(|part| disk.join(part)));
-            }
+        for disk in DISKS.map(PathBuf::from).into_iter().filter(|disk| !is_marked(&label(disk))) {
+            tops.extend(PARTS.map(|part| disk.join(part)));
             tops.push(disk);
         }
-        for top in tops.iter().filter(|top| LEVELS.iter().any(|level| can_use(level, top))) {
+        let is_finished =
+            |top: &&PathBuf| LEVELS.into_iter().chain(["s0"]).any(|it| label(top) == at(it));
+        for top in tops.iter().filter(is_finished) {
             let other = own_entries(top).into_iter().find(|path| label(path) != label(top));
             assert_eq!(other, None, "promise 2, {context}: {top:?} is {}", label(top));
         }
@@ -340,21 +475,22 @@ impl World {
         }
     }
 
-    /// Promise 3, after an interruption. Only a top is written twice, since it may have been parked.
+    /// Promise 3, after an interruption. Only a top is written twice, since it has been marked.
     fn assert_continued(
         &mut self,
         name: &str,
         run: Run,
         done: &BTreeSet<PathBuf>,
-        before: &Snapshot,
+        before: Snapshot,
         context: &str,
     ) {
-        let ending = self.carry_out(name, run, None);
-        let after = snapshot(&EVERYTHING);
-        let changed = written(before, &after);
+        self.carry_out(name, run, None, &|| ());
+        let after = snapshot(&LABELLED);
+        let changed = written(&before, &after);
         let twice = changed.intersection(done).find(|path| before[*path].0 == after[*path].0);
         assert_eq!(twice, None, "promise 3, {context}");
-        self.assert_tops_tell_the_truth(ending, &changed, context);
+        self.assert_tops_tell_the_truth(context);
+        self.note(run, before, &after);
     }
 }
 
@@ -371,16 +507,39 @@ impl Tenant {
         [&self.pod.token, &self.scratch].into_iter().chain(claim).cloned().collect()
     }
 
+    /// What its container can use now, as its level and each entry. A mount counts if it can use all
+    /// of that.
+    fn in_use(&self) -> Vec<(&'static str, PathBuf)> {
+        let mounts = self.tops().into_iter().chain([self.own.clone()]).map(|top| within(&top));
+        let usable = mounts.filter(|entries| entries.iter().all(|path| can_use(self.level, path)));
+        usable.flatten().map(|path| (self.level, path)).collect()
+    }
+
+    fn remove_own(&self) {
+        _ = fs::remove_dir_all(&self.own);
+        _ = fs::remove_file(Path::new(LIBRARY).join(self.own.file_stem().unwrap()));
+    }
+
     /// Writes its container's bundle, and returns that.
     fn start(&self) -> PathBuf {
         let sources = self.sources();
-        let mounts = sources[1..].iter().chain(&self.host_path).map(|source| (&**source, "/v"));
+        let mounts = sources[1..]
+            .iter()
+            .chain([&self.own])
+            .chain(&self.host_path)
+            .map(|source| (&**source, "/v"));
         self.pod.run(&mounts.collect::<Vec<_>>())
     }
 }
 
 /// Runs the binary. `stop` is a signal, and how many labels in `tops` change before it is sent.
-fn command(line: &str, input: &str, stop: Option<(Signal, usize)>, tops: &[PathBuf]) -> Ending {
+fn command(
+    line: &str,
+    input: &str,
+    stop: Option<(Signal, usize)>,
+    tops: &[PathBuf],
+    meanwhile: &dyn Fn(),
+) -> Ending {
     let labels = || tops.iter().flat_map(|top| within(top)).map(label).collect::<Vec<_>>();
     let before = stop.map(|_| labels()).unwrap_or_default();
     let rate = if stop.is_some() { "--max-rate 300" } else { "" };
@@ -391,6 +550,7 @@ fn command(line: &str, input: &str, stop: Option<(Signal, usize)>, tops: &[PathB
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     if let Some((signal, changes)) = stop {
         wait_until("it has got on or ended", || {
+            meanwhile();
             let has_ended = child.try_wait().unwrap().is_some();
             let changed = labels().iter().zip(&before).filter(|(now, then)| now != then).count();
             if !has_ended && changed >= changes {
@@ -403,6 +563,7 @@ fn command(line: &str, input: &str, stop: Option<(Signal, usize)>, tops: &[PathB
     match (ran.code, stop) {
         (Some(0), _) => Ending::Success,
         (Some(3), _) => Ending::Refusal,
+        (Some(4), _) => Ending::Failure,
         (Some(5) | None, Some(_)) => Ending::Interruption,
         _ => panic!("{line}: {ran:?}"),
     }
@@ -428,6 +589,14 @@ fn own_entries(top: &Path) -> Vec<PathBuf> {
     found
 }
 
+fn inode(path: &PathBuf) -> (u64, u64) {
+    path.symlink_metadata().map(|found| (found.dev(), found.ino())).unwrap()
+}
+
+fn is_marked(label: &str) -> bool {
+    label == MARKED_AT_S0 || LEVELS.iter().any(|level| label == marked(level))
+}
+
 fn can_use(level: &str, path: &Path) -> bool {
-    [at(level), SHARED.into()].contains(&label(path))
+    [at(level), marked(level), SHARED.into(), MARKED_AT_S0.into()].contains(&label(path))
 }

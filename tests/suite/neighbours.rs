@@ -6,6 +6,7 @@ use std::io::Write;
 use serde_json::json;
 
 use crate::support::node::*;
+use crate::support::scene::{LEVEL, OTHER_LEVEL, Pod, podman};
 use crate::support::*;
 
 tests! {
@@ -24,6 +25,8 @@ tests! {
         a_finished_init_container_or_pod_holds_nothing,
         the_pods_directory_may_be_a_symlink,
         a_podman_container_holds_its_volumes_while_it_runs,
+        a_renamed_host_path_is_still_held,
+        a_file_is_not_taken_through_a_hard_link,
     ],
     Root: [a_dead_mount_in_a_neighbours_host_path_is_not_asked],
 }
@@ -84,7 +87,9 @@ fn a_shared_level_is_access_too() {
     Node::replay();
     helper("apply --pod default/every-volume").exits(0);
     helper(&format!("apply --shared {PV}")).exits(0);
-    second_pod_is_refused().logs("would lock out default/every-volume");
+    without_writing(&[PV], || helper(&format!("apply --level {SECOND} {PV}")))
+        .exits(3)
+        .logs("would lock out default/every-volume");
 }
 
 fn equal_levels_are_no_conflict() {
@@ -94,7 +99,7 @@ fn equal_levels_are_no_conflict() {
     second_pod_gets_it();
     // One of the node's other pods has a conflict of its own.
     node.keep_only(&["every-volume", "shares-pv"]);
-    set_labels(PV, SHARED);
+    set_labels(PV, WRONG);
     helper("apply --all-pods").exits(0);
     assert_all(PV, &at(SECOND));
 }
@@ -215,7 +220,7 @@ fn two_hooks_that_time_out_do_not_undo_each_other() {
     node.hook("shares-pv.app", "--timeout 5 --max-rate 100").exits(5);
     without_writing(&[format!("{PV}/d0")], || node.hook("every-volume.app", ""))
         .exits(0)
-        .logs("both need it");
+        .logs("would lock out default/shares-pv");
 }
 
 fn a_finished_init_container_or_pod_holds_nothing() {
@@ -250,4 +255,52 @@ fn a_dead_mount_in_a_neighbours_host_path_is_not_asked() {
     let _server = mounts::dead_server("/srv/data/share");
     node.edit("coredns.coredns", |spec| add_mount(spec, "/srv/data"));
     helper(&format!("apply --context {A} --timeout 60 /srv/data")).exits(0);
+}
+
+fn a_renamed_host_path_is_still_held() {
+    tree("/srv/data/app", 1, 3, B);
+    set_label("/srv/data", WRONG);
+    Pod::new("old", OTHER_LEVEL).run(&[("/srv/data/app".as_ref(), "/data")]);
+    let new = Pod::new("new", LEVEL);
+    let bundle = new.run(&[(&new.claim("/srv/data"), "/data")]);
+    let is_refused = |path: &str| {
+        let command = format!("apply --level {LEVEL} {path}");
+        without_writing(&["/srv"], || helper(&command)).exits(3).logs("would lock out shop/old");
+    };
+
+    fs::rename("/srv/data/app", "/srv/data/app.old").unwrap();
+    without_writing(&["/srv"], || hook(&bundle, "--strict")).exits(3);
+    is_refused("/srv/data");
+    is_refused("/srv/data/app.old");
+    // Its name may go to a new directory, and it may leave its parent.
+    tree("/srv/data/app", 1, 1, WRONG);
+    is_refused("/srv/data");
+    fs::rename("/srv/data/app.old", "/srv/elsewhere").unwrap();
+    is_refused("/srv/elsewhere");
+
+    tree("/srv/unrelated", 1, 1, WRONG);
+    helper(&format!("apply --level {LEVEL} /srv/unrelated")).exits(0);
+}
+
+fn a_file_is_not_taken_through_a_hard_link() {
+    sh("cd /srv; mkdir -p downloads/d media backups; touch downloads/d/film media/own
+        ln downloads/d/film media/film; ln media/own backups/own")
+    .exits(0);
+    podman("loader", OTHER_LEVEL, "/srv/downloads", true);
+    let apply = |flags| helper(&format!("apply --level {LEVEL} {flags} /srv/media"));
+    for label in [B, SHARED] {
+        set_labels("/srv", label);
+        for flags in ["", "--dry-run"] {
+            without_writing(&["/srv"], || apply(flags)).exits(3).logs("hard link").logs("loader");
+        }
+        assert_eq!(apply("--json").json()["volumes"][0]["conflict"]["kind"], "hard_link");
+    }
+    helper("undo").exits(2);
+    apply("--force").exits(0).says("this locks out container loader");
+    helper("undo").exits(0);
+
+    // A link that leads to no container's mount is only reported.
+    fs::remove_file("/srv/media/film").unwrap();
+    apply("").exits(0).says("1 file with a hard link outside");
+    assert_all("/srv/downloads", SHARED);
 }

@@ -107,6 +107,8 @@ fn sub_paths_and_neighbours_keep_a_volume() {
 
     mounts::unmount(&node.sources("every-volume.app", "/data-sub")[0]);
     set_labels(PV, SHARED);
+    without_writing(&EVERYTHING, hook).exits(0).logs("not isolated");
+    set_labels(PV, &at("s0:c398,c705"));
     without_writing(&EVERYTHING, hook).exits(0).logs("would lock out default/every-volume");
     set_labels(PV, WRONG);
     labels_only(&[PV.into()], "s0:c153,c955", hook).exits(0);

@@ -185,7 +185,7 @@ fn stop_midway(signal: Signal) -> Ran {
 
 fn a_killed_run_leaves_a_top_that_no_pod_takes_for_its_own() {
     assert_eq!(stop_midway(Signal::SIGKILL).code, None);
-    assert_eq!(label("/mnt/v"), PARKED);
+    assert_eq!(label("/mnt/v"), MARKED);
     // Back to the old pod: had the top kept its label, this run would be skipped.
     assert_eq!(relabel(B).trust_top().apply("/mnt/v").unwrap().outcome(), Outcome::Labelled);
     assert_all("/mnt/v", B);
@@ -193,7 +193,7 @@ fn a_killed_run_leaves_a_top_that_no_pod_takes_for_its_own() {
 
 fn ctrl_c_stops_cleanly() {
     stop_midway(Signal::SIGINT).exits(5).says("cancelled after").logs("again and it continues");
-    assert_eq!(label("/mnt/v"), PARKED);
+    assert_eq!(label("/mnt/v"), MARKED);
 }
 
 fn two_runs_take_turns_and_a_pod_cannot_hold_them_up() {

@@ -136,12 +136,27 @@ fn a_holder_keeps_what_it_can_use() {
         set_labels(CLAIM, found);
         set_labels(&config, SHARED);
         let report = apply(&relabel, &pod, &[holder]);
-        let expected = if holds_it { Err(ErrorKind::InUse) } else { Ok(Outcome::Labelled) };
-        assert_eq!((outcome(claim(&report)), report.is_success()), (expected, !holds_it), "{row}");
-        assert_eq!(claim(&report).to_string().contains("lock out \"shop/other\""), holds_it);
+        let expected = match (holds_it, found) {
+            (false, _) => Ok(Outcome::Labelled),
+            (true, SHARED) => Ok(Outcome::Usable),
+            (true, _) => Err(ErrorKind::InUse),
+        };
+        assert_eq!(
+            (outcome(claim(&report)), report.is_success()),
+            (expected, expected.is_ok()),
+            "{row}"
+        );
+        assert_eq!(
+            claim(&report).to_string().contains("lock out \"shop/other\""),
+            expected.is_err()
+        );
         assert_all(CLAIM, if holds_it { found } else { A });
         assert_all(&config, A);
     }
+
+    set_labels(CLAIM, WRONG);
+    let report = apply(&relabel, &pod, &[holder(B, "/mnt/disk/pv/renamed")]);
+    assert_eq!(outcome(claim(&report)), Err(ErrorKind::InUse));
 }
 
 fn a_pod_that_nobody_names_is_presumed_to_hold_its_volume() {

@@ -21,14 +21,15 @@ use crate::support::*;
 
 tests! {
     Mounts: [
-        random_trees_are_restored_exactly, only_forced_runs_and_the_hosts_files_are_recorded,
+        random_trees_are_restored_exactly, forced_runs_and_paths_are_recorded,
         what_has_changed_since_is_left, it_is_contained, it_works_after_a_kill_and_a_reboot,
         it_can_be_interrupted, one_undo_covers_all_attempts, without_a_record_nothing_is_changed,
         a_damaged_record_is_refused,
         the_library_refuses_a_dry_undo, a_forced_volume_goes_back_to_its_pod,
         hard_links_outside_are_reported, old_records_are_pruned, a_deep_tree_is_restored,
         the_first_format_still_opens, an_undo_starts_over_if_the_tree_was_labelled_meanwhile,
-        runs_can_be_undone_in_any_order_and_again, a_hosts_file_deep_in_a_large_tree_is_recorded_in_time,
+        runs_can_be_undone_in_any_order_and_again,
+        only_the_latest_change_is_undone_unnamed,
     ],
     Root: [an_entry_that_fails_is_restored_by_the_next_undo],
     Storage: [an_interrupted_recording_is_continued],
@@ -80,7 +81,7 @@ fn record_files() -> Vec<PathBuf> {
 
 fn random_tree(top: &Path, random: &mut fastrand::Rng) {
     let of_another_user = A.replace("system_u", "unconfined_u");
-    let labels = [A, B, SHARED, PARKED, WRONG, OTHER, &of_another_user];
+    let labels = [A, B, SHARED, MARKED, WRONG, OTHER, &of_another_user];
     let (mut directories, mut files) = (vec![top.to_owned()], Vec::new());
     fs::create_dir(top).unwrap();
     for number in 0..random.usize(..900) {
@@ -137,18 +138,14 @@ fn random_trees_are_restored_exactly() {
     }
 }
 
-fn only_forced_runs_and_the_hosts_files_are_recorded() {
+fn forced_runs_and_paths_are_recorded() {
     let node = Node::replay();
     node.hook("every-volume.app", "--strict").exits(0);
     helper("apply --pod kube-system/coredns").exits(0).never_says("undo");
     apply(&node.directory("shares-pv").display().to_string()).never_says("undo");
     tree("/srv/v", 3, 200, B);
-    file("/srv/v/unlabelled");
-    // The guest's policy lets nobody give a file this type.
-    if Mode::current() == Mode::Disabled {
-        set_label("/srv/v/unlabelled", "system_u:object_r:unlabeled_t:s0");
-    }
-    apply("/srv/v").exits(0).never_says("undo");
+    file("/srv/v/last");
+    apply("--no-undo /srv/v").exits(0).never_says("undo");
     apply("--force /srv/v").exits(0).never_says("undo");
     set_label("/srv/v/d2/f7", WRONG);
     apply("--no-undo /srv/v").exits(0).never_says("undo");
@@ -156,7 +153,6 @@ fn only_forced_runs_and_the_hosts_files_are_recorded() {
     helper("undo").exits(2).logs("no run is recorded");
 
     set_labels("/srv/v", B);
-    set_label("/srv/v/d2/f7", WRONG);
     let first = apply("--json /srv/v").exits(0).json()["undo"].take();
     let last_line =
         helper("apply --force --shared /srv/v").stdout.lines().last().unwrap().to_owned();
@@ -180,18 +176,49 @@ fn only_forced_runs_and_the_hosts_files_are_recorded() {
     without_writing(&["/srv"], || helper("undo")).exits(0).says("undone already");
     helper("undo no-such-run").exits(2).logs("undo --list");
     sh(&first["command"].as_str().unwrap().replace("relabel-helper", "$HELPER")).exits(0);
-    assert_eq!((count_with("/srv/v", B), &*label("/srv/v/d2/f7")), (604, WRONG));
+    assert_all("/srv/v", B);
 }
 
-fn a_hosts_file_deep_in_a_large_tree_is_recorded_in_time() {
-    // One thread visits the files of a small directory before it enters the next.
-    let chain = |depth| Path::new("/mnt/v").join("d0/".repeat(depth));
-    (0..85).for_each(|depth| tree(chain(depth), 1, 200, B));
-    set_label(chain(85).join("f7"), WRONG);
-    apply("--threads 1 /mnt/v").exits(0).says("17,086 changed").says("relabel-helper undo");
-    helper("undo").exits(0).logs("half relabelled when its record was made");
-    assert_eq!(label(chain(85).join("f7")), WRONG);
-    assert_eq!(label("/mnt/v"), PARKED);
+fn only_the_latest_change_is_undone_unnamed() {
+    Node::replay();
+    let is_refused = || {
+        without_writing(&EVERYTHING[1..], || helper("undo")).exits(2).logs("was not recorded");
+    };
+    let with_a_good_run = |then: &dyn Fn()| {
+        tree("/srv/good", 1, 1, WRONG);
+        tree("/srv/other", 1, 200, B);
+        apply("/srv/good").exits(0);
+        then();
+    };
+    with_a_good_run(&|| _ = apply("--no-undo /srv/other").exits(0));
+    is_refused();
+    with_a_good_run(&|| _ = helper("apply --pod kube-system/coredns").exits(0));
+    is_refused();
+    with_a_good_run(&|| {
+        let mut child = start(&format!("apply --context {A} --no-undo --max-rate 20 /srv/other"));
+        wait_until("it has begun", || count_with("/srv/other", A) > 0);
+        child.kill().unwrap();
+        child.wait().unwrap();
+    });
+    is_refused();
+    helper(&format!("undo {}", runs()[0]["run"].as_str().unwrap())).exits(0).says("is undone");
+
+    // Runs that change nothing do not count.
+    with_a_good_run(&|| {
+        helper("apply --pod kube-system/coredns").exits(0);
+        apply("--no-undo /srv/good").exits(0);
+        apply("--dry-run /srv/other").exits(0);
+        apply("--max-rate 1 --timeout 0.3 /srv/other").exits(5);
+    });
+    helper("undo").exits(0);
+    assert_all("/srv/good", WRONG);
+
+    with_a_good_run(&|| {
+        mounts::bind(RECORDS, RECORDS);
+        mounts::make_read_only(RECORDS);
+        apply("--no-undo /srv/other").exits(0);
+    });
+    is_refused();
 }
 
 fn what_has_changed_since_is_left() {
@@ -218,8 +245,11 @@ fn what_has_changed_since_is_left() {
 
     tree("/mnt/w", 1, 5, WRONG);
     apply("/mnt/w").exits(0);
-    helper(&format!("apply --context {B} /mnt/w")).exits(0);
-    without_writing(&["/mnt/w"], || helper("undo")).exits(0).says("0 restored, 7 left");
+    set_labels("/mnt/w", B);
+    without_writing(&["/mnt/w"], || helper("undo"))
+        .exits(0)
+        .says("0 restored, 7 left")
+        .never_says("is undone");
 
     tree("/mnt/x", 2, 500, WRONG);
     apply("/mnt/x").exits(0);
@@ -262,7 +292,7 @@ fn runs_can_be_undone_in_any_order_and_again() {
 fn an_undo_starts_over_if_the_tree_was_labelled_meanwhile() {
     tree("/mnt/v", 4, 50, B);
     apply("--force /mnt/v").exits(0);
-    for relabel in [|| _ = apply("/mnt/v").exits(0), || set_labels("/mnt/v", A)] {
+    for relabel in [|| _ = relabel(A).apply("/mnt/v").unwrap(), || set_labels("/mnt/v", A)] {
         in_pieces_until(|| count_with("/mnt/v", B) > 0, |limits| helper(&format!("undo {limits}")));
         relabel();
         helper("undo").exits(0);
@@ -308,7 +338,7 @@ fn it_works_after_a_kill_and_a_reboot() {
     wait_until("it has begun", || count_with("/mnt/v", A) > 3);
     child.kill().unwrap();
     child.wait().unwrap();
-    assert_eq!(label("/mnt/v"), PARKED);
+    assert_eq!(label("/mnt/v"), MARKED);
 
     fs::remove_dir_all("/run/selinux-relabel").unwrap();
     assert_eq!(runs()[0]["state"], "unfinished");
@@ -331,7 +361,7 @@ fn it_can_be_interrupted() {
                 restored.set(restored.get() + 1);
             } else {
                 ran.logs("again and it continues");
-                assert_eq!(label(top), if count_with(top, WRONG) > 0 { PARKED } else { A });
+                assert_eq!(label(top), if count_with(top, WRONG) > 0 { MARKED } else { A });
             }
         }
         ran
@@ -387,10 +417,9 @@ fn an_interrupted_recording_is_continued() {
 
 fn without_a_record_nothing_is_changed() {
     tree("/mnt/v", 4, 1000, B);
-    set_label("/mnt/v/d3/f999", WRONG);
     mounts::filesystem("tmpfs", RECORDS, "size=16k");
     let is_refused = |cause| {
-        for flags in ["/mnt/v", "--force /mnt/v"] {
+        for flags in ["/mnt/v", "--force /mnt/v", "--dry-run /mnt/v"] {
             without_writing(&["/mnt"], || apply(flags)).exits(4).logs(cause).logs("--no-undo");
         }
         assert_eq!(runs().len(), 0);
@@ -398,9 +427,7 @@ fn without_a_record_nothing_is_changed() {
     is_refused("No space left");
     mounts::make_read_only(RECORDS);
     is_refused("Read-only");
-    apply("--dry-run /mnt/v").logs("the real one needs --no-undo");
 
-    apply("/mnt/v/d0").exits(0);
     apply("--no-undo /mnt/v").exits(0);
     assert_all("/mnt/v", A);
 }
@@ -437,7 +464,7 @@ fn an_entry_that_fails_is_restored_by_the_next_undo() {
     apply("--force /mnt/v").exits(0);
     sh("chattr +i /mnt/v/d0/f1").exits(0);
     helper("undo").exits(4).logs("immutable").says("not wholly undone");
-    assert_eq!((&*label("/mnt/v"), count_with("/mnt/v", B)), (PARKED, 3));
+    assert_eq!((label("/mnt/v"), count_with("/mnt/v", B)), (marked("s0:c30,c40"), 3));
     sh("chattr -i /mnt/v/d0/f1").exits(0);
     helper("undo").exits(0).says("2 restored");
     assert_all("/mnt/v", B);
@@ -491,6 +518,18 @@ fn old_records_are_pruned() {
     (0..100).for_each(|number| copy(format!("newer-{number}"), 1));
     apply("--force /mnt/v").exits(0);
     assert!(runs().len() == 100 && !has("kept"));
+
+    // The latest is kept whatever its size.
+    let latest = runs()[0]["run"].as_str().unwrap().to_owned();
+    let grow = |id: &str| {
+        let file = File::create(Path::new(RECORDS).join("undo").join(id).join("padding"));
+        file.unwrap().set_len(2 << 30).unwrap();
+    };
+    grow(&latest);
+    helper("apply --shared --max-rate 1 --timeout 0.3 /mnt/v").exits(5);
+    assert!(runs().len() == 1 && has(&latest));
+    helper("apply --shared /mnt/v").exits(0);
+    assert!(runs().len() == 1 && !has(&latest));
 }
 
 fn a_deep_tree_is_restored() {

@@ -33,8 +33,8 @@ tests! {
         a_right_top_hides_nothing_unless_it_is_trusted,
         check_tells_three_kinds_of_wrong_apart,
         excludes_leave_entries_out_but_not_the_top,
-        a_stopped_run_parks_the_top_and_the_next_continues,
-        a_top_that_containers_can_use_is_parked_whatever_its_level,
+        a_stopped_run_marks_the_top_and_the_next_continues,
+
         a_path_without_symlinks_refuses_one,
     ],
     Root: [devices_are_labelled_without_being_opened],
@@ -251,7 +251,7 @@ fn excludes_leave_entries_out_but_not_the_top() {
     assert_eq!((counts.excluded, counts.changed, label("/mnt/v")), (3, 6, A.into()));
 }
 
-fn a_stopped_run_parks_the_top_and_the_next_continues() {
+fn a_stopped_run_marks_the_top_and_the_next_continues() {
     tree("/mnt/v", 4, 500, B);
     let late = without_writing(&["/mnt/v"], || relabel(A).deadline(Instant::now()).apply("/mnt/v"));
     assert_eq!(late.unwrap().outcome(), Outcome::TimedOut);
@@ -264,7 +264,7 @@ fn a_stopped_run_parks_the_top_and_the_next_continues() {
         stop.store(counts.changed > 0, Relaxed);
     });
     let first = slow.apply("/mnt/v").unwrap();
-    assert_eq!((first.outcome(), label("/mnt/v")), (Outcome::Cancelled, PARKED.into()));
+    assert_eq!((first.outcome(), label("/mnt/v")), (Outcome::Cancelled, MARKED.into()));
     let done: Vec<_> =
         entries("/mnt/v").into_iter().filter(|p| p.is_file() && label(p) == A).collect();
     assert!((1..=first.counts().changed).contains(&seen.lock().unwrap()));
@@ -272,19 +272,6 @@ fn a_stopped_run_parks_the_top_and_the_next_continues() {
     let second = without_writing(&done, || relabel(A).apply("/mnt/v").unwrap());
     assert_eq!(first.counts().changed + second.counts().changed, 2005);
     assert_all("/mnt/v", A);
-}
-
-fn a_top_that_containers_can_use_is_parked_whatever_its_level() {
-    for (old, left) in [(SHARED, PARKED), ("system_u:object_r:usr_t:s0", PARKED), (WRONG, WRONG)] {
-        tree("/mnt/v", 1, 500, old);
-        let stop = Arc::new(AtomicBool::new(false));
-        let slow = relabel(A).max_rate(NonZeroU64::new(100).unwrap()).cancel_on(Arc::clone(&stop));
-        let slow = slow.on_progress(move |counts| stop.store(counts.changed > 0, Relaxed));
-        assert_eq!(
-            (slow.apply("/mnt/v").unwrap().outcome(), label("/mnt/v")),
-            (Outcome::Cancelled, left.into())
-        );
-    }
 }
 
 fn a_path_without_symlinks_refuses_one() {

@@ -1,5 +1,6 @@
 //! `apply` and `check`, which differ only in whether they write.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use selinux_relabel::{Host, Label, Level, Mode};
@@ -11,7 +12,7 @@ use crate::node::{NamedPath, Reader};
 use crate::output::{self, Terminal};
 use crate::plan::{Action, Target};
 use crate::run::{Options, Results};
-use crate::store::undo::RecordedRun;
+use crate::store::undo::{Attempt, RecordedRun};
 
 pub fn apply(targets: &Targets, manner: Manner, verbose: bool) -> Result<Severity, Problem> {
     let started = Instant::now();
@@ -19,24 +20,22 @@ pub fn apply(targets: &Targets, manner: Manner, verbose: bool) -> Result<Severit
     let label = given_label(targets)?;
     let paths: Vec<_> = targets.paths.iter().map(|path| std::path::absolute(path).ok()).collect();
     let request = (paths, &targets.pod, &label, &targets.exclude, manner.force);
-    let mut recorded = (!manner.no_undo).then(|| RecordedRun::for_request(request));
+    let attempt = Arc::new(Attempt::new(output::undo::own_command(), request));
     let options = Options {
         is_dry_run: manner.dry_run,
-        record_in: recorded.as_ref().map(RecordedRun::directory),
+        record_in: (!manner.no_undo).then(|| attempt.directory()),
+        attempt: Some(Arc::clone(&attempt)),
         ..options(targets)
     };
-    if let Some(run) = recorded.as_mut().filter(|_| !manner.dry_run) {
-        run.begin().unwrap_or_else(output::note);
-    }
     let results = carry_out(targets, label, action, options)?;
     if manner.dry_run {
         return show(targets, &results, None, verbose, started);
     }
-    if let Some(run) = &mut recorded {
-        let is_finished = results.severity() < Severity::Failed;
-        run.end(output::undo::own_command(), is_finished).unwrap_or_else(output::note);
-    }
-    let recorded = recorded.filter(RecordedRun::has_records);
+    let ended = results.is_recorded.then(|| attempt.end(results.severity())).flatten();
+    let recorded = ended.map(|(run, saved)| {
+        saved.unwrap_or_else(output::note);
+        run
+    });
     tell_the_journal(verbose, output::text::journal_lines(&results, recorded.as_ref()));
     show(targets, &results, recorded.as_ref(), verbose, started)
 }

@@ -33,7 +33,12 @@ pub fn run(args: &UndoArgs, verbose: bool) -> Result<Severity, Problem> {
     let trees = run::undo(&records, &mut recorded.undone, &options, reader.snapshot(), observer);
     let severity = trees.iter().map(Undone::severity).max().unwrap_or_default();
     if !is_done {
-        let stage = if severity == Severity::Fine { Stage::Undone } else { Stage::PartlyUndone };
+        if severity == Severity::Fine {
+            // What was left may be restored later, once the runs that came after are undone.
+            recorded.undone.clear();
+        }
+        let is_whole = trees.iter().all(Undone::is_whole);
+        let stage = if is_whole { Stage::Undone } else { Stage::PartlyUndone };
         recorded.reach(stage).unwrap_or_else(output::note);
     }
 

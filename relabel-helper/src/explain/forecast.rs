@@ -11,7 +11,7 @@ use selinux_relabel::{ErrorKind, Label, Level, Outcome, Relabel, Top};
 
 use super::probe::Probe;
 use super::{Doubt, Fix, Node, Obstacle};
-use crate::model::{Pod, Problem};
+use crate::model::{Pod, Problem, Reason};
 use crate::node::{Disk, NamedPath, Snapshot};
 use crate::plan::{self, Action, Claim, Item, Request, Step, Subject, Target};
 
@@ -20,6 +20,8 @@ use crate::plan::{self, Action, Claim, Item, Request, Step, Subject, Target};
 pub enum Hindrance {
     Obstacle(Obstacle, Option<Problem>),
     Doubt(Doubt),
+    /// The pod can use the top as it is, and another container depends on that.
+    WorksAsItIs,
 }
 
 /// A pod's plan, and how each item would fare.
@@ -56,6 +58,13 @@ impl<'a> Forecasts<'a> {
         let items = items.filter(|(item, _)| item.subject.path().is_none_or(|own| own == path));
         let is_ours = |item: &Item| item.claim().is_some_and(|claim| claim.label.level() == level);
         match items.max_by_key(|(item, _)| is_ours(item)) {
+            // The volume keeps its level, so the entry gets that level too.
+            Some((item, Some(Hindrance::WorksAsItIs))) => {
+                let (claim, top) =
+                    item.claim().zip(self.probe.label(path)).ok_or(Hindrance::WorksAsItIs)?;
+                let label = claim.label.with_level(top.level().high());
+                self.on_path(path, &label, false).map_or(Ok(Fix::Volume(path.into(), label)), Err)
+            }
             Some((_, Some(hindrance))) => Err(hindrance.clone()),
             Some((item, None)) if self.is_left_with(item, Some(found)) => {
                 Err(Obstacle::NeverRelabelled.into())
@@ -82,7 +91,10 @@ impl<'a> Forecasts<'a> {
             };
             let items: Vec<_> = plan::for_pod(pod, snapshot).into_iter().map(judge).collect();
             let succeeds = items.iter().all(|(item, hindrance)| match hindrance {
-                None | Some(Hindrance::Obstacle(Obstacle::NeverRelabelled, _)) => true,
+                None
+                | Some(
+                    Hindrance::Obstacle(Obstacle::NeverRelabelled, _) | Hindrance::WorksAsItIs,
+                ) => true,
                 Some(Hindrance::Obstacle(..)) => self.is_usable_as_it_is(item),
                 // Nobody can mend a subPath that has lost its mount, and `apply` goes on past it.
                 Some(Hindrance::Doubt(Doubt::HiddenMounts)) => {
@@ -128,6 +140,7 @@ impl<'a> Forecasts<'a> {
     ) -> Option<Hindrance> {
         let of_step = |step: &Step| match step {
             Step::Fail(problem) => Hindrance::from(problem.clone()),
+            Step::Leave(Reason::WorksAsItIs) => Hindrance::WorksAsItIs,
             _ => Obstacle::NeverRelabelled.into(),
         };
         let Some((claim, path)) = item.claim().zip(item.subject.path()) else {

@@ -5,12 +5,11 @@ use std::collections::HashMap;
 use std::iter;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use selinux_relabel::{Label, Location, MountTable};
 
-use super::Doubt;
-use crate::node::{Disk, RealDisk};
+use crate::node::{Disk, RealDisk, Unknown};
 use crate::run::watchdog::{self, Ending};
 
 const PATIENCE_WITH_A_SERVER: Duration = Duration::from_secs(3);
@@ -58,16 +57,17 @@ impl<'a> Probe<'a> {
         answers.insert(filesystem, answer.is_some());
         answer
     }
-
-    fn read(&self, path: &Path) -> Result<Option<Label>, Doubt> {
-        let owned = path.to_owned();
-        self.ask(path, move || RealDisk.label(&owned)).ok_or(Doubt::NotAnswering)
-    }
 }
 
 impl Disk for Probe<'_> {
-    fn label(&self, path: &Path) -> Option<Label> {
-        self.read(path).ok()?
+    fn examine(&self, path: &Path) -> Result<Option<Label>, Unknown> {
+        let owned = path.to_owned();
+        self.ask(path, move || RealDisk.examine(&owned)).ok_or(Unknown)?
+    }
+
+    fn has_moved(&self, path: &Path, since: SystemTime) -> bool {
+        let owned = path.to_owned();
+        self.ask(path, move || RealDisk.has_moved(&owned, since)) != Some(false)
     }
 
     fn begins_with(&self, directory: &Path, label: &Label, _: &MountTable) -> bool {

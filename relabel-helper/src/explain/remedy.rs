@@ -118,7 +118,7 @@ impl<'a> Remedies<'a> {
         // The top directory is usable, so somebody has chosen how widely the path is shared, and
         // only some entries are wrong. Keep that level.
         if let Some(top) = self.probe.label(path).filter(is_usable) {
-            return own.with_level(top.level().clone());
+            return own.with_level(top.level().high());
         }
         // A pod's level lasts only as long as the pod, so its hostPath gets the shared level. A
         // container outside a pod, such as Podman's, keeps its level and can have the path to
@@ -131,7 +131,7 @@ impl<'a> Remedies<'a> {
 
 fn hindered(cause: Cause, hindrance: Option<Hindrance>) -> Finding {
     match hindrance {
-        None => cause.into(),
+        None | Some(Hindrance::WorksAsItIs) => cause.into(),
         Some(Hindrance::Doubt(doubt)) => Cause { doubt: Some(doubt), ..cause }.into(),
         Some(Hindrance::Obstacle(obstacle, problem)) => {
             let is_fixed = obstacle == Obstacle::HoldsNoLabels;

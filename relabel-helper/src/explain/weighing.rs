@@ -144,7 +144,8 @@ impl Weighing<'_, '_> {
         let label = self.barrier(candidate).clone();
         // The label already suits the container and no relabel could improve it, so the policy must
         // lack a rule.
-        if label.is_container_file() && self.denial.source.level().dominates(label.level()) {
+        let is_in_reach = self.denial.source.level().dominates(label.level());
+        if label.is_container_file() && is_in_reach && !label.is_unfinished() {
             return Cause { target: Some(label), ..cause.with(Verdict::NotAFileLabel, None) }
                 .into();
         }
@@ -207,8 +208,9 @@ impl Weighing<'_, '_> {
 
     fn can_use(&self, candidate: &Candidate<'_>) -> bool {
         let label = self.barrier(candidate).clone();
+        let is_finished = !label.is_unfinished();
         let access = self.need(candidate).map_or(Access::None, |n| n.judge(Some(label)).access);
-        access >= self.denial.needs()
+        is_finished && access >= self.denial.needs()
     }
 
     /// The label that decides whether the container can use the entry. That is the entry's own,

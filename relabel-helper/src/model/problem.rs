@@ -69,6 +69,8 @@ pub enum Problem {
     NoPods(Hint),
     /// No recorded run was found. Holds the id that was asked for, if any.
     NoSuchRun(Option<String>),
+    /// `undo` was given no id, and the latest `apply` that changed a label kept no record.
+    LatestNotRecorded,
     /// The containers mount a pod's files from `in_bundles`, but the kubelet root that we use puts
     /// the pod's directory at `in_use`.
     OtherKubeletRoot {
@@ -124,6 +126,8 @@ pub enum Clash {
     SharedAsItIs,
     /// The tree is the rival's own volume, and the requested level is not the rival's.
     NotItsLevel,
+    /// The rival would lose a file of the tree that it has under another name.
+    HardLink,
     /// The rival can use the tree now, and could not after the relabel.
     LocksOut,
 }
@@ -171,6 +175,7 @@ impl Problem {
             | Self::NoSuchPod { .. }
             | Self::NoPods(_)
             | Self::NoSuchRun(_)
+            | Self::LatestNotRecorded
             | Self::OtherKubeletRoot { .. } => Severity::BadInput,
             Self::HasSymlink(_)
             | Self::SeveralPods(_)

@@ -26,6 +26,8 @@ pub enum Reason {
     /// The container that the label was for is unconfined or has finished, so it does not need the
     /// volume. This other container does.
     LeftTo(Box<Party>),
+    /// The container can use the volume under another label, and others may depend on that label.
+    WorksAsItIs,
 
     // Reasons not to label a volume ahead, but to leave it to the container that mounts it
     InlineCsi,

@@ -1,9 +1,13 @@
 //! What is read from the volumes themselves: the paths that an operator names, and labels.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use selinux_relabel::kubelet::{Pod, Volume};
-use selinux_relabel::{Label, MountTable};
+use selinux_relabel::{Label, MountTable, OutsideLinks};
+use walkdir::os::unix::{DirEntryExt, MetadataExt};
+use walkdir::{DirEntry, WalkDir};
 
 use crate::model::Problem;
 
@@ -11,23 +15,59 @@ use crate::model::Problem;
 /// mount's label would hang on a dead server, and another run may change a label at any time before
 /// this run holds the volume's lock.
 pub trait Disk {
-    /// `None` if `path` has no label, or the label cannot be read.
-    fn label(&self, path: &Path) -> Option<Label>;
+    /// `None` if `path` has no label.
+    fn examine(&self, path: &Path) -> Result<Option<Label>, Unknown>;
+
+    /// `None` also if the label cannot be read.
+    fn label(&self, path: &Path) -> Option<Label> {
+        self.examine(path).ok().flatten()
+    }
+
+    /// Whether what was at `path` at that time may be elsewhere now.
+    fn has_moved(&self, path: &Path, since: SystemTime) -> bool;
 
     /// Whether one of the first entries of `directory` has this label, as after an interrupted walk.
     fn begins_with(&self, directory: &Path, label: &Label, mounts: &MountTable) -> bool;
 }
 
+/// The file is missing, or cannot be asked.
+pub struct Unknown;
+
 pub struct RealDisk;
 
 impl Disk for RealDisk {
-    fn label(&self, path: &Path) -> Option<Label> {
-        Label::of_path(path).ok().flatten()
+    fn examine(&self, path: &Path) -> Result<Option<Label>, Unknown> {
+        Label::of_path(path).or(Err(Unknown))
+    }
+
+    fn has_moved(&self, path: &Path, since: SystemTime) -> bool {
+        !path.symlink_metadata().is_ok_and(|found| !found.created().is_ok_and(|born| born > since))
     }
 
     fn begins_with(&self, directory: &Path, label: &Label, mounts: &MountTable) -> bool {
         label.is_among_first_of(directory, mounts)
     }
+}
+
+/// Whether the mount of `source` has one of the `links`, with a label that `is_meant` accepts. What
+/// cannot be searched may have one, and so may what is left when `must_stop` says so.
+pub fn has_link(
+    source: &Path,
+    links: &OutsideLinks,
+    is_meant: &dyn Fn(&Label) -> bool,
+    must_stop: impl Fn() -> bool,
+) -> bool {
+    let is_one = |entry: DirEntry| {
+        !entry.file_type().is_dir()
+            && links.may_include(entry.ino())
+            && entry.metadata().is_ok_and(|found| found.nlink() > 1)
+            && RealDisk.label(entry.path()).is_some_and(|label| is_meant(&label))
+    };
+    let has_vanished = |error: &walkdir::Error| {
+        error.depth() > 0 && error.io_error().is_some_and(|it| it.kind() == ErrorKind::NotFound)
+    };
+    let mut entries = WalkDir::new(source).same_file_system(true).into_iter();
+    entries.any(|entry| must_stop() || entry.map_or_else(|error| !has_vanished(&error), is_one))
 }
 
 /// A path that the operator gave.

@@ -87,7 +87,7 @@ impl Holdings {
     /// mount.
     pub fn overlapping<'a>(
         &'a self,
-        tree: &'a Location,
+        tree: &Location,
     ) -> impl Iterator<Item = (&'a Location, &'a [Holder])> {
         let within = self.0.range(tree..).take_while(|(location, _)| tree.contains(location));
         let above = iter::successors(tree.parent(), Location::parent)

@@ -18,7 +18,7 @@ mod snapshot;
 
 pub use self::bundle::read_limited;
 pub use self::csi::Lifecycle;
-pub use self::disk::{Disk, NamedPath, RealDisk};
+pub use self::disk::{Disk, NamedPath, RealDisk, Unknown, has_link};
 pub use self::engine::CONTAINERD_ROOTS;
 pub use self::holdings::{Holder, Title};
 pub use self::reader::{Places, Reader};

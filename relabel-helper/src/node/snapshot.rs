@@ -1,6 +1,7 @@
 //! What is known of the node at one moment. No method here reads a file.
 
 use std::collections::BTreeMap;
+use std::iter;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -93,11 +94,21 @@ impl Snapshot {
         &'a self,
         tree: &'a Location,
     ) -> impl Iterator<Item = (&'a Location, &'a [Holder])> {
-        let holdings = self.holdings.get_or_init(|| {
+        self.holdings().overlapping(tree)
+    }
+
+    /// The holders of anything in the filesystem that `tree` is in.
+    pub fn holders_in_the_filesystem_of(&self, tree: &Location) -> Vec<&Holder> {
+        let root = iter::successors(Some(tree.clone()), Location::parent).last();
+        let groups = root.iter().flat_map(|root| self.holdings().overlapping(root));
+        groups.flat_map(|(_, holders)| holders).collect()
+    }
+
+    fn holdings(&self) -> &Holdings {
+        self.holdings.get_or_init(|| {
             let pods = self.pods().filter(|pod| !self.has_ended(pod));
             Arc::new(Holdings::new(pods, &self.outsiders, &self.mounts, &self.kubelet))
-        });
-        holdings.overlapping(tree)
+        })
     }
 
     /// Whether the pod has run to its end. CRI-O keeps the bundles of such a pod, so the sign is

@@ -110,6 +110,9 @@ fn volume(row: &Row) -> Value {
         let examples: Value = links.examples.iter().map(escape::json).collect();
         volume["outside_hard_links"] = json!({ "count": links.files, "examples": examples, "incomplete": links.is_incomplete });
     }
+    if row.is_not_isolated {
+        volume["not_isolated"] = true.into();
+    }
     if row.is_top_only {
         volume["top_only"] = true.into();
     }
@@ -135,12 +138,13 @@ fn found(found: &Found) -> Value {
 fn conflict(Conflict { rival, clash, .. }: &Conflict) -> Value {
     let kind = match clash {
         Clash::LocksOut => "locks_out",
+        Clash::HardLink => "hard_link",
         Clash::NotItsLevel => "not_its_level",
         Clash::SharedAsItIs => "shared_as_it_is",
         Clash::BothNeedIt => "both_need_it",
     };
     let mut conflict = party(rival);
-    conflict["has_access"] = (*clash == Clash::LocksOut).into();
+    conflict["has_access"] = matches!(clash, Clash::LocksOut | Clash::HardLink).into();
     conflict["kind"] = kind.into();
     conflict
 }

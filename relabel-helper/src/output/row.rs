@@ -51,6 +51,9 @@ pub fn result(row: &Row) -> String {
             None => format!("not examined: {reason}"),
         },
         Verdict::Usable(_) => match row.found.as_ref().and_then(|found| found.label.as_ref()) {
+            Some(label) if row.is_not_isolated => {
+                format!("usable as it is ({}), but not isolated", short(label))
+            }
             Some(label) => format!("usable as it is ({})", short(label)),
             None => "usable as it is".into(),
         },
@@ -184,7 +187,7 @@ fn victims(row: &Row) -> Option<String> {
     let (victims, level) = (parties(&row.locked_out), report.label().level());
     let owner = row.item.pod.as_ref().map_or(format!("a pod at {level}"), ToString::to_string);
     Some(format!(
-        "neither {victims} nor {owner} can use the volume yet, since it is half relabelled; run \
+        "neither {victims} nor {owner} can use all of the volume yet, since it is half relabelled; run \
          the command again to finish"
     ))
 }
@@ -211,6 +214,13 @@ pub fn observations(row: &Row, most_examples: usize) -> Vec<String> {
     let Some(report) = row.report() else { return lines };
     for group in report.mismatches() {
         lines.push(describe(group, report, most_examples));
+    }
+    if row.is_not_isolated && report.outcome() == Outcome::Wrong {
+        lines.push(
+            "it is left at s0, since other pods may use it; `apply --shared` on its path opens the \
+             rest to them all"
+                .into(),
+        );
     }
     if row.is_read_only && report.outcome() == Outcome::Wrong {
         lines.push(

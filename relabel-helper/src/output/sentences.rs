@@ -36,6 +36,7 @@ impl Display for Reason {
             Self::NoContainerSeen => {
                 "other pods may share it, and no container of this pod has been seen to mount it"
             }
+            Self::WorksAsItIs => "it works as it is, perhaps for other pods too",
             Self::NotMounted => "no container mounts it",
             Self::OnlySubPathsMounted => "only its subPaths are mounted",
             Self::SharedBySubPath => {
@@ -115,8 +116,13 @@ impl Display for Problem {
                 write!(f, "no run {id:?} is recorded; `relabel-helper undo --list` shows them")
             }
             Self::NoSuchRun(None) => f.write_str(
-                "no run is recorded; a record is kept only by `apply --force`, and by an `apply` \
-                 that changes the host's files outside kubelet's volumes",
+                "no run is recorded; a record is kept by `apply --force`, and by `apply` on a path \
+                 outside kubelet's directory",
+            ),
+            Self::LatestNotRecorded => f.write_str(
+                "the latest `apply` that changed a label was not recorded, since it had --no-undo \
+                 or was for a pod, so nothing was changed; `relabel-helper undo --list` shows the \
+                 earlier runs, which you can name",
             ),
             Self::OtherKubeletRoot { in_bundles, in_use } => write!(
                 f,
@@ -198,6 +204,11 @@ impl Display for Conflict {
             Clash::LocksOut => {
                 write!(f, "labelling it for {us} would lock out {rival}; {}", one_level(rival))
             }
+            Clash::HardLink => write!(
+                f,
+                "it has a hard link to a file that {rival} uses, and a file has one label; {}",
+                one_level(rival)
+            ),
             Clash::BothNeedIt => {
                 write!(
                     f,

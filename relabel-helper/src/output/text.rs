@@ -12,7 +12,7 @@ use super::{BAD, DOUBTFUL, GOOD, STRONG, counted, escape, note, styled, time, un
 use crate::model::{Conflict, Problem, Severity};
 use crate::plan::Action;
 use crate::run::{Results, Row, Verdict};
-use crate::store::undo::{DIRECTORY, RecordedRun, check_writable};
+use crate::store::undo::RecordedRun;
 
 /// Results go to stdout, and the reasons for anything that was refused or failed to stderr.
 ///
@@ -131,14 +131,8 @@ pub fn closing_notes(results: &Results, mode: Mode) {
     }
     if results.is_dry_run() {
         let is_recorded = results.rows.iter().filter_map(Row::report).any(Report::is_recorded);
-        let record = match is_recorded.then(check_writable) {
-            None => String::new(),
-            Some(Ok(())) => "; the real one records the old labels for undo".into(),
-            Some(Err(cause)) => format!(
-                "; the real one needs --no-undo, since it cannot record the old labels in \
-                 {DIRECTORY}: {cause}"
-            ),
-        };
+        let record =
+            if is_recorded { "; the real one records the old labels for undo" } else { "" };
         note(format!("this was a dry run, and changed nothing{record}"));
     }
     if results.severity() != Severity::Stopped {

@@ -119,10 +119,10 @@ pub fn print(run: &RecordedRun, trees: &[Undone]) -> Result<(), Problem> {
 pub fn closing_notes(run: &RecordedRun, trees: &[Undone]) {
     for tree in trees {
         let old = tree.old_label.as_ref();
-        if old.is_some_and(Label::is_parked) {
+        if old.is_some_and(Label::is_unfinished) {
             note(format!(
-                "{} was half relabelled when its record was made, and is so again: no container \
-                 can use it until `apply` has labelled it",
+                "{} was half relabelled when its record was made, and is so again until `apply` \
+                 has labelled it",
                 name(tree)
             ));
         } else if tree.stragglers > 0 {

@@ -9,6 +9,7 @@
 mod ahead;
 mod container;
 mod item;
+mod links;
 mod neighbours;
 mod paths;
 mod pods;
@@ -20,9 +21,8 @@ mod tests;
 mod usable;
 mod watched;
 
-use selinux_relabel::Recording;
-
 pub use self::item::{Claim, Item, Step, Subject};
+pub use self::links::{link_objection, link_victims};
 pub use self::neighbours::{needs_a_look, objection, victims};
 pub use self::pods::plan as for_pod;
 pub use self::request::{Action, Request, Starting, Target};
@@ -51,15 +51,11 @@ pub fn plan(snapshot: &Snapshot, request: &Request) -> Result<Vec<Item>, Problem
     }
 }
 
-/// When to record the item's old labels for `undo`. Unless it is forced, a pod's volume needs no
-/// record, since the pod's own label can always be applied again.
-pub fn recording(item: &Item, action: Action, snapshot: &Snapshot) -> Option<Recording> {
-    let is_outside_kubelet = |path| item.pod.is_none() && !snapshot.kubelet.contains(path);
-    match action {
-        Action::Force => Some(Recording::Always),
-        Action::Apply if item.subject.path().is_some_and(is_outside_kubelet) => {
-            Some(Recording::IfHostFilesChange)
-        }
-        Action::Apply | Action::Check => None,
-    }
+/// Whether to record the old labels for `undo`. A run is recorded whole or not at all. Unless it is
+/// forced, one on pods' volumes needs no record, since a pod's own label can always be applied again.
+pub fn is_recorded(items: &[Item], action: Action, snapshot: &Snapshot) -> bool {
+    let is_outside_kubelet = |item: &Item| {
+        item.pod.is_none() && item.subject.path().is_some_and(|at| !snapshot.kubelet.contains(at))
+    };
+    action == Action::Force || (action == Action::Apply && items.iter().any(is_outside_kubelet))
 }

@@ -14,12 +14,14 @@
 //! *owed* the tree if the tree is a volume of its pod, and not just a hostPath. The *top* of a tree
 //! is its outermost directory.
 //!
+//! A volume that we can use as it is, as at `s0`, is never a conflict. If it has no categories, pods
+//! on other nodes may be using it too, so it is taken only for someone who names it.
+//!
 //! Take a volume that the pods A and B mount, at different levels, and that has no container label
 //! yet. `--all-pods` has no reason to prefer either pod, so by rule 2 neither gets the volume. A's
 //! hook does have a reason: A is starting. Once A has the volume, B's hook is stopped by rule 1.
-//! Had A's hook run out of time halfway, neither pod could use the volume. B's hook then finds
-//! entries with A's label and yields by rule 2. Otherwise each retry would undo the other's work,
-//! and neither pod would ever start.
+//! Had A's hook run out of time halfway, the top would have a mark that A can use, so B's hook
+//! yields then too. Otherwise each retry would undo the other's work, and neither pod would start.
 //!
 //! Two exceptions keep a hostPath from vetoing the labels of a whole node. First, a volume that
 //! kubelet made for one pod, such as its token, is not held through another pod's hostPath. Second,
@@ -35,7 +37,7 @@ use std::sync::Arc;
 use selinux_relabel::kubelet::Volume;
 use selinux_relabel::{Access, Accessor, Label, Location, Relabelling};
 
-use super::{Action, Claim, Item, Request, Step, Target};
+use super::{Action, Claim, Item, Request, Starting, Step, Subject, Target};
 use crate::model::{Clash, Conflict, Container, Life, Party, Problem, Reason, Role};
 use crate::node::{Disk, Holder, Snapshot, Title};
 
@@ -65,10 +67,19 @@ pub fn objection(
     let (claim, path) = item.claim().zip(item.subject.path())?;
     let tree = snapshot.mounts.locate(path)?;
     let contest = Contest { item, claim, target: &request.target, tree, snapshot };
+    let current = disk.label(path);
+    let usable = current.as_ref().filter(|top| contest.works_with(top));
+    let is_open = usable.is_some_and(|top| !top.level().has_categories());
+    if is_open && item.subject.can_be_shared() && !contest.is_named() {
+        return Some(Step::Leave(Reason::WorksAsItIs));
+    }
     if request.action == Action::Force {
         return Some(Step::Leave(Reason::GivenTo(Box::new(contest.newer_rival()?))));
     }
-    let (clash, rival) = contest.clash(path, disk)?;
+    let (clash, rival) = contest.clash(current.clone(), disk)?;
+    if usable.is_some() {
+        return Some(Step::Leave(Reason::WorksAsItIs));
+    }
     let has_finished = claim.by.as_ref().is_some_and(|us| us.life == Life::Finished);
     if claim.accessor().is_none() || has_finished {
         return Some(Step::Leave(Reason::LeftTo(Box::new(rival))));
@@ -78,15 +89,15 @@ pub fn objection(
 
 /// The parties that lose access to the item's tree if it gets its label despite any objection.
 ///
-/// A tree is *parked* while its relabel is unfinished, and nobody can use it then. Its victims are
-/// the rivals that are owed it.
+/// If an unfinished relabel has taken the tree already, these are the rivals that are owed it.
 pub fn victims(item: &Item, snapshot: &Snapshot, disk: &impl Disk) -> Vec<Party> {
     let Some((claim, path)) = item.claim().zip(item.subject.path()) else { return Vec::new() };
     let Some(tree) = snapshot.mounts.locate(path) else { return Vec::new() };
     let contest = Contest { item, claim, target: &Target::AllPods, tree, snapshot };
     let current = disk.label(path);
-    let owed = contest.owed_rivals().filter(|_| current.as_ref().is_some_and(Label::is_parked));
+    let owed = contest.owed_rivals().filter(|_| current.as_ref().is_some_and(Label::is_unfinished));
     let holders = contest.locked_out(current.as_ref(), disk).chain(owed);
+    let holders = holders.chain(contest.moved_here(current.as_ref(), disk));
     let parties = holders.map(|holder| Party::of(&holder.container));
     parties.chain(contest.unseen_holder(disk)).collect::<BTreeSet<_>>().into_iter().collect()
 }
@@ -100,10 +111,32 @@ struct Contest<'a> {
 }
 
 impl Contest<'_> {
-    fn clash(&self, path: &Path, disk: &impl Disk) -> Option<(Clash, Party)> {
-        let current = disk.label(path);
+    /// Whether the container can do with this label on the top, which is at another level than its own.
+    fn works_with(&self, top: &Label) -> bool {
+        let us = self.claim.by.as_ref().and_then(|us| us.confinement());
+        top.level().high() != self.claim.label.level().high()
+            && top.is_for_containers()
+            && us.is_some_and(|us| self.access(us, Some(top)) >= self.claim.needs)
+    }
+
+    /// Whether the operator has asked for this very tree, or the engine is about to label it anyway.
+    fn is_named(&self) -> bool {
+        match self.target {
+            Target::Pods(_) | Target::Paths { .. } => true,
+            Target::AllPods | Target::Watched { .. } => false,
+            Target::Container(Starting { container: us, .. }) => {
+                let is_ahead_of_the_engine = us.labels_ahead()
+                    && us.was_asked_to_relabel == Some(true)
+                    && self.claim.relabelling == Relabelling::Wanted;
+                is_ahead_of_the_engine || matches!(self.item.subject, Subject::HostPath(_))
+            }
+        }
+    }
+
+    fn clash(&self, current: Option<Label>, disk: &impl Disk) -> Option<(Clash, Party)> {
         let of = |clash, holder: &Holder| (clash, Party::of(&holder.container));
-        if let Some(holder) = self.locked_out(current.as_ref(), disk).next() {
+        let moved = || self.moved_here(current.as_ref(), disk).into_iter().next();
+        if let Some(holder) = self.locked_out(current.as_ref(), disk).next().or_else(moved) {
             return Some(of(Clash::LocksOut, holder));
         }
         if let Some(party) = self.unseen_holder(disk).or_else(|| self.heir(current.as_ref()?)) {
@@ -111,7 +144,7 @@ impl Contest<'_> {
         }
         // A tree whose top is already ours, at our level, stays ours, and may be repaired.
         let us = Accessor::with_mount_label(self.claim.label.clone());
-        let at_our_level = current.filter(|current| current.level() == us.level());
+        let at_our_level = current.filter(|current| current.level().high() == us.level().high());
         if self.access(&us, at_our_level.as_ref()) == Access::Write {
             return None;
         }
@@ -130,12 +163,17 @@ impl Contest<'_> {
     ) -> impl Iterator<Item = &'s Holder> {
         self.snapshot.holders(&self.tree).flat_map(move |(location, holders)| {
             let mut others = self.confined_others(holders).peekable();
-            let top = others.peek().and_then(|(first, _)| disk.label(&first.source));
+            let read = others.peek().map(|(first, _)| disk.examine(&first.source));
+            let is_unknown = read.as_ref().is_some_and(Result::is_err);
+            let top = read.and_then(Result::ok).flatten();
             let losers = others.filter(move |(holder, accessor)| {
                 let (top, new) = (top.as_ref(), &self.claim.label);
                 let in_use = if !self.tree.contains(location) {
                     let can_pass = top.is_none_or(|top| accessor.can_pass(top));
                     current.filter(|current| can_pass && self.counts_from_above(current))
+                } else if is_unknown {
+                    // A mount that cannot be examined may give access.
+                    holder.container.mount_label()
                 } else if holder.title == Title::BeneathHostPath {
                     top.filter(|top| self.counts_from_above(top))
                 } else if holder.title == Title::HostPath
@@ -155,6 +193,28 @@ impl Contest<'_> {
         })
     }
 
+    /// Rule 1 for an operator's path, which may be the new name of a rival's hostPath: the rivals
+    /// whose source has been renamed, and who can use the top or own one of the first entries.
+    fn moved_here(&self, current: Option<&Label>, disk: &impl Disk) -> Vec<&Holder> {
+        let Snapshot { mounts, policy, kubelet, .. } = self.snapshot;
+        let Subject::Path { resolved: path, .. } = &self.item.subject else { return Vec::new() };
+        let would_lose = |holder: &&Holder| {
+            let Holder { container, source, needs, title } = holder;
+            let Some((accessor, own)) = container.confinement().zip(container.mount_label()) else {
+                return false;
+            };
+            let loses = |old| policy.would_lose(accessor, *needs, old, &self.claim.label);
+            *title == Title::HostPath
+                && !kubelet.contains(source)
+                && loses(own)
+                && disk.has_moved(source, container.created.1)
+                && (current.is_some_and(|top| top.is_for_containers() && loses(top))
+                    || disk.begins_with(path, own, mounts))
+        };
+        let nearby = self.snapshot.holders_in_the_filesystem_of(&self.tree);
+        nearby.into_iter().filter(would_lose).collect()
+    }
+
     /// Whether a container that mounts a directory above a file with this label holds that file.
     /// Against an operator's label it always does. Against another container's label it does only
     /// if the file has a type for containers.
@@ -170,8 +230,8 @@ impl Contest<'_> {
         }
         let would_lose = |found: Label| {
             let (policy, new) = (&self.snapshot.policy, &self.claim.label);
-            let stranger = Accessor::with_mount_label(new.with_level(found.level().clone()));
-            !found.is_parked() && policy.would_lose(&stranger, Access::Write, &found, new)
+            let stranger = Accessor::with_mount_label(new.with_level(found.level().high()));
+            policy.would_lose(&stranger, Access::Write, &found, new)
         };
         let is_unseen =
             |uid| self.snapshot.pod(uid).is_none_or(|pod| pod.bundles().next().is_none());

@@ -27,7 +27,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use selinux_relabel::kubelet::Volume;
-use selinux_relabel::{Counts, Label, Relabel};
+use selinux_relabel::{Counts, Label, Recording, Relabel};
 
 use self::earlier::Earlier;
 use self::lanes::{Job, Lanes};
@@ -42,6 +42,7 @@ use self::watchdog::{Ending, Sequel};
 use crate::model::{Container, Problem};
 use crate::node::Reader;
 use crate::plan::{self, Action, Request, Sharing, Step, Target};
+use crate::store::undo::Attempt;
 
 /// How long a walk is given to stop by itself, before its thread is abandoned as stuck.
 const GRACE: Duration = Duration::from_millis(500);
@@ -57,8 +58,10 @@ pub struct Options {
     /// For a check: judge a volume that may be large by its top, and find out its size.
     pub is_quick: bool,
     pub is_dry_run: bool,
-    /// Where to record old labels for `undo`, for the trees that [`plan::recording`] selects.
+    /// Where to record old labels for `undo`, if [the plan calls for that](plan::is_recorded).
     pub record_in: Option<PathBuf>,
+    /// To be told when the run has changed a label.
+    pub attempt: Option<Arc<Attempt>>,
     pub strays: Arc<Strays>,
 }
 
@@ -81,6 +84,7 @@ pub struct Run {
     earlier: Arc<Earlier>,
     passed_over: Vec<Problem>,
     starting: Option<Arc<Container>>,
+    is_recorded: bool,
     /// Whether the run has a deadline and also depends on a file server or a FUSE daemon. If so, no
     /// volume has been touched yet and no other thread runs, so the process may fork.
     pub is_timed_and_remote: bool,
@@ -114,10 +118,12 @@ impl Run {
         }
     }
 
-    fn plan(request: Request, reader: Reader, options: Options) -> Result<Self, Problem> {
+    fn plan(request: Request, reader: Reader, mut options: Options) -> Result<Self, Problem> {
         let (snapshot, action) = (reader.snapshot(), request.action);
         let mounts = &snapshot.mounts;
         let items = plan::plan(snapshot, &request)?;
+        options.record_in.take_if(|_| !plan::is_recorded(&items, action, snapshot));
+        let is_recorded = options.record_in.is_some();
         let mut paths = items.iter().filter_map(|item| item.claim().and(item.subject.path()));
         let is_timed_and_remote = options.deadline.is_some()
             && paths.any(|path| mounts.can_hold_labels(path) && !mounts.is_local(path));
@@ -157,13 +163,13 @@ impl Run {
         });
         let turns = Turns::new(request, reader, options, Arc::clone(&earlier));
         let lanes = Lanes::new(turns, rows, jobs.into());
-        Ok(Self { action, lanes, earlier, passed_over, starting, is_timed_and_remote })
+        Ok(Self { action, lanes, earlier, passed_over, starting, is_recorded, is_timed_and_remote })
     }
 
     pub fn finish(self, observer: &impl Observer) -> Results {
         self.passed_over.iter().for_each(|problem| observer.passed_over(problem));
         let mut results = Results::new(self.action, self.lanes.work_through(observer));
-        results.starting = self.starting;
+        (results.starting, results.is_recorded) = (self.starting, self.is_recorded);
         let is_unfinished = results.stopped().any(|row| !row.has_hung());
         results.has_set_a_failure_aside = self.earlier.save(is_unfinished);
         results
@@ -189,6 +195,13 @@ impl Options {
         }
         if let Some(deadline) = self.deadline {
             relabel = relabel.deadline(deadline);
+        }
+        if let Some(directory) = &self.record_in {
+            relabel = relabel.record_in(directory, Recording::Always);
+        }
+        if let Some(attempt) = self.attempt.clone() {
+            let is_recorded = self.record_in.is_some();
+            relabel = relabel.on_first_change(move || attempt.note_a_change(is_recorded));
         }
         Ok(if self.is_dry_run { relabel.dry_run() } else { relabel })
     }

@@ -21,6 +21,8 @@ pub struct Results {
     pub rows: Vec<Row>,
     /// The container that the hook ran for, if this is a hook's run.
     pub starting: Option<Arc<Container>>,
+    /// Whether the run records the old labels of all that it changes.
+    pub is_recorded: bool,
     /// Whether the next attempt will pass over a tree that failed, and so have time for others.
     pub(super) has_set_a_failure_aside: bool,
 }
@@ -53,7 +55,7 @@ impl Results {
             let is_scratch = row.item.subject.kind() == Some(VolumeKind::EmptyDir);
             Reverse(row.size.map(|size| (size.is_its_own || !is_scratch, size.entries)))
         });
-        Self { action, rows, starting: None, has_set_a_failure_aside: false }
+        Self { action, rows, starting: None, is_recorded: false, has_set_a_failure_aside: false }
     }
 
     pub fn severity(&self) -> Severity {

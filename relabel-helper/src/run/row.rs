@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use selinux_relabel::{Counts, Found, Group, Mismatch, Outcome, Report};
+use selinux_relabel::{Counts, Found, Mismatch, Outcome, Report};
 
 use super::Size;
 use crate::model::{Conflict, Party, Problem, Reason, Severity, Trouble};
@@ -15,6 +15,8 @@ pub struct Row {
     pub verdict: Verdict,
     /// The label that the item has instead of the container's own, if that label was judged.
     pub found: Option<Found>,
+    /// Whether the item was left at `s0`, where it works, although kubelet would give it categories.
+    pub is_not_isolated: bool,
     /// Whether a quick check has judged the item by its top, the outermost directory, alone.
     pub is_top_only: bool,
     /// Only a quick check fills in `size` and `shared_by`. If the volume is shared at several
@@ -47,6 +49,12 @@ pub enum Verdict {
     Hung(Counts),
 }
 
+/// Whether a check has found wrong labels, and all of them are the right type at `s0`.
+pub(super) fn lacks_only_categories(report: &Report) -> bool {
+    report.outcome() == Outcome::Wrong
+        && report.mismatches().iter().all(|group| group.kind() == Mismatch::NoCategories)
+}
+
 impl From<&Step> for Verdict {
     fn from(step: &Step) -> Self {
         match step {
@@ -64,6 +72,7 @@ impl Row {
             verdict: Verdict::from(&item.step),
             item: Arc::new(item),
             found: None,
+            is_not_isolated: false,
             is_top_only: false,
             size: None,
             shared_by: Vec::new(),
@@ -106,13 +115,12 @@ impl Row {
 
     /// `None` if all is well with the item.
     pub fn trouble(&self) -> Option<Trouble> {
-        let is_open = |group: &Group<Mismatch>| group.kind() == Mismatch::NoCategories;
         Some(match (&self.verdict, self.severity(Action::Check)) {
             (_, Severity::Fine) => return None,
             _ if self.has_hung() => Trouble::NotAnswering,
             _ if self.conflict().is_some() => Trouble::Conflict,
             (Verdict::Walked(report), Severity::FoundWrong) => match report.outcome() {
-                Outcome::Wrong if report.mismatches().iter().all(is_open) => Trouble::NotIsolated,
+                Outcome::Wrong if lacks_only_categories(report) => Trouble::NotIsolated,
                 Outcome::Wrong => Trouble::WrongLabel,
                 _ => Trouble::CannotBeLabelled,
             },

@@ -4,18 +4,21 @@
 //! at the node, which is a refresh of the snapshot, and asks whether a neighbour objects to the
 //! label. The tree is walked only if none does. The *top* of a tree is its outermost directory.
 
+use std::collections::BTreeSet;
+use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use selinux_relabel::kubelet::VolumeKind;
-use selinux_relabel::{Activity, Label, Outcome, Relabel, Top};
+use selinux_relabel::{Activity, Label, Outcome, OutsideLinks, Relabel, Stage, Top};
 
 use super::earlier::{Earlier, Left};
 use super::glance::glance;
+use super::row::lacks_only_categories;
 use super::{Options, Row, Size, Verdict, lock};
-use crate::model::Problem;
-use crate::node::{Disk, Reader, RealDisk, Snapshot};
+use crate::model::{Party, Problem, Reason};
+use crate::node::{Disk, Reader, RealDisk, Snapshot, has_link};
 use crate::plan::{self, Action, Claim, Item, Request, Step, Target};
 
 /// How long a look at the node stays valid for a check, or for a volume that only one pod has.
@@ -62,9 +65,13 @@ impl Turns {
                 row.found = glance(&self.snapshot(), path, uses);
             }
             (Step::Label(claim), Some(path)) => {
+                row.is_top_only = self.stays_at_the_top(item);
                 let relabel = self.relabel(&claim.label).and_then(|relabel| {
-                    let relabel = self.recorded(relabel.on_activity(on_activity), item);
-                    self.as_far_as_needed(relabel, item, &self.earlier.left(key))
+                    self.as_far_as_needed(
+                        relabel.on_activity(on_activity),
+                        row,
+                        &self.earlier.left(key),
+                    )
                 });
                 if let Err(problem) = relabel.and_then(|relabel| self.walk(&relabel, row, path)) {
                     row.verdict = Verdict::Problem(problem);
@@ -79,7 +86,6 @@ impl Turns {
     }
 
     fn look_at_the_top(&self, row: &mut Row, claim: &Claim, path: &Path) {
-        row.is_top_only = self.stays_at_the_top(&row.item);
         let is_troubled = row.trouble().is_some();
         if row.has_hung() || !(row.is_top_only || is_troubled) {
             return;
@@ -96,18 +102,14 @@ impl Turns {
             && RealDisk.label(path).is_some_and(|found| found.is_equivalent(&claim.label));
     }
 
-    /// Whether a quick check judges the item by its top alone. A volume that kubelet writes is
-    /// walked anyway: it is small, and its top says nothing of the files that kubelet replaces.
+    /// Whether a quick check judges the item by its top alone.
     fn stays_at_the_top(&self, item: &Item) -> bool {
-        self.options.is_quick && !item.subject.kind().is_some_and(VolumeKind::is_written_by_kubelet)
+        self.options.is_quick && self.has_trustworthy_top(item)
     }
 
-    fn recorded(&self, relabel: Relabel, item: &Item) -> Relabel {
-        let Some(directory) = &self.options.record_in else { return relabel };
-        match plan::recording(item, self.request.action, &self.snapshot()) {
-            Some(when) => relabel.record_in(directory, when),
-            None => relabel,
-        }
+    fn has_trustworthy_top(&self, item: &Item) -> bool {
+        let mounts = Arc::clone(&self.snapshot().mounts);
+        item.subject.volume().is_none_or(|volume| volume.has_trustworthy_top(&mounts))
     }
 
     /// The current snapshot. Drop it soon: while it is held, a look at the node has to clone it.
@@ -144,7 +146,7 @@ impl Turns {
     fn as_far_as_needed(
         &self,
         mut relabel: Relabel,
-        item: &Item,
+        Row { item, is_top_only, .. }: &Row,
         left: &Left,
     ) -> Result<Relabel, Problem> {
         match *left {
@@ -154,13 +156,10 @@ impl Turns {
             }
             Left::Everything | Left::Recheck(None) | Left::Top(None) => {}
         }
-        let snapshot = self.snapshot();
-        let (mounts, need) = (Arc::clone(&snapshot.mounts), item.need(&snapshot));
-        drop(snapshot);
+        let need = item.need(&self.snapshot());
         let trusts_top = matches!(left, Left::Top(_))
-            || self.stays_at_the_top(item)
-            || (self.request.trusts_tops()
-                && item.subject.volume().is_none_or(|volume| volume.has_trustworthy_top(&mounts)));
+            || *is_top_only
+            || (self.request.trusts_tops() && self.has_trustworthy_top(item));
         let relabel = need.into_iter().fold(relabel, Relabel::usable_by);
         Ok(if trusts_top { relabel.trust_top() } else { relabel })
     }
@@ -169,17 +168,24 @@ impl Turns {
     fn walk(&self, relabel: &Relabel, row: &mut Row, path: &Path) -> Result<(), Problem> {
         let item = &*Arc::clone(&row.item);
         let top = item.subject.volume().map_or(Top::without_symlinks(path), Top::from);
-        let (mut objection, mut victims) = (None, Vec::new());
-        let stays_at_the_top = self.stays_at_the_top(item);
-        let report = if stays_at_the_top {
-            relabel.check_top(top)?
-        } else if self.request.action == Action::Check {
-            relabel.check(top)?
+        let (mut objection, mut victims) = (None, BTreeSet::new());
+        let stays_at_the_top = row.is_top_only;
+        let check =
+            |with: &Relabel| if stays_at_the_top { with.check_top(top) } else { with.check(top) };
+        let mut report = if self.request.action == Action::Check {
+            check(relabel)?
         } else {
-            relabel.apply_if(top, || {
-                objection = self.objection(item);
-                if self.request.action == Action::Force {
-                    victims = plan::victims(item, &self.snapshot(), &RealDisk);
+            relabel.apply_if_links(top, |links| {
+                let by_links = links.map(|links| self.link_victims(item, links));
+                match (by_links, self.request.action) {
+                    (Some(by_links), Action::Force) => victims.extend(by_links),
+                    (Some(by_links), _) => objection = plan::link_objection(item, by_links),
+                    (None, action) => {
+                        objection = self.objection(item);
+                        if action == Action::Force {
+                            victims.extend(plan::victims(item, &self.snapshot(), &RealDisk));
+                        }
+                    }
                 }
                 objection.is_none()
             })?
@@ -191,8 +197,27 @@ impl Turns {
             objection = self.objection(item);
         }
         row.found = report.found().cloned();
+        if objection.take_if(|step| matches!(step, Step::Leave(Reason::WorksAsItIs))).is_some()
+            && let Some(need) = item.need(&self.snapshot())
+        {
+            let found = need.judge(RealDisk.label(path));
+            row.is_not_isolated = found.label.as_ref().is_some_and(|l| !l.level().has_categories());
+            // The top keeps its label, so only what the container cannot use is wrong.
+            if report.outcome() != Outcome::Usable && !lacks_only_categories(&report) {
+                let is_enough = move |label: &Label| need.judge(Some(label.clone())).is_enough;
+                report = check(&relabel.clone().tolerate(is_enough))?;
+            }
+            if report.outcome().is_success() || lacks_only_categories(&report) {
+                let mut counts = report.counts();
+                counts.already_right += mem::take(&mut counts.wrong);
+                (row.found, row.verdict) = (Some(found), Verdict::Usable(counts));
+                return Ok(());
+            }
+        }
+        // What was left of a search for hard links is no conflict.
+        objection.take_if(|_| report.interruption().is_some_and(|it| it.stage == Stage::Recording));
         row.verdict = match (report.outcome(), &objection) {
-            (Outcome::Usable, _) => Verdict::Usable(report.counts()),
+            (Outcome::Usable, None) => Verdict::Usable(report.counts()),
             (Outcome::NotChecked, _) if !stays_at_the_top && !self.request.trusts_tops() => {
                 Verdict::WalkedEarlier(report.counts())
             }
@@ -200,9 +225,15 @@ impl Turns {
             (_, None) => Verdict::Walked(report.into()),
         };
         if row.report().is_some() && !row.was_right() {
-            row.locked_out = victims;
+            row.locked_out = victims.into_iter().collect();
         }
         Ok(())
+    }
+
+    fn link_victims(&self, item: &Item, links: &OutsideLinks) -> BTreeSet<Party> {
+        plan::link_victims(item, links, &self.snapshot(), |source, is_meant| {
+            has_link(source, links, is_meant, || self.options.must_stop())
+        })
     }
 
     fn objection(&self, item: &Item) -> Option<Step> {

@@ -30,6 +30,13 @@ impl Undone {
         Self { path, result, locked_out: Vec::new(), old_label: None, stragglers: 0 }
     }
 
+    /// Whether every recorded entry that is still there has its old label again.
+    pub fn is_whole(&self) -> bool {
+        let counts = self.result.as_ref().map(Report::counts).unwrap_or_default();
+        let may_be_renamed = counts.vanished > 0 && self.stragglers > 0;
+        self.severity() == Severity::Fine && counts.wrong == 0 && !may_be_renamed
+    }
+
     pub fn severity(&self) -> Severity {
         match self.result.as_ref().map(Report::outcome) {
             Ok(outcome) if outcome.is_success() => Severity::Fine,

@@ -2,31 +2,38 @@
 //! labels of each tree that the run changed.
 //!
 //! The library makes the directory when it first has something to write. `run.json`, which says how
-//! the run ended, is added afterwards. So a directory without that file belongs to a run that was
-//! killed or is still going on.
+//! far the run has got, is added once it has changed a label, and again when it ends.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::time::{Duration, SystemTime};
+use std::{env, fs};
 
 use jiff::Timestamp;
+use nix::unistd::geteuid;
 use selinux_relabel::Record;
 use serde::{Deserialize, Serialize};
 
 use super::whole_file;
-use crate::model::Problem;
+use crate::model::{Problem, RUN_DIRECTORY, Severity};
 
-pub const DIRECTORY: &str = "/var/lib/selinux-relabel/undo";
+const SYSTEM_STATE: &str = "/var/lib";
+/// While this file exists, the latest `apply` that changed a label is one without a record. It is
+/// empty, so that it can be made on a full disk.
+const UNRECORDED: &str = "unrecorded-v1";
 const ENDING_FILE: &str = "run.json";
 /// Later versions may add fields, but must keep these.
 const VERSION: u32 = 1;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-/// A run is kept for this long, and only while it is among the [`MOST_KEPT`] latest.
+/// Every run but the latest is kept for this long, and only while it and the later ones are within
+/// the next two limits.
 const KEPT_FOR: Duration = DAY.saturating_mul(30);
 const MOST_KEPT: usize = 100;
+const MOST_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Debug)]
 pub struct RecordedRun {
@@ -35,8 +42,10 @@ pub struct RecordedRun {
     pub stage: Stage,
     /// The command line, quoted for a shell. `None` if no attempt got as far as saving it.
     pub command: Option<String>,
-    /// When an attempt at it last began or ended.
+    /// When it last changed a label.
     pub time: SystemTime,
+    /// False while its attempts have only read the old labels.
+    has_changed: bool,
     /// The records that an unfinished `undo` has already been through.
     pub undone: BTreeSet<PathBuf>,
 }
@@ -58,14 +67,68 @@ struct Ending {
     command: Option<String>,
     time: SystemTime,
     undone: BTreeSet<PathBuf>,
+    #[serde(default)]
+    has_changed_nothing: bool,
+}
+
+/// One `apply`, which becomes the one that `undo` means as soon as it has changed a label.
+#[derive(Debug)]
+pub struct Attempt {
+    run: RecordedRun,
+    first_change: Once,
+}
+
+impl Attempt {
+    /// `command` is the command line, and `request` what it asks for. Nothing is written yet.
+    pub fn new(command: String, request: impl Hash) -> Self {
+        let run = RecordedRun { command: Some(command), ..RecordedRun::for_request(request) };
+        Self { run, first_change: Once::new() }
+    }
+
+    /// Where its records go, if it keeps any.
+    pub fn directory(&self) -> PathBuf {
+        self.run.directory()
+    }
+
+    /// Call this at once, since the run may be killed.
+    pub fn note_a_change(&self, is_recorded: bool) {
+        self.first_change.call_once(|| {
+            if is_recorded {
+                _ = self.after_a_change().reach(Stage::Unfinished);
+                unrecorded_files().iter().for_each(|file| _ = fs::remove_file(file));
+            } else if directory().exists() {
+                _ = unrecorded_files().iter().any(|file| fs::write(file, "").is_ok());
+            }
+        });
+    }
+
+    /// Notes how the attempt has ended, and removes old runs. Returns the run if there is anything
+    /// to undo. A run that has changed nothing leaves no trace, unless it was stopped.
+    pub fn end(&self, severity: Severity) -> Option<(RecordedRun, Result<(), Problem>)> {
+        let has_changed = self.first_change.is_completed();
+        let mut run = if has_changed { self.after_a_change() } else { self.run.clone() };
+        if !run.directory().is_dir() {
+            return None;
+        }
+        if !run.has_changed && severity != Severity::Stopped {
+            _ = fs::remove_dir_all(run.directory());
+            return None;
+        }
+        let is_finished = severity < Severity::Failed;
+        let saved = run.reach(if is_finished { Stage::Finished } else { Stage::Unfinished });
+        prune(&run);
+        run.can_be_undone().then_some((run, saved))
+    }
+
+    fn after_a_change(&self) -> RecordedRun {
+        RecordedRun { has_changed: true, time: SystemTime::now(), ..self.run.clone() }
+    }
 }
 
 impl RecordedRun {
     /// The run to record `request` in: an unfinished run of the same request that is less than a
     /// day old, or else a new one.
-    ///
-    /// Nothing is written yet.
-    pub fn for_request(request: impl Hash) -> Self {
+    fn for_request(request: impl Hash) -> Self {
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(request);
         let suffix = format!("-{:06x}", hash >> 40);
         let runs = all().unwrap_or_default();
@@ -83,16 +146,15 @@ impl RecordedRun {
         }
         let new = |later| {
             let began = Timestamp::now() + Duration::from_secs(later);
-            Self::unfinished(
-                format!("{}{suffix}", began.strftime("%Y%m%d-%H%M%S")),
-                SystemTime::now(),
-            )
+            let id = format!("{}{suffix}", began.strftime("%Y%m%d-%H%M%S"));
+            Self { has_changed: false, ..Self::unfinished(id, SystemTime::now()) }
         };
         (0..u64::MAX).map(new).find(|run| !run.directory().exists()).expect("one is free")
     }
 
     fn unfinished(id: String, time: SystemTime) -> Self {
-        Self { id, stage: Stage::Unfinished, command: None, time, undone: BTreeSet::new() }
+        let undone = BTreeSet::new();
+        Self { id, stage: Stage::Unfinished, command: None, time, has_changed: true, undone }
     }
 
     fn overlaps(&self, other: &Self) -> bool {
@@ -103,8 +165,11 @@ impl RecordedRun {
         tops(self).iter().any(|a| others.iter().any(|b| a.starts_with(b) || b.starts_with(a)))
     }
 
-    /// The run with this id, or else the latest.
+    /// The run with this id, or else the latest `apply` that changed a label.
     pub fn find(id: Option<&str>) -> Result<Self, Problem> {
+        if id.is_none() && unrecorded_files().iter().any(|file| file.exists()) {
+            return Err(Problem::LatestNotRecorded);
+        }
         let is_meant = |run: &Self| id.is_none_or(|id| run.id == id.trim());
         Self::list()?
             .into_iter()
@@ -116,14 +181,14 @@ impl RecordedRun {
     pub fn list() -> Result<Vec<Self>, Problem> {
         let mut runs = match all() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            runs => runs.map_err(|error| Problem::input("list", DIRECTORY.as_ref(), error))?,
+            runs => runs.map_err(|error| Problem::input("list", &directory(), error))?,
         };
-        runs.retain(Self::has_records);
+        runs.retain(Self::can_be_undone);
         Ok(runs)
     }
 
     pub fn directory(&self) -> PathBuf {
-        Path::new(DIRECTORY).join(&self.id)
+        directory().join(&self.id)
     }
 
     /// The run's records, the newest first, and then a problem for each that cannot be read.
@@ -133,31 +198,13 @@ impl RecordedRun {
     }
 
     /// A damaged record counts too, so that it gets reported.
-    pub fn has_records(&self) -> bool {
-        self.directory().is_dir() && !self.records().is_empty()
+    fn can_be_undone(&self) -> bool {
+        self.has_changed && !self.records().is_empty()
     }
 
-    /// Makes a run that is being continued the latest, in case this attempt is killed.
-    pub fn begin(&mut self) -> Result<(), Problem> {
-        self.time = SystemTime::now();
-        if self.has_records() { self.reach(Stage::Unfinished) } else { Ok(()) }
-    }
-
-    /// Notes how an attempt has ended, and removes old runs. It leaves no trace of a run that had
-    /// nothing to record.
-    pub fn end(&mut self, command: String, is_finished: bool) -> Result<(), Problem> {
-        if !self.has_records() {
-            _ = fs::remove_dir(self.directory());
-            return Ok(());
-        }
-        (self.command, self.time) = (Some(command), SystemTime::now());
-        self.reach(if is_finished { Stage::Finished } else { Stage::Unfinished })?;
-        for (position, run) in all().into_iter().flatten().enumerate() {
-            if position >= MOST_KEPT || run.age() > KEPT_FOR {
-                _ = fs::remove_dir_all(run.directory());
-            }
-        }
-        Ok(())
+    fn bytes(&self) -> u64 {
+        let files = fs::read_dir(self.directory()).into_iter().flatten().flatten();
+        files.filter_map(|file| Some(file.metadata().ok()?.len())).sum()
     }
 
     pub fn reach(&mut self, stage: Stage) -> Result<(), Problem> {
@@ -165,8 +212,9 @@ impl RecordedRun {
         if stage != Stage::PartlyUndone {
             self.undone.clear();
         }
-        let Self { command, time, undone, .. } = self.clone();
-        let ending = Ending { version: VERSION, stage, command, time, undone };
+        let Self { command, time, undone, has_changed, .. } = self.clone();
+        let has_changed_nothing = !has_changed;
+        let ending = Ending { version: VERSION, stage, command, time, undone, has_changed_nothing };
         let path = self.directory().join(ENDING_FILE);
         whole_file::replace(&path, |mut file| file.write_all(&serde_json::to_vec(&ending)?))
             .map_err(|error| Problem::io("write", &path, error))
@@ -181,22 +229,47 @@ impl RecordedRun {
         let changed_at = entry.metadata().ok().filter(fs::Metadata::is_dir)?.modified().ok()?;
         let text = fs::read(entry.path().join(ENDING_FILE)).unwrap_or_default();
         Some(match serde_json::from_slice(&text) {
-            Ok(Ending { stage, command, time, undone, .. }) => {
-                Self { id, stage, command, time, undone }
+            Ok(Ending { stage, command, time, undone, has_changed_nothing, .. }) => {
+                Self { id, stage, command, time, has_changed: !has_changed_nothing, undone }
             }
             Err(_) => Self::unfinished(id, changed_at),
         })
     }
 }
 
-/// Tells without a write whether a record could be made.
-pub fn check_writable() -> io::Result<()> {
-    whole_file::check_writable(DIRECTORY.as_ref())
+/// Root's records are the system's. Any other user has their own, and so has one who is root only
+/// in a user namespace, as under `podman unshare`.
+fn directory() -> PathBuf {
+    let is_ours = fs::metadata(SYSTEM_STATE).is_ok_and(|found| found.uid() == geteuid().as_raw());
+    let own = || {
+        let chosen = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+        chosen.or_else(|| Some(env::home_dir()?.join(".local/state")))
+    };
+    (!is_ours).then(own).flatten().unwrap_or(SYSTEM_STATE.into()).join("selinux-relabel/undo")
+}
+
+/// The second is for a state directory that is read-only, which is one reason to keep no record.
+fn unrecorded_files() -> [PathBuf; 2] {
+    [&directory(), Path::new(RUN_DIRECTORY)].map(|directory| directory.join(UNRECORDED))
+}
+
+/// Removes the runs that are past a limit, but neither `current` nor the latest that can be undone.
+fn prune(current: &RecordedRun) {
+    let runs = all().unwrap_or_default();
+    let latest = runs.iter().position(RecordedRun::can_be_undone);
+    let mut bytes = 0_u64;
+    for (position, run) in runs.iter().enumerate() {
+        bytes = bytes.saturating_add(run.bytes());
+        let is_past_a_limit = position >= MOST_KEPT || bytes > MOST_BYTES || run.age() > KEPT_FOR;
+        if is_past_a_limit && Some(position) != latest && run.id != current.id {
+            _ = fs::remove_dir_all(run.directory());
+        }
+    }
 }
 
 /// Every run in the directory, the latest first.
 fn all() -> io::Result<Vec<RecordedRun>> {
-    let entries = fs::read_dir(DIRECTORY)?.flatten();
+    let entries = fs::read_dir(directory())?.flatten();
     let mut runs: Vec<_> = entries.filter_map(|entry| RecordedRun::read(&entry)).collect();
     runs.sort_by_key(|run| std::cmp::Reverse(run.time));
     Ok(runs)

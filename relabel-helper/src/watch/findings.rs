@@ -103,14 +103,9 @@ impl Finding {
         self.trouble.is_some_and(|(trouble, _)| trouble != Trouble::NotStarted)
     }
 
-    /// Whether a repair should label the volume. A shareable volume at `s0` is left alone: it works
-    /// as it is, perhaps for pods on other nodes too.
+    /// Whether a repair should label the volume.
     pub fn wants_a_label(&self) -> bool {
-        match self.row.trouble() {
-            Some(Trouble::WrongLabel) => true,
-            Some(Trouble::NotIsolated) => !self.row.item.subject.can_be_shared(),
-            _ => false,
-        }
+        matches!(self.row.trouble(), Some(Trouble::WrongLabel | Trouble::NotIsolated))
     }
 }
 
@@ -119,7 +114,7 @@ fn compare(pod: &Pod, earlier: &[Finding], rows: Vec<Row>, settings: &Settings) 
     let troubled = earlier.iter().filter_map(|found| Some((&*found.name, found.trouble?)));
     let troubled: HashMap<_, _> = troubled.collect();
     let is_kept =
-        |row: &Row| row.trouble().is_some() || row.is_top_only || !row.shared_by.is_empty();
+        |row: &Row| trouble(row, pod).is_some() || row.is_top_only || !row.shared_by.is_empty();
     let mut findings = Vec::new();
     for row in rows.into_iter().filter(is_kept) {
         let (name, trouble) = (tell::volume_name(&row), trouble(&row, pod));
@@ -157,7 +152,7 @@ fn trouble(row: &Row, pod: &Pod) -> Option<Trouble> {
         row.item.claim().and_then(|claim| claim.by.as_ref()).is_some_and(|by| by.is_sandbox())
             && pod.containers.iter().any(|container| container.life == Life::Running)
     };
-    Some(match row.trouble()? {
+    Some(match row.trouble().or(row.is_not_isolated.then_some(Trouble::NotIsolated))? {
         Trouble::WrongLabel | Trouble::NotIsolated if is_new() || is_for_later() => {
             Trouble::NotStarted
         }

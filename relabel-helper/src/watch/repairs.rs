@@ -134,7 +134,11 @@ fn is_ripe(found: &Finding) -> bool {
     let is_second_hand =
         by.is_some_and(|by| by.is_sandbox() || !matches!(by.life, Life::Running | Life::Unknown));
     let mismatches = found.row.report().map_or(&[][..], Report::mismatches);
-    let has_other_level = || mismatches.iter().any(|group| group.kind() == Mismatch::OtherLevel);
+    let has_other_level = || {
+        mismatches
+            .iter()
+            .any(|group| matches!(group.kind(), Mismatch::OtherLevel | Mismatch::Unfinished))
+    };
     let is_recent = || found.trouble.is_some_and(|(_, since)| since.elapsed() < CREATION_LIMIT);
     found.wants_a_label()
         && may_be_repaired(item)

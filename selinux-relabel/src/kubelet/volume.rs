@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::layout::IN_TREE;
-use crate::{Error, ErrorKind, Label, Location, MountTable, Relabelling, Result};
+use crate::{Error, ErrorKind, Location, MountTable, Relabelling, Result};
 
 /// In-tree plugins for block storage. Most are gone from current releases.
 const BLOCK_PLUGINS: [&str; 9] = [
@@ -173,14 +173,10 @@ impl Volume {
     /// that [`Relabel::trust_top`](crate::Relabel::trust_top) may be used.
     ///
     /// The answer is no for a volume whose files kubelet keeps replacing, and for a subPath of a
-    /// volume whose relabel is unfinished. For a subPath, this reads the label of the whole
-    /// volume's top.
+    /// volume whose relabel is unfinished. To tell, this reads the labels of the directories above.
     pub fn has_trustworthy_top(&self, mounts: &MountTable) -> bool {
-        let is_parked = |whole| matches!(Label::of_path(whole), Ok(Some(top)) if top.is_parked());
-        !self.kind.is_written_by_kubelet()
-            && !self
-                .part_of()
-                .is_some_and(|whole| mounts.can_hold_labels(whole) && is_parked(whole))
+        let location = self.location().filter(|_| self.is_sub_path || self.can_be_shared);
+        !self.kind.is_written_by_kubelet() && !location.is_some_and(|at| mounts.is_marked_above(at))
     }
 
     /// Whether a healthy kubelet would ask for this volume to be relabelled, as far as that can be

@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::bytes::{Hold, is_taken, try_lock};
+use super::bytes::{Hold, try_lock};
 use super::line::Line;
 use crate::mount::stable_hash;
 use crate::walk::Control;
@@ -102,15 +102,6 @@ impl Turn {
             has_seen_advance: stamps_at_first.is_some_and(|s| s != line.as_ref().map(Line::stamps)),
             turn: missing.is_empty().then_some(Self { _locked: file, line }),
         })
-    }
-
-    /// Whether a run has the turn on a tree that contains `tree`.
-    pub fn is_taken_above(directory: &Path, tree: &Tree) -> bool {
-        let mut bytes = tree.above().map(|tree| byte(tree.hash())).peekable();
-        bytes.peek().is_some()
-            && super::open(directory, FILE).is_ok_and(|file| {
-                bytes.any(|byte| is_taken(&file, Hold::Shared, byte..byte + 1).unwrap_or(false))
-            })
     }
 
     /// Tells the waiting runs that this one is making progress on a half-changed tree.

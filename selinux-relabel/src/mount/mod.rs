@@ -3,6 +3,7 @@
 //! A full node has thousands of mounts and asks about each, so no question scans the table. It is
 //! sorted by mount point, and has an index by id and one by the place that each mount shows.
 
+mod above;
 mod line;
 mod location;
 mod resolve;

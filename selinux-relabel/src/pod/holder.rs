@@ -81,7 +81,7 @@ impl<'a> Contest<'a> {
         let presume = |point: &Path| {
             let uid = Some(PodPath::anywhere(point)?.uid()).filter(|uid| !known.contains(uid))?;
             let found = label_of(point).filter(|found| !found.is_parked())?;
-            let accessor = Accessor::with_mount_label(self.label.with_level(found.level().clone()));
+            let accessor = Accessor::with_mount_label(self.label.with_level(found.level().high()));
             Some(Holder::new(uid.to_string_lossy(), accessor, point))
         };
         let tree = self.tree.iter().filter(|_| self.volume.can_be_shared());
@@ -96,6 +96,11 @@ impl<'a> Contest<'a> {
                 .is_some_and(|found| self.policy.would_lose(accessor, *needs, &found, self.label))
     }
 
+    fn own_label(&self, accessor: &Accessor) -> Label {
+        let at_its_level = || self.label.with_level(accessor.level().clone());
+        accessor.mount_label().cloned().unwrap_or_else(at_its_level)
+    }
+
     /// The label by which the holder reaches the volume's files, if it mounts any of them.
     fn label_in_use(&self, Holder { accessor, source, .. }: &Holder) -> Option<Label> {
         let source = &self.mounts.resolve(source);
@@ -104,7 +109,9 @@ impl<'a> Contest<'a> {
             // Its own relabel may have been cut short. If we took over, neither might ever finish.
             let own =
                 accessor.mount_label().filter(|own| own.is_among_first_of(source, self.mounts));
-            own.cloned().or_else(|| label_of(source))
+            // A source that cannot be examined may have been renamed, and is then still mounted.
+            let top = || Label::of_path(source).unwrap_or_else(|_| Some(self.own_label(accessor)));
+            own.cloned().or_else(top)
         } else if self.volume.can_be_shared() && held.contains(tree) {
             let can_pass = label_of(source).is_none_or(|top| accessor.can_pass(&top));
             label_of(self.volume.path()).filter(|found| can_pass && found.is_for_containers())

@@ -23,7 +23,8 @@ type Progress = Arc<dyn Fn(&Volume, Activity) + Send + Sync>;
 /// - Small volumes go first, so that a large one cannot use up their time.
 /// - A volume whose top is right is not walked, [where that is safe](Volume::has_trustworthy_top).
 /// - A volume that cannot be labelled is no problem if the pod [can use it](Relabel::usable_by).
-/// - A volume is refused if its new label would lock out a [`Holder`].
+/// - A volume is refused if its new label would lock out a [`Holder`], unless the pod can use it as
+///   it is.
 ///
 /// ```
 /// use std::time::Duration;

@@ -43,7 +43,15 @@ impl PodReport {
 }
 
 impl VolumeReport {
-    pub(super) fn new(volume: Volume, mut result: Result<Report>, holders: Vec<Holder>) -> Self {
+    pub(super) fn new(
+        volume: Volume,
+        mut result: Result<Report>,
+        mut holders: Vec<Holder>,
+    ) -> Self {
+        // Those who keep a volume that the pod can use along with them are not in its way.
+        if result.as_ref().is_ok_and(|report| report.outcome().is_success()) {
+            holders.clear();
+        }
         if let [first, others @ ..] = &holders[..] {
             let (path, name) = (volume.path(), first.name());
             let more = if others.is_empty() { "" } else { " and others" };

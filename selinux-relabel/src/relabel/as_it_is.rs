@@ -16,6 +16,7 @@ struct Inspection<'a> {
     path: PathBuf,
     need: Need,
     mounts: &'a Arc<MountTable>,
+    stays_at_the_top: bool,
 }
 
 pub(super) fn decide(
@@ -31,10 +32,10 @@ pub(super) fn decide(
         None => top.open(Arc::clone(mounts))?.resolved,
     };
     let need = need.clone().at(&path, mounts);
-    let stays_at_the_top = options.trusts_top || matches!(intent, Intent::CheckTop);
+    let stays_at_the_top = matches!(intent, Intent::CheckTop);
     let inspects_first = need.prefers_it_as_it_is();
-    let inspection = Inspection { options, top, path, need, mounts };
-    if inspects_first && let Some(outcome) = inspection.settle(stays_at_the_top, report)? {
+    let inspection = Inspection { options, top, path, need, mounts, stays_at_the_top };
+    if inspects_first && let Some(outcome) = inspection.settle(report)? {
         return Ok(outcome);
     }
     match run::decide(options, top, intent, Arc::clone(mounts), report) {
@@ -48,7 +49,11 @@ pub(super) fn decide(
         Err(refusal)
             if refusal.kind() == ErrorKind::Protected && top.is_volume() && !inspects_first =>
         {
-            inspection.settle(stays_at_the_top, report)?.ok_or(refusal)
+            inspection.settle(report)?.ok_or(refusal)
+        }
+        // Nor is one that others keep, if the container can use it along with them.
+        Ok(Outcome::Declined) if !inspects_first => {
+            Ok(inspection.settle(report)?.unwrap_or(Outcome::Declined))
         }
         ending => ending,
     }
@@ -62,7 +67,7 @@ impl Inspection<'_> {
     }
 
     /// `None` if the run must go on: the tree needs its label, or its top has that already.
-    fn settle(&self, stays_at_the_top: bool, report: &mut Report) -> Result<Option<Outcome>> {
+    fn settle(&self, report: &mut Report) -> Result<Option<Outcome>> {
         let holds_labels = self.mounts.can_hold_labels(&self.path);
         let found = if holds_labels {
             Some(self.need.judge(Label::of_path(&self.path).ok().flatten()))
@@ -70,7 +75,7 @@ impl Inspection<'_> {
             self.mounts_label()
         };
         let Some(found) = found.filter(|found| found.is_enough) else { return Ok(None) };
-        if holds_labels && !stays_at_the_top && !self.need.is_met_by_any_label() {
+        if holds_labels && !self.need.is_met_by_any_label() && !self.goes_by_the_top() {
             return self.walk(found, report);
         }
         if found.label.as_ref().is_some_and(|label| label.is_equivalent(&self.options.label)) {
@@ -78,6 +83,12 @@ impl Inspection<'_> {
         }
         report.found = Some(found);
         Ok(Some(Outcome::Usable))
+    }
+
+    fn goes_by_the_top(&self) -> bool {
+        let is_marked_above =
+            || self.mounts.locate(&self.path).is_some_and(|at| self.mounts.is_marked_above(&at));
+        self.stays_at_the_top || (self.options.trusts_top && !is_marked_above())
     }
 
     /// Reads every label beneath a top that the container can use.

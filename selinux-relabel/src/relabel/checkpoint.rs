@@ -19,7 +19,7 @@ use crate::lock::Tree;
 use crate::walk::Frontier;
 
 const DIRECTORY: &str = "checkpoints";
-const HEADER: &[u8] = b"selinux-relabel checkpoint 1\n";
+const HEADER: &[u8] = b"selinux-relabel checkpoint 2\n";
 const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(BorshSerialize, BorshDeserialize)]

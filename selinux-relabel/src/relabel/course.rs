@@ -10,12 +10,12 @@
 //!
 //! ```text
 //! Contents -> LateEntries -> Top -> LastLook -> Done
-//!                                      `-> Park -> Done
+//!                                      `-> Mark -> Done
 //! ```
 //!
 //! A phase in which an entry fails ends the run there, so the top is written only over a tree that
-//! is right. If an entry fails in the last look, the top is already written, so it is *parked*: it
-//! gets a level that no pod has. A phase that is interrupted is continued by the next attempt, and
+//! is right. If an entry fails in the last look, the top is already written, so it gets
+//! its [mark](crate::mark) again. A phase that is interrupted is continued by the next attempt, and
 //! ends with a [recheck](Scope::Recheck).
 //!
 //! For example, a large tree that nobody changes takes one walk, [`Scope::First`]. If files keep
@@ -44,7 +44,7 @@ pub(super) enum Phase {
     /// Label what appeared between the last walk and the top's write, with the top's old label.
     LastLook,
     /// Mark the top as unfinished again.
-    Park,
+    Mark,
     Done,
 }
 
@@ -56,6 +56,8 @@ pub(super) enum TopWas {
     /// differs. The top is rewritten because CRI-O compares the whole context.
     OfAnotherUser,
     Wrong,
+    /// It was right, and has since been marked because a directory beneath it was not.
+    Marked,
 }
 
 /// What one walk looks at.
@@ -176,9 +178,9 @@ impl Course {
         (self.looks, self.searches) = (0, 0);
         self.phase = match (self.phase, succeeded, self.top_was) {
             (Phase::Contents, true, _) => Phase::LateEntries,
-            (Phase::LateEntries, true, TopWas::OfAnotherUser | TopWas::Wrong) => Phase::Top,
-            (Phase::Top, true, TopWas::Wrong) => Phase::LastLook,
-            (Phase::LastLook, false, _) => Phase::Park,
+            (Phase::LateEntries, true, top) if top != TopWas::Exact => Phase::Top,
+            (Phase::Top, true, TopWas::Wrong | TopWas::Marked) => Phase::LastLook,
+            (Phase::LastLook, false, _) => Phase::Mark,
             _ => Phase::Done,
         };
     }
@@ -232,14 +234,15 @@ impl Course {
             Some(Scope::Again)
         } else {
             // Under a right top, new entries have inherited the right type.
-            (is_modified && self.top_was == TopWas::Wrong).then_some(Scope::NewEntries)
+            let was_right = matches!(self.top_was, TopWas::Exact | TopWas::OfAnotherUser);
+            (is_modified && !was_right).then_some(Scope::NewEntries)
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Phase::{Contents, LastLook, LateEntries, Park, Top};
+    use super::Phase::{Contents, LastLook, LateEntries, Mark, Top};
     use super::Scope::{Again, First, Lost, NewEntries};
     use super::*;
 
@@ -250,7 +253,8 @@ mod tests {
             (TopWas::Wrong, Some(Contents), &[Contents]),
             (TopWas::Wrong, Some(LateEntries), &[Contents, LateEntries]),
             (TopWas::Wrong, Some(Top), &[Contents, LateEntries, Top]),
-            (TopWas::Wrong, Some(LastLook), &[Contents, LateEntries, Top, LastLook, Park]),
+            (TopWas::Wrong, Some(LastLook), &[Contents, LateEntries, Top, LastLook, Mark]),
+            (TopWas::Marked, None, &[Contents, LateEntries, Top, LastLook]),
             (TopWas::OfAnotherUser, None, &[Contents, LateEntries, Top]),
             (TopWas::Exact, None, &[Contents, LateEntries]),
         ] {

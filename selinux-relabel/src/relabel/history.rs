@@ -64,6 +64,11 @@ impl History {
         }
     }
 
+    /// The history of a tree whose entries were all found right by a walk that began then.
+    pub fn all_right_since(began: Moment, entries: u64) -> Self {
+        Self { began, found_right: entries, ..Self::new() }
+    }
+
     /// This history with one more attempt added, whose writes are trusted only up to `end`.
     pub fn and(&self, attempt: &Attempt, end: Moment) -> Self {
         let mut spans = self.spans[self.spans.len().saturating_sub(MOST_SPANS)..].to_vec();
@@ -109,7 +114,7 @@ pub(super) fn clock_error(before: Moment, changed: Moment) -> Moment {
 }
 
 /// Some filesystems keep whole seconds only.
-fn resolution(time: Moment) -> Moment {
+pub(super) fn resolution(time: Moment) -> Moment {
     if time % SECOND == 0 { SECOND } else { 0 }
 }
 

@@ -1,17 +1,19 @@
 //! What every thread and walk of one run shares, and the one function that writes a label.
 //!
-//! To *park* the top is to give it a level that no pod has, before anything beneath it is changed.
-//! A half-changed tree then does not look finished to the owner of its old label or of its new one.
+//! Before anything beneath the top is changed, the top gets its [mark](crate::mark). A half-changed
+//! tree then does not look finished to the owner of its old label or of its new one.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use nix::errno::Errno;
 
 use super::history::{self, Moment};
 use super::losses::Losses;
+use super::record::Recorded;
 use super::top::OpenTop;
 use super::{Relabel, Tolerance, snapshot};
 use crate::exclude::Excludes;
@@ -21,7 +23,7 @@ use crate::report::record;
 use crate::sys::{self, Address};
 use crate::walk::{Control, Obstacle, Place, lock};
 use crate::{
-    Access, Accessor, Cause, Counts, Example, Failure, Group, Label, Mismatch, Operation, xattr,
+    Cause, Counts, Example, Failure, Group, Host, Label, Mismatch, Mode, Operation, xattr,
 };
 
 /// A run that has found no label right and changed none gives up at `EOPNOTSUPP` once this many
@@ -43,17 +45,15 @@ pub(super) struct Job {
     /// Whether a label may be written without being read first. The first label that turns out to
     /// be right clears this for good.
     pub may_write_unread: AtomicBool,
-    /// Whether to halt at a file with one of the host's labels, because the run keeps no record
-    /// that could undo the change. The next field tells whether it has halted for that reason.
-    pub spares_hosts_files: AtomicBool,
-    pub has_met_hosts_file: AtomicBool,
+    /// The record of the old labels, if the run keeps one. It is set before the first write.
+    pub recorded: OnceLock<Recorded>,
+    on_change: Option<Arc<dyn Fn() + Send + Sync>>,
+    has_changed: Once,
     /// Set by the first write to an entry. That write is used to compare the filesystem's clock
     /// with ours.
     has_written: AtomicBool,
-    /// Whether the top must be parked, in an undo. Other runs tell that from the top's label.
-    must_park: OnceLock<bool>,
-    /// Whether entries may be written: the top has been parked, or did not need to be.
-    is_parked: OnceLock<bool>,
+    /// Whether entries may be written: the top has its mark, or needs none.
+    may_write: OnceLock<bool>,
     /// The tree's lock. It is held here so that a worker that is stuck in the kernel keeps other
     /// runs out even after the call has returned.
     pub turn: Option<Turn>,
@@ -83,7 +83,7 @@ pub(super) enum Write<'a> {
     /// The wanted label, on the top.
     Top,
     /// The label that marks the tree as half changed, on the top.
-    Parking,
+    Mark(&'a Label),
     /// What an entry had before the run that is being undone, which may be no label.
     Old(Option<&'a [u8]>, Address<'a>),
     /// What the top had before the run that is being undone.
@@ -91,7 +91,7 @@ pub(super) enum Write<'a> {
 }
 
 pub(super) enum Unwritten {
-    /// The top could not be parked, so nothing beneath it may change.
+    /// The top could not be marked, so nothing beneath it may change.
     Withheld,
     Failed(Errno),
 }
@@ -107,11 +107,11 @@ impl Job {
         turn: Option<Turn>,
     ) -> Arc<Self> {
         let wanted = options.label.clone();
-        // A right top means that an earlier run did the work, and a parked top that it did a part.
+        // A right top means that an earlier run did the work, and a marked top that it did a part.
         // Only under any other top are the entries likely to be all wrong.
-        let is_untouched = found.as_ref().is_none_or(|found| {
-            !found.is_equivalent(&wanted) && !found.is_equivalent(&wanted.parked())
-        });
+        let is_untouched = found
+            .as_ref()
+            .is_none_or(|found| !found.is_equivalent(&wanted) && !found.is_unfinished());
         Arc::new(Self {
             top,
             ledger: Mutex::new(Ledger { top: found.clone(), ..Ledger::default() }),
@@ -123,20 +123,26 @@ impl Job {
             tolerated: options.tolerated.clone().filter(|_| !writes),
             control: Arc::new(control),
             may_write_unread: AtomicBool::new(writes && is_untouched),
-            spares_hosts_files: AtomicBool::new(false),
-            has_met_hosts_file: AtomicBool::new(false),
+            recorded: OnceLock::new(),
+            on_change: options.on_change.clone(),
+            has_changed: Once::new(),
             has_written: AtomicBool::new(false),
-            must_park: OnceLock::new(),
-            is_parked: OnceLock::new(),
+            may_write: OnceLock::new(),
             turn,
         })
     }
 
-    /// The only function that writes a label. Before the first entry, it parks the top.
+    /// The only function that writes a label. Before the first entry, it marks the top.
     pub fn write(&self, write: Write<'_>) -> Result<(), Unwritten> {
-        let set = |address, value: &[u8]| sys::set_label(address, value).map_err(Unwritten::Failed);
+        let written = |result: nix::Result<()>| {
+            result.map_err(Unwritten::Failed)?;
+            self.has_changed.call_once(|| self.on_change.iter().for_each(|tell| tell()));
+            Ok(())
+        };
+        let set = |address, value: &[u8]| written(sys::set_label(address, value));
         let label = match write {
-            Write::Entry(_) | Write::Old(..) if !*self.is_parked.get_or_init(|| self.park()) => {
+            Write::Entry(address) if !self.prepare_for(address) => return Err(Unwritten::Withheld),
+            Write::Old(..) if self.may_write.get() != Some(&true) => {
                 return Err(Unwritten::Withheld);
             }
             Write::Entry(address) if self.has_written.load(Relaxed) => {
@@ -150,10 +156,10 @@ impl Job {
                 return set(address, value);
             }
             Write::Old(None, address) | Write::OldTop(None, address) => {
-                return sys::remove_label(address).map_err(Unwritten::Failed);
+                return written(sys::remove_label(address));
             }
             Write::Top => self.wanted.clone(),
-            Write::Parking => self.wanted.parked(),
+            Write::Mark(mark) => mark.clone(),
         };
         set(self.top.address(&mut Vec::new()), &xattr::encode(&label))?;
         lock(&self.ledger).top = Some(label);
@@ -183,33 +189,43 @@ impl Job {
         written.is_ok()
     }
 
-    /// Parks the top if its old label would mislead, and returns whether entries may now be
-    /// written.
+    /// Marks the top if writing the entry at `address` calls for that, and returns whether the entry
+    /// may be written.
     ///
-    /// A top that some container can use suggests that the container can use the whole tree, which
-    /// stops being true at the first write. CRI-O, for one, skips a volume whose top has its pod's
-    /// categories.
-    fn park(&self) -> bool {
-        let would_mislead = self.found.as_ref().is_some_and(|found| {
-            let at_its_level =
-                Accessor::with_mount_label(self.wanted.with_level(found.level().clone()));
-            let is_usable = at_its_level.assumed_access(found) > Access::None;
-            (found.level().has_categories() || is_usable)
-                && found.level() != self.wanted.level()
-                && found.level() != self.wanted.parked().level()
-        });
-        let is_safe =
-            !self.must_park.get().unwrap_or(&would_mislead) || self.write_to_top(Write::Parking);
-        if !is_safe {
-            self.control.halt();
-        }
-        is_safe
+    /// Beneath a right top only a directory does. It gets its label before its contents, so as a
+    /// subPath it would look finished, whereas one more right file misleads nobody.
+    fn prepare_for(&self, address: Address<'_>) -> bool {
+        let is_harmless = || {
+            !matches!(address, Address::Open(_))
+                && self.found.as_ref().is_some_and(|top| top.is_equivalent(&self.wanted))
+        };
+        self.may_write
+            .get()
+            .copied()
+            .unwrap_or_else(|| is_harmless() || self.mark_with(|| self.mark()))
     }
 
-    /// Tells an undo whether to park the top. There the label that would mislead is the wanted one,
-    /// since that is being taken away.
-    pub fn park_before_writing(&self, must_park: bool) {
-        _ = self.must_park.set(must_park && self.found.as_ref() == Some(&self.wanted));
+    /// The mark for this run's top, if the policy has one.
+    pub fn mark(&self) -> Option<Label> {
+        usable_mark(&self.wanted, self.found.as_ref())
+    }
+
+    /// Gives the top the mark, if there is one, and returns whether entries may now be written. Only the first
+    /// call counts.
+    pub fn mark_with(&self, mark: impl FnOnce() -> Option<Label>) -> bool {
+        *self.may_write.get_or_init(|| {
+            let mark = mark().filter(|mark| Some(mark) != self.found.as_ref());
+            let is_safe = mark.is_none_or(|mark| self.write_to_top(Write::Mark(&mark)));
+            if !is_safe {
+                self.control.halt();
+            }
+            is_safe
+        })
+    }
+
+    /// Whether the top, as the run has left it so far, lacks the wanted type and level.
+    pub fn is_marked(&self) -> bool {
+        lock(&self.ledger).top.as_ref().is_some_and(|top| !top.is_equivalent(&self.wanted))
     }
 
     /// Whether no pattern leaves the entry out. If one does, that is counted.
@@ -276,6 +292,13 @@ impl Job {
         }
     }
 
+    /// Records that an entry keeps its label because that could not be written down, and stops.
+    pub fn not_recorded(&self, cause: &io::Error, place: Place<'_>) {
+        let errno = cause.raw_os_error().map_or(Errno::EIO, Errno::from_raw);
+        self.failed(Operation::Record, errno, place);
+        self.control.halt();
+    }
+
     fn record_failure(&self, failure: Failure, example: impl FnOnce() -> Example) {
         let mut ledger = lock(&self.ledger);
         ledger.counts.failed += 1;
@@ -302,6 +325,16 @@ impl Job {
     pub fn path(&self, place: Place<'_>) -> PathBuf {
         join(&self.top.shown, &place.path())
     }
+}
+
+/// The mark between two labels, unless it needs an SELinux user that the policy may lack. A
+/// privileged caller could store such a label all the same, and nobody could then use the top.
+pub(super) fn usable_mark(new: &Label, old: Option<&Label>) -> Option<Label> {
+    let mark = new.mark(old);
+    let is_known = mark.user() == new.user()
+        || Mode::current() == Mode::Disabled
+        || matches!(Host::canonicalize(&mark), Ok(Some(_)));
+    (is_known && mark != *new).then_some(mark)
 }
 
 /// Whether an error means that the entry is gone. `ESTALE` does not count, because NFS also gives

@@ -102,7 +102,7 @@ impl<'a> Memory<'a> {
     pub fn is_half_changed(&self) -> bool {
         (self.is_continued && self.earlier.changed > 0)
             || self.job.counts().changed > 0
-            || self.job.found.as_ref().is_some_and(Label::is_parked)
+            || self.job.found.as_ref().is_some_and(Label::is_unfinished)
     }
 
     /// The history of all attempts, including this one up to `end`.

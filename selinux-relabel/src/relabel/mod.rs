@@ -81,7 +81,8 @@ pub struct Relabel {
     need: Option<Need>,
     trusts_top: bool,
     receipt: Option<Receipt>,
-    recording: Option<(PathBuf, Recording)>,
+    records: Option<PathBuf>,
+    on_change: Option<Arc<dyn Fn() + Send + Sync>>,
     is_dry_run: bool,
     allows_protected: bool,
     kubelet_root: PathBuf,
@@ -113,7 +114,8 @@ impl Relabel {
             need: None,
             trusts_top: false,
             receipt: None,
-            recording: None,
+            records: None,
+            on_change: None,
             is_dry_run: false,
             allows_protected: false,
             kubelet_root: kubelet::DEFAULT_ROOT.into(),
@@ -196,6 +198,13 @@ impl Relabel {
         self
     }
 
+    /// Calls back, on any thread, as soon as a run has changed its first label. The run writes no
+    /// further label until the callback returns.
+    pub fn on_first_change(mut self, callback: impl Fn() + Send + Sync + 'static) -> Self {
+        self.on_change = Some(Arc::new(callback));
+        self
+    }
+
     /// Leaves out the entries that match a glob, with everything beneath them.
     ///
     /// A pattern with a `/` matches the path from the top, and any other pattern matches a name at
@@ -264,19 +273,21 @@ impl Relabel {
     /// any, so that [`undo`](Self::undo) can put them back.
     ///
     /// Recording costs one more walk, which [`max_rate`](Self::max_rate) does not slow on a local
-    /// disk. Entries that appear after that walk are not recorded.
+    /// disk. What that walk cannot read is not labelled, and is reported as a failure. An entry that
+    /// appears or changes after it is added to the record before it is labelled.
     ///
     /// The directory is created when it is first needed, with access for its owner alone. To
     /// continue an interrupted run, pass the same directory again.
-    pub fn record_in(mut self, directory: impl Into<PathBuf>, when: Recording) -> Self {
-        self.recording = Some((directory.into(), when));
+    pub fn record_in(mut self, directory: impl Into<PathBuf>, _: Recording) -> Self {
+        self.records = Some(directory.into());
         self
     }
 
     /// Has [`apply`](Self::apply) write nothing, and count what it would change as wrong.
     ///
     /// A tree that would be changed ends as [`Wrong`](crate::Outcome::Wrong). A dry run does not
-    /// wait for other runs on the same files, and cannot foresee that a write would fail.
+    /// wait for other runs on the same files, and foresees only those failures that show
+    /// beforehand: an immutable file, one of another owner, and no room for the record.
     pub fn dry_run(mut self) -> Self {
         self.is_dry_run = true;
         self
@@ -334,9 +345,7 @@ impl Relabel {
     /// An error means that nothing was written: the top cannot be opened, is protected, or is a
     /// volume that must be left alone. Every other problem is in the report.
     ///
-    /// A [record](Self::record_in) that cannot be written is an error too. Under
-    /// [`Recording::IfHostFilesChange`] some labels may have been written by then, but only on
-    /// files that were unlabelled or a container's.
+    /// A [record](Self::record_in) that cannot be written is an error too.
     pub fn apply<'a>(&self, top: impl Into<Top<'a>>) -> Result<Report> {
         self.apply_if(top, || true)
     }
@@ -355,6 +364,20 @@ impl Relabel {
         &self,
         top: impl Into<Top<'a>>,
         mut condition: impl FnMut() -> bool,
+    ) -> Result<Report> {
+        self.apply_if_links(top, |links| links.is_some() || condition())
+    }
+
+    /// Like [`apply_if`](Self::apply_if), where `condition` is called with `None`. A
+    /// [recorded](Self::record_in) run calls it once more, still before it writes anything, if
+    /// files that it would change have hard links outside the tree.
+    ///
+    /// # Errors
+    /// As for [`apply`](Self::apply).
+    pub fn apply_if_links<'a>(
+        &self,
+        top: impl Into<Top<'a>>,
+        mut condition: impl FnMut(Option<&OutsideLinks>) -> bool,
     ) -> Result<Report> {
         run::run(self, top.into(), Intent::Apply(&mut condition))
     }

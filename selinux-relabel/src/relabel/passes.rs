@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::checkpoint::{Slot, Unfinished};
 use super::course::{Course, Phase, Scope, TopWas};
 use super::job::{Job, Write};
+use super::run::Accepts;
 use super::sweeper::{Sweeper, Swept};
 use super::{Receipt, Relabel, record};
 use crate::walk::{Place, lock};
@@ -14,6 +15,8 @@ pub(super) enum Ending {
     /// The run got to the end, with or without failures.
     Complete(Option<Receipt>),
     Interrupted(Interruption),
+    /// The caller did not accept the tree's hard links, so nothing was written.
+    Declined,
 }
 
 pub(super) fn check_top(job: &Job) -> Ending {
@@ -45,11 +48,13 @@ pub(super) fn check(
 }
 
 /// Counts what [`apply`] would change as wrong.
-pub(super) fn dry_run(options: &Relabel, job: &Arc<Job>, report: &mut Report) -> Result<Ending> {
-    let ending = match options.recording {
-        Some((_, when)) => record::preview(options, job, when, report)?,
-        None => check(options, job, false)?,
-    };
+pub(super) fn dry_run(
+    options: &Relabel,
+    job: &Arc<Job>,
+    accepts: Accepts<'_>,
+    report: &mut Report,
+) -> Result<Ending> {
+    let ending = record::preview(options, job, accepts, report)?;
     if top_was(job) == TopWas::OfAnotherUser {
         let counts = &mut lock(&job.ledger).counts;
         (counts.already_right, counts.wrong) = (counts.already_right - 1, counts.wrong + 1);
@@ -66,6 +71,10 @@ pub(super) fn apply(options: &Relabel, job: &Arc<Job>, slot: Option<Slot>) -> Re
         None => (set_out(options, job, &mut sweeper), None),
     };
     loop {
+        // The last look follows the top's write, and takes that back only if an entry fails.
+        if course.phase == Phase::LastLook {
+            job.mark_with(|| None);
+        }
         let succeeded = match course.phase {
             Phase::Contents | Phase::LateEntries | Phase::LastLook => {
                 match sweeper.sweep(&mut course, interrupted.take()) {
@@ -86,11 +95,13 @@ pub(super) fn apply(options: &Relabel, job: &Arc<Job>, slot: Option<Slot>) -> Re
             }
             Phase::Top => {
                 let is_written = job.write_to_top(Write::Top);
-                lock(&job.ledger).counts.changed += u64::from(is_written);
+                let is_a_change = is_written && course.top_was != TopWas::Marked;
+                lock(&job.ledger).counts.changed += u64::from(is_a_change);
                 is_written
             }
-            Phase::Park => {
-                let is_written = job.write_to_top(Write::Parking);
+            Phase::Mark => {
+                let is_written =
+                    job.mark().is_some_and(|mark| job.write_to_top(Write::Mark(&mark)));
                 let changed = &mut lock(&job.ledger).counts.changed;
                 *changed = changed.saturating_sub(is_written.into());
                 is_written
@@ -101,6 +112,9 @@ pub(super) fn apply(options: &Relabel, job: &Arc<Job>, slot: Option<Slot>) -> Re
                 return Ok(Ending::Complete(receipt));
             }
         };
+        if course.top_was == TopWas::Exact && job.is_marked() {
+            course.top_was = TopWas::Marked;
+        }
         course.advance(succeeded);
     }
 }
@@ -115,7 +129,11 @@ fn top_was(job: &Job) -> TopWas {
 
 fn set_out(options: &Relabel, job: &Job, sweeper: &mut Sweeper<'_>) -> Course {
     let top = top_was(job);
-    if options.receipt.as_ref().is_some_and(|receipt| sweeper.memory.accept(receipt)) {
+    let of_the_survey = job.recorded.get().and_then(|recorded| recorded.receipt.as_ref());
+    if of_the_survey
+        .or(options.receipt.as_ref())
+        .is_some_and(|receipt| sweeper.memory.accept(receipt))
+    {
         return Course::only_recheck(sweeper.modified());
     }
     lock(&job.ledger).counts.already_right += u64::from(top == TopWas::Exact);

@@ -22,15 +22,18 @@ use crate::mount::Mount;
 use crate::protected::ProtectedPaths;
 use crate::walk::{Control, Place, lock};
 use crate::{
-    Activity, Cause, Counts, Interruption, Location, MountTable, Operation, Outcome, Report,
-    Result, Stage,
+    Activity, Cause, Counts, Interruption, Location, MountTable, Operation, Outcome, OutsideLinks,
+    Report, Result, Stage,
 };
 
 pub(super) enum Intent<'a> {
     Check,
     CheckTop,
-    Apply(&'a mut dyn FnMut() -> bool),
+    Apply(Accepts<'a>),
 }
+
+/// Asks the caller whether to go ahead: first without links, and again if the survey finds some.
+pub(super) type Accepts<'a> = &'a mut dyn FnMut(Option<&OutsideLinks>) -> bool;
 
 pub(super) fn run(options: &Relabel, top: Top<'_>, intent: Intent<'_>) -> Result<Report> {
     let path = top.resolved_path()?.unwrap_or(Path::new(""));
@@ -131,10 +134,11 @@ pub(super) fn decide(
         found => found,
     };
     let stays_at_the_top = matches!(intent, Intent::CheckTop) && top.is_directory()?;
-    if let Intent::Apply(condition) = intent
-        && would_write
-        && !condition()
-    {
+    let accepts: Accepts<'_> = match intent {
+        Intent::Apply(accepts) => accepts,
+        Intent::Check | Intent::CheckTop => &mut |_| true,
+    };
+    if would_write && !accepts(None) {
         return Ok(Outcome::Declined);
     }
 
@@ -143,7 +147,9 @@ pub(super) fn decide(
     let was_right = found.as_ref().is_ok_and(|found| found.as_ref() == Some(&options.label));
     let ground = Ground { top, excludes, slot };
     let outcome = match found {
-        Ok(found) if writes => labelling::label(options, ground, found, control, turn, report)?,
+        Ok(found) if writes => {
+            labelling::label(options, ground, found, (control, turn), accepts, report)?
+        }
         found => {
             let Ground { top, excludes, .. } = ground;
             let job = Job::new(
@@ -156,10 +162,10 @@ pub(super) fn decide(
                 turn,
             );
             let ending = match found {
-                Ok(_) if would_write => passes::dry_run(options, &job, report)?,
+                Ok(_) if would_write => passes::dry_run(options, &job, accepts, report)?,
                 Ok(_) if stays_at_the_top => passes::check_top(&job),
                 Ok(_) => passes::check(options, &job, applies)?,
-                // Without the old label there is no telling whether the top must be parked.
+                // Without the old label there is no telling which mark would be harmless.
                 Err(errno) => {
                     job.failed(Operation::Read, errno, Place::TOP);
                     Ending::Complete(None)
@@ -178,6 +184,7 @@ pub(super) fn end(job: &Job, is_read_only: bool, ending: Ending, report: &mut Re
     match ending {
         Ending::Complete(receipt) => report.receipt = receipt.map(Box::new),
         Ending::Interrupted(interruption) => report.interruption = interruption,
+        Ending::Declined => return Outcome::Declined,
     }
     conclude(job, is_read_only, is_complete, report)
 }
@@ -244,26 +251,23 @@ fn settled_by_top(
         }
     }
     let is_directory = top.is_directory()?;
-    if is_directory && may_be_unfinished(options, &tree(top)?) {
+    if is_directory && may_be_unfinished(options, top)? {
         return Ok(None);
     }
     report.counts.already_right = 1;
     Ok(Some(if is_directory { Outcome::NotChecked } else { Outcome::AlreadyRight }))
 }
 
-/// Whether a run may have labelled the top of `tree`, but not yet all beneath it.
+/// Whether a run may have labelled `top`, but not yet all beneath it. That can be so inside a
+/// larger tree that is unfinished, and during a run's [last look](Phase::LastLook).
 ///
-/// That can be so during a run's [last look](Phase::LastLook). It can also be so while a run on an
-/// enclosing tree is unfinished, since a walk labels a directory before its contents.
-fn may_be_unfinished(options: &Relabel, tree: &Tree) -> bool {
+/// Ask after reading the top's label, since a run marks its own top before it writes any other.
+fn may_be_unfinished(options: &Relabel, top: &OpenTop) -> Result<bool> {
     let directory = lock::directory(options.lock_directory.as_deref());
-    let checkpoint = |tree: &Tree| {
-        let found = Slot::new(&directory, tree).load();
-        found.filter(|found| found.subject.wanted == options.label.to_string())
-    };
-    checkpoint(tree).is_some_and(|own| own.course.phase == Phase::LastLook)
-        || Turn::is_taken_above(&directory, tree)
-        || tree.above().any(|tree| checkpoint(&tree).is_some_and(|found| found.history.changed > 0))
+    let is_in_last_look = Slot::new(&directory, &tree(top)?).load().is_some_and(|found| {
+        found.subject.wanted == options.label.to_string() && found.course.phase == Phase::LastLook
+    });
+    Ok(is_in_last_look || top.location().is_some_and(|at| top.mounts.is_marked_above(&at)))
 }
 
 pub(super) fn take_turn(

@@ -4,11 +4,12 @@
 //! of the time where none is. So under a wrong top the walk reads only a sample of the labels, and
 //! writes the rest unread. Once a sampled label turns out to be right, it reads them all.
 //!
-//! The walk [marks](Place::is_marked) a directory if earlier walks may have missed its contents, as
-//! when it was moved.
+//! The walk [flags](Place::is_marked) a directory if earlier walks may have missed its contents, as
+//! when it was moved. For the first walk of a recorded run, that earlier walk is the survey.
 
 use std::cell::OnceCell;
 use std::mem;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -16,7 +17,8 @@ use super::course::Scope;
 use super::history::History;
 use super::job::{Job, Unwritten, Write, has_vanished};
 use super::losses::Losses;
-use super::record::is_hosts;
+
+use super::record::Recorded;
 use super::snapshot;
 use crate::label::without_nul;
 use crate::sys::{self, Address};
@@ -47,6 +49,8 @@ pub(super) struct Local {
     judge: Judge,
     counts: Counts,
     unread: u32,
+    /// Whether the directory of this batch has names that the survey may not have seen.
+    has_new_names: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,6 +87,7 @@ impl Pass {
     fn glance(&self, address: Address<'_>, place: Place<'_>) -> Glance {
         match self.scope {
             Scope::Lost if !self.is_unvisited(place) => Glance::Settled,
+            Scope::First => Glance::InPlace,
             Scope::Recheck => match sys::times(address, true) {
                 Ok(times) if self.history.vouches_for(times, place.is_marked()) => Glance::Settled,
                 // A rename moves only the change time, while a new entry in a directory moves the
@@ -104,12 +109,27 @@ impl Pass {
         }
     }
 
+    /// Whether the run keeps a record that may lack the entry's present label.
+    fn is_late(
+        &self,
+        has_new_names: &mut Option<bool>,
+        inode: Inode<'_>,
+        address: Address<'_>,
+        place: Place<'_>,
+    ) -> bool {
+        let Some(Recorded { late, is_fresh, .. }) = self.job.recorded.get() else { return false };
+        if self.scope != Scope::First || place.is_marked() {
+            return true;
+        }
+        // Asking once for each batch, instead of for each file, saves a sixth of the time.
+        let is_as_surveyed = *is_fresh
+            && matches!(inode, Inode::Named(directory, _)
+                if !*has_new_names.get_or_insert_with(|| late.has_new_names(directory.as_fd())));
+        !is_as_surveyed && late.has_changed(address)
+    }
+
     fn must_read(&self, unread: &mut u32, inode: Inode<'_>) -> bool {
-        let Job { may_write_unread, spares_hosts_files, .. } = &*self.job;
-        if !may_write_unread.load(Relaxed)
-            || spares_hosts_files.load(Relaxed)
-            || matches!(inode, Inode::Open(_))
-        {
+        if !self.job.may_write_unread.load(Relaxed) || matches!(inode, Inode::Open(_)) {
             return true;
         }
         if !self.is_continued && self.samples.load(Relaxed) < FIRST_SAMPLES {
@@ -120,7 +140,13 @@ impl Pass {
         *unread == 0
     }
 
-    fn read_first(&self, judge: &mut Judge, address: Address<'_>, place: Place<'_>) -> Seen {
+    fn read_first(
+        &self,
+        judge: &mut Judge,
+        address: Address<'_>,
+        place: Place<'_>,
+        is_late: bool,
+    ) -> Seen {
         let job = &*self.job;
         match judge.read(address, job) {
             Ok(None) => {
@@ -142,13 +168,13 @@ impl Pass {
                 job.failed(Operation::Read, errno, place);
                 Seen::Left
             }
-            Ok(Some(_))
-                if job.spares_hosts_files.load(Relaxed)
-                    && is_hosts(&judge.value, judge.label.as_ref())
-                    && !is_placeholder(address) =>
-            {
-                job.has_met_hosts_file.store(true, Relaxed);
-                job.control.halt();
+            Ok(Some(_)) | Err(_) if is_late && !is_placeholder(address) => {
+                match job.recorded.get().map(|recorded| recorded.late.add(address, place)) {
+                    None | Some(Ok(Ok(()))) => return self.write(judge, address, place),
+                    Some(Err(errno)) if has_vanished(errno) => return Seen::Vanished,
+                    Some(Err(errno)) => job.failed(Operation::Read, errno, place),
+                    Some(Ok(Err(cause))) => job.not_recorded(&cause, place),
+                }
                 Seen::Left
             }
             // A label that cannot be read may still be replaced.
@@ -181,11 +207,16 @@ impl Visitor for Pass {
 
     fn start(&self, thread: Thread) -> Local {
         let addresser = Addresser::new(thread);
-        Local { addresser, judge: Judge::default(), counts: Counts::default(), unread: 0 }
+        let (judge, counts) = Default::default();
+        Local { addresser, judge, counts, unread: 0, has_new_names: None }
     }
 
     fn wants(&self, local: &mut Local, place: Place<'_>) -> bool {
-        self.job.wants(&mut local.counts, place)
+        let unsurveyed = self.job.recorded.get().and_then(|record| record.gaps.get(&place.inode()));
+        if let Some(&(operation, errno)) = unsurveyed {
+            self.job.failed(operation, errno, place);
+        }
+        unsurveyed.is_none() && self.job.wants(&mut local.counts, place)
     }
 
     fn effort(&self) -> Effort {
@@ -197,7 +228,7 @@ impl Visitor for Pass {
     }
 
     fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
-        let Local { addresser, judge, counts, unread } = local;
+        let Local { addresser, judge, counts, unread, has_new_names } = local;
         let address = addresser.address(inode);
         let glance = self.glance(address, place);
         if glance == Glance::Settled {
@@ -208,8 +239,9 @@ impl Visitor for Pass {
             // The entry has been admitted, so it is finished even if the run must stop.
             self.job.control.admit(Effort::Full);
         }
-        let seen = if self.must_read(unread, inode) {
-            self.read_first(judge, address, place)
+        let is_late = self.is_late(has_new_names, inode, address, place);
+        let seen = if is_late || self.must_read(unread, inode) {
+            self.read_first(judge, address, place, is_late)
         } else {
             self.write(judge, address, place)
         };
@@ -221,7 +253,7 @@ impl Visitor for Pass {
             Seen::Left => {}
         }
         let was_wrong = self.scope == Scope::Recheck && !matches!(seen, Seen::Right);
-        if glance == Glance::MayHaveMoved || was_wrong {
+        if glance == Glance::MayHaveMoved || was_wrong || (is_late && self.scope == Scope::First) {
             Descent::Mark
         } else if self.scope == Scope::NewEntries
             && matches!(seen, Seen::Right)
@@ -240,6 +272,7 @@ impl Visitor for Pass {
     }
 
     fn flush(&self, local: &mut Local) {
+        local.has_new_names = None;
         let mut counts = mem::take(&mut local.counts);
         if self.scope != Scope::First {
             counts = Counts { changed: counts.changed, ..Counts::default() };

@@ -46,6 +46,8 @@ pub enum Operation {
     Read,
     /// Writing its label.
     Write,
+    /// Storing its old label in a [record](crate::Relabel::record_in).
+    Record,
 }
 
 /// The likely reason for a [`Failure`].
@@ -86,6 +88,8 @@ pub enum Mismatch {
     OtherLevel,
     /// The right type without categories: usable, but open to every container.
     NoCategories,
+    /// The [mark](Label::is_unfinished) of a relabel that has not finished.
+    Unfinished,
 }
 
 impl<K: Copy> Group<K> {
@@ -188,13 +192,14 @@ impl Failure {
 }
 
 impl Operation {
-    /// A name that stays the same in every release: `open`, `list`, `read` or `write`.
+    /// A name that stays the same in every release: `open`, `list`, `read`, `write` or `record`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Open => "open",
             Self::List => "list",
             Self::Read => "read",
             Self::Write => "write",
+            Self::Record => "record",
         }
     }
 }
@@ -225,14 +230,16 @@ impl Mismatch {
             Self::WrongType => "wrong_type",
             Self::OtherLevel => "other_level",
             Self::NoCategories => "no_categories",
+            Self::Unfinished => "unfinished",
         }
     }
 
     pub(crate) fn between(found: Option<&Label>, wanted: &Label) -> Option<Self> {
-        match found.filter(|found| found.type_name() == wanted.type_name()).map(Label::level) {
+        match found.filter(|found| found.type_name() == wanted.type_name()) {
             None => Some(Self::WrongType),
-            Some(level) if level == wanted.level() => None,
-            Some(level) if *level == crate::Level::shared() => Some(Self::NoCategories),
+            Some(found) if found.is_equivalent(wanted) => None,
+            Some(found) if found.is_unfinished() => Some(Self::Unfinished),
+            Some(found) if *found.level() == crate::Level::shared() => Some(Self::NoCategories),
             Some(_) => Some(Self::OtherLevel),
         }
     }
@@ -245,6 +252,7 @@ impl fmt::Display for Failure {
             Operation::List => "list",
             Operation::Read => "read the label",
             Operation::Write => "write the label",
+            Operation::Record => "record the old label",
         };
         write!(f, "cannot {operation} ({}): {}", self.errno, self.remedy())
     }
@@ -255,6 +263,7 @@ impl fmt::Display for Mismatch {
         f.write_str(match self {
             Self::WrongType => "wrong type",
             Self::OtherLevel => "another level",
+            Self::Unfinished => "marked by a relabel that has not finished",
             Self::NoCategories => "no categories (usable, but open to every container)",
         })
     }

@@ -21,6 +21,9 @@ pub use self::files::*;
 pub const A: &str = "system_u:object_r:container_file_t:s0:c10,c20";
 pub const B: &str = "system_u:object_r:container_file_t:s0:c30,c40";
 pub const SHARED: &str = "system_u:object_r:container_file_t:s0";
+/// The mark of a top on its way to [`A`].
+pub const MARKED: &str = "system_u:object_r:container_file_t:s0-s0:c10,c20";
+/// The mark that releases up to 0.2.0 wrote.
 pub const PARKED: &str = "system_u:object_r:container_file_t:s0:c0.c1023";
 pub const WRONG: &str = "system_u:object_r:var_lib_t:s0";
 
@@ -30,6 +33,11 @@ pub fn relabel(label: &str) -> Relabel {
 
 pub fn at(level: &str) -> String {
     format!("system_u:object_r:container_file_t:{level}")
+}
+
+/// The mark of a top on its way to `level`.
+pub fn marked(level: &str) -> String {
+    at(&format!("s0-{level}"))
 }
 
 /// Waits for another process to get somewhere. The limit only keeps a failure from hanging.

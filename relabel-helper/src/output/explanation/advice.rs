@@ -62,7 +62,7 @@ fn has_a_wrong_label(cause: &Cause) -> bool {
 fn by_verdict(finding: &Finding) -> String {
     let cause = &finding.cause;
     match cause.verdict {
-        Verdict::OtherCategories if cause.target.as_ref().is_some_and(Label::is_parked) => {
+        Verdict::OtherCategories if cause.target.as_ref().is_some_and(Label::is_unfinished) => {
             "`relabel-helper status` shows whether that relabel still runs. If it was stopped, \
              `apply` continues it."
                 .into()
@@ -187,8 +187,8 @@ fn host_path(cause: &Cause) -> String {
     if !cause.is_an_outsiders() {
         return format!(
             "At s0 every container that mounts the path can read and change it.{cost} To keep it to \
-             one pod at a time, `relabel-helper install --allow-host-path DIR` has the hook give it \
-             that pod's level instead."
+             one pod at a time, add --allow-host-path DIR to the flags that you give `relabel-helper \
+             install`, and the hook gives it that pod's level instead."
         );
     }
     let options = "Mount it with :Z to keep it to this container, or with :z to share it with every \

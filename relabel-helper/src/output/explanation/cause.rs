@@ -44,12 +44,12 @@ fn of_the_host(kind: HostDenial, verdict: Verdict) -> &'static str {
 fn fault(cause: &Cause, label: &str) -> String {
     let wanted = cause.wanted.as_ref().map(short).unwrap_or_default();
     let holders = list(cause.holders.iter().map(name));
-    let is_parked = cause.target.as_ref().is_some_and(Label::is_parked);
+    let is_unfinished = cause.target.as_ref().is_some_and(Label::is_unfinished);
     match cause.verdict {
         Verdict::WrongType => format!("wrong type: it is {label}, and the pod needs {wanted}"),
-        Verdict::OtherCategories if is_parked => {
+        Verdict::OtherCategories if is_unfinished => {
             format!(
-                "a relabel has not finished, so the volume is parked at {label}, which no pod can use"
+                "a relabel has not finished, so the volume is half changed, and marked as {label}"
             )
         }
         Verdict::OtherCategories if holders.is_empty() => {

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use selinux_relabel::kubelet::{self, Root};
 use selinux_relabel::{Label, Location, MountTable, Policy, Relabelling};
@@ -20,7 +20,7 @@ use super::*;
 use crate::model::{
     self, Bind, Clash, Container, Engine, Hint, Life, NoPod, Pod, PodId, Reason, Role, Volumes,
 };
-use crate::node::{Disk, Lifecycle, NamedPath};
+use crate::node::{Disk, Lifecycle, NamedPath, Unknown};
 
 const PODS: [(&str, &str); 3] = [("a", "s0:c1"), ("b", "s0:c2"), ("twin", "s0:c1")];
 const CONFIG: &str = "volumes/kubernetes.io~configmap/config";
@@ -192,8 +192,12 @@ impl World {
 }
 
 impl Disk for World {
-    fn label(&self, path: &Path) -> Option<Label> {
-        self.labels.get(&self.snapshot.mounts.locate(path)?).cloned()
+    fn examine(&self, path: &Path) -> Result<Option<Label>, Unknown> {
+        Ok(self.labels.get(&self.snapshot.mounts.locate(path).ok_or(Unknown)?).cloned())
+    }
+
+    fn has_moved(&self, _: &Path, _: SystemTime) -> bool {
+        false
     }
 
     fn begins_with(&self, _: &Path, label: &Label, _: &MountTable) -> bool {

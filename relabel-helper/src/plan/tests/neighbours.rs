@@ -9,19 +9,21 @@ fn a_hook_yields_to_whoever_would_lose_access() {
     let cases = [
         (B, BROKEN, PV, Labels),
         (B, OF_B, PV, locks_out()),
-        (B, SHARED, PV, locks_out()),
+        (B, SHARED, PV, Leaves),
         (B, READABLE, PV, locks_out()),
         (B, "container_file_t:s0:c7", PV, Labels),
-        (Spec("twin", &[]), SHARED, PV, Labels),
+        (Spec("twin", &[]), SHARED, PV, Leaves),
+        (B, "container_file_t:s0-s0:c2", PV, locks_out()),
+        (B, "container_file_t:s0-s0:c1", PV, Labels),
         (Spec("b", &[Privileged]), OF_B, PV, Labels),
         (Spec("b", &[Privileged, Sandbox]), OF_B, PV, locks_out()),
         (Spec("b", &[Is(Life::Finished)]), OF_B, PV, Labels),
         (Spec("b", &[Is(Life::Unknown)]), OF_B, PV, locks_out()),
-        (Spec("b", &[HostPath(DISK), ReadOnly]), SHARED, PV, locks_out()),
-        (Spec("b", &[HostPath("/disks")]), SHARED, PV, locks_out()),
+        (Spec("b", &[HostPath(DISK), ReadOnly]), OF_B, PV, locks_out()),
+        (Spec("b", &[HostPath("/disks")]), OF_B, PV, locks_out()),
         (Spec("b", &[HostPath("/disks"), ReadOnly]), "usr_t:s0", PV, Labels),
         (Spec("b", &[HostPath(DISK), ReadOnly]), "usr_t:s0", PV, locks_out()),
-        (Spec("b", &[HostPath("/disks/other")]), SHARED, PV, Labels),
+        (Spec("b", &[HostPath("/disks/other")]), OF_B, PV, Labels),
         (Spec("b", &[Outsider]), OF_B, PV, locks_out()),
         // A pod's own volume is held by its own containers and by outsiders, but by no other pod.
         (Spec("b", &[HostPath(CONFIG)]), SHARED, CONFIG, Labels),
@@ -66,11 +68,35 @@ fn the_request_decides_who_gets_what_nobody_can_use() {
 }
 
 #[test]
+fn a_volume_at_s0_is_taken_only_by_name_and_only_from_nobody() {
+    let pod: fn(&World) -> Target = |_| Target::Pods(vec!["ns/a".into()]);
+    let all: fn(&World) -> Target = |_| Target::AllPods;
+    let watched: fn(&World) -> Target = |_| Target::Watched { uids: vec!["a".into()], only: None };
+    let cases = [
+        (&[A][..], World::hook as fn(&World) -> Target, Action::Apply, PV, Leaves),
+        (&[Spec("a", &[Trait::Asked])], World::hook, Action::Apply, PV, Leaves),
+        (&[A], all, Action::Apply, PV, Leaves),
+        (&[A], all, Action::Force, PV, Leaves),
+        (&[A], watched, Action::Apply, PV, Leaves),
+        (&[A], all, Action::Apply, CONFIG, Labels),
+        (&[A], pod, Action::Apply, PV, Labels),
+        (&[A], |world| world.path(PV, OF_A), Action::Apply, PV, Labels),
+        (&[A, B], pod, Action::Apply, PV, Leaves),
+        (&[A, B], pod, Action::Force, PV, Labels),
+        (&[A, B], |world| world.path(PV, OF_A), Action::Apply, PV, Clashes(Clash::LocksOut)),
+    ];
+    for (row, (specs, target, action, volume, decision)) in cases.into_iter().enumerate() {
+        let world = World::new(specs, SHARED);
+        assert_eq!(world.decide(target(&world), action, volume), decision, "row {row}");
+    }
+}
+
+#[test]
 fn neighbours_count_against_labelling_ahead() {
     let locks_out = || Clashes(Clash::LocksOut);
     let cases = [
         (B, OF_B, locks_out()),
-        (B, SHARED, locks_out()),
+        (B, SHARED, Leaves),
         (B, BROKEN, Labels),
         (Spec("twin", &[]), SHARED, Labels),
         (Spec("b", &[Trait::Is(Life::Finished)]), OF_B, Labels),

@@ -147,15 +147,15 @@ fn a_conflict_with_a_pods_level_names_both_levels() {
 fn old_labels_are_recorded_for_force_and_for_the_hosts_paths() {
     let world = World::new(&[A], BROKEN);
     let staged = world.snapshot.kubelet.path().join("plugins/driver/globalmount");
-    for (path, action, when) in [
-        (DISK, Action::Apply, Some(Recording::IfHostFilesChange)),
-        (DISK, Action::Check, None),
-        (staged.to_str().unwrap(), Action::Apply, None),
-        (PV, Action::Apply, None),
-        (PV, Action::Force, Some(Recording::Always)),
+    for (path, action, is_so) in [
+        (DISK, Action::Apply, true),
+        (DISK, Action::Check, false),
+        (staged.to_str().unwrap(), Action::Apply, false),
+        (PV, Action::Apply, false),
+        (PV, Action::Force, true),
     ] {
         let item = world.item(&Request { target: world.path(path, OF_A), action }, path);
-        assert_eq!(recording(&item, action, &world.snapshot), when, "{path} {action:?}");
+        assert_eq!(is_recorded(&[item], action, &world.snapshot), is_so, "{path} {action:?}");
     }
 }
 

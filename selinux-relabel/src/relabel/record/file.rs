@@ -7,14 +7,21 @@
 //! Each part is [sealed](crate::relabel::sealed). A segment stands alone and has a bounded size, so
 //! neither writing nor reading needs memory for the whole tree. The file is named `HASH.partial`
 //! while it is being written, and `HASH-N.labels` once it is whole and on disk.
+//!
+//! The [late](super::late) entries of that record are in `HASH-N.late`, version 1, if there are any.
+//! It has its own header line and no summary. A crash can tear its last segment, whose entry had
+//! then not been labelled.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use nix::sys::statvfs::statvfs;
+use nix::unistd::{AccessFlags, access};
 
 use super::links::Links;
 use crate::mount::stable_hash;
@@ -24,11 +31,14 @@ use crate::relabel::sealed::{seal, unseal};
 use crate::walk::{Frontier, Roster};
 
 const HEADER: &[u8] = b"selinux-relabel record 1\n";
+const LATE_HEADER: &[u8] = b"selinux-relabel late 1\n";
+const LATE: &str = "late";
 const FINISHED: &str = "labels";
 const LENGTH: u64 = size_of::<u32>() as u64;
 
 /// A label's bytes just as they were stored. `None` if there were none.
 pub(super) type Value = Option<Vec<u8>>;
+type Work = (Frontier, Vec<Value>);
 
 #[derive(Default, BorshSerialize, BorshDeserialize)]
 pub(super) struct Segment {
@@ -49,11 +59,8 @@ pub(super) struct Summary {
     /// How many entries the segments name.
     pub listed: u64,
     pub links: Links,
-    /// Whether the record must be kept. With `IfHostFilesChange` it is false until a file of the
-    /// host's is found.
-    pub is_needed: bool,
-    /// How many more entries may be searched for a file of the host's.
-    pub left_to_search: u64,
+    /// Version 1 has these bytes, which mean nothing in a whole record.
+    pub padding: [u8; 9],
     /// What is left of the walk, if it was interrupted.
     pub left: Option<Frontier>,
 }
@@ -65,8 +72,9 @@ pub(super) struct Shelf {
 }
 
 pub(super) struct RecordFile {
-    file: File,
-    /// Where the segments end.
+    pub file: Arc<File>,
+    /// Where the segments start, and where they end.
+    start: u64,
     end: u64,
 }
 
@@ -88,9 +96,21 @@ impl Shelf {
         (0..u64::MAX).map(|n| self.directory.join(format!("{:016x}-{n}.{FINISHED}", self.tree)))
     }
 
-    pub fn latest(&self) -> Option<Summary> {
+    pub fn latest(&self) -> Option<(PathBuf, Summary)> {
         let path = self.finished().take_while(|path| path.exists()).last()?;
-        Some(RecordFile::open(&path).ok()?.1)
+        let (_, summary) = RecordFile::open(&path).ok()?;
+        Some((path, summary))
+    }
+
+    /// Tells without a write whether a record of this size could be kept.
+    pub fn check_room(&self, bytes: u64) -> io::Result<()> {
+        let directory = std::path::absolute(&self.directory)?;
+        let existing = directory.ancestors().find(|part| part.exists()).unwrap_or(&directory);
+        access(&existing.join("."), AccessFlags::W_OK)?;
+        let room = statvfs(existing)?;
+        let free = u128::from(room.blocks_free()) * u128::from(room.fragment_size());
+        let is_full = room.blocks() > 0 && free <= bytes.into();
+        if is_full { Err(nix::Error::ENOSPC.into()) } else { Ok(()) }
     }
 
     /// The file of an interrupted attempt, with its summary taken off.
@@ -107,21 +127,22 @@ impl Shelf {
         let file =
             options.write(true).create(true).truncate(true).mode(0o600).open(self.partial())?;
         file.write_all_at(HEADER, 0)?;
-        Ok(RecordFile { file, end: HEADER.len() as u64 })
+        let start = HEADER.len() as u64;
+        Ok(RecordFile { file: file.into(), start, end: start })
     }
 
     /// Gives the file its lasting name, and returns once it would survive a power cut.
-    pub fn keep(&self, file: &RecordFile) -> io::Result<()> {
+    pub fn keep(&self, file: &RecordFile) -> io::Result<PathBuf> {
         file.file.sync_all()?;
         let free = self.finished().find(|path| !path.exists()).expect("they do not run out");
-        fs::rename(self.partial(), free)?;
+        fs::rename(self.partial(), &free)?;
         let directory = std::path::absolute(&self.directory)?;
         // Each ancestor may have just been created, so it is synced too. One that cannot be opened
         // or synced was not made by us, so errors are ignored.
         for above in directory.ancestors().skip(1) {
             _ = File::open(above).and_then(|above| above.sync_all());
         }
-        File::open(directory)?.sync_all()
+        File::open(directory)?.sync_all().map(|()| free)
     }
 
     pub fn discard(&self) {
@@ -141,11 +162,48 @@ impl RecordFile {
         Self::with_summary(File::open(path)?)
     }
 
-    fn with_summary(file: File) -> io::Result<(Self, Summary)> {
-        let mut whole = Self { end: file.metadata()?.len(), file };
-        if whole.bytes(0, HEADER.len() as u64)? != HEADER {
+    /// The late entries of the record at `path`, if it has any.
+    pub fn open_late(path: &Path) -> io::Result<Option<Self>> {
+        match File::open(path.with_extension(LATE)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            file => Self::up_to_any_tear(file?),
+        }
+    }
+
+    /// The same for adding to them. The file is on disk when this returns.
+    pub fn append_to_late(path: &Path) -> io::Result<Self> {
+        let mut options = File::options();
+        options.read(true).write(true).create(true).truncate(false).mode(0o600);
+        let file = options.open(path.with_extension(LATE))?;
+        file.write_all_at(LATE_HEADER, 0)?;
+        let late = Self::up_to_any_tear(file)?.ok_or_else(damaged)?;
+        late.file.set_len(late.end)?;
+        File::open(std::path::absolute(path)?.with_file_name(""))?.sync_all()?;
+        Ok(late)
+    }
+
+    /// `None` if even the header is torn.
+    fn up_to_any_tear(file: File) -> io::Result<Option<Self>> {
+        if file.metadata()?.len() < LATE_HEADER.len() as u64 {
+            return Ok(None);
+        }
+        let mut late = Self::after(LATE_HEADER, file)?;
+        let whole = late.places().map_while(Result::ok).take_while(|&place| late.at(place).is_ok());
+        late.end = whole.last().map_or(late.start, |(start, length)| start + length);
+        Ok(Some(late))
+    }
+
+    fn after(header: &[u8], file: File) -> io::Result<Self> {
+        let (start, end) = (header.len() as u64, file.metadata()?.len());
+        let whole = Self { file: file.into(), start, end };
+        if whole.bytes(0, start)? != header {
             return Err(io::Error::other("it is no record of a version that this release knows"));
         }
+        Ok(whole)
+    }
+
+    fn with_summary(file: File) -> io::Result<(Self, Summary)> {
+        let mut whole = Self::after(HEADER, file)?;
         let length = whole.length_at(whole.end - LENGTH)?;
         let start = (whole.end - LENGTH).checked_sub(length).ok_or_else(damaged)?;
         let summary = unseal(b"", &whole.bytes(start, length)?).ok_or_else(damaged)?;
@@ -164,22 +222,25 @@ impl RecordFile {
     }
 
     /// Each segment from the `first` on, as the work of visiting its entries, and their labels.
-    pub fn segments(
-        &self,
-        first: usize,
-    ) -> impl Iterator<Item = io::Result<(Frontier, Vec<Value>)>> {
-        let mut next = HEADER.len() as u64;
-        let places = std::iter::from_fn(move || {
+    pub fn segments(&self, first: usize) -> impl Iterator<Item = io::Result<Work>> {
+        self.places().skip(first).map(|place| self.at(place?))
+    }
+
+    /// Where each segment starts, and its length.
+    pub fn places(&self) -> impl Iterator<Item = io::Result<(u64, u64)>> {
+        let mut next = self.start;
+        std::iter::from_fn(move || {
             let start = std::mem::replace(&mut next, self.end);
             let length = (start < self.end).then(|| self.length_at(start))?;
             let length = length.inspect(|length| next = start + LENGTH + length);
             Some(length.map(|length| (start + LENGTH, length)))
-        });
-        places.skip(first).map(|place| {
-            let sealed = place.and_then(|(start, length)| self.bytes(start, length))?;
-            let Segment { roster, labels } = unseal(b"", &sealed).ok_or_else(damaged)?;
-            Ok((roster.to_frontier().ok_or_else(damaged)?, labels))
         })
+    }
+
+    fn at(&self, (start, length): (u64, u64)) -> io::Result<Work> {
+        let sealed = self.bytes(start, length)?;
+        let Segment { roster, labels } = unseal(b"", &sealed).ok_or_else(damaged)?;
+        Ok((roster.to_frontier().ok_or_else(damaged)?, labels))
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {

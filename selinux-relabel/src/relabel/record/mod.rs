@@ -1,15 +1,11 @@
 //! The old labels of a tree, written down before the first is changed, and put back on request.
 //!
-//! A *file of the host's* is one whose label is neither a container's nor missing. Under
-//! [`Recording::IfHostFilesChange`], only such a file makes a record necessary.
-//!
-//! A run that may have to record first makes up to two walks that write no label ([`mod@survey`]).
-//! The first only searches the start of the tree for a file of the host's. The second writes each
-//! wrong entry's name, identity and label to a [`mod@file`]. The labelling starts only when that is
-//! safely on disk. If the search found nothing but the labelling meets a file of the host's after
-//! all, the run stops and records what is left. [`mod@undo`] visits just the entries in the record.
+//! A recorded run starts with a [`mod@survey`], a walk that writes each wrong entry's name, identity
+//! and label to a [`mod@file`]. The labelling starts only when that is safely on disk, and adds
+//! the [`late`] entries as it meets them. [`mod@undo`] visits just the entries in the record.
 
 mod file;
+mod late;
 mod links;
 mod survey;
 mod surveyor;
@@ -22,8 +18,7 @@ use std::path::{Path, PathBuf};
 
 use self::file::{RecordFile, Summary};
 pub use self::links::OutsideLinks;
-pub(super) use self::survey::{Surveyed, preview, survey};
-pub(super) use self::surveyor::is_hosts;
+pub(super) use self::survey::{Recorded, Surveyed, preview, survey};
 pub(super) use self::undo::undo;
 use crate::error::Context;
 use crate::mount::stable_hash;
@@ -36,13 +31,6 @@ use crate::{Label, Result};
 pub enum Recording {
     /// Every run that changes a label.
     Always,
-    /// A run that changes a file of the host's: one that is neither a container's nor unlabelled.
-    ///
-    /// To spare most runs a second walk, only the first 16,384 entries are searched for such a
-    /// file, or the first 128 on a file server. If there is none, the run starts without a record,
-    /// and reads each label before it writes. If it then meets such a file after all, it records
-    /// the entries that it has not changed yet.
-    IfHostFilesChange,
 }
 
 /// The labels that one tree had before a run, for [`Relabel::undo`](crate::Relabel::undo).

@@ -1,38 +1,39 @@
 //! A survey's work on each entry: read its label, and write it down if the run will change it.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::{io, mem};
 
 use nix::errno::Errno;
+use nix::unistd::geteuid;
 
 use super::Tag;
 use super::file::{RecordFile, Segment, Shelf, Summary};
-use crate::relabel::job::Job;
+use crate::relabel::job::{Job, has_vanished};
 use crate::relabel::visitor::is_placeholder;
-use crate::sys::{self, Address};
+use crate::sys::{self, Address, Times};
 use crate::walk::{Descent, Effort, Inode, Obstacle, Place, Thread, Visitor, lock};
 use crate::xattr::{self, Addresser};
-use crate::{Counts, Label, Operation};
+use crate::{Counts, Label, Mismatch, Operation};
 
 /// A segment is written out at about this size. That keeps its number of labels within the 16 bits
 /// that a [`Tag`] has for them.
 const SEGMENT_BYTES: usize = 256 << 10;
-/// The type that SELinux shows for a file without a label: its present name and its old one.
-const UNLABELLED: [&str; 2] = ["unlabeled_t", "file_t"];
+const MOST_GAPS: usize = 1 << 16;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Aim {
-    /// To stop at the first file of the host's, which makes a record necessary.
-    Search,
-    Record,
-    /// To find out all that a record would tell, without writing one, for a dry run.
-    Preview,
-}
+/// The entries that a survey could not read or list, by inode number, and what failed. The
+/// labelling leaves them out, since nothing could bring their labels back.
+pub(in crate::relabel) type Gaps = BTreeMap<u64, (Operation, Errno)>;
 
 /// What a survey has gathered.
 pub(super) struct Notes {
     pub summary: Summary,
     pub shelf: Shelf,
+    /// `None` if nothing may be labelled: the top is among the gaps, or there are too many.
+    pub gaps: Option<Gaps>,
+    /// In a preview, about how large the record would be.
+    pub bytes: u64,
     /// `None` until there is something to write.
     file: Option<RecordFile>,
     pub error: Option<io::Error>,
@@ -42,32 +43,26 @@ pub(super) struct Notes {
 
 pub(super) struct Surveyor {
     pub job: Arc<Job>,
-    pub aim: Aim,
+    /// Whether to find out all that a record would tell without writing one, for a dry run.
+    pub is_preview: bool,
     pub notes: Arc<Mutex<Notes>>,
 }
 
 pub(super) struct Local {
     addresser: Addresser,
     buffer: Vec<u8>,
-    /// The latest value that was read, and what it was parsed to.
-    latest: (Vec<u8>, Option<Label>),
+    /// The latest value that was read, what it was parsed to, and what is wrong with that.
+    latest: (Vec<u8>, Option<Label>, Option<Mismatch>),
     counts: Counts,
-}
-
-/// Whether a stored value is one of the host's labels: neither a container's nor missing. `label`
-/// is the parsed `value`.
-pub(in crate::relabel) fn is_hosts(value: &[u8], label: Option<&Label>) -> bool {
-    let is_common =
-        |label: &Label| label.is_container_file() || UNLABELLED.contains(&label.type_name());
-    !value.is_empty() && !label.is_some_and(is_common)
 }
 
 impl Notes {
     pub fn new(summary: Summary, shelf: Shelf, file: Option<RecordFile>) -> Self {
-        Self { summary, shelf, file, error: None, segment: Segment::default(), segment_bytes: 0 }
+        let (segment, gaps) = (Segment::default(), Some(Gaps::new()));
+        Self { summary, shelf, gaps, bytes: 0, file, error: None, segment, segment_bytes: 0 }
     }
 
-    fn add(&mut self, place: Place<'_>, times: sys::Times, value: Option<&[u8]>) {
+    fn add(&mut self, place: Place<'_>, times: Times, value: Option<&[u8]>) {
         let labels = &mut self.segment.labels;
         // A pod can give each file another label, so only the latest few are compared.
         let mut latest = (0..labels.len()).rev().take(32);
@@ -99,12 +94,29 @@ impl Notes {
         Ok(file)
     }
 
-    /// Writes what is left. Unless the walk was interrupted, that makes a lasting record.
-    pub fn close(&mut self) -> io::Result<()> {
+    /// Writes what is left. Unless the walk was interrupted, that makes a lasting record, whose
+    /// path is returned.
+    pub fn close(&mut self) -> io::Result<PathBuf> {
         self.error.take().map_or(Ok(()), Err)?;
         let mut file = self.write_segment()?;
         file.close_with(&self.summary)?;
-        if self.summary.left.is_none() { self.shelf.keep(&file) } else { Ok(()) }
+        if self.summary.left.is_none() { self.shelf.keep(&file) } else { Ok(PathBuf::new()) }
+    }
+}
+
+/// Counts an entry as failed instead of wrong, if the real run would not be allowed to label it.
+pub(super) fn foresee_failure(
+    job: &Job,
+    times: Times,
+    address: Address<'_>,
+    place: Place<'_>,
+    found: Option<&Label>,
+) {
+    let is_anothers = || ![0, times.owner].contains(&geteuid().as_raw());
+    if times.is_immutable || is_anothers() {
+        job.write_failed(Errno::EPERM, address, place, found.cloned());
+        let wrong = &mut lock(&job.ledger).counts.wrong;
+        *wrong = wrong.saturating_sub(1);
     }
 }
 
@@ -117,9 +129,11 @@ impl Surveyor {
             && value.unwrap_or_default() != latest.0
         {
             let value = value.unwrap_or_default();
-            *latest = (value.into(), Label::from_bytes(value).ok());
+            let label = Label::from_bytes(value).ok();
+            let mismatch = job.mismatch(label.as_ref());
+            *latest = (value.into(), label, mismatch);
         }
-        let (label, mismatch) = (latest.1.as_ref(), job.mismatch(latest.1.as_ref()));
+        let (label, mismatch) = (latest.1.as_ref(), latest.2);
         if (value.is_err() || mismatch.is_some()) && is_placeholder(address) {
             counts.excluded += 1;
             return Ok(());
@@ -128,50 +142,44 @@ impl Surveyor {
         let Some(mismatch) = mismatch else {
             // The type and level are right, but the stored bytes differ, as with another SELinux
             // user. A run that writes without reading would replace them, so they are recorded.
-            if self.aim == Aim::Record && value != Some(&job.value) {
+            if !self.is_preview && value != Some(&job.value) {
                 let times = sys::identity(address)?;
                 lock(&self.notes).add(place, times, value);
             }
             counts.already_right += 1;
             return Ok(());
         };
-        let is_hosts = is_hosts(value.unwrap_or_default(), label);
-        if self.aim != Aim::Search {
-            self.write_down(address, place, value)?;
-        }
-        if is_hosts {
-            lock(&self.notes).summary.is_needed = true;
-        }
-        if is_hosts && self.aim == Aim::Search {
-            job.control.halt();
-        }
-        if self.aim == Aim::Preview {
-            job.mismatched(mismatch, place, label);
-        } else {
-            counts.wrong += 1;
-        }
-        Ok(())
-    }
-
-    fn write_down(
-        &self,
-        address: Address<'_>,
-        place: Place<'_>,
-        value: Option<&[u8]>,
-    ) -> nix::Result<()> {
         let times = sys::identity(address)?;
         let mut notes = lock(&self.notes);
         notes.summary.entries += 1;
         if !place.is_directory() {
-            notes.summary.links.meet(times, || self.job.path(place));
+            notes.summary.links.meet(times, label, || job.path(place));
         }
-        if self.aim == Aim::Record {
-            notes.add(place, times, value);
+        if self.is_preview {
+            notes.bytes += (size_of::<Tag>() + place.name().len() + 1) as u64;
+            drop(notes);
+            job.mismatched(mismatch, place, label);
+            foresee_failure(job, times, address, place, label);
+            return Ok(());
         }
+        notes.add(place, times, value);
         if notes.error.is_some() {
-            self.job.control.halt();
+            job.control.halt();
         }
+        counts.wrong += 1;
         Ok(())
+    }
+
+    /// Notes that the record lacks an entry and all beneath it, unless that has merely vanished.
+    fn failed(&self, local: &mut Local, operation: Operation, errno: Errno, place: Place<'_>) {
+        if has_vanished(errno) {
+            local.counts.vanished += 1;
+            return;
+        }
+        self.job.failed(operation, errno, place);
+        let gaps = &mut lock(&self.notes).gaps;
+        gaps.take_if(|gaps| place.depth() == 0 || gaps.len() >= MOST_GAPS);
+        gaps.iter_mut().for_each(|gaps| _ = gaps.insert(place.inode(), (operation, errno)));
     }
 }
 
@@ -180,7 +188,8 @@ impl Visitor for Surveyor {
 
     fn start(&self, thread: Thread) -> Local {
         let (addresser, counts) = (Addresser::new(thread), Counts::default());
-        Local { addresser, buffer: Vec::new(), latest: (Vec::new(), None), counts }
+        let latest = (Vec::new(), None, self.job.mismatch(None));
+        Local { addresser, buffer: Vec::new(), latest, counts }
     }
 
     fn wants(&self, local: &mut Local, place: Place<'_>) -> bool {
@@ -192,27 +201,21 @@ impl Visitor for Surveyor {
     }
 
     fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
-        match self.look(local, inode, place) {
-            Ok(()) => {}
-            Err(Errno::ENOENT) => local.counts.vanished += 1,
-            Err(errno) => self.job.failed(Operation::Read, errno, place),
+        if let Err(errno) = self.look(local, inode, place) {
+            self.failed(local, Operation::Read, errno, place);
         }
         Descent::Enter
     }
 
     fn missed(&self, local: &mut Local, obstacle: Obstacle, place: Place<'_>) {
-        local.counts.vanished += u64::from(self.job.missed(obstacle, place));
+        match obstacle {
+            Obstacle::Mount => _ = self.job.missed(obstacle, place),
+            Obstacle::Open(errno) => self.failed(local, Operation::Open, errno, place),
+            Obstacle::List(errno) => self.failed(local, Operation::List, errno, place),
+        }
     }
 
     fn flush(&self, local: &mut Local) {
-        let counts = mem::take(&mut local.counts);
-        lock(&self.job.ledger).counts += counts;
-        if self.aim == Aim::Search {
-            let left = &mut lock(&self.notes).summary.left_to_search;
-            *left = left.saturating_sub(counts.total());
-            if *left == 0 {
-                self.job.control.halt();
-            }
-        }
+        lock(&self.job.ledger).counts += mem::take(&mut local.counts);
     }
 }

@@ -1,7 +1,7 @@
 //! Puts back the labels of a record.
 //!
 //! An entry gets its old label only if it is still the same inode, and still has the label that
-//! the run gave it. As in any run, the top is parked before the first write, and is written last.
+//! the run gave it. As in any run, the top is marked before the first write, and is written last.
 
 use std::mem;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::exclude::Excludes;
 use crate::lock::Wait;
 use crate::relabel::checkpoint::Slot;
 use crate::relabel::history::Moment;
-use crate::relabel::job::{Job, Unwritten, Write};
+use crate::relabel::job::{Job, Unwritten, Write, usable_mark};
 use crate::relabel::run::{conclude, stop_reason, take_turn, tree};
 use crate::relabel::top::OpenTop;
 use crate::relabel::watch::Watch;
@@ -49,6 +49,8 @@ struct Bookmark {
 struct Restorer {
     job: Arc<Job>,
     labels: Vec<Value>,
+    /// What the top gets before the first entry is restored.
+    mark: Option<Label>,
 }
 
 pub(in crate::relabel) fn undo(
@@ -61,6 +63,7 @@ pub(in crate::relabel) fn undo(
         return Err(Error::invalid("an undo has no dry run".into()));
     }
     let (file, _) = RecordFile::open(&record.path).context("read", &record.path)?;
+    let late = RecordFile::open_late(&record.path).context("read", &record.path)?;
     let top = find_top(record, mounts)?;
     report.top.clone_from(&top.shown);
     let control = options.control(options.max_rate);
@@ -85,12 +88,18 @@ pub(in crate::relabel) fn undo(
     let job = Job::new(options, top, found, Excludes::default(), true, control, turn);
     // A top that the run left alone, or that someone has relabelled since, stays as it is.
     let old = record.old_label();
-    let is_top_ours = job.found != old
-        && job.found.as_ref().is_some_and(|l| *l == job.wanted || *l == job.wanted.parked());
+    let back = old.clone().filter(Label::is_for_containers);
+    let back = back.or_else(|| Some(job.wanted.with_level(old.as_ref()?.level().clone())));
+    let mark = usable_mark(back.as_ref().unwrap_or(&job.wanted), Some(&job.wanted));
+    let is_marked = job.found.as_ref().is_some_and(|found| {
+        *found == job.wanted.mark(old.as_ref()) || Some(found) == mark.as_ref() || found.is_parked()
+    });
+    let is_top_ours = job.found != old && (is_marked || job.found.as_ref() == Some(&job.wanted));
     let keeps_its_level = old.as_ref().is_some_and(|old| old.is_equivalent(&job.wanted));
-    job.park_before_writing(is_top_ours && !keeps_its_level);
+    let mark = mark.filter(|_| is_top_ours && !keeps_its_level);
 
-    let bookmark = restore_entries(options, &job, &file, record, earlier)?;
+    let bookmark =
+        restore_entries(options, &job, (&file, late.as_ref()), record, mark.as_ref(), earlier)?;
     let is_covered = !lock(&job.ledger).nested_mounts.is_empty();
     let has_failed = is_covered || job.counts().failed > 0;
     match &bookmark {
@@ -118,18 +127,23 @@ pub(in crate::relabel) fn undo(
 fn restore_entries(
     options: &Relabel,
     job: &Arc<Job>,
-    file: &RecordFile,
+    (file, late): (&RecordFile, Option<&RecordFile>),
     record: &Record,
+    mark: Option<&Label>,
     mut earlier: Option<Bookmark>,
 ) -> Result<Option<Bookmark>> {
     if let Some(Bookmark { counts: [already_right, wrong], .. }) = earlier {
         lock(&job.ledger).counts = Counts { already_right, wrong, ..Counts::default() };
     }
     let (mut watch, first) = (Watch::new(), earlier.as_ref().map_or(0, |found| found.segment));
-    for (segment, read) in (first..).zip(file.segments(first)) {
+    // Late entries go first: if one was surveyed too, its later label is the one that was replaced.
+    let late_entries = late.map_or(0, |late| late.places().count());
+    let segments = late.into_iter().flat_map(|late| late.segments(first));
+    let segments = segments.chain(file.segments(first.saturating_sub(late_entries)));
+    for (segment, read) in (first..).zip(segments) {
         let (whole, labels) = read.context("read", &record.path)?;
         let work = earlier.take().map_or(whole, |found| found.left);
-        let restorer = Restorer { job: Arc::clone(job), labels };
+        let restorer = Restorer { job: Arc::clone(job), labels, mark: mark.cloned() };
         if let Err(Stopped { left, .. }) =
             watch.over(options, job, Stage::Walking, work, restorer)?
         {
@@ -147,7 +161,7 @@ fn restore_entries(
     // The walk cannot count the entries of a directory that is gone, so every recorded entry that
     // it has not counted has vanished.
     let counts = &mut lock(&job.ledger).counts;
-    counts.vanished = record.summary.listed.saturating_sub(counts.total());
+    counts.vanished = (record.summary.listed + late_entries as u64).saturating_sub(counts.total());
     Ok(None)
 }
 
@@ -190,7 +204,7 @@ impl Restorer {
             != Some(crate::label::without_nul(&job.value))
         {
             counts.wrong += 1;
-        } else {
+        } else if job.mark_with(|| self.mark.clone()) {
             match job.write(Write::Old(old, address)) {
                 Ok(()) => counts.changed += 1,
                 Err(Unwritten::Failed(Errno::ENOENT)) => return Err(Errno::ENOENT),

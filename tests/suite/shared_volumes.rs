@@ -1,0 +1,79 @@
+//! Persistent volumes that work at `s0`, where pods on other nodes may be using them too.
+
+use std::path::PathBuf;
+
+use crate::support::command::with_input;
+use crate::support::node::hook;
+use crate::support::scene::{LEVEL, OTHER_LEVEL, Pod, denied, is_cured};
+use crate::support::watcher::Watcher;
+use crate::support::*;
+
+tests! {
+    Mounts: [
+        only_its_pods_name_takes_it, two_pods_that_use_it_are_no_problem,
+        what_its_pod_cannot_use_is_reported_and_left,
+    ],
+}
+
+const DISK: &str = "/mnt/v";
+
+/// Returns its bundle.
+fn user(name: &'static str, level: &'static str) -> (Pod, PathBuf) {
+    tree(DISK, 1, 3, SHARED);
+    let pod = Pod::new(name, level);
+    let bundle = pod.run(&[(&pod.claim(DISK), "/v")]);
+    (pod, bundle)
+}
+
+fn only_its_pods_name_takes_it() {
+    let (pod, bundle) = user("web", LEVEL);
+    without_writing(&[DISK], || {
+        set_labels(&pod.token, SHARED);
+        hook(&bundle, "--strict").exits(0).logs("but not isolated");
+        assert_all(&pod.token, A);
+        hook(&bundle, "--strict --verify").exits(0).logs("but not isolated");
+        for command in ["apply", "apply --force", "apply --dry-run", "check", "check --quick"] {
+            helper(&format!("{command} --all-pods")).exits(0).says("but not isolated");
+        }
+        let rows = helper("apply --all-pods --json").json()["volumes"].take();
+        let row = rows.as_array().unwrap().iter().find(|row| row["volume"] == "pv").unwrap();
+        assert!(row["outcome"] == "usable" && row["not_isolated"] == true, "{row}");
+        helper("status").never_says("shop/web pv");
+    });
+    helper("check --pod shop/web").exits(1).says("no categories");
+    helper("apply --pod shop/web").exits(0);
+    assert_all(DISK, A);
+}
+
+fn two_pods_that_use_it_are_no_problem() {
+    let (_, bundle) = user("web", LEVEL);
+    user("batch", OTHER_LEVEL);
+    without_writing(&[DISK], || {
+        hook(&bundle, "--strict").exits(0).never_says("--force");
+        for command in ["apply", "check", "check --quick"] {
+            for target in ["--pod shop/web", "--all-pods"] {
+                let ran = helper(&format!("{command} {target}"));
+                ran.exits(0).says("but not isolated").never_says("--force");
+            }
+        }
+        with_input("explain --pod shop/web", "").exits(0).never_says("--force");
+        let watcher = Watcher::start("--repair --interval 0.1");
+        watcher.wait_for_rounds(2);
+        assert_eq!(watcher.problems(), ["batch pv not_isolated", "web pv not_isolated"]);
+    });
+    helper("apply --pod shop/web --force").exits(0).says("this locks out shop/batch");
+}
+
+fn what_its_pod_cannot_use_is_reported_and_left() {
+    user("web", LEVEL);
+    user("batch", OTHER_LEVEL);
+    set_label("/mnt/v/d0/f1", WRONG);
+    without_writing(&[DISK], || {
+        for (command, code) in [("apply --all-pods", 4), ("check --all-pods", 1)] {
+            let ran = helper(command);
+            ran.exits(code).says("1 wrong type: d0/f1").says("--shared").never_says("--force");
+        }
+    });
+    is_cured(&denied("read file", "path=\"/v/d0/f1\"", "var_lib_t:s0"), "wrong_type");
+    assert_all(DISK, SHARED);
+}

@@ -125,6 +125,9 @@ Examples:
 
     /// Have CRI-O or Podman run the hook for every container
     #[command(after_help = "\
+The flags that you give replace those of an installed hook. But --try-skip and --no-try-skip leave
+the hook as it is, unless you also give --copy-to or a flag of the hook's.
+
 Examples:
   relabel-helper install
   relabel-helper install --try-skip
@@ -372,7 +375,7 @@ pub struct InstallArgs {
     #[arg(long, overrides_with_all = ["try_skip", "no_try_skip"])]
     pub no_try_skip: bool,
 
-    /// First copy this binary to PATH, and have the engine run the copy
+    /// First copy this binary to PATH, which must survive a reboot, and have the engine run the copy
     #[arg(long, value_name = "PATH")]
     pub copy_to: Option<PathBuf>,
 

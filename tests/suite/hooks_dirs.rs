@@ -6,7 +6,6 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::support::command::BINARY;
 use crate::support::host::*;
 use crate::support::*;
 
@@ -174,7 +173,7 @@ fn the_named_binary_must_be_one_that_runs() {
     ] {
         without_writing(&TOUCHED, || run(&format!("install --binary {path}"))).exits(2).logs(cause);
     }
-    symlink(BINARY, "/srv/link").unwrap();
+    symlink(LASTING_BINARY, "/srv/link").unwrap();
     run("install --binary /srv/link").exits(0);
     assert_eq!(read_json(IN_USR)["hook"]["path"], "/srv/link");
     run("install --binary /opt/none --hooks-dir /srv/image").exits(0).logs("does not exist here");

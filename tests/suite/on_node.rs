@@ -66,6 +66,7 @@ fn it_works_on_the_engines_mounts_and_copies_the_containers_binary() {
     finish(start("", "install --copy-to /srv/helper")).exits(0);
     assert!(fs::read("/srv/helper").unwrap() == fs::read(BINARY).unwrap());
     assert_hook("installed", IN_USR);
+    finish(start("", "install --no-try-skip")).exits(0).says("run: /srv/helper hook");
 }
 
 fn what_the_pod_lacks_is_named() {

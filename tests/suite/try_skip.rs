@@ -11,8 +11,7 @@ use std::time::{Duration, SystemTime};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use serde_json::{Value, json};
 
-use crate::support::command::BINARY;
-use crate::support::host::run;
+use crate::support::host::{IN_ETC, LASTING_BINARY, read_json, run};
 use crate::support::*;
 
 tests! {
@@ -25,6 +24,9 @@ tests! {
         uninstall_takes_the_drop_in_along,
         the_newer_name_counts_only_where_crio_knows_it,
         the_last_of_the_two_flags_wins,
+        switching_it_leaves_the_hook_as_it_is,
+        the_hook_that_is_kept_is_the_one_that_runs,
+        a_flag_of_the_hooks_or_a_copy_replaces_all_flags,
         status_notices_what_has_changed_underneath,
         status_tells_whether_crio_has_restarted,
     ],
@@ -246,7 +248,7 @@ fn uninstall_takes_the_drop_in_along() {
     host();
     run("install --try-skip").exits(0);
     without_writing(&["/etc"], || run("uninstall --binary /usr/bin/another")).exits(0);
-    let ran = run(&format!("uninstall --json --binary {BINARY}"));
+    let ran = run(&format!("uninstall --json --binary {LASTING_BINARY}"));
     assert_eq!(ran.exits(0).logs("restart CRI-O").json()["removed"], json!([ENTRY, OURS]));
 
     run("install --try-skip").exits(0);
@@ -267,6 +269,48 @@ fn the_last_of_the_two_flags_wins() {
     let ran = run("install --json --try-skip --no-try-skip --no-try-skip");
     assert_eq!(ran.exits(0).logs("restart CRI-O").json()["removed"], json!([OURS]));
     assert!(Path::new(ENTRY).exists() && !Path::new(OURS).exists());
+}
+
+fn switching_it_leaves_the_hook_as_it_is() {
+    host();
+    run("install --copy-to /srv/helper --audit --namespace canary-* --timeout 7").exits(0);
+    let (text, mut entry) = (fs::read_to_string(ENTRY).unwrap(), read_json(ENTRY));
+    for flag in ["--try-skip", "--no-try-skip"] {
+        run(&format!("install {flag} --print")).exits(0).says(&text);
+        assert_eq!(run(&format!("install {flag} --json")).exits(0).json()["entry"], entry);
+        run(&format!("install {flag}")).exits(0).never_says("flags");
+        assert_eq!(read_json(ENTRY), entry);
+        assert_eq!(Path::new(OURS).exists(), flag == "--try-skip");
+    }
+    run(&format!("install --try-skip --binary {LASTING_BINARY}")).exits(0);
+    entry["hook"]["path"] = LASTING_BINARY.into();
+    assert_eq!(read_json(ENTRY), entry);
+
+    for damaged in [&text[1..], "{}"] {
+        fs::write(ENTRY, damaged).unwrap();
+        let install = || run("install --no-try-skip");
+        without_writing(&["/etc", "/usr/share"], install).exits(2).logs("cannot be kept");
+    }
+}
+
+fn the_hook_that_is_kept_is_the_one_that_runs() {
+    host();
+    host::crio_reads(&[ENTRY, IN_ETC]);
+    let in_usr = "--hooks-dir /usr/share/containers/oci/hooks.d";
+    run(&format!("install --strict {in_usr}")).exits(0);
+    run("install --audit").exits(0).says(IN_ETC).says("from --strict to --audit");
+    run("install --verify --hooks-dir /srv/unread").exits(0).never_says("flags");
+    run("install --try-skip --hooks-dir /srv/unread").exits(0).says("hook --verify\n");
+    run(&format!("install --try-skip {in_usr}")).exits(0).says("hook --audit\n");
+}
+
+fn a_flag_of_the_hooks_or_a_copy_replaces_all_flags() {
+    host();
+    run("install --audit").exits(0);
+    run("install --try-skip --strict").exits(0).says("from --audit to --strict");
+    // As the DaemonSet does when its last setting is taken out.
+    run("install --copy-to /srv/helper --no-try-skip").exits(0).says("from --strict to none");
+    assert_eq!(read_json(ENTRY)["hook"]["args"], json!(["relabel-helper", "hook"]));
 }
 
 fn status_notices_what_has_changed_underneath() {

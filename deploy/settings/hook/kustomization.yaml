@@ -6,6 +6,7 @@ patches:
   - target: {kind: DaemonSet, name: selinux-relabel, labelSelector: selinux-relabel/canary=enabled}
     patch: |
       - {op: test, path: /kind, value: settings/hook must come before settings/canary}
+  # With --copy-to, `install` keeps none of the old entry's flags, so a setting that is taken out ends.
   - target: {kind: DaemonSet, name: selinux-relabel}
     patch: |
       - op: replace

@@ -25,13 +25,15 @@ const RUNTIME_MARGIN_SECONDS: u64 = 15;
 
 /// `given` holds the matches that `args` was parsed from.
 pub fn install(args: &InstallArgs, given: &ArgMatches) -> Result<Severity, Problem> {
-    let hook = hook(args, given)?;
     if args.containerd {
-        return for_containerd(args, &hook);
+        return for_containerd(args, &hook(args, given, None)?);
     }
     let directory = args.entry.hooks_dir.as_deref().map(absolute).transpose()?;
-    let (entry, copies) = (HookFile::new(hook), args.copy_to.is_some());
-    let plan = Installation::plan(entry, copies, directory, skip(args)?)?;
+    let installed = hooks_dir::entry_in_force(directory.as_deref());
+    let entry = HookFile::new(hook(args, given, installed.as_deref())?);
+    let old_flags = installed.as_deref().and_then(Hook::read).map(|hook| hook.flags());
+    let plan =
+        Installation::plan(entry, old_flags, args.copy_to.is_some(), directory, skip(args)?)?;
     let mut remarks = plan.remarks();
     if args.print {
         tell::files(&plan, args.entry.json)?;
@@ -101,16 +103,35 @@ fn skip(args: &InstallArgs) -> Result<Skip, Problem> {
     }
 }
 
-fn hook(args: &InstallArgs, given: &ArgMatches) -> Result<Hook, Problem> {
-    let path = match (&args.copy_to, &args.binary) {
-        (Some(path), _) => absolute(path)?,
-        (_, Some(path)) if path.is_absolute() => path.clone(),
-        (_, Some(path)) => return Err(NoInstall::RelativeBinary(path.clone()).into()),
+/// The hook that the engine is to run. `installed` is the entry that it runs now.
+fn hook(args: &InstallArgs, given: &ArgMatches, installed: Option<&Path>) -> Result<Hook, Problem> {
+    let flags = hook_flags(given)?;
+    // With --copy-to the command describes the whole installation. The DaemonSet relies on that to
+    // take away the last of the hook's flags.
+    let only_switches_skipping =
+        (args.try_skip || args.no_try_skip) && flags.is_empty() && args.copy_to.is_none();
+    let kept = (installed.filter(|_| only_switches_skipping))
+        .map(|entry| Hook::read(entry).ok_or_else(|| NoInstall::UnknownFlags(entry.into())))
+        .transpose()?;
+    let path = match (&args.copy_to, &args.binary, &kept) {
+        (Some(path), ..) => absolute(path)?,
+        (_, Some(path), _) if path.is_absolute() => path.clone(),
+        (_, Some(path), _) => return Err(NoInstall::RelativeBinary(path.clone()).into()),
+        (.., Some(kept)) => kept.path.clone(),
         _ if given.get_flag("on_node") => return Err(NoInstall::BinaryIsInContainer.into()),
         _ => binary::own_path()?,
     };
     utf8(path.as_ref())?;
-    let words = ["relabel-helper".into(), "hook".into()].into_iter().chain(hook_flags(given)?);
+    // A copy replaces whatever is at its path, so only the directory counts.
+    match binary::check_place(path.parent().filter(|_| args.copy_to.is_some()).unwrap_or(&path)) {
+        // What is printed may be for another machine.
+        Err(cause) if args.print => tell::unfit_here(&cause),
+        result => result?,
+    }
+    if let Some(kept) = kept {
+        return Ok(Hook { path, ..kept });
+    }
+    let words = ["relabel-helper".into(), "hook".into()].into_iter().chain(flags);
     let timeout = Some((args.hook.timeout().as_secs() + RUNTIME_MARGIN_SECONDS).cast_signed());
     Ok(Hook { path, args: words.collect(), env: Vec::new(), timeout })
 }

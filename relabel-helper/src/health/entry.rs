@@ -98,7 +98,7 @@ fn under_containerd(file: MainFile, spec: BaseSpec) -> Entry {
 
 fn found(path: PathBuf, hides: Option<PathBuf>) -> Entry {
     let file = HookFile::read(&path);
-    let flags = file.iter().flat_map(|file| file.hook.args.iter().skip(2).cloned()).collect();
+    let flags = file.iter().flat_map(|file| file.hook.flags()).collect();
     Entry::Found { path, hides, binary: file.and_then(HookFile::into_binary), flags }
 }
 

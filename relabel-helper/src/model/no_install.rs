@@ -38,6 +38,12 @@ pub enum NoInstall {
     NotExecutable(PathBuf),
     NoExec(PathBuf),
     NotAFile(PathBuf),
+    /// The binary's path leads through this place, which does not last.
+    Fleeting(PathBuf),
+    /// The binary's path leads through this file or directory, which another user can change.
+    Replaceable(PathBuf),
+    /// The hook's flags were to be kept, but cannot be read from this entry.
+    UnknownFlags(PathBuf),
     /// CRI-O's drop-in was to be printed, but this machine has no CRI-O whose runtime handlers the
     /// drop-in could copy.
     NothingToCopy,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use super::escape;
+use super::install::words;
 use super::no_install::{engine, list};
 use super::status::{Line, line};
 use crate::health::Entry;
@@ -37,15 +38,16 @@ pub(super) fn status(entry: &Entry) -> Line {
                 return installed(&place, flags);
             };
             let directory = escape::shell(path.parent().unwrap_or(path));
+            // Without the flags, mending the entry would end an audit or a canary.
+            let arguments = format!("{directory} {}", words(flags));
             line("broken", format!("{place}: {fault}"))
-                .next(format!("run `relabel-helper install --hooks-dir {directory}`"))
+                .next(format!("run `relabel-helper install --hooks-dir {}`", arguments.trim_end()))
         }
     }
 }
 
 fn installed(place: &str, flags: &[String]) -> Line {
-    let words: Vec<_> = flags.iter().map(escape::shell).collect();
-    let with = if flags.is_empty() { String::new() } else { format!(", with {}", words.join(" ")) };
+    let with = if flags.is_empty() { String::new() } else { format!(", with {}", words(flags)) };
     let line = line("installed", format!("installed as {place}{with}"));
     if flags.iter().any(|flag| flag == "--audit") {
         line.next("it labels nothing; once its findings look right, install it without --audit")

@@ -8,7 +8,7 @@ use super::containerd::WAY_IN;
 use super::no_install::{engine, how_to_add, way_to_a_directory};
 use super::skipping::{self, NOTICE, RESTART};
 use super::{escape, note, print, print_json, without_controls};
-use crate::model::Problem;
+use crate::model::{NoInstall, Problem};
 use crate::store::crio_config::OUR_DROP_IN;
 use crate::store::hooks_dir::is_lasting;
 use crate::store::installation::{Changes, Installation, Remark, Skip};
@@ -30,19 +30,21 @@ pub fn installed(done: &Installation, changes: &Changes, as_json: bool) -> Resul
         print_json(&json!({
             "installed": escape::json(done.path()),
             "entry": entry,
+            "changed_flags": changed_flags(done),
             "try_skip": try_skip,
             "copy": done.copies.then_some(copy),
             "removed": as_strings(&removed),
             "exit_code": 0,
         }))?;
     } else {
-        let flags: Vec<_> = entry.hook.args[1..].iter().map(escape::shell).collect();
+        let arguments = words(&entry.hook.args[1..]);
         let mut lines =
             Vec::from_iter(done.copies.then(|| copied(&entry.hook.path, changes.binary)));
         lines.extend([
             format!("installed {}", escape::text(done.path())),
-            format!("new containers run: {} {}", escape::shell(&entry.hook.path), flags.join(" ")),
+            format!("new containers run: {} {arguments}", escape::shell(&entry.hook.path)),
         ]);
+        lines.extend(from_old_to_new(done).map(|how| format!("the hook's flags changed {how}")));
         if let Skip::On(plan) = skip {
             lines.extend([format!("installed {OUR_DROP_IN}"), skipping::handlers(plan)]);
         }
@@ -75,6 +77,7 @@ pub fn files(plan: &Installation, as_json: bool) -> Result<(), Problem> {
         return print_json(&json!({
             "files": files.into_iter().map(file).collect::<Value>(),
             "binary": binary,
+            "changed_flags": changed_flags(plan),
             "would_remove": as_strings(&removed),
             "exit_code": 0,
         }));
@@ -83,10 +86,17 @@ pub fn files(plan: &Installation, as_json: bool) -> Result<(), Problem> {
         print(&[format!("# {}", escape::text(path)), without_controls(text.trim_end())])?;
     }
     note(format!("nothing was written; the binary must be at {} first", escape::text(binary)));
+    if let Some(how) = from_old_to_new(plan) {
+        note(format!("the hook's flags would change {how}"));
+    }
     for path in removed {
         note(format!("{} would be removed", escape::text(path)));
     }
     Ok(())
+}
+
+pub fn unfit_here(cause: &NoInstall) {
+    note(format!("on this machine, {cause}"));
 }
 
 pub fn copied(path: &Path, has_changed: bool) -> String {
@@ -141,6 +151,20 @@ pub fn removed(paths: &[PathBuf], as_json: bool) -> Result<(), Problem> {
         let lines = paths.iter().map(|path| format!("removed {}", escape::text(path)));
         print(&lines.collect::<Vec<_>>())
     }
+}
+
+fn changed_flags(plan: &Installation) -> Option<Value> {
+    Some(json!({ "old": plan.old_flags.as_ref()?, "new": plan.entry.hook.flags() }))
+}
+
+fn from_old_to_new(plan: &Installation) -> Option<String> {
+    let shown = |flags: &[String]| if flags.is_empty() { "none".into() } else { words(flags) };
+    Some(format!("from {} to {}", shown(plan.old_flags.as_ref()?), shown(&plan.entry.hook.flags())))
+}
+
+/// As they would be typed.
+pub(super) fn words(arguments: &[String]) -> String {
+    arguments.iter().map(escape::shell).collect::<Vec<_>>().join(" ")
 }
 
 fn removals(plan: &Installation, drop_in_changes: bool) -> Vec<PathBuf> {

@@ -10,6 +10,8 @@ use crate::store::{crio_config, podman_config};
 
 /// This directory survives a reboot, and is writable where `/usr` is not.
 const IN_ETC: &str = USUAL[1];
+const COPY_IT: &str = "give --copy-to a lasting place that only root can change, such as \
+                       /usr/local/bin/relabel-helper, along with any flags that the hook is to have";
 
 pub(super) fn engine(engine: Option<Engine>) -> &'static str {
     match engine {
@@ -117,6 +119,24 @@ impl Display for NoInstall {
                 f,
                 "a file is to be written as {}, but that names a directory or a special file",
                 text(path)
+            ),
+            Self::Fleeting(place) => write!(
+                f,
+                "the hook's binary depends on {}, which is temporary, so it may be gone after a \
+                 reboot; {COPY_IT}",
+                text(place)
+            ),
+            Self::Replaceable(place) => write!(
+                f,
+                "another user owns or can write to {}, and so could replace the hook's binary, \
+                 which the engine runs as root; {COPY_IT}",
+                text(place)
+            ),
+            Self::UnknownFlags(entry) => write!(
+                f,
+                "cannot read the hook from {}, so its flags cannot be kept; first run \
+                 `relabel-helper install` with the flags that it is to have",
+                text(entry)
             ),
             Self::NothingToCopy => f.write_str(
                 "the drop-in of --try-skip copies a node's runtime handlers, and there is no crio on \

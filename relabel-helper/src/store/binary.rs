@@ -1,16 +1,17 @@
 //! Checks the binary that the hook's entry names, and installs a copy of the running binary.
 
-use std::fs::{self, File, OpenOptions, Permissions};
+use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
+use nix::sys::statfs::{FsType, TMPFS_MAGIC, statfs};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
 use selinux_relabel::Mode;
 use xattr::FileExt;
 
-use super::whole_file;
+use super::{hooks_dir, whole_file};
 use crate::model::{Destination, NoInstall, Problem};
 
 /// When an engine runs a file of this type, the process enters our policy module's domain.
@@ -21,6 +22,11 @@ const ORDINARY_TYPE: &str = "bin_t";
 const RUNNING: &str = "/proc/self/exe";
 const ATTRIBUTE: &str = "security.selinux";
 const MODE: u32 = 0o755;
+const RAMFS_MAGIC: FsType = FsType(0x8584_58f6);
+/// A node that keeps these in memory, as a diskless one does, fills them again as it boots.
+const SYSTEM_DIRECTORIES: [&str; 5] = ["/etc", "/opt", "/srv", "/usr", "/var"];
+/// Debian may let this group write in `/usr/local`, and trusts its members as it does root.
+const STAFF: u32 = 50;
 
 /// A copy of the running binary that is yet to be made.
 pub struct Copy {
@@ -64,6 +70,8 @@ impl Copy {
             })
         };
         result.map_err(|error| Problem::io("copy this binary to", &self.path, error))?;
+        // In a sticky directory, another user may have made a missing directory before we did.
+        check_place(&self.path)?;
         Ok(!self.is_there)
     }
 }
@@ -84,6 +92,61 @@ pub fn check_runnable(path: &Path) -> Result<(), NoInstall> {
         Ok(_) if is_noexec(path) => Err(NoInstall::NoExec(path.into())),
         Ok(_) => Ok(()),
     }
+}
+
+/// Checks that what is at the absolute `path` survives a reboot, and that no other user can replace
+/// it. The path need not exist yet.
+pub fn check_place(path: &Path) -> Result<(), NoInstall> {
+    let mut real = PathBuf::new();
+    check_each_step(path, &mut real)?;
+    let existing = whole_file::existing_part(&real);
+    let device = |path: &Path| path.metadata().ok().map(|found| found.dev());
+    let is_ram_disk = statfs(existing)
+        .is_ok_and(|found| [TMPFS_MAGIC, RAMFS_MAGIC].contains(&found.filesystem_type()))
+        && device(existing) != device("/".as_ref())
+        && !SYSTEM_DIRECTORIES.iter().any(|top| real.starts_with(top));
+    if is_ram_disk { Err(NoInstall::Fleeting(real)) } else { Ok(()) }
+}
+
+/// Follows `path` from the directory `real`, and leaves `real` where it leads. Resolving the path
+/// first would miss a symlink on the way that is itself fleeting or replaceable.
+fn check_each_step(path: &Path, real: &mut PathBuf) -> Result<(), NoInstall> {
+    for step in path.components() {
+        match step {
+            Component::CurDir => {}
+            Component::ParentDir => _ = real.pop(),
+            _ => real.push(step),
+        }
+        if hooks_dir::is_fleeting(real) {
+            return Err(NoInstall::Fleeting(real.clone()));
+        }
+        if real.symlink_metadata().is_ok_and(|found| others_can_change(real, &found)) {
+            return Err(NoInstall::Replaceable(real.clone()));
+        }
+        // A loop of symlinks does not exist, so this ends.
+        if let Some(target) = real.read_link().ok().filter(|_| real.exists()) {
+            real.pop();
+            check_each_step(&target, real)?;
+        }
+    }
+    Ok(())
+}
+
+fn others_can_change(path: &Path, found: &Metadata) -> bool {
+    // In a user namespace, root's files show another owner.
+    let root = fs::metadata("/").map_or(0, |top| top.uid());
+    if ![0, root, geteuid().as_raw()].contains(&found.uid()) {
+        return true;
+    }
+    // A symlink's mode means nothing, and in a sticky directory users can replace only their own.
+    if found.is_symlink() || found.is_dir() && found.mode() & libc::S_ISVTX != 0 {
+        return false;
+    }
+    // With an ACL, the group's bits stand for every user and group that it names.
+    let group_is_trusted = (found.gid() == 0
+        || found.gid() == STAFF && path.starts_with("/usr/local"))
+        && !matches!(xattr::get(path, "system.posix_acl_access"), Ok(Some(_)));
+    found.mode() & if group_is_trusted { 0o002 } else { 0o022 } != 0
 }
 
 pub fn context_of(type_name: &str) -> String {

@@ -31,6 +31,7 @@ pub struct Hook {
     pub args: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<i64>,
 }
 
@@ -131,11 +132,27 @@ impl HookFile {
 }
 
 impl Hook {
+    /// The hook in our entry at `path`, or `None` if the file is too damaged to tell.
+    pub fn read(path: &Path) -> Option<Self> {
+        let hook = HookFile::read(path).ok()?.hook;
+        (hook.path.is_absolute() && hook.command_position().is_some()).then_some(hook)
+    }
+
+    /// The arguments other than the program's name and the command.
+    pub fn flags(&self) -> Vec<String> {
+        let Some(command) = self.command_position() else { return Vec::new() };
+        [&self.args[1..command], &self.args[command + 1..]].concat()
+    }
+
+    fn command_position(&self) -> Option<usize> {
+        (1..self.args.len()).find(|&index| self.args[index] == "hook")
+    }
+
     /// The binary that it runs, or why that would not label anything.
     pub fn into_binary(self) -> Result<PathBuf, Fault> {
         if !self.path.is_absolute() || !self.path.is_file() {
             Err(Fault::MissingBinary(self.path))
-        } else if !self.args.iter().skip(1).any(|arg| arg == "hook") {
+        } else if self.command_position().is_none() {
             Err(Fault::NotTheHook)
         } else {
             Ok(self.path)

@@ -22,8 +22,8 @@ pub const USUAL: [&str; 3] = [
     "/etc/containers/oci/hooks.d",
     "/run/containers/oci/hooks.d",
 ];
-/// The directories that a reboot empties.
-const FLEETING: [&str; 4] = ["/run", "/var/run", "/tmp", "/dev/shm"];
+/// The directories that a reboot empties, or that the system cleans out.
+const FLEETING: [&str; 5] = ["/run", "/var/run", "/tmp", "/var/tmp", "/dev/shm"];
 
 /// Where this node's engines look.
 pub struct Readers {
@@ -108,8 +108,23 @@ pub fn reads(search: &Search, directory: &Path) -> bool {
 }
 
 pub fn is_lasting(directory: &Path) -> bool {
-    let real = resolved(directory);
-    !FLEETING.iter().any(|top| real.starts_with(top))
+    !is_fleeting(&resolved(directory))
+}
+
+/// Goes by the name alone, and follows no symlink.
+pub fn is_fleeting(path: &Path) -> bool {
+    FLEETING.iter().any(|top| path.starts_with(top))
+}
+
+/// The entry of ours that the engine runs. If the engine is not known to read the directory `named`,
+/// it is the entry in that directory.
+pub fn entry_in_force(named: Option<&Path>) -> Option<PathBuf> {
+    let main = Readers::find().ok().map(|readers| readers.main);
+    let directories = match main.filter(|main| named.is_none_or(|named| reads(main, named))) {
+        Some(main) => main.directories,
+        None => vec![named?.into()],
+    };
+    directories.iter().map(|directory| directory.join(FILE_NAME)).rfind(|entry| entry.is_file())
 }
 
 /// Every hooks directory that any configuration file of CRI-O or Podman names, even one that is

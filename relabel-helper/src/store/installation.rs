@@ -16,6 +16,8 @@ pub struct Installation {
     /// Whether this binary is first copied to the path that the entry names.
     pub copies: bool,
     pub entry: HookFile,
+    /// The flags of the hook that was installed before, if they differ from the new ones.
+    pub old_flags: Option<Vec<String>>,
     pub directory: PathBuf,
     pub superseded: Vec<PathBuf>,
     pub skip: Skip,
@@ -52,6 +54,7 @@ impl Installation {
     /// `named` is an absolute directory to use instead of the best of the engine's.
     pub fn plan(
         entry: HookFile,
+        old_flags: Option<Vec<String>>,
         copies: bool,
         named: Option<PathBuf>,
         skip: Skip,
@@ -66,7 +69,8 @@ impl Installation {
         let copy = copies.then_some(&*entry.hook.path);
         let superseded = readers.as_ref().map(|readers| readers.superseded(&directory, copy));
         let superseded = superseded.transpose()?.unwrap_or_default();
-        Ok(Self { copies, entry, directory, superseded, skip, readers })
+        let old_flags = old_flags.filter(|old| *old != entry.hook.flags());
+        Ok(Self { copies, entry, old_flags, directory, superseded, skip, readers })
     }
 
     pub fn path(&self) -> PathBuf {

@@ -1,10 +1,10 @@
 //! Replaces files so that no reader sees half of one, even after a power cut.
 
-use std::fs::{self, File, OpenOptions, Permissions};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::ErrorKind::{CrossesDevices, NotADirectory, ReadOnlyFilesystem};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use nix::fcntl::{AT_FDCWD, AtFlags};
@@ -55,7 +55,8 @@ pub fn existing_part(path: &Path) -> &Path {
 fn in_directory_of(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     let directory = path.parent().unwrap_or(path);
     let existing = existing_part(directory);
-    fs::create_dir_all(directory)?;
+    // Whatever the umask, nobody else may replace the file.
+    DirBuilder::new().recursive(true).mode(0o755).create(directory)?;
     write(directory)?;
     let mut changed = directory.ancestors().take_while(|part| part.starts_with(existing));
     changed.try_for_each(|directory| File::open(directory)?.sync_all())

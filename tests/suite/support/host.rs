@@ -13,15 +13,20 @@ pub const IN_USR: &str = "/usr/share/containers/oci/hooks.d/relabel-helper.json"
 pub const IN_ETC: &str = "/etc/containers/oci/hooks.d/relabel-helper.json";
 pub const IN_RUN: &str = "/run/containers/oci/hooks.d/relabel-helper.json";
 
+/// Where [`fresh`] puts a copy of the binary, since `install` refuses one in `/run`.
+pub const LASTING_BINARY: &str = "/usr/share/relabel-helper";
+
 /// A host with no engine.
 pub fn fresh() {
     mounts::tmpfs("/etc");
     mounts::tmpfs("/usr/share");
+    sh(&format!("install $HELPER {LASTING_BINARY}")).exits(0);
 }
 
 /// Runs the binary so that it finds only the programs of [`program`].
 pub fn run(line: &str) -> Ran {
-    let mut command = Command::new(BINARY);
+    let is_fresh = Path::new(LASTING_BINARY).exists();
+    let mut command = Command::new(if is_fresh { LASTING_BINARY } else { BINARY });
     command.args(line.split_whitespace()).env("PATH", "/mnt/bin").output().unwrap().into()
 }
 

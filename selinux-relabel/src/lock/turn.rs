@@ -4,6 +4,9 @@
 //! hashes to, and a shared lock on the byte of each directory above it. A volume and its subPath
 //! thus take turns, while two subPaths do not. Runs that have to wait go in the order of their
 //! arrival ([`Line`]).
+//!
+//! A run gets all of its bytes or keeps none. So it waits only for runs that are at work or that
+//! arrived before it, and no two runs can wait for each other.
 
 use std::fs::File;
 use std::io;
@@ -11,7 +14,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::bytes::{Hold, is_taken, try_lock};
+use super::bytes::{Hold, is_taken, try_lock, unlock_all};
 use super::line::Line;
 use crate::mount::stable_hash;
 use crate::walk::Control;
@@ -58,8 +61,8 @@ impl Tree {
         self.path.ancestors().skip(1).map(|path| Self { device: self.device, path: path.into() })
     }
 
-    /// The locks that a run on this tree needs, outermost first. Every run takes them in this
-    /// order, so no two can deadlock.
+    /// The locks that a run on this tree needs, outermost first. Every run tries them in this
+    /// order, so that of two runs that try at once, one succeeds.
     fn places(&self) -> Vec<(u64, Hold)> {
         let mut places = vec![(self.hash(), Hold::Exclusive)];
         places.extend(self.above().map(|tree| (tree.hash(), Hold::Shared)));
@@ -80,27 +83,23 @@ impl Turn {
             .map_err(|error| io::Error::other(format!("cannot use {directory:?}: {error}")))?;
         let places = tree.places();
         let line = Line::open(directory, &places).ok();
-        let mut missing = &places[..];
         let mut stamps_at_first = None;
-        loop {
-            if line.as_ref().is_none_or(Line::is_first) {
-                missing = lock_in_order(&file, missing)?;
-            }
-            if missing.is_empty() {
-                break;
+        let has_turn = loop {
+            if line.as_ref().is_none_or(Line::is_first) && lock_all_or_none(&file, &places)? {
+                break true;
             }
             stamps_at_first
                 .get_or_insert_with(|| line.as_ref().inspect(|l| l.join()).map(Line::stamps));
             tick();
             if !control.sleep(POLL_INTERVAL) {
-                break;
+                break false;
             }
-        }
+        };
         line.iter().filter(|_| stamps_at_first.is_some()).for_each(Line::leave);
         Ok(Wait {
             has_waited: stamps_at_first.is_some(),
             has_seen_advance: stamps_at_first.is_some_and(|s| s != line.as_ref().map(Line::stamps)),
-            turn: missing.is_empty().then_some(Self { _locked: file, line }),
+            turn: has_turn.then_some(Self { _locked: file, line }),
         })
     }
 
@@ -119,14 +118,13 @@ impl Turn {
     }
 }
 
-/// Locks `places` in order until one is held by someone else, and returns those still missing.
-fn lock_in_order<'a>(file: &File, mut places: &'a [(u64, Hold)]) -> io::Result<&'a [(u64, Hold)]> {
-    while let [(hash, hold), rest @ ..] = places
-        && try_lock(file, *hold, byte(*hash))?
-    {
-        places = rest;
+fn lock_all_or_none(file: &File, places: &[(u64, Hold)]) -> io::Result<bool> {
+    for &(hash, hold) in places {
+        if !try_lock(file, hold, byte(hash))? {
+            return unlock_all(file).map(|()| false);
+        }
     }
-    Ok(places)
+    Ok(true)
 }
 
 fn byte(hash: u64) -> libc::off_t {
@@ -135,7 +133,7 @@ fn byte(hash: u64) -> libc::off_t {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::{Mutex, mpsc};
+    use std::sync::{Arc, Barrier, Mutex, mpsc};
     use std::thread;
     use std::time::Instant;
 
@@ -196,6 +194,56 @@ mod tests {
             }
         });
         assert_eq!(*order.lock().unwrap(), [0, 1, 2, 3, 4, 5, 6, 7]);
+    }
+
+    /// The run on `/pv` arrives first, but joins the queue only once the one on `/pv/b` is waiting.
+    #[test]
+    fn a_run_that_joins_the_queue_late_is_not_kept_out_by_one_that_yields_to_it() {
+        let scratch = tempfile::tempdir().unwrap();
+        let directory = &scratch.path().join("locks");
+        let patient = &Control::new(None, None, None);
+        let held = Turn::take(directory, &tree(0, "/pv/b"), patient, || ()).unwrap();
+        let places = tree(0, "/pv").places();
+        let late = Line::open(directory, &places).unwrap();
+        thread::sleep(POLL_INTERVAL);
+        let (mut held, mut is_free) = (Some(held), false);
+        Turn::take(directory, &tree(0, "/pv/b"), patient, || {
+            if held.take().is_some() {
+                return late.join();
+            }
+            let file = crate::lock::open(directory, FILE).unwrap();
+            is_free = places.iter().all(|&(hash, hold)| try_lock(&file, hold, byte(hash)).unwrap());
+            late.leave();
+        })
+        .unwrap();
+        assert!(is_free);
+    }
+
+    /// The deadline only keeps a deadlock from hanging the test.
+    #[test]
+    fn nested_runs_that_arrive_together_all_get_their_turn() {
+        let scratch = tempfile::tempdir().unwrap();
+        let directory = &scratch.path().join("locks");
+        let control = &Control::new(None, Some(Instant::now() + Duration::from_secs(60)), None);
+        let paths = ["/pv", "/pv/a", "/pv/a/x", "/pv/a/x", "/pv/a", "/pv/b", "/pv/a/x", "/pv/b"];
+        thread::scope(|scope| {
+            // Each filesystem is a race of its own. Together they keep the threads short of CPU.
+            for minor in 0..16 {
+                let start = Arc::new(Barrier::new(paths.len()));
+                for path in paths {
+                    let start = Arc::clone(&start);
+                    scope.spawn(move || {
+                        let round = |_: &u32| {
+                            start.wait();
+                            let wait = Turn::take(directory, &tree(minor, path), control, || ());
+                            thread::yield_now();
+                            wait.unwrap().turn.is_none()
+                        };
+                        assert_eq!((0..100).filter(round).count(), 0, "{path} got no turn");
+                    });
+                }
+            }
+        });
     }
 
     #[test]

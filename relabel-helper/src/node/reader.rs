@@ -4,6 +4,7 @@
 //! changed. Most commands read every pod. A hook holds up a container, so it starts with that
 //! container's bundle alone, and reads other pods only if they may mount a tree that it examines.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use selinux_relabel::kubelet::{self, Root, VolumeKind};
-use selinux_relabel::{MountTable, Policy};
+use selinux_relabel::{Location, MountTable, Policy};
 
 use super::bundle::Bundle;
 use super::catalogue::{Catalogue, Keep, News, Owner};
@@ -144,13 +145,13 @@ impl Reader {
 
     /// Brings every pod and container up to date.
     pub fn read_everything(&mut self) -> Result<(), Problem> {
-        self.refresh(None).map(drop)
+        self.refresh(None, None).map(drop)
     }
 
     /// Brings everything up to date, and returns the uids of the pods whose bundles or mounts have
     /// changed.
     pub fn read_changes(&mut self) -> Result<BTreeSet<Box<str>>, Problem> {
-        self.refresh(None)
+        self.refresh(None, None)
     }
 
     /// Rereads what can change without a change to any bundle or mount: whether these pods'
@@ -164,12 +165,43 @@ impl Reader {
 
     /// Brings up to date every pod and container that may mount the tree at `path`.
     pub fn read_around(&mut self, path: &Path) -> Result<(), Problem> {
-        self.refresh(self.starting.as_ref().map(|_| path)).map(drop)
+        self.refresh(self.starting.as_ref().map(|_| path), None).map(drop)
     }
 
-    fn refresh(&mut self, only_around: Option<&Path>) -> Result<BTreeSet<Box<str>>, Problem> {
-        self.read_mounts()?;
-        let mut stale = mem::take(&mut self.remounted);
+    /// Like [`read_around`](Self::read_around), but only the containers that run are sure to be up
+    /// to date. The mounts of other pods may be a second old.
+    ///
+    /// On a busy node some mount has always just changed, so a run that read the whole table for
+    /// each of its volumes would take quadratic time.
+    pub fn read_containers_around(&mut self, path: &Path) -> Result<(), Problem> {
+        self.refresh(self.starting.as_ref().map(|_| path), Some(path)).map(drop)
+    }
+
+    /// Whether a container can have come to the tree at `path` with no new bundle to show it. That
+    /// is so if we cannot see all bundles, and for Podman, which starts a container again from its
+    /// old one.
+    fn may_miss_a_container(&self, path: &Path, catalogue: &Catalogue) -> bool {
+        let mounts = &self.snapshot.mounts;
+        let Some(tree) = mounts.locate(path) else { return true };
+        let points = OnceCell::new();
+        let reaches_the_tree = |source: PathBuf| {
+            let points = points.get_or_init(|| self.points_outside_kubelet(&tree));
+            reaches(&source, &tree, points, mounts)
+        };
+        let stopped = self.outsiders().filter(|container| !self.snapshot.has_outsider(container));
+        let binds = stopped.flat_map(|container| &container.binds);
+        !self.snapshot.sees_sandboxes
+            || catalogue.unreadable().next().is_some()
+            || binds.map(|bind| mounts.resolve(&bind.source)).any(reaches_the_tree)
+    }
+
+    /// With `only_containers_of`, a fresh mount table is kept unless a container may have come to
+    /// that tree.
+    fn refresh(
+        &mut self,
+        only_around: Option<&Path>,
+        only_containers_of: Option<&Path>,
+    ) -> Result<BTreeSet<Box<str>>, Problem> {
         let kubelet = self.snapshot.kubelet.clone();
         let keep = if only_around.is_some() { Keep::OnlyOwners } else { Keep::Everything };
         let (mut catalogue, news) = match self.catalogue.take() {
@@ -183,6 +215,16 @@ impl Reader {
                 (catalogue, news)
             }
         };
+        // The mounts are read after the bundles, so that they include those of every new container.
+        let keeps_mounts = only_containers_of.is_some_and(|path| {
+            !news.has_any
+                && self.snapshot.mounts.is_fresh()
+                && (self.snapshot.mounts.is_current()
+                    || !self.may_miss_a_container(path, &catalogue))
+        });
+        // The news is told only once, so it is taken in even if the mounts cannot be read.
+        let mounts_read = if keeps_mounts { Ok(()) } else { self.read_mounts() };
+        let mut stale = mem::take(&mut self.remounted);
         stale.extend(news.pods);
 
         if let Some(path) = only_around {
@@ -203,7 +245,7 @@ impl Reader {
         }
         self.snapshot_mut().unreadable = catalogue.unreadable().cloned().collect();
         self.catalogue = Some(catalogue);
-        Ok(stale)
+        mounts_read.map(|()| stale)
     }
 
     fn read_outsiders(&mut self) {
@@ -248,16 +290,11 @@ impl Reader {
         let Snapshot { mounts, kubelet, .. } = &*self.snapshot;
         let own = self.starting.iter().flat_map(|container| &container.pod).map(|pod| &*pod.uid);
         let Some(tree) = &mounts.locate(path) else { return own.map(Box::from).collect() };
-        let mut points: Vec<_> = mounts.overlapping(tree).collect();
-        let by_mount: Vec<_> = (points.iter())
+        let by_mount = (mounts.overlapping(tree))
             .filter_map(|point| kubelet.any_pod_path(point))
-            .filter_map(|found| found.uid().to_str())
-            .collect();
-        points.retain(|point| !kubelet.contains(point));
-        let overlaps = |source: &PathBuf| {
-            points.iter().any(|point| point.starts_with(source))
-                || mounts.locate(source).is_some_and(|location| location.overlaps(tree))
-        };
+            .filter_map(|found| found.uid().to_str());
+        let points = self.points_outside_kubelet(tree);
+        let overlaps = |source: &PathBuf| reaches(source, tree, &points, mounts);
         let by_source = catalogue.owners().filter_map(|owner| match owner {
             Owner::Pod { uid, other_sources, .. } if other_sources.iter().any(overlaps) => {
                 Some(&**uid)
@@ -265,6 +302,12 @@ impl Reader {
             _ => None,
         });
         own.chain(by_mount).chain(by_source).map(Box::from).collect()
+    }
+
+    /// The mount points that overlap `tree`, and that a hostPath above them would include.
+    fn points_outside_kubelet(&self, tree: &Location) -> Vec<&Path> {
+        let Snapshot { mounts, kubelet, .. } = &*self.snapshot;
+        mounts.overlapping(tree).filter(|point| !kubelet.contains(point)).collect()
     }
 
     fn read_pods(&mut self, uids: &BTreeSet<Box<str>>, catalogue: &mut Catalogue) {
@@ -349,4 +392,10 @@ impl Reader {
             Ok(Err(error)) | Err(error) => Volumes::Unreadable(error.into()),
         }
     }
+}
+
+/// Whether a container that mounts `source` has any of `tree`, directly or through one of `points`.
+fn reaches(source: &Path, tree: &Location, points: &[&Path], mounts: &MountTable) -> bool {
+    points.iter().any(|point| point.starts_with(source))
+        || mounts.locate(source).is_some_and(|location| location.overlaps(tree))
 }

@@ -60,6 +60,11 @@ impl Snapshot {
         }
     }
 
+    /// Whether `container` is among the outsiders that run.
+    pub(super) fn has_outsider(&self, container: &Container) -> bool {
+        self.outsiders.iter().any(|running| running.bundle == container.bundle)
+    }
+
     pub(super) fn remove_pod(&mut self, uid: &str) {
         self.holdings.take();
         self.pods.remove(uid);

@@ -23,7 +23,7 @@ mod watched;
 use selinux_relabel::Recording;
 
 pub use self::item::{Claim, Item, Step, Subject};
-pub use self::neighbours::{needs_a_look, objection, victims};
+pub use self::neighbours::{needs_a_look, needs_latest_mounts, objection, victims};
 pub use self::pods::plan as for_pod;
 pub use self::request::{Action, Request, Starting, Target};
 pub use self::selection::{named as pods_named, other_root};

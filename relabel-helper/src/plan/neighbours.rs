@@ -55,6 +55,15 @@ pub fn needs_a_look(item: &Item, request: &Request, snapshot: &Snapshot, disk: &
     volume.can_be_shared() || !tops.map(Volume::path).all(is_right)
 }
 
+/// Whether the look must also see a mount that was made a moment ago and that no container has yet.
+///
+/// Rule 3 counts such mounts, and so does `watch`. A hook or a path has few trees, and so can afford
+/// it anyway.
+pub fn needs_latest_mounts(item: &Item, request: &Request) -> bool {
+    !matches!(request.target, Target::AllPods | Target::Pods(_))
+        || item.claim().is_some_and(|claim| claim.relabelling == Relabelling::NotWanted)
+}
+
 /// What to do instead of labelling `item`, if anything stands in the way.
 pub fn objection(
     item: &Item,

@@ -37,7 +37,6 @@ struct View {
     /// When the latest look at the node ended. Timed from its start, a look on a starved CPU could
     /// be out of date as soon as it was done.
     looked_at: Option<Instant>,
-    mounts_read_at: Instant,
     /// Kept so that the policy is asked once for a pod's label, not for each of its volumes.
     prepared: Option<(Label, Result<Relabel, Problem>)>,
 }
@@ -45,7 +44,7 @@ struct View {
 impl Turns {
     pub fn new(request: Request, reader: Reader, options: Options, earlier: Arc<Earlier>) -> Self {
         let engines_state = reader.engines_state();
-        let view = View { reader, looked_at: None, mounts_read_at: Instant::now(), prepared: None };
+        let view = View { reader, looked_at: None, prepared: None };
         Self { request, options, earlier, engines_state, view: Mutex::new(view) }
     }
 
@@ -126,9 +125,8 @@ impl Turns {
         });
         let relabel = relabel.clone()?;
         // With an outdated mount table, the library would read the table anew for every volume.
-        if view.mounts_read_at.elapsed() > LOOK_LASTS {
+        if !view.reader.snapshot().mounts.is_fresh() {
             view.reader.read_mounts()?;
-            view.mounts_read_at = Instant::now();
         }
         let Snapshot { mounts, kubelet, .. } = view.reader.snapshot();
         let relabel = relabel.mount_table(Arc::clone(mounts)).kubelet_root(kubelet.path());
@@ -217,7 +215,12 @@ impl Turns {
             item.subject.can_be_shared() && (is_hook || self.request.action != Action::Check);
         let mut view = lock(&self.view);
         if is_contested || view.looked_at.is_none_or(|at| at.elapsed() > LOOK_LASTS) {
-            if let Err(problem) = view.reader.read_around(item.subject.path()?) {
+            let read = if plan::needs_latest_mounts(item, &self.request) {
+                Reader::read_around
+            } else {
+                Reader::read_containers_around
+            };
+            if let Err(problem) = read(&mut view.reader, item.subject.path()?) {
                 return Some(Step::Fail(problem));
             }
             view.looked_at = Some(Instant::now());

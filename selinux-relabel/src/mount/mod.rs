@@ -218,7 +218,9 @@ impl MountTable {
         if self.policy_is_loaded { mount.seclabel } else { !mount.is_never_labelled() }
     }
 
-    pub(crate) fn is_fresh(&self) -> bool {
+    /// Whether the table is [current](Self::is_current) or under a second old. A run that is given
+    /// any other table reads its own.
+    pub fn is_fresh(&self) -> bool {
         self.read_at.is_none_or(|at| at.elapsed() < FRESH_FOR) || self.is_current()
     }
 

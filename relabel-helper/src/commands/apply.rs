@@ -84,6 +84,7 @@ fn show(
     verbose: bool,
     started: Instant,
 ) -> Result<Severity, Problem> {
+    super::time_limit::lift();
     let (severity, mode) = (results.severity(), Mode::current());
     if targets.json {
         let (code, elapsed) = (exit_code(severity), started.elapsed());

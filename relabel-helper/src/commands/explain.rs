@@ -5,11 +5,9 @@ use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
-use std::sync::Arc;
 
 use nix::poll::{PollFd, PollFlags, poll};
 
-use super::{exit_code, understudy};
 use crate::cli::ExplainArgs;
 use crate::explain::{self, Filter, Node, Tally, Unreadable};
 use crate::model::{Problem, Severity};
@@ -34,7 +32,6 @@ pub fn run(args: &ExplainArgs) -> Result<Severity, Problem> {
         None => &read_node()?,
     };
 
-    understudy::take_over(&Arc::default(), exit_code(Severity::Failed));
     let findings = explain::diagnose(&tally, node, pod)?;
     if args.json {
         output::print_json(&explanation::to_json(&findings, node))?;

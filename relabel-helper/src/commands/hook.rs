@@ -7,13 +7,14 @@
 use std::env;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::CommandFactory;
 use clap::error::{ContextKind, ErrorKind};
 use serde::Deserialize;
 
-use super::{exit_code, plan_and_carry_out, stop_on_signals};
+use super::{exit_code, plan_and_carry_out, stop_on_signals, time_limit};
 use crate::cli::{Cli, HookArgs};
 use crate::model::{Problem, Severity};
 use crate::node::{self, Places, Reader};
@@ -24,8 +25,8 @@ use crate::run::{Options, Prospect, Results, watchdog};
 use crate::store::LastRun;
 use crate::store::tally::Tally;
 
-/// A stalled journal or a full pipe holds up a container for no longer than this.
-const LOGGING_LIMIT: Duration = Duration::from_secs(1);
+/// A stalled log holds up a container for no longer than this, and nor do our own files.
+const RECORDING_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
 struct State {
@@ -46,14 +47,29 @@ pub fn run(args: &HookArgs, verbose: bool) -> Severity {
         ..args.walk.options(Some(args.timeout()), stop_on_signals())
     };
     let action = if args.audit { Action::Check } else { Action::Apply };
-    let (owned, hook_log) = (args.clone(), HookLog::default());
-    let result = plan_and_carry_out(action, options, &hook_log, move || read(&owned));
+    let hook_log = HookLog::default();
+    let result = plan_and_carry_out(action, options, &hook_log, || read(args));
+    time_limit::lift();
+    conclude(args, result, hook_log, started, verbose)
+}
 
+/// Ends a hook whose work was given up, or died.
+pub fn fail(args: &HookArgs, problem: Problem, started: Instant, verbose: bool) -> Severity {
+    conclude(args, Err(problem), HookLog::default(), started, verbose)
+}
+
+fn conclude(
+    args: &HookArgs,
+    result: Result<Results, Problem>,
+    hook_log: HookLog,
+    started: Instant,
+    verbose: bool,
+) -> Severity {
     let severity = match &result {
         _ if args.audit => Severity::Fine,
-        Err(problem) if args.strict || matches!(problem, Problem::NotAState(_)) => {
-            problem.severity()
-        }
+        // A worker that died may have left a volume half relabelled.
+        Err(problem @ (Problem::NotAState(_) | Problem::WorkerDied)) => problem.severity(),
+        Err(problem) if args.strict => problem.severity(),
         Ok(results)
             if args.strict || results.prospect().is_some_and(Prospect::is_worth_a_retry) =>
         {
@@ -88,6 +104,9 @@ pub fn stand_aside(error: &clap::Error) -> Option<Severity> {
 
 /// Records the result in the log, and in the files that `status` and `watch` read. `severity` is
 /// what the hook exits with.
+///
+/// The log comes first, so that no container fails in silence. Each has a time limit of its own, so
+/// that neither is lost if the other stalls.
 fn record(
     result: Result<Results, Problem>,
     severity: Severity,
@@ -96,21 +115,26 @@ fn record(
     hook_log: HookLog,
     verbose: bool,
 ) {
-    let record = move || {
-        let Told { pod, summary, had_problem } = Told::of(&result, elapsed);
+    let logged = Arc::new((result, places));
+    let saved = Arc::clone(&logged);
+    watchdog::within(RECORDING_LIMIT, move || {
+        let (result, places) = &*logged;
+        log::to_system_and_stderr(verbose);
+        hook_log.write(result, severity, places);
+    });
+    watchdog::within(RECORDING_LIMIT, move || {
+        let (result, places) = &*saved;
+        let Told { pod, summary, had_problem } = Told::of(result, elapsed);
         let mut last_run = LastRun::now(pod, summary, had_problem, exit_code(severity));
-        if let Ok(results) = &result
-            && let Ok(true) = lasting::remember(results, &places)
+        if let Ok(results) = result
+            && let Ok(true) = lasting::remember(results, places)
         {
             let pod = results.starting.as_ref().and_then(|container| container.pod.as_ref().ok());
             last_run.remembered_for = pod.map(|pod| pod.uid.clone());
         }
         _ = last_run.save();
-        log::to_system_and_stderr(verbose);
-        hook_log.write(&result, severity, &places);
         _ = Tally::add(had_problem, severity != Severity::Fine, elapsed);
-    };
-    watchdog::within(Some(LOGGING_LIMIT), record, |_| {});
+    });
 }
 
 fn read(args: &HookArgs) -> Result<(Target, Reader), Problem> {

@@ -7,18 +7,17 @@ mod hook;
 mod install;
 mod on_node;
 mod status;
-mod understudy;
+mod time_limit;
 mod undo;
 mod watch;
+mod worker_process;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
 
+use self::time_limit::stop_on_signals;
 use crate::cli::{Cli, Command};
 use crate::model::{Problem, Severity};
 use crate::node::Reader;
@@ -26,25 +25,68 @@ use crate::output::{self, log};
 use crate::plan::{Action, Target};
 use crate::run::{Observer, Options, Results, Run, watchdog};
 
+/// A stalled journal or a full pipe holds up the end of a command for no longer than this.
+const LOGGING_LIMIT: Duration = Duration::from_secs(2);
+
 /// Returns the exit code.
 pub fn run() -> u8 {
     let matches = match Cli::command().try_get_matches() {
         Ok(matches) => matches,
         Err(error) => return exit_code(hook::stand_aside(&error).unwrap_or_else(|| error.exit())),
     };
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let severity = dispatch(&cli, &matches).unwrap_or_else(|problem| {
-        output::fatal(&problem, cli.wants_json().then(|| exit_code(problem.severity())));
-        problem.severity()
-    });
-    understudy::finish(exit_code(severity));
-    exit_code(severity)
+    let cli = Arc::new(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()));
+    let started = Instant::now();
+    let fail = |problem| exit_code(fail(&cli, problem, started));
+    // The handlers are set before the fork, so that no signal finds the child without them.
+    stop_on_signals();
+    // If there can be no child, this process does the work.
+    let worker = worker_process::start(fail);
+    let code = in_time(&cli, matches).map_or_else(fail, exit_code);
+    match worker {
+        Ok(worker) => worker.finish(code),
+        Err(_) => code,
+    }
 }
 
-fn dispatch(cli: &Cli, matches: &ArgMatches) -> Result<Severity, Problem> {
+fn in_time(cli: &Arc<Cli>, matches: ArgMatches) -> Result<Severity, Problem> {
+    // These two must come before the first thread.
     if cli.on_node {
         on_node::enter().map_err(Problem::OffNode)?;
     }
+    if matches!(cli.command, Command::Watch(_)) {
+        crate::watch::heap::share_one();
+    }
+    let (timeout, grace) = match &cli.command {
+        Command::Apply { targets, .. } | Command::Check { targets, .. } => {
+            (targets.walk.timeout, time_limit::GRACE)
+        }
+        Command::Undo(args) => (args.walk.timeout, time_limit::GRACE),
+        Command::Hook(args) => (Some(args.timeout()), time_limit::GRACE),
+        // These only read, and never stop by themselves.
+        Command::Explain(_) | Command::Status(_) => (None, Duration::ZERO),
+        _ => (None, time_limit::GRACE),
+    };
+    let cli = Arc::clone(cli);
+    time_limit::keep(timeout, grace, move || dispatch(&cli, &matches))?
+}
+
+/// Tells why the command has no result, and returns what it is to exit with.
+fn fail(cli: &Cli, problem: Problem, started: Instant) -> Severity {
+    match (&cli.command, &problem) {
+        (Command::Watch(_), Problem::Interrupted) => Severity::Fine,
+        (Command::Hook(args), _) if !matches!(problem, Problem::OffNode(_)) => {
+            hook::fail(args, problem, started, cli.verbose)
+        }
+        _ => {
+            let severity = problem.severity();
+            let code = cli.wants_json().then(|| exit_code(severity));
+            watchdog::within(LOGGING_LIMIT, move || output::fatal(&problem, code));
+            severity
+        }
+    }
+}
+
+fn dispatch(cli: &Cli, matches: &ArgMatches) -> Result<Severity, Problem> {
     match &cli.command {
         Command::Hook(_) | Command::Watch(_) => {}
         Command::Apply { .. } | Command::Undo(_) if cli.verbose => log::to_system(true),
@@ -71,24 +113,20 @@ fn plan_and_carry_out(
     action: Action,
     options: Options,
     observer: &impl Observer,
-    read: impl FnOnce() -> Result<(Target, Reader), Problem> + Send + 'static,
+    read: impl FnOnce() -> Result<(Target, Reader), Problem>,
 ) -> Result<Results, Problem> {
-    let cancel = Arc::clone(&options.cancel);
-    let run = Run::start(action, options, observer, read)?;
-    if run.is_timed_and_remote {
-        understudy::take_over(&cancel, exit_code(Severity::Failed));
-    }
-    Ok(run.finish(observer))
+    Ok(Run::start(action, options, read)?.finish(observer))
 }
 
 /// Writes `lines` to the journal, for a command that prints its results itself. A stalled journal
 /// holds the command up only briefly.
 fn tell_the_journal(verbose: bool, lines: Vec<log::Line>) {
+    time_limit::lift();
     let write = move || {
         log::to_system(verbose);
         lines.iter().for_each(log::Line::write);
     };
-    watchdog::within(Some(Duration::from_secs(2)), write, |_| {});
+    watchdog::within(LOGGING_LIMIT, write);
 }
 
 fn exit_code(severity: Severity) -> u8 {
@@ -101,17 +139,4 @@ fn exit_code(severity: Severity) -> u8 {
         Severity::Failed => 4,
         Severity::Stopped => 5,
     }
-}
-
-/// Returns a flag that Ctrl-C and SIGTERM set. A second signal exits at once.
-fn stop_on_signals() -> Arc<AtomicBool> {
-    let cancel = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        let stopped = exit_code(Severity::Stopped).into();
-        // If no handler can be set, the signal kills the run, and the next run can recover from
-        // that.
-        _ = flag::register_conditional_shutdown(signal, stopped, Arc::clone(&cancel));
-        _ = flag::register(signal, Arc::clone(&cancel));
-    }
-    cancel
 }

@@ -2,17 +2,17 @@
 
 use std::net::TcpListener;
 
-use super::stop_on_signals;
+use super::{stop_on_signals, worker_process};
 use crate::cli::WatchArgs;
 use crate::model::{Problem, Severity};
 use crate::output::log;
 use crate::watch::{self, FullCheck, Settings};
 
 pub fn run(args: &WatchArgs, verbose: bool) -> Result<Severity, Problem> {
-    watch::heap::share_one();
     let stop = stop_on_signals();
     let listener = TcpListener::bind(args.listen)
         .map_err(|cause| Problem::CannotListen(args.listen, cause.into()))?;
+    worker_process::close_at_the_end(&listener);
     log::to_system_and_stderr(verbose);
     let settings = Settings {
         places: args.node.places(),

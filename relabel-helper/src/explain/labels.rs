@@ -33,7 +33,7 @@ impl Labels<'_> {
         let (target, reader) = (Target::Pods(vec![pod.id.uid.clone()]), self.node.reader.clone());
         let deadline = Some(Instant::now() + LONGEST_CHECK);
         let options = Options { deadline, ..Options::default() };
-        let run = Run::start(Action::Check, options, &Unobserved, || Ok((target, reader)))?;
+        let run = Run::start(Action::Check, options, || Ok((target, reader)))?;
         Ok(run.finish(&Unobserved).rows.iter().flat_map(|row| self.of_row(row)).collect())
     }
 

@@ -51,9 +51,9 @@ impl<'a> Probe<'a> {
             _ => {}
         }
         let patience = if is_local { PATIENCE_WITH_A_DISK } else { PATIENCE_WITH_A_SERVER };
-        let answer = match watchdog::within(Some(patience), work, |_| {}) {
+        let answer = match watchdog::within(patience, work) {
             Ending::Returned(answer) => Some(answer),
-            Ending::OutOfTime | Ending::Panicked(_) => None,
+            Ending::GivenUp | Ending::Panicked(_) => None,
         };
         answers.insert(filesystem, answer.is_some());
         answer

@@ -94,7 +94,12 @@ pub enum Problem {
     FailedEarlier(u64),
     /// Holds the panic's message.
     Panicked(String),
-    OutOfTimeBeforePlan,
+    /// The process that did the work ended without an exit code.
+    WorkerDied,
+    /// The work was given up after the timeout.
+    OutOfTime,
+    /// The work was given up after a signal.
+    Interrupted,
 }
 
 /// What to try when a pod was not found.
@@ -185,8 +190,9 @@ impl Problem {
             | Self::UnfitLabel(_)
             | Self::NoPodDirectory(_)
             | Self::FailedEarlier(_)
+            | Self::WorkerDied
             | Self::Panicked(_) => Severity::Failed,
-            Self::OutOfTimeBeforePlan => Severity::Stopped,
+            Self::OutOfTime | Self::Interrupted => Severity::Stopped,
         }
     }
 }

@@ -156,7 +156,9 @@ impl Display for Problem {
             Self::Panicked(message) => {
                 write!(f, "a bug in relabel-helper ended the run: {}", text(message))
             }
-            Self::OutOfTimeBeforePlan => f.write_str("out of time before any volume was found"),
+            Self::WorkerDied => f.write_str("the process that did the work was killed"),
+            Self::OutOfTime => f.write_str("out of time; the storage is slow or not answering"),
+            Self::Interrupted => f.write_str("stopped by a signal before there was a result"),
         }
     }
 }

@@ -75,13 +75,6 @@ impl Lanes {
         Arc::new(Self { turns, state: Mutex::new(state), lane_has_ended: Condvar::new() })
     }
 
-    /// Makes this thread a lane, unless a lane is open already.
-    pub fn volunteer(self: &Arc<Self>) {
-        if !mem::replace(&mut lock(&self.state).has_open_lane, true) {
-            self.drive();
-        }
-    }
-
     /// Returns the rows as they are when all is done, or shortly after the run must stop.
     pub fn work_through(self: &Arc<Self>, observer: &impl Observer) -> Vec<Row> {
         self.watch(observer);

@@ -1,8 +1,7 @@
 //! Makes a plan and carries it out, volume by volume.
 //!
-//! Whatever may hang in the kernel runs on other threads: the node is read under a [`watchdog`],
-//! and the volumes are worked on in [`lanes`]. The results are kept outside those threads, so that
-//! they can be fetched even if a thread never returns.
+//! A volume may hang in the kernel, so the volumes are worked on in [`lanes`]. The results are kept
+//! outside those threads, so that they can be fetched even if a thread never returns.
 //!
 //! Each item of the plan has a [`Row`] for its result, which is filled in during the item's
 //! [`turn`]. The *top* of a volume is its outermost directory.
@@ -38,7 +37,6 @@ pub use self::strays::Strays;
 use self::turn::Turns;
 pub use self::underway::Underway;
 pub use self::undo::{Undone, undo};
-use self::watchdog::{Ending, Sequel};
 use crate::model::{Container, Problem};
 use crate::node::Reader;
 use crate::plan::{self, Action, Request, Sharing, Step, Target};
@@ -81,46 +79,26 @@ pub struct Run {
     earlier: Arc<Earlier>,
     passed_over: Vec<Problem>,
     starting: Option<Arc<Container>>,
-    /// Whether the run has a deadline and also depends on a file server or a FUSE daemon. If so, no
-    /// volume has been touched yet and no other thread runs, so the process may fork.
-    pub is_timed_and_remote: bool,
 }
 
 impl Run {
-    /// Reads the node with `read`, and makes the plan. With a deadline this returns even if a
-    /// filesystem hangs.
+    /// Reads the node with `read`, and makes the plan.
     pub fn start(
         action: Action,
         options: Options,
-        observer: &impl Observer,
-        read: impl FnOnce() -> Result<(Target, Reader), Problem> + Send + 'static,
+        read: impl FnOnce() -> Result<(Target, Reader), Problem>,
     ) -> Result<Self, Problem> {
-        let limit =
-            options.deadline.map(|end| end.saturating_duration_since(Instant::now()) + GRACE);
-        let work = move || {
+        let work = || {
             let (target, reader) = read()?;
             Self::plan(Request { target, action }, reader, options)
         };
-        let first_lane = |run: &Result<Self, Problem>| -> Option<Sequel> {
-            let lanes =
-                Arc::clone(&run.as_ref().ok().filter(|run| !run.is_timed_and_remote)?.lanes);
-            Some(Box::new(move || lanes.volunteer()))
-        };
-        match watchdog::within_and_then(limit, work, first_lane, |cause| observer.unwatched(cause))
-        {
-            Ending::Returned(run) => run,
-            Ending::OutOfTime => Err(Problem::OutOfTimeBeforePlan),
-            Ending::Panicked(message) => Err(Problem::Panicked(message)),
-        }
+        watchdog::attempt(work).map_err(Problem::Panicked)?
     }
 
     fn plan(request: Request, reader: Reader, options: Options) -> Result<Self, Problem> {
         let (snapshot, action) = (reader.snapshot(), request.action);
         let mounts = &snapshot.mounts;
         let items = plan::plan(snapshot, &request)?;
-        let mut paths = items.iter().filter_map(|item| item.claim().and(item.subject.path()));
-        let is_timed_and_remote = options.deadline.is_some()
-            && paths.any(|path| mounts.can_hold_labels(path) && !mounts.is_local(path));
         let is_by_name = matches!(request.target, Target::Pods(_));
         let passed_over = if is_by_name { snapshot.unreadable.clone() } else { Vec::new() };
 
@@ -157,7 +135,7 @@ impl Run {
         });
         let turns = Turns::new(request, reader, options, Arc::clone(&earlier));
         let lanes = Lanes::new(turns, rows, jobs.into());
-        Ok(Self { action, lanes, earlier, passed_over, starting, is_timed_and_remote })
+        Ok(Self { action, lanes, earlier, passed_over, starting })
     }
 
     pub fn finish(self, observer: &impl Observer) -> Results {
@@ -203,17 +181,10 @@ mod tests {
     use super::*;
     use crate::model::Severity;
 
-    struct Nobody;
-    impl Observer for Nobody {}
-
     #[test]
-    fn a_panic_is_a_failure_and_no_timeout() {
-        for deadline in [None, Some(Instant::now() + Duration::from_secs(600))] {
-            let options = Options { deadline, ..Options::default() };
-            let problem =
-                Run::start(Action::Apply, options, &Nobody, || panic!("a bug")).err().unwrap();
-            assert!(matches!(&problem, Problem::Panicked(message) if message == "a bug"));
-            assert_eq!(problem.severity(), Severity::Failed);
-        }
+    fn a_panic_is_a_failure() {
+        let problem = Run::start(Action::Apply, Options::default(), || panic!("a bug")).err();
+        assert!(matches!(&problem, Some(Problem::Panicked(message)) if message == "a bug"));
+        assert_eq!(problem.unwrap().severity(), Severity::Failed);
     }
 }

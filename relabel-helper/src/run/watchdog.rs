@@ -2,72 +2,70 @@
 
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::Duration;
-use std::{io, thread};
+
+const TICK: Duration = Duration::from_millis(200);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Ending<T> {
     Returned(T),
     /// The thread was left behind.
-    OutOfTime,
+    GivenUp,
     /// Holds the panic's message.
     Panicked(String),
 }
 
-/// Further work for the thread, once it has handed over its result.
-pub(super) type Sequel = Box<dyn FnOnce() + Send>;
+/// A time that is counted in the watchdog's ticks. A clock would also count the time in which the
+/// whole process is kept off the CPU, and take a starved node for dead storage.
+pub struct Patience(Duration);
 
-/// Runs `work`, and waits for it no longer than `limit`.
-///
-/// The limit takes a second thread. If none can be started, as at a limit on processes, `unwatched`
-/// is told why, and the work is done on this thread with no time limit.
-pub fn within<T: Send + 'static>(
-    limit: Option<Duration>,
-    work: impl FnOnce() -> T + Send + 'static,
-    unwatched: impl FnOnce(&io::Error),
-) -> Ending<T> {
-    within_and_then(limit, work, |_| None, unwatched)
+impl Patience {
+    pub fn new(time: Duration) -> Self {
+        Self(time)
+    }
+
+    /// Counts one tick.
+    pub fn runs_out(&mut self) -> bool {
+        self.0 = self.0.saturating_sub(TICK);
+        self.0.is_zero()
+    }
 }
 
-/// Like [`within`], but `sequel` may give the second thread further work, which saves starting
-/// another thread.
+/// Runs `work`, and waits for it no longer than `limit`.
+pub fn within<T: Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Ending<T> {
+    let mut patience = Patience::new(limit);
+    unless(|| patience.runs_out(), work)
+}
+
+/// Runs `work`, and waits for it until `gives_up`, which is asked at each tick, returns true.
 ///
-/// If `sequel` returns `None`, and the work did not run out of time, the second thread has ended by
-/// the time this returns.
-pub(super) fn within_and_then<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
-    limit: Option<Duration>,
+/// That takes a second thread. If none can be started, as at a limit on processes, the work is done
+/// on this thread, and cannot be given up.
+pub fn unless<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
+    mut gives_up: impl FnMut() -> bool,
     work: W,
-    sequel: fn(&T) -> Option<Sequel>,
-    unwatched: impl FnOnce(&io::Error),
 ) -> Ending<T> {
     let here = |work: W| attempt(work).map_or_else(Ending::Panicked, Ending::Returned);
-    let Some(limit) = limit else { return here(work) };
     // The work is sent after the thread has started, since a failed start would drop it.
     let (give, given) = mpsc::sync_channel::<W>(1);
     let (tell, told) = mpsc::sync_channel(1);
-    let thread = thread::Builder::new().spawn(move || {
-        let Ok(ending) = given.recv().map(here) else { return };
-        let sequel = if let Ending::Returned(result) = &ending { sequel(result) } else { None };
-        if tell.send((ending, sequel.is_none())).is_ok()
-            && let Some(sequel) = sequel
-        {
-            sequel();
-        }
-    });
-    let thread = match thread {
-        Ok(thread) => thread,
-        Err(error) => {
-            unwatched(&error);
-            return here(work);
-        }
-    };
-    _ = give.send(work);
-    let Ok((ending, is_ending)) = told.recv_timeout(limit) else { return Ending::OutOfTime };
-    if is_ending {
-        _ = thread.join();
+    let thread = thread::Builder::new().spawn(move || _ = given.recv().map(|w| tell.send(here(w))));
+    if thread.is_err() {
+        return here(work);
     }
-    ending
+    _ = give.send(work);
+    loop {
+        match told.recv_timeout(TICK) {
+            Ok(ending) => return ending,
+            Err(RecvTimeoutError::Timeout) if !gives_up() => {}
+            Err(_) => return Ending::GivenUp,
+        }
+    }
 }
 
 /// Runs `work` and catches a panic, whose message becomes the error.
@@ -87,7 +85,6 @@ mod tests {
     #[test]
     fn work_that_hangs_is_left_behind() {
         let (_never, hang) = mpsc::channel::<()>();
-        let ending = within(Some(Duration::ZERO), move || hang.recv(), |error| panic!("{error}"));
-        assert_eq!(ending, Ending::OutOfTime);
+        assert_eq!(within(Duration::ZERO, move || hang.recv()), Ending::GivenUp);
     }
 }

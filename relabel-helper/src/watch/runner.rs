@@ -79,7 +79,7 @@ impl Runner {
         let cancel = Arc::clone(&options.cancel);
         let minder = Minder { stop: &self.stop, cancel, patience, progress: Progress::default() };
         let options = Options { strays: Arc::clone(&self.strays), ..options };
-        Ok(Run::start(action, options, &minder, move || Ok((target, reader)))?.finish(&minder))
+        Ok(Run::start(action, options, || Ok((target, reader)))?.finish(&minder))
     }
 }
 

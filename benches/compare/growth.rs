@@ -3,19 +3,22 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use nix::mount::{MntFlags, umount2};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
 use crate::node::{self, Node, WRONG};
 use crate::tools::Programs;
-use crate::{median, shapes};
+use crate::{median, process, shapes};
 
 const PODS: usize = 250;
 const HOOKS: usize = 100;
 const ROUNDS: usize = 5;
+const CHANGES_A_SECOND: u32 = 30;
 const PLAIN_TOP: &str = "/var/lib/kubelet/plugins/kubernetes.io/csi/driver/0/globalmount";
 const LOG: &str = "/run/containers/audit.log";
 
@@ -54,6 +57,30 @@ pub fn measure(programs: &Programs) {
     hooks_at_once(programs);
 }
 
+/// `apply --all-pods` while an unrelated mount comes and goes.
+pub fn while_mounts_change(programs: &Programs) {
+    println!("\nCPU seconds for apply --all-pods, median of {ROUNDS}");
+    println!("  full pods    quiet   with {CHANGES_A_SECOND} mount changes a second");
+    for pods in [2 * PODS, 10 * PODS] {
+        let mut node = Node::empty();
+        full_pods(&mut node, pods);
+        let quiet = cpu_time(programs, &node, APPLY).as_secs_f64();
+        let busy = thread::scope(|scope| {
+            let (_running, stop) = mpsc::channel::<()>();
+            scope.spawn(move || {
+                let pause = || stop.recv_timeout(Duration::from_secs(1) / CHANGES_A_SECOND);
+                while pause() == Err(RecvTimeoutError::Timeout) {
+                    let point = node::tmpfs("/run/containers/unrelated");
+                    _ = pause();
+                    umount2(&point, MntFlags::MNT_DETACH).unwrap();
+                }
+            });
+            cpu_time(programs, &node, APPLY).as_secs_f64()
+        });
+        println!("  {pods:9} {quiet:8.3} {busy:8.3} {:6.1}x", busy / quiet);
+    }
+}
+
 /// Every label is wrong before each run.
 fn cpu_time(programs: &Programs, node: &Node, (command, code, labels): Run) -> Duration {
     let mut times: Vec<_> = (0..ROUNDS)
@@ -81,7 +108,9 @@ fn hooks_at_once(programs: &Programs) {
         let hook = |state| start(programs, "hook --strict", File::open(state).unwrap());
         let mut hooks: Vec<_> = states[..HOOKS].iter().map(hook).collect();
         while !hooks.is_empty() {
-            most_memory = most_memory.max(hooks.iter().map(own_memory).sum());
+            let parents = hooks.iter().map(Child::id);
+            let processes = parents.clone().chain(parents.filter_map(process::child_of));
+            most_memory = most_memory.max(processes.map(own_memory).sum());
             thread::sleep(Duration::from_millis(50));
             hooks.retain_mut(|hook| {
                 hook.try_wait().unwrap().inspect(|s| assert!(s.success())).is_none()
@@ -112,8 +141,8 @@ fn children_cpu() -> Duration {
 }
 
 /// In kB, without the pages that it shares with the other hooks. None once it has exited.
-fn own_memory(child: &Child) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+fn own_memory(pid: u32) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let size = |line: &str| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse().ok();
     status.lines().find_map(size).unwrap_or(0)
 }

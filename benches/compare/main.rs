@@ -10,6 +10,8 @@ mod hook;
 #[expect(dead_code, reason = "the tests use more kernels than the benchmark")]
 mod kernel;
 mod node;
+#[path = "../../tests/suite/support/process.rs"]
+mod process;
 #[path = "../../tests/suite/support/server.rs"]
 mod server;
 #[path = "../shapes.rs"]
@@ -99,6 +101,9 @@ fn main() {
     }
     if wants("node") {
         growth::measure(&bench.programs);
+    }
+    if wants("churn") {
+        growth::while_mounts_change(&bench.programs);
     }
     if wants("hook") {
         hook::measure(&bench.programs);

@@ -89,8 +89,13 @@ impl Watch {
         watch
     }
 
+    /// The process that does the work. Its parent only sleeps.
+    fn worker(&self) -> u32 {
+        crate::process::child_of(self.0.id()).unwrap()
+    }
+
     fn read(&self, file: &str) -> String {
-        fs::read_to_string(format!("/proc/{}/{file}", self.0.id())).unwrap()
+        fs::read_to_string(format!("/proc/{}/{file}", self.worker())).unwrap()
     }
 
     fn cpu_seconds(&self) -> f64 {
@@ -105,7 +110,7 @@ impl Watch {
             let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
             line.split_whitespace().next().unwrap().parse().unwrap()
         };
-        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.0.id())).unwrap().count();
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.worker())).unwrap().count();
         println!(
             "  {when:32} {:5.1} MiB, at most {:5.1}; {} threads, {descriptors} descriptors",
             value("VmRSS:") / 1024.0,
@@ -117,7 +122,8 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        _ = self.0.kill();
+        // Unlike a kill, this frees the address before the command ends.
+        storage::sh(&format!("kill {}", self.0.id()));
         _ = self.0.wait();
     }
 }

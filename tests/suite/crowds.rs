@@ -6,7 +6,7 @@ use std::process::Child;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::support::command::{finish, start};
+use crate::support::command::{finish, start, worker_of};
 use crate::support::node::{Node, PV, state};
 use crate::support::server::{Latency, Server};
 use crate::support::*;
@@ -63,7 +63,7 @@ fn a_container_waits_only_while_another_run_gets_on() {
         .logs("waiting for another run")
         .logs("timed out behind another run");
 
-    sh(&format!("kill -STOP {}", holder.id())).exits(0);
+    sh(&format!("kill -STOP {}", worker_of(&holder))).exits(0);
     node.hook("shares-pv.app", "--timeout 1").exits(0).logs("to finish, run");
     holder.kill().unwrap();
     holder.wait().unwrap();
@@ -92,11 +92,12 @@ fn walks_share_one_budget_of_threads() {
     let _server = Server::mount("/srv/stored", "/mnt/v", latency);
     let apply = |number| start(&format!("apply -v --context {A} /mnt/v/{number}"));
     let walks: Vec<_> = (0..WALKS).map(apply).collect();
-    let threads = |walk: &Child| fs::read_dir(format!("/proc/{}/task", walk.id())).unwrap().count();
+    let workers: Vec<_> = walks.iter().map(worker_of).collect();
+    let threads = |pid: &u32| fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
     let mut most = 0;
     // Once the first has ended, the others may have more for a moment.
     wait_until("one has ended", || {
-        most = most.max(walks.iter().map(threads).sum());
+        most = most.max(workers.iter().map(threads).sum());
         (0..WALKS).any(|number| label(format!("/srv/stored/{number}")) == A)
     });
     for walk in walks {

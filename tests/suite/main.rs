@@ -17,11 +17,13 @@ macro_rules! tests {
 }
 
 mod audit;
+mod churn;
 mod commands;
 mod containerd;
 mod continuing;
 mod copy_to;
 mod crowds;
+mod ending;
 mod enforcing;
 mod engines;
 mod explain;
@@ -61,6 +63,8 @@ fn main() -> std::process::ExitCode {
         failures::TESTS,
         continuing::TESTS,
         crowds::TESTS,
+        ending::TESTS,
+        churn::TESTS,
         snapshots::TESTS,
         commands::TESTS,
         kubelet::TESTS,

@@ -200,11 +200,11 @@ fn a_pod_that_starts_during_the_run_is_a_neighbour_too() {
         .write_all(state(node.bundle("every-volume.app")).as_bytes())
         .unwrap();
     wait_until("the first hook is busy", || label(scratch.join("d0")) != WRONG);
-    sh(&format!("kill -STOP {}", first.id())).exits(0);
+    sh(&format!("kill -STOP {}", command::worker_of(&first))).exits(0);
 
     mounts::bind(PV, late);
     node.hook("shares-pv.app", "--strict").exits(0);
-    sh(&format!("kill -CONT {}", first.id())).exits(0);
+    sh(&format!("kill -CONT {}", command::worker_of(&first))).exits(0);
     command::finish(first).exits(0).logs("would lock out default/shares-pv");
     assert_all(PV, &at(SECOND));
 }

@@ -42,9 +42,7 @@ fn start_long_run() -> (Child, Pid, Pid) {
     let conmon = start("", &format!("apply --context {A} --max-rate 10 /srv/v"));
     wait_until("it is at work", || count_with("/srv/v", A) > 0);
     let first = fs::read_to_string("/mnt/pid").unwrap().trim().to_owned();
-    let is_its_child = |pid: &i32| status(Pid::from_raw(*pid), "PPid") == first;
-    let names = fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().file_name());
-    let child = names.filter_map(|name| name.to_str()?.parse().ok()).find(is_its_child).unwrap();
+    let child = process::child_of(first.parse().unwrap()).unwrap().cast_signed();
     (conmon, Pid::from_raw(first.parse().unwrap()), Pid::from_raw(child))
 }
 

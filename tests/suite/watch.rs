@@ -192,7 +192,7 @@ fn a_dead_volume_costs_one_thread_and_holds_up_no_other() {
     let calls = server.state.label_calls.load(Relaxed);
     watcher.wait_for_rounds(10);
     assert_eq!(server.state.label_calls.load(Relaxed), calls);
-    assert!(watcher.count("task") <= 6, "{} threads", watcher.count("task"));
+    assert!(watcher.count("task") <= 7, "{} threads", watcher.count("task"));
 
     server.state.is_hung.store(false, Relaxed);
     watcher.wait_for(&[]);

@@ -10,7 +10,7 @@ use std::thread;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::command::start;
+use super::command::{start, worker_of};
 use super::wait_until;
 
 const LAST_ROUND: &str = "last_complete_look_timestamp_seconds";
@@ -90,12 +90,13 @@ impl Watcher {
 
     /// How many `task`s or `fd`s it has.
     pub fn count(&self, what: &str) -> usize {
-        fs::read_dir(format!("/proc/{}/{what}", self.child.id())).unwrap().count()
+        fs::read_dir(format!("/proc/{}/{what}", worker_of(&self.child))).unwrap().count()
     }
 
     /// Returns the exit code.
     pub fn stop(mut self) -> Option<i32> {
         kill(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGTERM).unwrap();
+        wait_until("it has ended", || self.child.try_wait().unwrap().is_some());
         self.child.wait().unwrap().code()
     }
 }

@@ -79,7 +79,7 @@ fn a_read_only_volume_that_every_pod_shares_stays_shared() {
     }
 
     with_csi(&node, "coredns.coredns", SOCKETS, "ro", [true, true]);
-    node.hook("coredns.coredns", "--strict").exits(0);
+    helper("apply --pod kube-system/coredns").exits(0);
     assert_all(SOCKETS, &at(COREDNS));
 }
 

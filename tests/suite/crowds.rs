@@ -92,12 +92,11 @@ fn walks_share_one_budget_of_threads() {
     let _server = Server::mount("/srv/stored", "/mnt/v", latency);
     let apply = |number| start(&format!("apply -v --context {A} /mnt/v/{number}"));
     let walks: Vec<_> = (0..WALKS).map(apply).collect();
-    let workers: Vec<_> = walks.iter().map(worker_of).collect();
-    let threads = |pid: &u32| fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
+    let threads = |pid: u32| fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
     let mut most = 0;
     // Once the first has ended, the others may have more for a moment.
     wait_until("one has ended", || {
-        most = most.max(workers.iter().map(threads).sum());
+        most = most.max(walks.iter().map(worker_of).map(threads).sum());
         (0..WALKS).any(|number| label(format!("/srv/stored/{number}")) == A)
     });
     for walk in walks {

@@ -139,6 +139,7 @@ fn a_hook_that_never_gets_its_input_lets_the_container_start() {
 fn a_hook_whose_worker_is_killed_says_so() {
     for (flag, code) in [("", 4), ("--audit", 0)] {
         let hook = start(&format!("hook {flag}"));
+        wait_until("it has forked", || worker_of(&hook) != hook.id());
         sh(&format!("kill -KILL {}", worker_of(&hook))).exits(0);
         ends(hook).exits(code).logs("was killed; the container");
     }

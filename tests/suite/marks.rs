@@ -22,8 +22,6 @@ tests! {
     Root: [a_working_pod_keeps_its_volume_over_an_immutable_file],
 }
 
-const MARKED_AT_S0: &str = "root:object_r:container_file_t:s0";
-
 /// Labels `/mnt/v` until its directory `d0` has the label, and forgets that run as a reboot does.
 fn stop_halfway(wanted: &'static str) {
     let stop = Arc::new(AtomicBool::new(false));

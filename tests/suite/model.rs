@@ -43,7 +43,7 @@ const HOST: &str = "/srv/host";
 const OWN: &str = "/mnt/disks/own";
 /// Has a hard link to a file in each of those.
 const LIBRARY: &str = "/mnt/disks/library";
-const MARKED_AT_S0: &str = "root:object_r:container_file_t:s0";
+
 /// Promise 6: every command has fewer descriptors than its volumes have levels.
 const DESCRIPTORS: usize = 48;
 const DEPTH: usize = 50;

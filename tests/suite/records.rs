@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Child;
 
-use crate::support::command::{BINARY, finish, start};
+use crate::support::command::{BINARY, finish, start, worker_of};
 use crate::support::*;
 
 tests! {
@@ -62,9 +62,9 @@ fn what_arrives_during_the_run_is_recorded() {
     tree("/mnt/outside", 2, 3, HOSTS);
     slow_tree();
     let child = has_begun(start(&format!("apply --context {A} --threads 1 --max-rate 10 /mnt/v")));
-    sh(&format!("kill -STOP {0} $(cat /proc/{0}/task/*/children)", child.id())).exits(0);
+    sh(&format!("kill -STOP {}", worker_of(&child))).exits(0);
     disturb();
-    sh(&format!("kill -CONT {0} $(cat /proc/{0}/task/*/children)", child.id())).exits(0);
+    sh(&format!("kill -CONT {}", worker_of(&child))).exits(0);
     finish(child).exits(0);
     assert_undone_with_what_came_late();
 }

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
+use selinux_relabel::MountTable;
 
 use self::time_limit::stop_on_signals;
 use crate::cli::{Cli, Command};
@@ -40,12 +41,25 @@ pub fn run() -> u8 {
     // The handlers are set before the fork, so that no signal finds the child without them.
     stop_on_signals();
     // If there can be no child, this process does the work.
-    let worker = worker_process::start(fail);
+    let worker = needs_a_worker(&cli).then(|| worker_process::start(fail).ok()).flatten();
     let code = in_time(&cli, matches).map_or_else(fail, exit_code);
     match worker {
-        Ok(worker) => worker.finish(code),
-        Err(_) => code,
+        Some(worker) => worker.finish(code),
+        None => code,
     }
+}
+
+/// Whether to leave the work to a child process. Nobody is there to see a stuck hook or `watch`, so
+/// they always do. Other commands stay one process, which is simpler to pause, kill and measure,
+/// unless some mount has a server that may never answer.
+fn needs_a_worker(cli: &Cli) -> bool {
+    let has_a_server = |mounts: MountTable| {
+        let mut points = mounts.mount_points_beneath("/".as_ref()).chain(["/".as_ref()]);
+        points.any(|point| mounts.fixed_label(point).is_some())
+    };
+    cli.on_node
+        || matches!(cli.command, Command::Hook(_) | Command::Watch(_))
+        || MountTable::read().is_ok_and(has_a_server)
 }
 
 fn in_time(cli: &Arc<Cli>, matches: ArgMatches) -> Result<Severity, Problem> {

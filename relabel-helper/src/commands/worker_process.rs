@@ -3,7 +3,7 @@
 //! A call that a file server or a FUSE daemon has accepted and never answers cannot be interrupted.
 //! The process that made it cannot end either, and whoever waits for that process waits for ever.
 //!
-//! So every command forks first, and only the child touches any storage. The child sends its exit
+//! So the command forks first, and only the child touches any storage. The child sends its exit
 //! code through a pipe. The parent exits with that code, even if a stuck thread keeps the child
 //! from ending. [`time_limit`](super::time_limit) sees to it that the code comes on time.
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 use std::sync::Once;
 
 use serde_json::json;
@@ -16,6 +17,7 @@ tests! {
         crio_enters_the_hooks_domain,
         podman_with_crun,
         podman_with_runc,
+        a_running_container_outlasts_a_killed_walk,
         confined_engines_start_a_broken_pod_through_the_hook,
     ],
 }
@@ -201,6 +203,50 @@ fn podman_with_crun() {
 
 fn podman_with_runc() {
     podman_with("runc");
+}
+
+fn a_running_container_outlasts_a_killed_walk() {
+    const BUSY: &str = "sh -ec 'while :; do ls /v /v/d0 >/dev/null; cat /v/d0/f0 /v/d0/f199; \
+        touch /v/new; rm /v/new; echo >>/v/d0/rounds; sleep 0.1; done'";
+    let pod = BrokenPod::new("busy");
+    let podman = |level, options: &str, command| {
+        let options = format!("-v /srv/busy:/v {options}");
+        sh(&format!("podman {}", pod.podman_run("crun", level, &options, command)))
+    };
+    let rounds = || fs::metadata("/srv/busy/d0/rounds").unwrap().len();
+    let goes_on = || {
+        let before = rounds();
+        wait_until("the container has made more rounds", || rounds() > before + 2);
+    };
+    file("/srv/busy/d0/rounds");
+    tree("/srv/busy", 2, 200, SHARED);
+    podman(LEVEL, "--detach --name busy", BUSY).exits(0);
+
+    // The last run is from `s0` to `s0`, for a directory that the container does not use.
+    for (wanted, mark) in [(A, MARKED), (SHARED, MARKED), (SHARED, MARKED_AT_S0)] {
+        if mark == MARKED_AT_S0 {
+            set_labels("/srv/busy/d1", WRONG);
+        }
+        goes_on();
+        let apply = ["apply", "--context", wanted, "/srv/busy"];
+        let mut slow = Command::new("relabel-helper");
+        let mut run = slow.args(apply).args(["--max-rate", "10"]).spawn().unwrap();
+        wait_until("it has marked the top", || label("/srv/busy") == mark);
+        goes_on();
+        run.kill().unwrap();
+        run.wait().unwrap();
+        goes_on();
+        assert_eq!(label("/srv/busy"), mark);
+        installed(&format!("check --quick --context {wanted} /srv/busy")).exits(1);
+        podman(OTHER_LEVEL, "", "ls /v").exits((mark == MARKED).into());
+        installed(&apply.join(" ")).exits(0);
+        assert_eq!(label("/srv/busy"), wanted);
+    }
+
+    // A single denial ends the container, so it has had none.
+    goes_on();
+    set_label("/srv/busy", PARKED);
+    wait_until("the container has ended", || !sh("podman ps").stdout.contains("busy"));
 }
 
 fn confined_engines_start_a_broken_pod_through_the_hook() {

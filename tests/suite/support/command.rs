@@ -39,14 +39,9 @@ pub fn start(line: &str) -> Child {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
-/// The id of the process that does the work for a running command.
+/// The id of the process that does the work for a command that has begun it.
 pub fn worker_of(command: &Child) -> u32 {
-    let mut worker = None;
-    super::wait_until("it has forked", || {
-        worker = super::process::child_of(command.id());
-        worker.is_some()
-    });
-    worker.unwrap()
+    super::process::child_of(command.id()).unwrap_or(command.id())
 }
 
 pub fn finish(child: Child) -> Ran {

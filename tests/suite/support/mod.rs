@@ -24,6 +24,8 @@ pub const B: &str = "system_u:object_r:container_file_t:s0:c30,c40";
 pub const SHARED: &str = "system_u:object_r:container_file_t:s0";
 /// The mark of a top on its way to [`A`].
 pub const MARKED: &str = "system_u:object_r:container_file_t:s0-s0:c10,c20";
+/// The mark of a top on its way from `s0` to `s0`.
+pub const MARKED_AT_S0: &str = "root:object_r:container_file_t:s0";
 /// The mark that releases up to 0.2.0 wrote.
 pub const PARKED: &str = "system_u:object_r:container_file_t:s0:c0.c1023";
 pub const WRONG: &str = "system_u:object_r:var_lib_t:s0";

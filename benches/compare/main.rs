@@ -80,7 +80,10 @@ fn main() {
             bench.race(&format!("{filesystem}, cold cache"), &volume, Start::Cold, &PROCESSES, 5);
         }
     }
-    if wants("flat") {
+    if wants("host") {
+bench.hosts_directory();
+}
+if wants("flat") {
         let volume = Volume::on("ext4", shapes::flat, 1_000_000);
         bench.race(
             "ext4, one directory",
@@ -161,9 +164,19 @@ impl Bench {
                 middle.as_secs_f64(),
                 times.len()
             );
-            if *tool == Tool::Go {
+            if *tool == Tool::Go && volume.top.starts_with(storage::POD) {
                 self.chart.add(title, ratio);
             }
+        }
+    }
+
+    /// Outside kubelet's directory the default run keeps a record, here on a real disk.
+    fn hosts_directory(&mut self) {
+        let _records = Volume::at(RECORDS.into(), "ext4", |_, _| (), 0);
+        for filesystem in ["ext4", "xfs", "tmpfs"] {
+            let volume = Volume::at("/var/lib/data".into(), filesystem, shapes::wide, FILES);
+            let tools = [Tool::Ours, Tool::WithoutRecord, Tool::Go, Tool::Chcon];
+            self.race(&format!("{filesystem}, recorded"), &volume, Start::NewLabel, &tools, 9);
         }
     }
 

@@ -60,7 +60,12 @@ pub struct Volume {
 impl Volume {
     /// On the machine's own disk if that is ext4 and ext4 is asked for; XFS is always a loop mount.
     pub fn on(filesystem: &str, build: Shape, files: usize) -> Self {
-        let volume = Self::unmounted(files);
+        Self::at(Path::new(POD).join(VOLUME), filesystem, build, files)
+    }
+
+    /// The same at any path.
+    pub fn at(top: PathBuf, filesystem: &str, build: Shape, files: usize) -> Self {
+        let volume = Self::unmounted(top, files);
         let (top, scratch) = (volume.top.display(), volume.scratch.path().display());
         let loop_mount = |mkfs| {
             format!(
@@ -80,15 +85,14 @@ impl Volume {
     }
 
     pub fn slow(build: Shape, files: usize, latency: Latency) -> Self {
-        let mut volume = Self::unmounted(files);
+        let mut volume = Self::unmounted(Path::new(POD).join(VOLUME), files);
         volume.stored = volume.scratch.path().into();
         build(&volume.stored, files);
         volume.server = Some(Server::mount(&volume.stored, &volume.top, latency));
         volume
     }
 
-    fn unmounted(files: usize) -> Self {
-        let top = Path::new(POD).join(VOLUME);
+    fn unmounted(top: PathBuf, files: usize) -> Self {
         fs::create_dir_all(&top).unwrap();
         let scratch = tempfile::tempdir_in(SCRATCH).unwrap();
         Self {

@@ -81,9 +81,9 @@ fn main() {
         }
     }
     if wants("host") {
-bench.hosts_directory();
-}
-if wants("flat") {
+        bench.hosts_directory();
+    }
+    if wants("flat") {
         let volume = Volume::on("ext4", shapes::flat, 1_000_000);
         bench.race(
             "ext4, one directory",

@@ -28,7 +28,7 @@ impl Tool {
     pub fn name(self) -> &'static str {
         match self {
             Self::Ours => "relabel-helper",
-Self::WithoutRecord => "relabel-helper --no-undo",
+            Self::WithoutRecord => "relabel-helper --no-undo",
             Self::WithoutXattrat => "relabel-helper, as before 6.13",
             Self::WithoutOpenat2 => "relabel-helper, as before 5.6",
             Self::Floor => "floor",
@@ -63,7 +63,7 @@ impl Programs {
         let ours = [self.helper, "apply", "--context", label, top];
         match tool {
             Tool::Ours => time(&ours),
-Tool::WithoutRecord => time(&[&ours[..], &["--no-undo"]].concat()),
+            Tool::WithoutRecord => time(&[&ours[..], &["--no-undo"]].concat()),
             Tool::WithoutXattrat => Kernel::WithoutXattrat.run(|| time(&ours)),
             Tool::WithoutOpenat2 => Kernel::WithoutOpenat2.run(|| time(&ours)),
             Tool::Floor => floor(volume, label),

@@ -133,7 +133,8 @@ impl World {
             symlink(HOST, Path::new(disk).join("link")).unwrap();
             tree(disk, 3, 20, WRONG);
         }
-        [OWN, LIBRARY].iter().for_each(|top| tree(top, 1, 1, WRONG));
+        tree(OWN, 1, 1, WRONG);
+        tree(LIBRARY, 1, 1, WRONG);
         Self { random: Rng::with_seed(0), pods: BTreeMap::new(), immutable: None, latest: None }
     }
 
@@ -441,8 +442,7 @@ impl World {
             Run::Path(top, _) => vec![top.into()],
             _ => meant.iter().flat_map(|name| self.pods[name].tops()).collect(),
         };
-        let allowed: BTreeSet<_> =
-            tops.iter().flat_map(|top| within(top)).map(|p| inode(&p)).collect();
+        let allowed: BTreeSet<_> = tops.iter().flat_map(|top| within(top)).map(inode).collect();
         let stray = changed.iter().find(|path| !allowed.contains(&inode(path)));
         assert_eq!(stray, None, "promises 1 and 5, {context}");
     }
@@ -589,8 +589,8 @@ fn own_entries(top: &Path) -> Vec<PathBuf> {
     found
 }
 
-fn inode(path: &PathBuf) -> (u64, u64) {
-    path.symlink_metadata().map(|found| (found.dev(), found.ino())).unwrap()
+fn inode(path: impl AsRef<Path>) -> (u64, u64) {
+    path.as_ref().symlink_metadata().map(|found| (found.dev(), found.ino())).unwrap()
 }
 
 fn is_marked(label: &str) -> bool {

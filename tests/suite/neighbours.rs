@@ -26,6 +26,7 @@ tests! {
         the_pods_directory_may_be_a_symlink,
         a_podman_container_holds_its_volumes_while_it_runs,
         a_renamed_host_path_is_still_held,
+        a_containers_own_mounts_tell_where_its_host_path_is,
         a_file_is_not_taken_through_a_hard_link,
     ],
     Root: [a_dead_mount_in_a_neighbours_host_path_is_not_asked],
@@ -280,6 +281,25 @@ fn a_renamed_host_path_is_still_held() {
 
     tree("/srv/unrelated", 1, 1, WRONG);
     helper(&format!("apply --level {LEVEL} /srv/unrelated")).exits(0);
+}
+
+fn a_containers_own_mounts_tell_where_its_host_path_is() {
+    for (top, label) in [("/srv/data", B), ("/srv/next", WRONG), ("/srv/archive", WRONG)] {
+        tree(top, 1, 1, label);
+    }
+    tree("/srv/unrelated", 1, 1, B);
+    // This thread stands for the container's process.
+    mounts::bind("/srv/data", "/mnt/inside");
+    let bundle = Pod::new("old", OTHER_LEVEL).run(&[("/srv/data".as_ref(), "/mnt/inside")]);
+    fs::write(bundle.join("pidfile"), nix::unistd::gettid().to_string()).unwrap();
+
+    sh("cd /srv; mv data archive/d0/old; mv next data").exits(0);
+    let apply = |path| helper(&format!("apply --level {LEVEL} {path}"));
+    for path in ["/srv/archive", "/srv/archive/d0/old", "/srv/archive/d0/old/d0"] {
+        without_writing(&["/srv"], || apply(path)).exits(3).logs("would lock out shop/old");
+    }
+    fs::remove_dir_all("/srv/data").unwrap();
+    apply("/srv/unrelated").exits(0);
 }
 
 fn a_file_is_not_taken_through_a_hard_link() {

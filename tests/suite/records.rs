@@ -1,6 +1,7 @@
 //! That a recorded run overwrites no label before it is stored, and whose records go where.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Child;
 
 use crate::support::command::{BINARY, finish, start, worker_of};
@@ -10,7 +11,8 @@ tests! {
     Mounts: [
         a_large_tree_of_container_files_is_recorded_whole,
         what_arrives_during_the_run_is_recorded, what_changes_between_attempts_is_recorded,
-        a_run_with_a_pods_volume_too_is_recorded_whole,
+        a_run_with_a_pods_volume_too_is_recorded_whole, a_busy_directory_is_not_recorded_twice,
+        what_was_renamed_beneath_a_right_top_is_not_called_undone,
     ],
     Root: [
         a_user_has_records_of_their_own, what_could_not_be_listed_keeps_its_labels,
@@ -53,7 +55,7 @@ fn disturb() {
 #[track_caller]
 fn assert_undone_with_what_came_late() {
     assert_all("/mnt/v", A);
-    helper("undo").exits(0);
+    helper("undo").exits(0).says("is undone").never_says("already").never_says("left");
     assert_all("/mnt/v/d0/moved", HOSTS);
     assert_eq!((count_with("/mnt/v", HOSTS), count_with("/mnt/v", A)), (7, 0));
 }
@@ -79,10 +81,33 @@ fn what_changes_between_attempts_is_recorded() {
     apply("/mnt/v").exits(0);
 
     // A crash may leave half an entry at the end, whose label had then not been changed.
-    let files = entries("/var/lib/selinux-relabel");
-    let late = files.iter().find(|path| path.extension().is_some_and(|it| it == "late")).unwrap();
-    fs::write(late, [fs::read(late).unwrap(), vec![90, 0, 0, 0, 1]].concat()).unwrap();
+    fs::write(late_file(), [fs::read(late_file()).unwrap(), vec![90, 0, 0, 0, 1]].concat())
+        .unwrap();
     assert_undone_with_what_came_late();
+}
+
+fn a_busy_directory_is_not_recorded_twice() {
+    tree("/mnt/v/d0/data", 5, 200, WRONG);
+    slow_tree();
+    snapshot(&["/mnt/v/d1"]);
+    let child = has_begun(start(&format!("apply --context {A} --threads 1 --max-rate 2 /mnt/v")));
+    sh(&format!("kill {}; cd /mnt/v; touch x d0/x; rm x d0/x", child.id())).exits(0);
+    finish(child).exits(5);
+    apply("/mnt/v").exits(0);
+    assert!(late_file().metadata().unwrap().len() < 500);
+}
+
+fn late_file() -> PathBuf {
+    let is_late = |path: &PathBuf| path.extension().is_some_and(|it| it == "late");
+    entries("/var/lib/selinux-relabel").into_iter().find(is_late).unwrap()
+}
+
+fn what_was_renamed_beneath_a_right_top_is_not_called_undone() {
+    tree("/mnt/v", 1, 3, WRONG);
+    set_label("/mnt/v", A);
+    apply("/mnt/v").exits(0);
+    fs::rename("/mnt/v/d0", "/mnt/v/renamed").unwrap();
+    helper("undo").exits(0).says("4 gone").says("not wholly undone");
 }
 
 fn a_run_with_a_pods_volume_too_is_recorded_whole() {
@@ -142,5 +167,13 @@ fn a_dry_run_foresees_what_it_may_not_label() {
     sh("chown 0 /mnt/v/d0/f0; chattr +i /mnt/v/d0/f1").exits(0);
     for line in lines {
         sh(&line).exits(4).logs("labelling takes root").logs("immutable");
+    }
+
+    // A right top must take a mark before a directory beneath it may change.
+    tree("/mnt/w", 1, 1, WRONG);
+    set_label("/mnt/w", A);
+    sh("chattr +i /mnt/w").exits(0);
+    for flag in ["--dry-run", ""] {
+        apply(&format!("{flag} /mnt/w")).exits(4).logs("immutable");
     }
 }

@@ -69,8 +69,8 @@ fn what_its_pod_cannot_use_is_reported_and_left() {
     user("batch", OTHER_LEVEL);
     set_label("/mnt/v/d0/f1", WRONG);
     without_writing(&[DISK], || {
-        for (command, code) in [("apply --all-pods", 4), ("check --all-pods", 1)] {
-            let ran = helper(command);
+        for (command, code) in [("apply", 4), ("apply --dry-run", 4), ("check", 1)] {
+            let ran = helper(&format!("{command} --all-pods"));
             ran.exits(code).says("1 wrong type: d0/f1").says("--shared").never_says("--force");
         }
     });

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
-use selinux_relabel::{ErrorKind, Mode, Record, Recording};
+use selinux_relabel::{ErrorKind, Record, Recording};
 use serde_json::{Value, json};
 
 use crate::support::command::start;

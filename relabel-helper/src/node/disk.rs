@@ -1,15 +1,17 @@
 //! What is read from the volumes themselves: the paths that an operator names, and labels.
 
+use std::fs::{self, Metadata};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use selinux_relabel::kubelet::{Pod, Volume};
-use selinux_relabel::{Label, MountTable, OutsideLinks};
+use selinux_relabel::{Label, Location, MountTable, OutsideLinks};
 use walkdir::os::unix::{DirEntryExt, MetadataExt};
 use walkdir::{DirEntry, WalkDir};
 
-use crate::model::Problem;
+use super::life;
+use crate::model::{Container, Problem};
 
 /// Reads labels as they are now. Labels are no part of a snapshot, for two reasons: reading every
 /// mount's label would hang on a dead server, and another run may change a label at any time before
@@ -23,8 +25,18 @@ pub trait Disk {
         self.examine(path).ok().flatten()
     }
 
-    /// Whether what was at `path` at that time may be elsewhere now.
+    /// Whether the directory that was at `path` at that time may be elsewhere now.
     fn has_moved(&self, path: &Path, since: SystemTime) -> bool;
+
+    /// Where the files that a running container has mounted from `source` are now, if its own mount
+    /// table can be read.
+    fn mounted_from(&self, container: &Container, source: &Path) -> Option<Location> {
+        let table = fs::read(format!("/proc/{}/mountinfo", life::process_of(container)?)).ok()?;
+        let table = MountTable::from_mountinfo(table).ok()?;
+        let binds = container.binds.iter().filter(|bind| bind.source == source);
+        let mut points = binds.map(|bind| &bind.destination);
+        table.locate(points.find(|point| table.is_mount_point(point))?)
+    }
 
     /// Whether one of the first entries of `directory` has this label, as after an interrupted walk.
     fn begins_with(&self, directory: &Path, label: &Label, mounts: &MountTable) -> bool;
@@ -41,7 +53,8 @@ impl Disk for RealDisk {
     }
 
     fn has_moved(&self, path: &Path, since: SystemTime) -> bool {
-        !path.symlink_metadata().is_ok_and(|found| !found.created().is_ok_and(|born| born > since))
+        let is_new = |found: Metadata| found.is_dir() && found.created().is_ok_and(|at| at > since);
+        path.symlink_metadata().map_or(true, is_new)
     }
 
     fn begins_with(&self, directory: &Path, label: &Label, mounts: &MountTable) -> bool {

@@ -3,7 +3,7 @@
 
 use std::fs::OpenOptions;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::sys::signal::kill;
@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 use super::bundle::{Bundle, read_limited};
 use super::engine::{GRAPH_ROOT, RUN_ROOT, rootless_run_root, twin};
-use crate::model::{Engine, Life, Role};
+use crate::model::{Container, Engine, Life, Role};
 
 /// What can be told of the container's life now.
 pub fn of(bundle: &Bundle, mounts: &MountTable) -> Life {
@@ -55,16 +55,29 @@ fn of_crios(bundle: &Bundle) -> Life {
 /// namespace.
 fn of_podmans(bundle: &Bundle, mounts: &MountTable) -> Life {
     let directory = &bundle.container.bundle;
-    let run_root = match directory.metadata().map(|metadata| metadata.uid()) {
-        Ok(owner @ 1..) => rootless_run_root(owner),
-        _ => RUN_ROOT.into(),
-    };
-    let in_run_root = twin(directory, &run_root);
+    let in_run_root = in_run_root(directory);
     let places = [bundle.own_files.as_deref(), Some(&in_run_root), Some(directory)];
     let is_running = has_shared_memory(bundle, mounts)
         || bundle.root_filesystem.as_ref().is_some_and(|path| mounts.is_mount_point(path))
         || places.into_iter().flatten().find_map(is_alive) == Some(true);
     if is_running { Life::Running } else { Life::Finished }
+}
+
+/// The id of the container's process, if its engine has left that in a usual place.
+pub fn process_of(container: &Container) -> Option<u32> {
+    let bundle = &container.bundle;
+    let files =
+        [bundle.join("pidfile"), bundle.join("init.pid"), in_run_root(bundle).join("pidfile")];
+    files.iter().find_map(|file| read(file))
+}
+
+/// Where Podman keeps the files of a container that last only while it runs.
+fn in_run_root(bundle: &Path) -> PathBuf {
+    let run_root = match bundle.metadata().map(|metadata| metadata.uid()) {
+        Ok(owner @ 1..) => rootless_run_root(owner),
+        _ => RUN_ROOT.into(),
+    };
+    twin(bundle, &run_root)
 }
 
 fn has_shared_memory(bundle: &Bundle, mounts: &MountTable) -> bool {

@@ -51,7 +51,7 @@ pub(super) fn pod(pod: &PodId) -> Value {
 /// Also for the journal.
 pub(super) fn outcome_of(row: &Row) -> &'static str {
     match &row.verdict {
-        Verdict::Walked(report) if row.is_dry_run && report.outcome() == Outcome::Wrong => {
+        Verdict::Walked(report) if row.would_change() && report.outcome() == Outcome::Wrong => {
             "would_change"
         }
         Verdict::Walked(report) => report.outcome().name(),
@@ -110,7 +110,7 @@ fn volume(row: &Row) -> Value {
         let examples: Value = links.examples.iter().map(escape::json).collect();
         volume["outside_hard_links"] = json!({ "count": links.files, "examples": examples, "incomplete": links.is_incomplete });
     }
-    if row.is_not_isolated {
+    if row.is_not_isolated() {
         volume["not_isolated"] = true.into();
     }
     if row.is_top_only {

@@ -51,7 +51,7 @@ pub fn result(row: &Row) -> String {
             None => format!("not examined: {reason}"),
         },
         Verdict::Usable(_) => match row.found.as_ref().and_then(|found| found.label.as_ref()) {
-            Some(label) if row.is_not_isolated => {
+            Some(label) if row.is_not_isolated() => {
                 format!("usable as it is ({}), but not isolated", short(label))
             }
             Some(label) => format!("usable as it is ({})", short(label)),
@@ -69,10 +69,10 @@ pub fn result(row: &Row) -> String {
         Verdict::Walked(report) => match report.outcome() {
             Outcome::Wrong if row.is_top_only => "top wrong".into(),
             Outcome::Labelled | Outcome::AlreadyRight | Outcome::Wrong | Outcome::Failed => {
-                counts_of(report.counts(), row.is_dry_run)
+                counts_of(report.counts(), row.would_change())
             }
             outcome @ (Outcome::TimedOut | Outcome::Cancelled) => {
-                let so_far = counts_of(report.counts(), row.is_dry_run);
+                let so_far = counts_of(report.counts(), row.would_change());
                 match report.interruption().map(|interruption| interruption.stage) {
                     Some(Stage::Waiting) => {
                         format!("{outcome} behind another run on the same files")
@@ -215,7 +215,7 @@ pub fn observations(row: &Row, most_examples: usize) -> Vec<String> {
     for group in report.mismatches() {
         lines.push(describe(group, report, most_examples));
     }
-    if row.is_not_isolated && report.outcome() == Outcome::Wrong {
+    if row.is_not_isolated() && report.outcome() == Outcome::Wrong {
         lines.push(
             "it is left at s0, since other pods may use it; `apply --shared` on its path opens the \
              rest to them all"

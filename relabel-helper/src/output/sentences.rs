@@ -7,6 +7,12 @@ use selinux_relabel::{ErrorKind, Level};
 use super::escape::text;
 use crate::model::{Clash, Conflict, Hint, NoPod, Party, PodId, Problem, Reason};
 
+const NONE_RECORDED: &str = "no run is recorded; a record is kept by `apply --force`, and by `apply` on a path \
+    outside kubelet's directory";
+const LATEST_NOT_RECORDED: &str = "the latest `apply` that changed a label was not recorded, since it had --no-undo \
+    or was for a pod, so nothing was changed; `relabel-helper undo --list` shows the \
+    earlier runs, which you can name";
+
 impl Display for PodId {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.pad(&text(self.name.as_ref().unwrap_or(&self.uid)))
@@ -115,15 +121,8 @@ impl Display for Problem {
             Self::NoSuchRun(Some(id)) => {
                 write!(f, "no run {id:?} is recorded; `relabel-helper undo --list` shows them")
             }
-            Self::NoSuchRun(None) => f.write_str(
-                "no run is recorded; a record is kept by `apply --force`, and by `apply` on a path \
-                 outside kubelet's directory",
-            ),
-            Self::LatestNotRecorded => f.write_str(
-                "the latest `apply` that changed a label was not recorded, since it had --no-undo \
-                 or was for a pod, so nothing was changed; `relabel-helper undo --list` shows the \
-                 earlier runs, which you can name",
-            ),
+            Self::NoSuchRun(None) => f.write_str(NONE_RECORDED),
+            Self::LatestNotRecorded => f.write_str(LATEST_NOT_RECORDED),
             Self::OtherKubeletRoot { in_bundles, in_use } => write!(
                 f,
                 "the containers mount their volumes from {}, not from {}; give --kubelet-root as the \

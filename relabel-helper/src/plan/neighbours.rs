@@ -14,7 +14,7 @@
 //! *owed* the tree if the tree is a volume of its pod, and not just a hostPath. The *top* of a tree
 //! is its outermost directory.
 //!
-//! A volume that we can use as it is, as at `s0`, is never a conflict. If it has no categories, pods
+//! A volume that we can use under another's label, as at `s0`, is no conflict. If it has no categories, pods
 //! on other nodes may be using it too, so it is taken only for someone who names it.
 //!
 //! Take a volume that the pods A and B mount, at different levels, and that has no container label
@@ -202,8 +202,10 @@ impl Contest<'_> {
         })
     }
 
-    /// Rule 1 for an operator's path, which may be the new name of a rival's hostPath: the rivals
-    /// whose source has been renamed, and who can use the top or own one of the first entries.
+    /// Rule 1 for an operator's path, which a rival's hostPath may have been moved to.
+    ///
+    /// The container's own mount table tells where that is now. Without it, a source that is gone or
+    /// has been made anew may be here if the rival's label is on the top or one of the first entries.
     fn moved_here(&self, current: Option<&Label>, disk: &impl Disk) -> Vec<&Holder> {
         let Snapshot { mounts, policy, kubelet, .. } = self.snapshot;
         let Subject::Path { resolved: path, .. } = &self.item.subject else { return Vec::new() };
@@ -213,12 +215,21 @@ impl Contest<'_> {
                 return false;
             };
             let loses = |old| policy.would_lose(accessor, *needs, old, &self.claim.label);
-            *title == Title::HostPath
-                && !kubelet.contains(source)
-                && loses(own)
-                && disk.has_moved(source, container.created.1)
-                && (current.is_some_and(|top| top.is_for_containers() && loses(top))
-                    || disk.begins_with(path, own, mounts))
+            if *title != Title::HostPath || kubelet.contains(source) || !loses(own) {
+                return false;
+            }
+            match disk.mounted_from(container, source) {
+                Some(now) if mounts.locate(source).as_ref() == Some(&now) => false,
+                Some(now) => {
+                    self.tree.contains(&now)
+                        || (now.contains(&self.tree) && current.is_some_and(loses))
+                }
+                None => {
+                    disk.has_moved(source, container.created.1)
+                        && (current.is_some_and(|top| top.is_equivalent(own))
+                            || disk.begins_with(path, own, mounts))
+                }
+            }
         };
         let nearby = self.snapshot.holders_in_the_filesystem_of(&self.tree);
         nearby.into_iter().filter(would_lose).collect()

@@ -15,8 +15,8 @@ pub struct Row {
     pub verdict: Verdict,
     /// The label that the item has instead of the container's own, if that label was judged.
     pub found: Option<Found>,
-    /// Whether the item was left at `s0`, where it works, although kubelet would give it categories.
-    pub is_not_isolated: bool,
+    /// Whether the item was to be labelled, but keeps its top since that works and others may need it.
+    pub is_left_working: bool,
     /// Whether a quick check has judged the item by its top, the outermost directory, alone.
     pub is_top_only: bool,
     /// Only a quick check fills in `size` and `shared_by`. If the volume is shared at several
@@ -27,7 +27,7 @@ pub struct Row {
     pub has_right_top: bool,
     /// Whether the item is in trouble on a mount that `apply` cannot write to.
     pub is_read_only: bool,
-    /// In a dry run, the entries that are counted as wrong are those that would be changed.
+
     pub is_dry_run: bool,
     /// The parties that lose access to the item because of `--force`.
     pub locked_out: Vec<Party>,
@@ -72,7 +72,7 @@ impl Row {
             verdict: Verdict::from(&item.step),
             item: Arc::new(item),
             found: None,
-            is_not_isolated: false,
+            is_left_working: false,
             is_top_only: false,
             size: None,
             shared_by: Vec::new(),
@@ -93,6 +93,17 @@ impl Row {
         } else {
             None
         }
+    }
+
+    /// Whether the item was left at `s0`, although kubelet would give it categories.
+    pub fn is_not_isolated(&self) -> bool {
+        let top = self.found.as_ref().and_then(|found| found.label.as_ref());
+        self.is_left_working && top.is_some_and(|top| !top.level().has_categories())
+    }
+
+    /// Whether the entries that are counted as wrong are those that a real run would change.
+    pub fn would_change(&self) -> bool {
+        self.is_dry_run && !self.is_left_working
     }
 
     pub fn has_hung(&self) -> bool {
@@ -154,7 +165,7 @@ impl Row {
             Verdict::NotReached | Verdict::Hung(_) => Severity::Stopped,
             Verdict::Walked(report) => match report.outcome() {
                 outcome if outcome.is_success() => Severity::Fine,
-                Outcome::Wrong if self.is_dry_run => Severity::Fine,
+                Outcome::Wrong if self.would_change() => Severity::Fine,
                 Outcome::TimedOut | Outcome::Cancelled => Severity::Stopped,
                 Outcome::Failed => Severity::Failed,
                 _ if action == Action::Check => Severity::FoundWrong,

@@ -198,8 +198,7 @@ impl Turns {
         if objection.take_if(|step| matches!(step, Step::Leave(Reason::WorksAsItIs))).is_some()
             && let Some(need) = item.need(&self.snapshot())
         {
-            let found = need.judge(RealDisk.label(path));
-            row.is_not_isolated = found.label.as_ref().is_some_and(|l| !l.level().has_categories());
+            (row.found, row.is_left_working) = (Some(need.judge(RealDisk.label(path))), true);
             // The top keeps its label, so only what the container cannot use is wrong.
             if report.outcome() != Outcome::Usable && !lacks_only_categories(&report) {
                 let is_enough = move |label: &Label| need.judge(Some(label.clone())).is_enough;
@@ -208,7 +207,7 @@ impl Turns {
             if report.outcome().is_success() || lacks_only_categories(&report) {
                 let mut counts = report.counts();
                 counts.already_right += mem::take(&mut counts.wrong);
-                (row.found, row.verdict) = (Some(found), Verdict::Usable(counts));
+                row.verdict = Verdict::Usable(counts);
                 return Ok(());
             }
         }

@@ -23,18 +23,33 @@ pub struct Undone {
     /// that the tree's top has again, and how many entries still have the undone run's label.
     pub old_label: Option<Label>,
     pub stragglers: u64,
+    /// False if the top had the run's label before, so that no count can tell what was renamed.
+    can_count_stragglers: bool,
 }
 
 impl Undone {
     fn new(path: Option<PathBuf>, result: Result<Report, Problem>) -> Self {
-        Self { path, result, locked_out: Vec::new(), old_label: None, stragglers: 0 }
+        Self {
+            path,
+            result,
+            locked_out: Vec::new(),
+            old_label: None,
+            stragglers: 0,
+            can_count_stragglers: true,
+        }
     }
 
     /// Whether every recorded entry that is still there has its old label again.
     pub fn is_whole(&self) -> bool {
         let counts = self.result.as_ref().map(Report::counts).unwrap_or_default();
-        let may_be_renamed = counts.vanished > 0 && self.stragglers > 0;
-        self.severity() == Severity::Fine && counts.wrong == 0 && !may_be_renamed
+        let may_be_renamed =
+            counts.vanished > 0 && (self.stragglers > 0 || !self.can_count_stragglers);
+        // Release 0.2.0 could start a record halfway through its run.
+        let may_lack_entries = self.old_label.as_ref().is_some_and(Label::is_unfinished);
+        self.severity() == Severity::Fine
+            && counts.wrong == 0
+            && !may_be_renamed
+            && !may_lack_entries
     }
 
     pub fn severity(&self) -> Severity {
@@ -71,8 +86,10 @@ pub fn undo(
         if let (Ok(report), Severity::Fine) = (&tree.result, tree.severity()) {
             done.insert(record.path().into());
             if older.all(|older| !record.top().starts_with(older.top())) {
-                (tree.old_label, tree.stragglers) =
-                    (record.old_label(), stragglers(record, report, options));
+                let counted = stragglers(record, report, options);
+                (tree.stragglers, tree.can_count_stragglers) =
+                    (counted.unwrap_or(0), counted.is_some());
+                tree.old_label = record.old_label();
             }
         }
         let is_stopped = tree.severity() == Severity::Stopped;
@@ -108,14 +125,14 @@ fn undo_one(
 /// Counts the entries that still have the undone run's label. A record knows nothing of files that
 /// were made or renamed after it, so those keep that label. If time runs out, the count is of those
 /// met so far.
-fn stragglers(record: &Record, undone: &Report, options: &Options) -> u64 {
+fn stragglers(record: &Record, undone: &Report, options: &Options) -> Option<u64> {
     let had_it_before = record.old_label().is_some_and(|old| old.is_equivalent(record.label()));
     let top = undone.mounts().next().filter(|_| !had_it_before);
     let checked = top.and_then(|(top, _)| {
         let relabel = options.relabel(record.label()).ok()?.allow_protected_paths();
         relabel.check(Top::without_symlinks(top)).ok()
     });
-    checked.map_or(0, |report| report.counts().already_right)
+    checked.map(|report| report.counts().already_right)
 }
 
 /// An item that claims the old label of the tree's top, for showing progress and finding victims.

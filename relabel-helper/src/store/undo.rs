@@ -95,7 +95,7 @@ impl Attempt {
         self.first_change.call_once(|| {
             if is_recorded {
                 _ = self.after_a_change().reach(Stage::Unfinished);
-                unrecorded_files().iter().for_each(|file| _ = fs::remove_file(file));
+                _ = unrecorded_files().map(fs::remove_file);
             } else if directory().exists() {
                 _ = unrecorded_files().iter().any(|file| fs::write(file, "").is_ok());
             }

@@ -152,7 +152,7 @@ fn trouble(row: &Row, pod: &Pod) -> Option<Trouble> {
         row.item.claim().and_then(|claim| claim.by.as_ref()).is_some_and(|by| by.is_sandbox())
             && pod.containers.iter().any(|container| container.life == Life::Running)
     };
-    Some(match row.trouble().or(row.is_not_isolated.then_some(Trouble::NotIsolated))? {
+    Some(match row.trouble().or(row.is_not_isolated().then_some(Trouble::NotIsolated))? {
         Trouble::WrongLabel | Trouble::NotIsolated if is_new() || is_for_later() => {
             Trouble::NotStarted
         }

@@ -223,9 +223,12 @@ impl Job {
         })
     }
 
-    /// Whether the top, as the run has left it so far, lacks the wanted type and level.
-    pub fn is_marked(&self) -> bool {
-        lock(&self.ledger).top.as_ref().is_some_and(|top| !top.is_equivalent(&self.wanted))
+    /// Whether the top, as the run has left it so far, has a mark in place of the wanted label.
+    pub fn has_marked(&self) -> bool {
+        lock(&self.ledger)
+            .top
+            .as_ref()
+            .is_some_and(|top| top.is_unfinished() && *top != self.wanted)
     }
 
     /// Whether no pattern leaves the entry out. If one does, that is counted.

@@ -57,7 +57,8 @@ pub(super) fn dry_run(
     let ending = record::preview(options, job, accepts, report)?;
     if top_was(job) == TopWas::OfAnotherUser {
         let counts = &mut lock(&job.ledger).counts;
-        (counts.already_right, counts.wrong) = (counts.already_right - 1, counts.wrong + 1);
+        (counts.already_right, counts.wrong) =
+            (counts.already_right.saturating_sub(1), counts.wrong + 1);
     }
     Ok(ending)
 }
@@ -112,7 +113,7 @@ pub(super) fn apply(options: &Relabel, job: &Arc<Job>, slot: Option<Slot>) -> Re
                 return Ok(Ending::Complete(receipt));
             }
         };
-        if course.top_was == TopWas::Exact && job.is_marked() {
+        if course.top_was != TopWas::Wrong && job.has_marked() {
             course.top_was = TopWas::Marked;
         }
         course.advance(succeeded);

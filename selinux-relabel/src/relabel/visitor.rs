@@ -49,8 +49,8 @@ pub(super) struct Local {
     judge: Judge,
     counts: Counts,
     unread: u32,
-    /// Whether the directory of this batch has names that the survey may not have seen.
-    has_new_names: Option<bool>,
+    /// Whether the directory of this batch is as the survey saw it, once that has been asked.
+    is_as_surveyed: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -112,20 +112,19 @@ impl Pass {
     /// Whether the run keeps a record that may lack the entry's present label.
     fn is_late(
         &self,
-        has_new_names: &mut Option<bool>,
+        is_as_surveyed: &mut Option<bool>,
         inode: Inode<'_>,
         address: Address<'_>,
         place: Place<'_>,
     ) -> bool {
-        let Some(Recorded { late, is_fresh, .. }) = self.job.recorded.get() else { return false };
+        let Some(Recorded { late, .. }) = self.job.recorded.get() else { return false };
         if self.scope != Scope::First || place.is_marked() {
             return true;
         }
-        // Asking once for each batch, instead of for each file, saves a sixth of the time.
-        let is_as_surveyed = *is_fresh
-            && matches!(inode, Inode::Named(directory, _)
-                if !*has_new_names.get_or_insert_with(|| late.has_new_names(directory.as_fd())));
-        !is_as_surveyed && late.has_changed(address)
+        // Asking once for each batch saves a system call for each file.
+        let is_unchanged = matches!(inode, Inode::Named(directory, _)
+            if *is_as_surveyed.get_or_insert_with(|| late.is_as_surveyed(directory.as_fd())));
+        !is_unchanged && late.has_changed(address)
     }
 
     fn must_read(&self, unread: &mut u32, inode: Inode<'_>) -> bool {
@@ -208,7 +207,7 @@ impl Visitor for Pass {
     fn start(&self, thread: Thread) -> Local {
         let addresser = Addresser::new(thread);
         let (judge, counts) = Default::default();
-        Local { addresser, judge, counts, unread: 0, has_new_names: None }
+        Local { addresser, judge, counts, unread: 0, is_as_surveyed: None }
     }
 
     fn wants(&self, local: &mut Local, place: Place<'_>) -> bool {
@@ -228,7 +227,7 @@ impl Visitor for Pass {
     }
 
     fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
-        let Local { addresser, judge, counts, unread, has_new_names } = local;
+        let Local { addresser, judge, counts, unread, is_as_surveyed } = local;
         let address = addresser.address(inode);
         let glance = self.glance(address, place);
         if glance == Glance::Settled {
@@ -239,7 +238,7 @@ impl Visitor for Pass {
             // The entry has been admitted, so it is finished even if the run must stop.
             self.job.control.admit(Effort::Full);
         }
-        let is_late = self.is_late(has_new_names, inode, address, place);
+        let is_late = self.is_late(is_as_surveyed, inode, address, place);
         let seen = if is_late || self.must_read(unread, inode) {
             self.read_first(judge, address, place, is_late)
         } else {
@@ -253,7 +252,10 @@ impl Visitor for Pass {
             Seen::Left => {}
         }
         let was_wrong = self.scope == Scope::Recheck && !matches!(seen, Seen::Right);
-        if glance == Glance::MayHaveMoved || was_wrong || (is_late && self.scope == Scope::First) {
+        let is_unsurveyed = is_late
+            && self.scope == Scope::First
+            && self.job.recorded.get().is_some_and(|recorded| !recorded.late.has_surveyed(place));
+        if glance == Glance::MayHaveMoved || was_wrong || is_unsurveyed {
             Descent::Mark
         } else if self.scope == Scope::NewEntries
             && matches!(seen, Seen::Right)
@@ -272,7 +274,7 @@ impl Visitor for Pass {
     }
 
     fn flush(&self, local: &mut Local) {
-        local.has_new_names = None;
+        local.is_as_surveyed = None;
         let mut counts = mem::take(&mut local.counts);
         if self.scope != Scope::First {
             counts = Counts { changed: counts.changed, ..Counts::default() };

@@ -126,6 +126,11 @@ impl<'a> Place<'a> {
         self.entry.inode
     }
 
+    /// The inode number that the entry's directory was listed with, which is 0 for the top.
+    pub fn parents_inode(self) -> u64 {
+        self.parent.map_or(0, |parent| parent.inode)
+    }
+
     /// Whether the entry was a directory when it was listed.
     pub fn is_directory(self) -> bool {
         self.is_directory

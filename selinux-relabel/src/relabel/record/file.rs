@@ -23,6 +23,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
 
+use super::late::Directories;
 use super::links::Links;
 use crate::mount::stable_hash;
 use crate::relabel::checkpoint::Subject;
@@ -33,6 +34,8 @@ use crate::walk::{Frontier, Roster};
 const HEADER: &[u8] = b"selinux-relabel record 1\n";
 const LATE_HEADER: &[u8] = b"selinux-relabel late 1\n";
 const LATE: &str = "late";
+const DIRECTORIES_HEADER: &[u8] = b"selinux-relabel directories 1\n";
+const DIRECTORIES: &str = "directories";
 const FINISHED: &str = "labels";
 const LENGTH: u64 = size_of::<u32>() as u64;
 
@@ -59,8 +62,10 @@ pub(super) struct Summary {
     /// How many entries the segments name.
     pub listed: u64,
     pub links: Links,
-    /// Version 1 has these bytes, which mean nothing in a whole record.
-    pub padding: [u8; 9],
+    /// Version 1 has this byte, which means nothing in a whole record.
+    pub unused: bool,
+    /// How far the kernel's timestamps lagged behind `began`, in nanoseconds.
+    pub lag: u64,
     /// What is left of the walk, if it was interrupted.
     pub left: Option<Frontier>,
 }
@@ -76,6 +81,13 @@ pub(super) struct RecordFile {
     /// Where the segments start, and where they end.
     start: u64,
     end: u64,
+}
+
+impl Summary {
+    /// The earliest timestamp that a change after the start of the survey can have.
+    pub fn since(&self) -> Moment {
+        self.began - Moment::from(self.lag)
+    }
 }
 
 impl Shelf {
@@ -100,6 +112,21 @@ impl Shelf {
         let path = self.finished().take_while(|path| path.exists()).last()?;
         let (_, summary) = RecordFile::open(&path).ok()?;
         Some((path, summary))
+    }
+
+    /// The directories that the survey which `began` then has met. They only save work, so any
+    /// error means none.
+    pub fn directories(&self, began: Moment) -> Directories {
+        let bytes = fs::read(self.partial().with_extension(DIRECTORIES)).unwrap_or_default();
+        let found: Option<(Moment, Directories)> = unseal(DIRECTORIES_HEADER, &bytes);
+        found.filter(|(own, _)| *own == began).map(|(_, met)| met).unwrap_or_default()
+    }
+
+    pub fn keep_directories(&self, began: Moment, met: &Directories) {
+        let mut options = File::options();
+        options.write(true).create(true).truncate(true).mode(0o600);
+        let file = options.open(self.partial().with_extension(DIRECTORIES));
+        _ = file.and_then(|file| file.write_all_at(&seal(DIRECTORIES_HEADER, &(began, met)), 0));
     }
 
     /// Tells without a write whether a record of this size could be kept.

@@ -2,28 +2,57 @@
 //! them.
 //!
 //! Adding, moving or relabelling an entry sets its change time, which no program can set back. So
-//! the survey has seen every entry that last changed before it began, unless a directory above the
-//! entry has moved, which sets that directory's change time. Any other entry is written down on its
+//! the survey has seen every entry that last changed before it began, unless it is beneath a
+//! directory that has come to its place since. Any other entry is written down on its
 //! own, and is labelled only once that is on disk.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+
+use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::Tag;
 use super::file::{RecordFile, Segment};
+use crate::mount::stable_hash;
 use crate::relabel::history::{Moment, resolution};
 use crate::sys::{self, Address};
 use crate::walk::{Place, lock};
 use crate::xattr;
+
+/// A directory beyond these is taken for a newcomer if it changes, which only costs time.
+const MOST_DIRECTORIES: usize = 1 << 17;
+
+/// The directories that a survey has met, each as a hash of its inode number and its place.
+#[derive(Default, BorshSerialize, BorshDeserialize)]
+pub(super) struct Directories(BTreeSet<u64>);
+
+impl Directories {
+    pub fn add(&mut self, place: Place<'_>) {
+        if self.0.len() < MOST_DIRECTORIES {
+            self.0.insert(Self::key(place));
+        }
+    }
+
+    fn key(place: Place<'_>) -> u64 {
+        let [own, parents] = [place.inode(), place.parents_inode()].map(u64::to_le_bytes);
+        stable_hash(&[&own, &parents, place.name().as_bytes()].concat())
+    }
+}
 
 pub(in crate::relabel) struct LateRecord {
     /// The record that this one adds to.
     record: PathBuf,
     /// When that record's survey began.
     began: Moment,
+    surveyed: Directories,
+    /// Whether the labelling follows the survey at once and at full speed, and has met no change
+    /// yet. Only then is it unlikely that someone has relabelled a single file in between.
+    is_quiet: AtomicBool,
     /// `None` until there is something to write.
     file: Mutex<Option<RecordFile>>,
     written: AtomicU64,
@@ -32,19 +61,34 @@ pub(in crate::relabel) struct LateRecord {
 }
 
 impl LateRecord {
-    pub(super) fn new(record: PathBuf, began: Moment) -> Self {
+    pub(super) fn new(
+        record: PathBuf,
+        began: Moment,
+        surveyed: Directories,
+        is_quiet: bool,
+    ) -> Self {
         let (file, written, synced) = Default::default();
-        Self { record, began, file, written, synced }
+        Self { record, began, surveyed, is_quiet: is_quiet.into(), file, written, synced }
     }
 
     /// Whether the entry may have changed since the survey began.
     pub fn has_changed(&self, address: Address<'_>) -> bool {
-        !sys::identity(address).is_ok_and(|times| self.is_earlier(times.changed))
+        let has_changed = !sys::identity(address).is_ok_and(|times| self.is_earlier(times.changed));
+        if has_changed {
+            self.is_quiet.store(false, Relaxed);
+        }
+        has_changed
     }
 
-    /// Whether a name may have been added to the directory since the survey began.
-    pub fn has_new_names(&self, directory: BorrowedFd<'_>) -> bool {
-        !sys::identity(Address::Open(directory)).is_ok_and(|times| self.is_earlier(times.modified))
+    /// Whether the survey met this directory in this place.
+    pub fn has_surveyed(&self, directory: Place<'_>) -> bool {
+        self.surveyed.0.contains(&Directories::key(directory))
+    }
+
+    /// Whether the directory's files can be taken for unchanged, without asking for each.
+    pub fn is_as_surveyed(&self, directory: BorrowedFd<'_>) -> bool {
+        self.is_quiet.load(Relaxed)
+            && sys::identity(Address::Open(directory)).is_ok_and(|it| self.is_earlier(it.modified))
     }
 
     fn is_earlier(&self, time: Moment) -> bool {

@@ -108,6 +108,10 @@ impl Tag {
         self.0 as u16
     }
 
+    fn inode(self) -> u64 {
+        self.0 >> u16::BITS
+    }
+
     fn is_of(self, times: Times) -> bool {
         self.0 == Self::new(times, self.label()).0
     }

@@ -1,5 +1,6 @@
 //! The *survey*: the walk that reads the old labels before a recorded run writes anything.
 
+use std::mem;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -32,9 +33,7 @@ pub(in crate::relabel) enum Surveyed {
 pub(in crate::relabel) struct Recorded {
     pub late: LateRecord,
     pub gaps: Gaps,
-    /// Whether the labelling follows the survey at once and at full speed, so that nobody is likely
-    /// to have relabelled a single file in between.
-    pub is_fresh: bool,
+
     /// If the survey took several attempts and found nothing wrong, only a recheck is left.
     pub receipt: Option<Receipt>,
 }
@@ -55,8 +54,8 @@ pub(in crate::relabel) fn survey(
         && let Some((path, summary)) = shelf.latest()
     {
         report.recorded = Some(summary.links.outside().into());
-        let late = LateRecord::new(path, summary.began);
-        let recorded = Recorded { late, gaps: Gaps::new(), is_fresh: false, receipt: None };
+        let late = LateRecord::new(path, summary.since(), shelf.directories(summary.began), false);
+        let recorded = Recorded { late, gaps: Gaps::new(), receipt: None };
         return Ok(Surveyed::Recorded(recorded.into()));
     }
     let resumed = shelf.resume().filter(|(_, earlier)| earlier.subject == fresh.subject);
@@ -91,17 +90,17 @@ pub(in crate::relabel) fn survey(
         notes.shelf.discard();
         Error::not_recorded(directory, cause)
     })?;
-    let Summary { subject, began, entries, links, .. } = &notes.summary;
+    let (Summary { subject, entries, links, .. }, since) = (&notes.summary, notes.summary.since());
+    let is_quiet = is_in_one_piece && options.max_rate.is_none();
     report.recorded = Some(links.outside().into());
     let receipt = (*entries + counts.failed + counts.vanished == 0).then(|| Receipt {
         subject: subject.clone(),
-        history: History::all_right_since(*began, counts.already_right),
+        history: History::all_right_since(since, counts.already_right),
     });
     Ok(Surveyed::Recorded(Box::new(Recorded {
         receipt,
-        late: LateRecord::new(path, *began),
+        late: LateRecord::new(path, since, mem::take(&mut notes.directories), is_quiet),
         gaps: notes.gaps.take().unwrap_or_default(),
-        is_fresh: is_in_one_piece && options.max_rate.is_none(),
     })))
 }
 
@@ -117,13 +116,15 @@ pub(in crate::relabel) fn preview(
     if let Err(Stopped { is_stuck, .. }) = walk(options, job, &notes, None)? {
         return Ok(Ending::Interrupted(Interruption { is_stuck, ..Interruption::default() }));
     }
-    if job.found.as_ref() != Some(&job.wanted) {
+    let Notes { summary, shelf, bytes, changes_a_directory, .. } = &*lock(&notes);
+    // A right top is written too, if it needs a mark.
+    if job.found.as_ref() != Some(&job.wanted) || *changes_a_directory {
         let mut path = Vec::new();
         let address = job.top.address(&mut path);
         let times = sys::identity(address).context("examine", &job.top.shown)?;
         foresee_failure(job, times, address, Place::TOP, job.found.as_ref());
     }
-    let Notes { summary, shelf, bytes, .. } = &*lock(&notes);
+
     if options.records.is_some() && summary.entries > 0 {
         if let Some(ending) = decline_links(job, summary, accepts) {
             return Ok(ending);
@@ -153,7 +154,8 @@ fn is_continued(options: &Relabel, slot: Option<&Slot>, subject: &Subject) -> bo
 
 /// A summary that covers only the top, for a survey to start from.
 fn summary(job: &Job) -> Result<Summary> {
-    let (top, path, began) = (&job.top, &mut Vec::new(), history::latest_now());
+    let (top, path) = (&job.top, &mut Vec::new());
+    let (since, began) = (history::earliest_now(), history::latest_now());
     let mut buffer = Vec::new();
     let value = xattr::read_raw(top.address(path), &mut buffer);
     let value = value.context("read the label of", &top.shown)?;
@@ -171,7 +173,8 @@ fn summary(job: &Job) -> Result<Summary> {
         entries: changes.into(),
         listed: 0,
         links,
-        padding: [0; 9],
+        unused: false,
+        lag: (began - since).try_into().unwrap_or_default(),
         left: None,
     })
 }

@@ -10,6 +10,7 @@ use nix::unistd::geteuid;
 
 use super::Tag;
 use super::file::{RecordFile, Segment, Shelf, Summary};
+use super::late::Directories;
 use crate::relabel::job::{Job, has_vanished};
 use crate::relabel::visitor::is_placeholder;
 use crate::sys::{self, Address, Times};
@@ -34,6 +35,8 @@ pub(super) struct Notes {
     pub gaps: Option<Gaps>,
     /// In a preview, about how large the record would be.
     pub bytes: u64,
+    pub changes_a_directory: bool,
+    pub directories: Directories,
     /// `None` until there is something to write.
     file: Option<RecordFile>,
     pub error: Option<io::Error>,
@@ -58,8 +61,21 @@ pub(super) struct Local {
 
 impl Notes {
     pub fn new(summary: Summary, shelf: Shelf, file: Option<RecordFile>) -> Self {
-        let (segment, gaps) = (Segment::default(), Some(Gaps::new()));
-        Self { summary, shelf, gaps, bytes: 0, file, error: None, segment, segment_bytes: 0 }
+        Self {
+            directories: file
+                .as_ref()
+                .map(|_| shelf.directories(summary.began))
+                .unwrap_or_default(),
+            summary,
+            shelf,
+            gaps: Some(Gaps::new()),
+            bytes: 0,
+            changes_a_directory: false,
+            file,
+            error: None,
+            segment: Segment::default(),
+            segment_bytes: 0,
+        }
     }
 
     fn add(&mut self, place: Place<'_>, times: Times, value: Option<&[u8]>) {
@@ -100,11 +116,12 @@ impl Notes {
         self.error.take().map_or(Ok(()), Err)?;
         let mut file = self.write_segment()?;
         file.close_with(&self.summary)?;
+        self.shelf.keep_directories(self.summary.began, &self.directories);
         if self.summary.left.is_none() { self.shelf.keep(&file) } else { Ok(PathBuf::new()) }
     }
 }
 
-/// Counts an entry as failed instead of wrong, if the real run would not be allowed to label it.
+/// Counts an entry as failed instead, if the real run would not be allowed to label it.
 pub(super) fn foresee_failure(
     job: &Job,
     times: Times,
@@ -115,8 +132,13 @@ pub(super) fn foresee_failure(
     let is_anothers = || ![0, times.owner].contains(&geteuid().as_raw());
     if times.is_immutable || is_anothers() {
         job.write_failed(Errno::EPERM, address, place, found.cloned());
-        let wrong = &mut lock(&job.ledger).counts.wrong;
-        *wrong = wrong.saturating_sub(1);
+        let counts = &mut lock(&job.ledger).counts;
+        let was = if job.mismatch(found).is_some() {
+            &mut counts.wrong
+        } else {
+            &mut counts.already_right
+        };
+        *was = was.saturating_sub(1);
     }
 }
 
@@ -157,6 +179,7 @@ impl Surveyor {
         }
         if self.is_preview {
             notes.bytes += (size_of::<Tag>() + place.name().len() + 1) as u64;
+            notes.changes_a_directory |= place.is_directory();
             drop(notes);
             job.mismatched(mismatch, place, label);
             foresee_failure(job, times, address, place, label);
@@ -179,7 +202,9 @@ impl Surveyor {
         self.job.failed(operation, errno, place);
         let gaps = &mut lock(&self.notes).gaps;
         gaps.take_if(|gaps| place.depth() == 0 || gaps.len() >= MOST_GAPS);
-        gaps.iter_mut().for_each(|gaps| _ = gaps.insert(place.inode(), (operation, errno)));
+        if let Some(gaps) = gaps {
+            gaps.insert(place.inode(), (operation, errno));
+        }
     }
 }
 
@@ -201,6 +226,9 @@ impl Visitor for Surveyor {
     }
 
     fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
+        if place.is_directory() && !self.is_preview {
+            lock(&self.notes).directories.add(place);
+        }
         if let Err(errno) = self.look(local, inode, place) {
             self.failed(local, Operation::Read, errno, place);
         }

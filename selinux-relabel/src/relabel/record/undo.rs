@@ -3,8 +3,9 @@
 //! An entry gets its old label only if it is still the same inode, and still has the label that
 //! the run gave it. As in any run, the top is marked before the first write, and is written last.
 
+use std::collections::HashSet;
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use nix::errno::Errno;
@@ -31,6 +32,9 @@ use crate::{
 
 const BOOKMARK_HEADER: &[u8] = b"selinux-relabel undo 1\n";
 
+/// Beyond this many, an entry that is recorded twice is only counted twice.
+const MOST_SUPERSEDED: usize = 1 << 17;
+
 /// Where an interrupted undo had got to.
 #[derive(BorshSerialize, BorshDeserialize)]
 struct Bookmark {
@@ -51,6 +55,10 @@ struct Restorer {
     labels: Vec<Value>,
     /// What the top gets before the first entry is restored.
     mark: Option<Label>,
+    /// Whether these are the record's late entries.
+    is_late: bool,
+    /// The inodes that late entries have restored, and whose surveyed label is thus out of date.
+    superseded: Arc<Mutex<HashSet<u64>>>,
 }
 
 pub(in crate::relabel) fn undo(
@@ -140,21 +148,28 @@ fn restore_entries(
     let late_entries = late.map_or(0, |late| late.places().count());
     let segments = late.into_iter().flat_map(|late| late.segments(first));
     let segments = segments.chain(file.segments(first.saturating_sub(late_entries)));
+    let superseded = Arc::default();
     for (segment, read) in (first..).zip(segments) {
         let (whole, labels) = read.context("read", &record.path)?;
         let work = earlier.take().map_or(whole, |found| found.left);
-        let restorer = Restorer { job: Arc::clone(job), labels, mark: mark.cloned() };
+        let restorer = Restorer {
+            job: Arc::clone(job),
+            labels,
+            mark: mark.cloned(),
+            is_late: segment < late_entries,
+            superseded: Arc::clone(&superseded),
+        };
         if let Err(Stopped { left, .. }) =
             watch.over(options, job, Stage::Walking, work, restorer)?
         {
             let ledger = lock(&job.ledger);
-            let Counts { changed, already_right, wrong, .. } = ledger.counts;
+            let Counts { changed, already_right, wrong, excluded, .. } = ledger.counts;
             return Ok(Some(Bookmark {
                 record: record.summary.began,
                 top_label: ledger.top.as_ref().map(Label::to_string),
                 segment,
                 left,
-                counts: [changed + already_right, wrong],
+                counts: [changed + already_right + excluded, wrong],
             }));
         }
     }
@@ -197,6 +212,12 @@ impl Restorer {
         if !tag.is_of(sys::identity(address)?) {
             return Err(Errno::ENOENT);
         }
+        if self.is_late {
+            let superseded = &mut lock(&self.superseded);
+            if superseded.len() < MOST_SUPERSEDED {
+                superseded.insert(tag.inode());
+            }
+        }
         let value = xattr::read_raw(address, buffer)?;
         if value == old {
             counts.already_right += 1;
@@ -229,8 +250,11 @@ impl Visitor for Restorer {
         Local { addresser: Addresser::new(thread), buffer: Vec::new(), counts: Counts::default() }
     }
 
-    fn wants(&self, _: &mut Local, _: Place<'_>) -> bool {
-        true
+    fn wants(&self, local: &mut Local, place: Place<'_>) -> bool {
+        let is_superseded =
+            !self.is_late && lock(&self.superseded).contains(&Tag(place.inode()).inode());
+        local.counts.excluded += u64::from(is_superseded);
+        !is_superseded
     }
 
     fn effort(&self) -> Effort {

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use selinux_relabel::kubelet::VolumeKind;
-use selinux_relabel::{Activity, Label, Outcome, OutsideLinks, Relabel, Stage, Top};
+use selinux_relabel::{Activity, Label, Outcome, OutsideLinks, Relabel, Report, Stage, Top};
 
 use super::earlier::{Earlier, Left};
 use super::glance::glance;
@@ -170,7 +170,7 @@ impl Turns {
         let stays_at_the_top = row.is_top_only;
         let check =
             |with: &Relabel| if stays_at_the_top { with.check_top(top) } else { with.check(top) };
-        let mut report = if self.request.action == Action::Check {
+        let report = if self.request.action == Action::Check {
             check(relabel)?
         } else {
             relabel.apply_if_links(top, |links| {
@@ -199,19 +199,11 @@ impl Turns {
             && let Some(need) = item.need(&self.snapshot())
         {
             (row.found, row.is_left_working) = (Some(need.judge(RealDisk.label(path))), true);
-            // The top keeps its label, so only what the container cannot use is wrong.
-            if report.outcome() != Outcome::Usable && !lacks_only_categories(&report) {
-                let is_enough = move |label: &Label| need.judge(Some(label.clone())).is_enough;
-                report = check(&relabel.clone().tolerate(is_enough))?;
-            }
-            if report.outcome().is_success() || lacks_only_categories(&report) {
-                let mut counts = report.counts();
-                counts.already_right += mem::take(&mut counts.wrong);
-                row.verdict = Verdict::Usable(counts);
-                return Ok(());
-            }
+            let is_enough = move |label: &Label| need.judge(Some(label.clone())).is_enough;
+            row.verdict = as_it_is(report, || check(&relabel.clone().tolerate(is_enough)))?;
+            return Ok(());
         }
-        // What was left of a search for hard links is no conflict.
+        // A search for hard links that was cut short proves no conflict.
         objection.take_if(|_| report.interruption().is_some_and(|it| it.stage == Stage::Recording));
         row.verdict = match (report.outcome(), &objection) {
             (Outcome::Usable, None) => Verdict::Usable(report.counts()),
@@ -258,4 +250,17 @@ impl Turns {
         drop(view);
         plan::objection(item, &self.request, &self.snapshot(), &RealDisk)
     }
+}
+
+/// The verdict on a tree that keeps its top, where only what the container cannot use is wrong.
+/// `find_unusable` looks for that, and is called unless `report` shows that there is none.
+fn as_it_is(
+    report: Report,
+    find_unusable: impl FnOnce() -> selinux_relabel::Result<Report>,
+) -> Result<Verdict, Problem> {
+    let works = |report: &Report| report.outcome().is_success() || lacks_only_categories(report);
+    let report = if works(&report) { report } else { find_unusable()? };
+    let mut counts = report.counts();
+    counts.already_right += mem::take(&mut counts.wrong);
+    Ok(if works(&report) { Verdict::Usable(counts) } else { Verdict::Walked(report.into()) })
 }

@@ -113,9 +113,11 @@ pub(super) fn apply(options: &Relabel, job: &Arc<Job>, slot: Option<Slot>) -> Re
                 return Ok(Ending::Complete(receipt));
             }
         };
-        if course.top_was != TopWas::Wrong && job.has_marked() {
-            course.top_was = TopWas::Marked;
-        }
+        course.top_was = match course.top_was {
+            TopWas::Exact if job.has_marked() => TopWas::Marked,
+            TopWas::OfAnotherUser if job.has_marked() => TopWas::Wrong,
+            as_before => as_before,
+        };
         course.advance(succeeded);
     }
 }

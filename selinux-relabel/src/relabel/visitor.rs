@@ -4,7 +4,7 @@
 //! of the time where none is. So under a wrong top the walk reads only a sample of the labels, and
 //! writes the rest unread. Once a sampled label turns out to be right, it reads them all.
 //!
-//! The walk [flags](Place::is_marked) a directory if earlier walks may have missed its contents, as
+//! The walk [flags](Place::is_flagged) a directory if earlier walks may have missed its contents, as
 //! when it was moved. For the first walk of a recorded run, that earlier walk is the survey.
 
 use std::cell::OnceCell;
@@ -17,7 +17,6 @@ use super::course::Scope;
 use super::history::History;
 use super::job::{Job, Unwritten, Write, has_vanished};
 use super::losses::Losses;
-
 use super::record::Recorded;
 use super::snapshot;
 use crate::label::without_nul;
@@ -79,7 +78,7 @@ impl Pass {
         match self.scope {
             Scope::First => true,
             Scope::Recheck => false,
-            _ => place.is_marked() || self.sought.may_include(place.inode()),
+            _ => place.is_flagged() || self.sought.may_include(place.inode()),
         }
     }
 
@@ -89,7 +88,7 @@ impl Pass {
             Scope::Lost if !self.is_unvisited(place) => Glance::Settled,
             Scope::First => Glance::InPlace,
             Scope::Recheck => match sys::times(address, true) {
-                Ok(times) if self.history.vouches_for(times, place.is_marked()) => Glance::Settled,
+                Ok(times) if self.history.vouches_for(times, place.is_flagged()) => Glance::Settled,
                 // A rename moves only the change time, while a new entry in a directory moves the
                 // modification time too. So equal times mean that the last change was no rename.
                 Ok(times) if times.changed == times.modified => Glance::InPlace,
@@ -118,7 +117,7 @@ impl Pass {
         place: Place<'_>,
     ) -> bool {
         let Some(Recorded { late, .. }) = self.job.recorded.get() else { return false };
-        if self.scope != Scope::First || place.is_marked() {
+        if self.scope != Scope::First || place.is_flagged() {
             return true;
         }
         // Asking once for each batch saves a system call for each file.
@@ -256,7 +255,7 @@ impl Visitor for Pass {
             && self.scope == Scope::First
             && self.job.recorded.get().is_some_and(|recorded| !recorded.late.has_surveyed(place));
         if glance == Glance::MayHaveMoved || was_wrong || is_unsurveyed {
-            Descent::Mark
+            Descent::Flag
         } else if self.scope == Scope::NewEntries
             && matches!(seen, Seen::Right)
             && place.depth() == 1

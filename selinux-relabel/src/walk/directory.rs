@@ -28,8 +28,8 @@ pub(super) struct Directory {
     handle: Mutex<Option<Arc<OwnedFd>>>,
     /// See [`Place::inherited`].
     note: OnceLock<Vec<usize>>,
-    /// See [`Place::is_marked`].
-    is_marked: AtomicBool,
+    /// See [`Place::is_flagged`].
+    is_flagged: AtomicBool,
 }
 
 impl Directory {
@@ -53,7 +53,7 @@ impl Directory {
             depth: parent.map_or(0, |parent| parent.depth + 1),
             handle: Mutex::new(None),
             note: OnceLock::new(),
-            is_marked: AtomicBool::new(parent.is_some_and(|parent| parent.is_marked())),
+            is_flagged: AtomicBool::new(parent.is_some_and(|parent| parent.is_flagged())),
         })
     }
 
@@ -70,12 +70,12 @@ impl Directory {
         Entry { name: &self.name, inode: self.inode }
     }
 
-    pub fn mark(&self) {
-        self.is_marked.store(true, Relaxed);
+    pub fn flag(&self) {
+        self.is_flagged.store(true, Relaxed);
     }
 
-    pub fn is_marked(&self) -> bool {
-        self.is_marked.load(Relaxed)
+    pub fn is_flagged(&self) -> bool {
+        self.is_flagged.load(Relaxed)
     }
 
     pub fn place(&self) -> Place<'_> {
@@ -136,9 +136,9 @@ impl<'a> Place<'a> {
         self.is_directory
     }
 
-    /// Whether the visitor answered [`Mark`](super::Descent::Mark) for a directory above it.
-    pub fn is_marked(self) -> bool {
-        self.parent.is_some_and(Directory::is_marked)
+    /// Whether the visitor answered [`Flag`](super::Descent::Flag) for a directory above it.
+    pub fn is_flagged(self) -> bool {
+        self.parent.is_some_and(Directory::is_flagged)
     }
 
     /// 0 for the top, and 1 for its entries.

@@ -26,7 +26,7 @@ pub(crate) struct Frontier {
 struct Subdirectory {
     parent: usize,
     entry: OwnedEntry,
-    is_marked: bool,
+    is_flagged: bool,
 }
 
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
@@ -55,7 +55,7 @@ impl Frontier {
 
     /// Adds a directory, which gets the next number.
     pub(super) fn add_directory(&mut self, parent: usize, entry: Entry<'_>) {
-        self.directories.push(Subdirectory { parent, entry: entry.into(), is_marked: false });
+        self.directories.push(Subdirectory { parent, entry: entry.into(), is_flagged: false });
     }
 
     pub(super) fn add_visits(&mut self, directory: usize, files: Vec<Entry<'_>>) {
@@ -97,8 +97,8 @@ impl Frontier {
             }
         };
         for directory in unnumbered.into_iter().rev() {
-            let (entry, is_marked) = (directory.entry().into(), directory.is_marked());
-            self.directories.push(Subdirectory { parent: number, entry, is_marked });
+            let (entry, is_flagged) = (directory.entry().into(), directory.is_flagged());
+            self.directories.push(Subdirectory { parent: number, entry, is_flagged });
             number = self.directories.len();
             numbers.insert(directory, number);
         }
@@ -129,11 +129,11 @@ impl Frontier {
         mut restored: impl FnMut(&Directory),
     ) -> impl Iterator<Item = Task> {
         let mut directories = vec![top];
-        for Subdirectory { parent, entry, is_marked } in self.directories {
+        for Subdirectory { parent, entry, is_flagged } in self.directories {
             let directory =
                 directories[parent].child(Entry { name: entry.name(), inode: entry.inode });
-            if is_marked {
-                directory.mark();
+            if is_flagged {
+                directory.flag();
             }
             restored(&directory);
             directories.push(directory);
@@ -180,7 +180,7 @@ mod tests {
     fn what_could_lead_out_of_the_tree_is_not_well_formed() {
         let entry = |name: &str| OwnedEntry { name: format!("{name}\0").into(), inode: 1 };
         let frontier = |parent, directory: &str, number, file: &str| Frontier {
-            directories: vec![Subdirectory { parent, entry: entry(directory), is_marked: false }],
+            directories: vec![Subdirectory { parent, entry: entry(directory), is_flagged: false }],
             work: vec![(number, Work::Visit(vec![entry(file)]))],
         };
         assert!(frontier(0, "a", 1, "..b").is_well_formed());

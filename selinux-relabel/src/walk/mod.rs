@@ -82,8 +82,8 @@ pub(crate) enum Obstacle {
 pub(crate) enum Descent {
     Skip,
     Enter,
-    /// Enter it, and have everything beneath it be [marked](Place::is_marked).
-    Mark,
+    /// Enter it, and have everything beneath it be [flagged](Place::is_flagged).
+    Flag,
 }
 
 pub(crate) trait Visitor: Send + Sync + 'static {

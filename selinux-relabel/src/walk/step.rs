@@ -93,7 +93,7 @@ impl<'a, V: Visitor> Stepper<'a, V> {
         drop(parent);
         match visitor.visit(&mut self.local, Inode::Open(fd.as_fd()), place) {
             Descent::Skip => return None,
-            Descent::Mark => directory.mark(),
+            Descent::Flag => directory.flag(),
             Descent::Enter => {}
         }
         // The reader takes over the descriptor that it is given, and other threads need one too.

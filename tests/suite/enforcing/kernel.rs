@@ -123,7 +123,7 @@ fn a_denied_relabel_is_blamed_on_the_policy() {
         .says("1 cannot write the label (EACCES")
         .says("denied by the SELinux policy")
         .says("d0/f1");
-    assert_eq!((count_with("/srv/denied", A), label("/srv/denied")), (3, WRONG.into()));
+    assert_eq!((count_with("/srv/denied", A), label("/srv/denied")), (3, MARKED.into()));
 }
 
 fn check_after_rotation(top: &str) -> Ran {

@@ -8,6 +8,7 @@ use std::ptr;
 use nix::errno::Errno;
 
 const ATTRIBUTE: &CStr = c"security.selinux";
+const NAMES_OWNER_INODE_AND_BIRTH: u32 = 0x4 | 0x8 | 0x100 | 0x800;
 const IMMUTABLE_OR_APPEND: u64 = 0x10 | 0x20;
 
 // These calls came with Linux 6.13. `libc` lacks their numbers, which are the same on every
@@ -187,25 +188,30 @@ pub(crate) fn is_immutable(address: Address<'_>) -> bool {
 pub(crate) fn times(address: Address<'_>, is_fresh: bool) -> nix::Result<Times> {
     const FORCE_SYNC: c_int = 0x2000;
     const CHANGED_AND_MODIFIED: u32 = 0x80 | 0x40;
-    const NAMES_OWNER_INODE_AND_BIRTH: u32 = 0x4 | 0x8 | 0x100 | 0x800;
     let flags = if is_fresh { FORCE_SYNC } else { 0 };
     let statx = statx(address, flags, CHANGED_AND_MODIFIED | NAMES_OWNER_INODE_AND_BIRTH)?;
     if statx.mask & CHANGED_AND_MODIFIED != CHANGED_AND_MODIFIED {
         return Err(Errno::ENODATA);
     }
-    let [_, born, changed, modified] = (statx.times)
-        .map(|time| i128::from(time.seconds) * 1_000_000_000 + i128::from(time.nanoseconds));
-    let Statx { inode, names, owner, attributes, .. } = statx;
-    let is_immutable = attributes & IMMUTABLE_OR_APPEND != 0;
-    Ok(Times { inode, born, changed, modified, names, owner, is_immutable })
+    Ok(statx.into())
 }
 
-/// Like [`times`], for telling an inode from a later one with the same number. Before Linux 4.11
-/// there is no `statx`, so every inode gets the same zeroed value.
+/// Like [`times`], without `changed` and `modified`: once those have been asked for, the inode's
+/// next change costs more. Before Linux 4.11 there is no `statx`, so every inode gets the same
+/// zeroed value.
 pub(crate) fn identity(address: Address<'_>) -> nix::Result<Times> {
-    match times(address, false) {
-        Err(Errno::ENOSYS | Errno::ENODATA) => Ok(Times::default()),
-        times => times,
+    match statx(address, 0, NAMES_OWNER_INODE_AND_BIRTH) {
+        Err(Errno::ENOSYS) => Ok(Times::default()),
+        statx => statx.map(Times::from),
+    }
+}
+
+impl From<Statx> for Times {
+    fn from(Statx { inode, names, owner, attributes, times, .. }: Statx) -> Self {
+        let [_, born, changed, modified] = times
+            .map(|time| i128::from(time.seconds) * 1_000_000_000 + i128::from(time.nanoseconds));
+        let is_immutable = attributes & IMMUTABLE_OR_APPEND != 0;
+        Self { inode, born, changed, modified, names, owner, is_immutable }
     }
 }
 

@@ -17,6 +17,9 @@ pub(crate) struct Roster {
     /// The position of each directory, by its [id](Directory::id).
     #[borsh(skip)]
     positions: HashMap<u64, usize>,
+    /// The id and position of the latest entry's directory, which the next one mostly shares.
+    #[borsh(skip)]
+    latest: Option<(u64, usize)>,
 }
 
 #[derive(Default, BorshSerialize, BorshDeserialize)]
@@ -30,7 +33,7 @@ struct Listed {
 
 impl Default for Roster {
     fn default() -> Self {
-        Self { directories: vec![Listed::default()], positions: HashMap::new() }
+        Self { directories: vec![Listed::default()], positions: HashMap::new(), latest: None }
     }
 }
 
@@ -43,7 +46,12 @@ impl Roster {
     /// itself.
     pub fn add(&mut self, place: Place<'_>, tag: u64) -> usize {
         let known = self.directories.len();
-        let position = self.position(place.parent().expect("only the top has no parent"));
+        let parent = place.parent().expect("only the top has no parent");
+        let position = match self.latest {
+            Some((id, position)) if id == parent.id() => position,
+            _ => self.position(parent),
+        };
+        self.latest = Some((parent.id(), position));
         let is_first = known == 1 && self.directories[0].entries.is_empty();
         let new = self.directories[known..].iter().filter(|_| !is_first);
         let directories: usize = new.map(|listed| size_of::<Listed>() + listed.name.len()).sum();

@@ -15,12 +15,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use nix::errno::Errno;
 
 use super::Tag;
 use super::file::{RecordFile, Segment};
 use crate::mount::stable_hash;
 use crate::relabel::history::{Moment, resolution};
-use crate::sys::{self, Address};
+use crate::sys::{self, Address, Times};
 use crate::walk::{Place, lock};
 use crate::xattr;
 
@@ -73,7 +74,7 @@ impl LateRecord {
 
     /// Whether the entry may have changed since the survey began.
     pub fn has_changed(&self, address: Address<'_>) -> bool {
-        let has_changed = !sys::identity(address).is_ok_and(|times| self.is_earlier(times.changed));
+        let has_changed = !self.is_earlier(address, |times| times.changed);
         if has_changed {
             self.is_quiet.store(false, Relaxed);
         }
@@ -88,11 +89,15 @@ impl LateRecord {
     /// Whether the directory's files can be taken for unchanged, without asking for each.
     pub fn is_as_surveyed(&self, directory: BorrowedFd<'_>) -> bool {
         self.is_quiet.load(Relaxed)
-            && sys::identity(Address::Open(directory)).is_ok_and(|it| self.is_earlier(it.modified))
+            && self.is_earlier(Address::Open(directory), |times| times.modified)
     }
 
-    fn is_earlier(&self, time: Moment) -> bool {
-        time + resolution(time) < self.began
+    fn is_earlier(&self, address: Address<'_>, which: fn(Times) -> Moment) -> bool {
+        match sys::times(address, false).map(which) {
+            Ok(time) => time + resolution(time) < self.began,
+            // With no times to go by, every entry would wait for the disk.
+            Err(errno) => matches!(errno, Errno::ENOSYS | Errno::ENODATA),
+        }
     }
 
     /// Writes down the entry's label, and returns once that would survive a power cut. The outer

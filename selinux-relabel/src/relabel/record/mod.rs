@@ -99,7 +99,10 @@ struct Tag(u64);
 impl Tag {
     fn new(times: Times, label: u16) -> Self {
         // Filesystems soon reuse a deleted file's inode number, so the time of birth is added.
-        let identity = [&times.inode.to_le_bytes()[..], &times.born.to_le_bytes()].concat();
+        let mut identity = [0; size_of::<u64>() + size_of::<i128>()];
+        let (inode, born) = identity.split_at_mut(size_of::<u64>());
+        inode.copy_from_slice(&times.inode.to_le_bytes());
+        born.copy_from_slice(&times.born.to_le_bytes());
         Self(stable_hash(&identity) << u16::BITS | u64::from(label))
     }
 

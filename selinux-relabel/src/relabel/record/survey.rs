@@ -197,6 +197,7 @@ fn walk(
     let stage = if is_preview { Stage::Walking } else { Stage::Recording };
     let walked =
         Watch::new().over(options, job, stage, left.unwrap_or_else(Frontier::whole), surveyor)?;
+    lock(notes).write_drafts();
     // A failure that left no gap is that of opening the top.
     if job.counts().failed > 0 {
         lock(notes).gaps.take_if(|gaps| gaps.is_empty());

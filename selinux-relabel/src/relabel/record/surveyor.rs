@@ -40,8 +40,17 @@ pub(super) struct Notes {
     /// `None` until there is something to write.
     file: Option<RecordFile>,
     pub error: Option<io::Error>,
+    drafts: Vec<Arc<Mutex<Draft>>>,
+}
+
+/// A segment that one thread is filling. Each has its own, so that none waits for another.
+#[derive(Default)]
+struct Draft {
     segment: Segment,
-    segment_bytes: usize,
+    bytes: usize,
+    listed: u64,
+    /// How many of the listed entries have a wrong label.
+    wrong: u64,
 }
 
 pub(super) struct Surveyor {
@@ -57,6 +66,7 @@ pub(super) struct Local {
     /// The latest value that was read, what it was parsed to, and what is wrong with that.
     latest: (Vec<u8>, Option<Label>, Option<Mismatch>),
     counts: Counts,
+    draft: Arc<Mutex<Draft>>,
 }
 
 impl Notes {
@@ -73,51 +83,58 @@ impl Notes {
             changes_a_directory: false,
             file,
             error: None,
-            segment: Segment::default(),
-            segment_bytes: 0,
+            drafts: Vec::new(),
         }
     }
 
-    fn add(&mut self, place: Place<'_>, times: Times, value: Option<&[u8]>) {
-        let labels = &mut self.segment.labels;
-        // A pod can give each file another label, so only the latest few are compared.
-        let mut latest = (0..labels.len()).rev().take(32);
-        let position = latest.find(|&at| labels[at].as_deref() == value).unwrap_or_else(|| {
-            labels.push(value.map(Vec::from));
-            self.segment_bytes += value.map_or(0, <[u8]>::len);
-            labels.len() - 1
-        });
-        let position = position.try_into().expect("a segment has too few entries");
-        self.segment_bytes += self.segment.roster.add(place, Tag::new(times, position).0);
-        self.summary.listed += 1;
-        if self.segment_bytes >= SEGMENT_BYTES && self.error.is_none() {
-            match self.write_segment() {
+    /// Writes out a draft, and leaves it empty.
+    fn write(&mut self, draft: &Mutex<Draft>) {
+        let Draft { segment, listed, wrong, .. } = mem::take(&mut *lock(draft));
+        self.summary.listed += listed;
+        self.summary.entries += wrong;
+        if listed > 0 && self.error.is_none() {
+            match self.take_file().and_then(|mut file| file.append(&segment).map(|()| file)) {
                 Ok(file) => self.file = Some(file),
                 Err(error) => self.error = Some(error),
             }
         }
     }
 
-    /// Writes out the current segment. It takes the file out of `self`, or creates it, and returns
-    /// it.
-    fn write_segment(&mut self) -> io::Result<RecordFile> {
-        let segment = mem::take(&mut self.segment);
-        let has_entries = mem::take(&mut self.segment_bytes) > 0;
-        let mut file = self.file.take().map_or_else(|| self.shelf.create(), Ok)?;
-        if has_entries {
-            file.append(&segment)?;
+    /// Writes out what the threads have gathered, once their walk has ended.
+    pub fn write_drafts(&mut self) {
+        for draft in mem::take(&mut self.drafts) {
+            self.write(&draft);
         }
-        Ok(file)
     }
 
-    /// Writes what is left. Unless the walk was interrupted, that makes a lasting record, whose
-    /// path is returned.
+    fn take_file(&mut self) -> io::Result<RecordFile> {
+        self.file.take().map_or_else(|| self.shelf.create(), Ok)
+    }
+
+    /// Ends the file. Unless the walk was interrupted, that makes a lasting record, whose path is
+    /// returned.
     pub fn close(&mut self) -> io::Result<PathBuf> {
         self.error.take().map_or(Ok(()), Err)?;
-        let mut file = self.write_segment()?;
+        let mut file = self.take_file()?;
         file.close_with(&self.summary)?;
         self.shelf.keep_directories(self.summary.began, &self.directories);
         if self.summary.left.is_none() { self.shelf.keep(&file) } else { Ok(PathBuf::new()) }
+    }
+}
+
+impl Draft {
+    fn add(&mut self, place: Place<'_>, times: Times, value: Option<&[u8]>) {
+        let labels = &mut self.segment.labels;
+        // A pod can give each file another label, so only the latest few are compared.
+        let mut latest = (0..labels.len()).rev().take(32);
+        let position = latest.find(|&at| labels[at].as_deref() == value).unwrap_or_else(|| {
+            labels.push(value.map(Vec::from));
+            self.bytes += value.map_or(0, <[u8]>::len);
+            labels.len() - 1
+        });
+        let position = position.try_into().expect("a segment has too few entries");
+        self.bytes += self.segment.roster.add(place, Tag::new(times, position).0);
+        self.listed += 1;
     }
 }
 
@@ -144,7 +161,7 @@ pub(super) fn foresee_failure(
 
 impl Surveyor {
     fn look(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> nix::Result<()> {
-        let (job, Local { addresser, buffer, latest, counts }) = (&*self.job, local);
+        let (job, Local { addresser, buffer, latest, counts, draft }) = (&*self.job, local);
         let address = addresser.address(inode);
         let value = xattr::read_raw(address, buffer);
         if let Ok(value) = value
@@ -165,19 +182,18 @@ impl Surveyor {
             // The type and level are right, but the stored bytes differ, as with another SELinux
             // user. A run that writes without reading would replace them, so they are recorded.
             if !self.is_preview && value != Some(&job.value) {
-                let times = sys::identity(address)?;
-                lock(&self.notes).add(place, times, value);
+                self.note(draft, place, sys::identity(address)?, value, false);
             }
             counts.already_right += 1;
             return Ok(());
         };
         let times = sys::identity(address)?;
-        let mut notes = lock(&self.notes);
-        notes.summary.entries += 1;
-        if !place.is_directory() {
-            notes.summary.links.meet(times, label, || job.path(place));
+        if !place.is_directory() && times.names > 1 {
+            lock(&self.notes).summary.links.meet(times, label, || job.path(place));
         }
         if self.is_preview {
+            let mut notes = lock(&self.notes);
+            notes.summary.entries += 1;
             notes.bytes += (size_of::<Tag>() + place.name().len() + 1) as u64;
             notes.changes_a_directory |= place.is_directory();
             drop(notes);
@@ -185,12 +201,31 @@ impl Surveyor {
             foresee_failure(job, times, address, place, label);
             return Ok(());
         }
-        notes.add(place, times, value);
-        if notes.error.is_some() {
-            job.control.halt();
-        }
+        self.note(draft, place, times, value, true);
         counts.wrong += 1;
         Ok(())
+    }
+
+    fn note(
+        &self,
+        draft: &Mutex<Draft>,
+        place: Place<'_>,
+        times: Times,
+        value: Option<&[u8]>,
+        is_wrong: bool,
+    ) {
+        let mut open = lock(draft);
+        open.add(place, times, value);
+        open.wrong += u64::from(is_wrong);
+        if open.bytes >= SEGMENT_BYTES {
+            // The notes are always locked first.
+            drop(open);
+            let mut notes = lock(&self.notes);
+            notes.write(draft);
+            if notes.error.is_some() {
+                self.job.control.halt();
+            }
+        }
     }
 
     /// Notes that the record lacks an entry and all beneath it, unless that has merely vanished.
@@ -214,7 +249,9 @@ impl Visitor for Surveyor {
     fn start(&self, thread: Thread) -> Local {
         let (addresser, counts) = (Addresser::new(thread), Counts::default());
         let latest = (Vec::new(), None, self.job.mismatch(None));
-        Local { addresser, buffer: Vec::new(), latest, counts }
+        let draft = Arc::default();
+        lock(&self.notes).drafts.push(Arc::clone(&draft));
+        Local { addresser, buffer: Vec::new(), latest, counts, draft }
     }
 
     fn wants(&self, local: &mut Local, place: Place<'_>) -> bool {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
-use selinux_relabel::{ErrorKind, Record, Recording};
+use selinux_relabel::{ErrorKind, FirstChange, Record, Recording};
 use serde_json::{Value, json};
 
 use crate::support::command::start;
@@ -29,7 +29,9 @@ tests! {
         hard_links_outside_are_reported, old_records_are_pruned, a_deep_tree_is_restored,
         the_first_format_still_opens, an_undo_starts_over_if_the_tree_was_labelled_meanwhile,
         runs_can_be_undone_in_any_order_and_again,
-        only_the_latest_change_is_undone_unnamed,
+                only_the_latest_change_is_undone_unnamed,
+        a_change_is_announced_before_it_is_made,
+        a_run_whose_writes_all_fail_is_not_the_latest,
     ],
     Root: [an_entry_that_fails_is_restored_by_the_next_undo],
     Storage: [an_interrupted_recording_is_continued],
@@ -287,6 +289,32 @@ fn runs_can_be_undone_in_any_order_and_again() {
     helper("undo").exits(0);
     assert_all("/mnt/v", WRONG);
     assert_all("/mnt/other", A);
+}
+
+fn a_change_is_announced_before_it_is_made() {
+    tree("/mnt/v", 1, 2, WRONG);
+    let (tell, told) = std::sync::mpsc::channel();
+    let look = move |change| tell.send((change, count_with("/mnt/v", WRONG))).unwrap();
+    assert!(relabel(A).on_first_change(look).apply("/mnt/v").unwrap().outcome().is_success());
+    assert_eq!(
+        Vec::from_iter(told.try_iter()),
+        [(FirstChange::Imminent, 4), (FirstChange::Made, 3)]
+    );
+}
+
+fn a_run_whose_writes_all_fail_is_not_the_latest() {
+    tree("/mnt/v", 1, 1, WRONG);
+    tree("/mnt/frozen", 1, 1, WRONG);
+    sh("chattr +i /mnt/frozen").exits(0);
+    for flag in ["", "--no-undo"] {
+        apply("/mnt/v").exits(0);
+        apply(&format!("{flag} /mnt/frozen")).exits(4);
+        helper("undo").exits(0);
+        assert_all("/mnt/v", WRONG);
+    }
+    apply("--no-undo /mnt/v").exits(0);
+    apply("/mnt/frozen").exits(4);
+    helper("undo").exits(2).logs("was not recorded");
 }
 
 fn an_undo_starts_over_if_the_tree_was_labelled_meanwhile() {

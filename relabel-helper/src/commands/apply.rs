@@ -31,8 +31,7 @@ pub fn apply(targets: &Targets, manner: Manner, verbose: bool) -> Result<Severit
     if manner.dry_run {
         return show(targets, &results, None, verbose, started);
     }
-    let ended = results.is_recorded.then(|| attempt.end(results.severity())).flatten();
-    let recorded = ended.map(|(run, saved)| {
+    let recorded = attempt.end(results.severity(), results.is_recorded).map(|(run, saved)| {
         saved.unwrap_or_else(output::note);
         run
     });

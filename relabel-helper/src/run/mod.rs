@@ -179,7 +179,7 @@ impl Options {
         }
         if let Some(attempt) = self.attempt.clone() {
             let is_recorded = self.record_in.is_some();
-            relabel = relabel.on_first_change(move || attempt.note_a_change(is_recorded));
+            relabel = relabel.on_first_change(move |change| attempt.note(change, is_recorded));
         }
         Ok(if self.is_dry_run { relabel.dry_run() } else { relabel })
     }

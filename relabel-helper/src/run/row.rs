@@ -27,7 +27,6 @@ pub struct Row {
     pub has_right_top: bool,
     /// Whether the item is in trouble on a mount that `apply` cannot write to.
     pub is_read_only: bool,
-
     pub is_dry_run: bool,
     /// The parties that lose access to the item because of `--force`.
     pub locked_out: Vec<Party>,

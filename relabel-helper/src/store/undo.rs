@@ -2,20 +2,21 @@
 //! labels of each tree that the run changed.
 //!
 //! The library makes the directory when it first has something to write. `run.json`, which says how
-//! far the run has got, is added once it has changed a label, and again when it ends.
+//! far the run has got, is added before it changes a label, and again when it ends.
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 use std::{env, fs};
 
 use jiff::Timestamp;
 use nix::unistd::geteuid;
-use selinux_relabel::Record;
+use selinux_relabel::{FirstChange, Record};
 use serde::{Deserialize, Serialize};
 
 use super::whole_file;
@@ -71,18 +72,20 @@ struct Ending {
     has_changed_nothing: bool,
 }
 
-/// One `apply`, which becomes the one that `undo` means as soon as it has changed a label.
+/// One `apply`, which becomes the one that `undo` means just before it changes a label.
 #[derive(Debug)]
 pub struct Attempt {
     run: RecordedRun,
-    first_change: Once,
+    /// Set before the first write, to whether the latest `apply` until then had no record.
+    was_unrecorded: OnceLock<bool>,
+    has_changed: AtomicBool,
 }
 
 impl Attempt {
     /// `command` is the command line, and `request` what it asks for. Nothing is written yet.
     pub fn new(command: String, request: impl Hash) -> Self {
         let run = RecordedRun { command: Some(command), ..RecordedRun::for_request(request) };
-        Self { run, first_change: Once::new() }
+        Self { run, was_unrecorded: OnceLock::new(), has_changed: false.into() }
     }
 
     /// Where its records go, if it keeps any.
@@ -90,24 +93,34 @@ impl Attempt {
         self.run.directory()
     }
 
-    /// Call this at once, since the run may be killed.
-    pub fn note_a_change(&self, is_recorded: bool) {
-        self.first_change.call_once(|| {
+    /// Becomes the latest `apply` before its first write, since it may be killed right after.
+    pub fn note(&self, change: FirstChange, is_recorded: bool) {
+        self.has_changed.fetch_or(change == FirstChange::Made, Relaxed);
+        self.was_unrecorded.get_or_init(|| {
+            let was_unrecorded = is_unrecorded();
             if is_recorded {
                 _ = self.after_a_change().reach(Stage::Unfinished);
-                _ = unrecorded_files().map(fs::remove_file);
-            } else if directory().exists() {
-                _ = unrecorded_files().iter().any(|file| fs::write(file, "").is_ok());
             }
+            set_unrecorded(!is_recorded);
+            was_unrecorded
         });
     }
 
     /// Notes how the attempt has ended, and removes old runs. Returns the run if there is anything
     /// to undo. A run that has changed nothing leaves no trace, unless it was stopped.
-    pub fn end(&self, severity: Severity) -> Option<(RecordedRun, Result<(), Problem>)> {
-        let has_changed = self.first_change.is_completed();
+    pub fn end(
+        &self,
+        severity: Severity,
+        is_recorded: bool,
+    ) -> Option<(RecordedRun, Result<(), Problem>)> {
+        // A write that is stuck may still succeed.
+        let may_change = severity == Severity::Stopped && self.was_unrecorded.get().is_some();
+        let has_changed = self.has_changed.load(Relaxed) || may_change;
+        if !has_changed && let Some(&was_unrecorded) = self.was_unrecorded.get() {
+            set_unrecorded(was_unrecorded);
+        }
         let mut run = if has_changed { self.after_a_change() } else { self.run.clone() };
-        if !run.directory().is_dir() {
+        if !is_recorded || !run.directory().is_dir() {
             return None;
         }
         if !run.has_changed && severity != Severity::Stopped {
@@ -167,7 +180,7 @@ impl RecordedRun {
 
     /// The run with this id, or else the latest `apply` that changed a label.
     pub fn find(id: Option<&str>) -> Result<Self, Problem> {
-        if id.is_none() && unrecorded_files().iter().any(|file| file.exists()) {
+        if id.is_none() && is_unrecorded() {
             return Err(Problem::LatestNotRecorded);
         }
         let is_meant = |run: &Self| id.is_none_or(|id| run.id == id.trim());
@@ -246,6 +259,18 @@ fn directory() -> PathBuf {
         chosen.or_else(|| Some(env::home_dir()?.join(".local/state")))
     };
     (!is_ours).then(own).flatten().unwrap_or(SYSTEM_STATE.into()).join("selinux-relabel/undo")
+}
+
+fn is_unrecorded() -> bool {
+    unrecorded_files().iter().any(|file| file.exists())
+}
+
+fn set_unrecorded(is_unrecorded: bool) {
+    if !is_unrecorded {
+        _ = unrecorded_files().map(fs::remove_file);
+    } else if directory().exists() {
+        _ = unrecorded_files().iter().any(|file| fs::write(file, "").is_ok());
+    }
 }
 
 /// The second is for a state directory that is read-only, which is one reason to keep no record.

@@ -23,7 +23,8 @@ use crate::report::record;
 use crate::sys::{self, Address};
 use crate::walk::{Control, Obstacle, Place, lock};
 use crate::{
-    Cause, Counts, Example, Failure, Group, Host, Label, Mismatch, Mode, Operation, xattr,
+    Cause, Counts, Example, Failure, FirstChange, Group, Host, Label, Mismatch, Mode, Operation,
+    xattr,
 };
 
 /// A run that has found no label right and changed none gives up at `EOPNOTSUPP` once this many
@@ -47,7 +48,8 @@ pub(super) struct Job {
     pub may_write_unread: AtomicBool,
     /// The record of the old labels, if the run keeps one. It is set before the first write.
     pub recorded: OnceLock<Recorded>,
-    on_change: Option<Arc<dyn Fn() + Send + Sync>>,
+    on_change: Option<Arc<dyn Fn(FirstChange) + Send + Sync>>,
+    has_tried: Once,
     has_changed: Once,
     /// Set by the first write to an entry. That write is used to compare the filesystem's clock
     /// with ours.
@@ -125,6 +127,7 @@ impl Job {
             may_write_unread: AtomicBool::new(writes && is_untouched),
             recorded: OnceLock::new(),
             on_change: options.on_change.clone(),
+            has_tried: Once::new(),
             has_changed: Once::new(),
             has_written: AtomicBool::new(false),
             may_write: OnceLock::new(),
@@ -134,12 +137,7 @@ impl Job {
 
     /// The only function that writes a label. Before the first entry, it marks the top.
     pub fn write(&self, write: Write<'_>) -> Result<(), Unwritten> {
-        let written = |result: nix::Result<()>| {
-            result.map_err(Unwritten::Failed)?;
-            self.has_changed.call_once(|| self.on_change.iter().for_each(|tell| tell()));
-            Ok(())
-        };
-        let set = |address, value: &[u8]| written(sys::set_label(address, value));
+        let set = |address, value: &[u8]| self.announced(|| sys::set_label(address, value));
         let label = match write {
             Write::Entry(address) if !self.prepare_for(address) => return Err(Unwritten::Withheld),
             Write::Old(..) if self.may_write.get() != Some(&true) => {
@@ -156,13 +154,21 @@ impl Job {
                 return set(address, value);
             }
             Write::Old(None, address) | Write::OldTop(None, address) => {
-                return written(sys::remove_label(address));
+                return self.announced(|| sys::remove_label(address));
             }
             Write::Top => self.wanted.clone(),
             Write::Mark(mark) => mark.clone(),
         };
         set(self.top.address(&mut Vec::new()), &xattr::encode(&label))?;
         lock(&self.ledger).top = Some(label);
+        Ok(())
+    }
+
+    fn announced(&self, write: impl FnOnce() -> nix::Result<()>) -> Result<(), Unwritten> {
+        let tell = |moment| self.on_change.iter().for_each(|tell| tell(moment));
+        self.has_tried.call_once(|| tell(FirstChange::Imminent));
+        write().map_err(Unwritten::Failed)?;
+        self.has_changed.call_once(|| tell(FirstChange::Made));
         Ok(())
     }
 

@@ -82,13 +82,22 @@ pub struct Relabel {
     trusts_top: bool,
     receipt: Option<Receipt>,
     records: Option<PathBuf>,
-    on_change: Option<Arc<dyn Fn() + Send + Sync>>,
+    on_change: Option<Arc<dyn Fn(FirstChange) + Send + Sync>>,
     is_dry_run: bool,
     allows_protected: bool,
     kubelet_root: PathBuf,
     more_protected: Vec<PathBuf>,
     lock_directory: Option<PathBuf>,
     mounts: Option<Arc<MountTable>>,
+}
+
+/// What [`Relabel::on_first_change`] tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FirstChange {
+    /// The run is about to write a label, which may fail.
+    Imminent,
+    /// A write has succeeded.
+    Made,
 }
 
 impl Relabel {
@@ -198,9 +207,12 @@ impl Relabel {
         self
     }
 
-    /// Calls back, on any thread, as soon as a run has changed its first label. The run writes no
-    /// further label until the callback returns.
-    pub fn on_first_change(mut self, callback: impl Fn() + Send + Sync + 'static) -> Self {
+    /// Calls back, on any thread, before a run's first write and again once a label has changed.
+    /// The run waits for the callback, so what that stores the first time outlasts any kill.
+    pub fn on_first_change(
+        mut self,
+        callback: impl Fn(FirstChange) + Send + Sync + 'static,
+    ) -> Self {
         self.on_change = Some(Arc::new(callback));
         self
     }

@@ -33,7 +33,6 @@ pub(in crate::relabel) enum Surveyed {
 pub(in crate::relabel) struct Recorded {
     pub late: LateRecord,
     pub gaps: Gaps,
-
     /// If the survey took several attempts and found nothing wrong, only a recheck is left.
     pub receipt: Option<Receipt>,
 }

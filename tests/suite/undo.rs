@@ -297,7 +297,7 @@ fn a_change_is_announced_before_it_is_made() {
     let look = move |change| tell.send((change, count_with("/mnt/v", WRONG))).unwrap();
     assert!(relabel(A).on_first_change(look).apply("/mnt/v").unwrap().outcome().is_success());
     assert_eq!(
-        Vec::from_iter(told.try_iter()),
+        told.try_iter().collect::<Vec<_>>(),
         [(FirstChange::Imminent, 4), (FirstChange::Made, 3)]
     );
 }

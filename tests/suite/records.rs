@@ -13,6 +13,7 @@ tests! {
         what_arrives_during_the_run_is_recorded, what_changes_between_attempts_is_recorded,
         a_run_with_a_pods_volume_too_is_recorded_whole, a_busy_directory_is_not_recorded_twice,
         what_was_renamed_beneath_a_right_top_is_not_called_undone,
+        an_entry_that_is_recorded_twice_is_gone_only_once,
     ],
     Root: [
         a_user_has_records_of_their_own, what_could_not_be_listed_keeps_its_labels,
@@ -69,6 +70,17 @@ fn what_arrives_during_the_run_is_recorded() {
     sh(&format!("kill -CONT {}", worker_of(&child))).exits(0);
     finish(child).exits(0);
     assert_undone_with_what_came_late();
+}
+
+fn an_entry_that_is_recorded_twice_is_gone_only_once() {
+    slow_tree();
+    let child = has_begun(start(&format!("apply --context {A} --threads 1 --max-rate 10 /mnt/v")));
+    sh(&format!("kill -STOP {}", worker_of(&child))).exits(0);
+    set_labels("/mnt/v/d1", HOSTS);
+    sh(&format!("kill -CONT {}", worker_of(&child))).exits(0);
+    finish(child).exits(0);
+    fs::remove_dir_all("/mnt/v/d1").unwrap();
+    helper("undo").exits(0).says("45 restored, 4 gone");
 }
 
 fn what_changes_between_attempts_is_recorded() {

@@ -4,7 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::location::{Location, beneath, join, stable_hash};
+use super::location::beneath;
+use super::{Location, join, stable_hash};
 use crate::Label;
 
 /// The type that the policies give every file of a filesystem that holds no labels.

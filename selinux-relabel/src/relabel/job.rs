@@ -15,7 +15,7 @@ use super::history::{self, Moment};
 use super::losses::Losses;
 use super::record::Recorded;
 use super::top::OpenTop;
-use super::{Relabel, Tolerance, snapshot};
+use super::{FirstChange, Relabel, Tolerance, snapshot};
 use crate::exclude::Excludes;
 use crate::lock::Turn;
 use crate::mount::join;
@@ -23,8 +23,7 @@ use crate::report::record;
 use crate::sys::{self, Address};
 use crate::walk::{Control, Obstacle, Place, lock};
 use crate::{
-    Cause, Counts, Example, Failure, FirstChange, Group, Host, Label, Mismatch, Mode, Operation,
-    xattr,
+    Cause, Counts, Example, Failure, Group, Host, Label, Mismatch, Mode, Operation, xattr,
 };
 
 /// A run that has found no label right and changed none gives up at `EOPNOTSUPP` once this many

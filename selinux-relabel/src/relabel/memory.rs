@@ -4,11 +4,11 @@
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Receipt;
 use super::checkpoint::{Checkpoint, Slot, Subject, Unfinished};
 use super::course::{Course, Scope};
 use super::history::{self, Attempt, History, Moment};
 use super::job::Job;
-use super::receipt::Receipt;
 use super::top::OpenTop;
 use crate::exclude::Excludes;
 use crate::mount::stable_hash;

@@ -12,18 +12,17 @@ use super::checkpoint::Slot;
 use super::course::Phase;
 use super::job::Job;
 use super::labelling::{self, Ground};
-use super::memory;
 use super::passes::{self, Ending};
 use super::top::OpenTop;
 use super::watch::Timer;
-use super::{Relabel, Top, as_it_is};
+use super::{OutsideLinks, Relabel, Top, as_it_is, memory};
 use crate::lock::{self, Tree, Turn, Wait};
 use crate::mount::Mount;
 use crate::protected::ProtectedPaths;
 use crate::walk::{Control, Place, lock};
 use crate::{
-    Activity, Cause, Counts, Interruption, Location, MountTable, Operation, Outcome, OutsideLinks,
-    Report, Result, Stage,
+    Activity, Cause, Counts, Interruption, Location, MountTable, Operation, Outcome, Report,
+    Result, Stage,
 };
 
 pub(super) enum Intent<'a> {

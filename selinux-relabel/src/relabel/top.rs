@@ -10,10 +10,10 @@ use nix::sys::stat::{FileStat, Mode, fstat};
 
 use crate::error::Context;
 use crate::kubelet::Volume;
-use crate::mount::{Location, Mount};
+use crate::mount::Mount;
 use crate::sys::Address;
 use crate::walk::{Boundary, mount_id};
-use crate::{Error, ErrorKind, Label, MountTable, Result, xattr};
+use crate::{Error, ErrorKind, Label, Location, MountTable, Result, xattr};
 
 const PIN: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 

@@ -16,7 +16,7 @@ use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use super::Directory;
+use super::directory::Directory;
 use super::listing::Listing;
 use super::names::Names;
 

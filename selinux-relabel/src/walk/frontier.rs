@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use super::Directory;
 use super::backlog::{Files, Rest, Task};
+use super::directory::Directory;
 use super::names::{Entry, Names};
 
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
@@ -103,6 +103,15 @@ impl Frontier {
             numbers.insert(directory, number);
         }
         number
+    }
+
+    /// The inode numbers of the files that are left to visit.
+    pub fn inodes(&self) -> impl Iterator<Item = u64> {
+        let files = self.work.iter().flat_map(|(_, work)| match work {
+            Work::Visit(files) => &files[..],
+            Work::Enter | Work::List(_) => &[],
+        });
+        files.map(|file| file.inode)
     }
 
     /// Whether a walk could have made this frontier. One that was read from a file must pass this

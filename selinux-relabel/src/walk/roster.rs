@@ -7,8 +7,9 @@ use std::ffi::CStr;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
+use super::directory::Directory;
 use super::names::Entry;
-use super::{Directory, Frontier, Place};
+use super::{Frontier, Place};
 
 #[derive(BorshSerialize, BorshDeserialize)]
 pub(crate) struct Roster {

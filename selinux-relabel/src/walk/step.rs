@@ -12,11 +12,10 @@ use nix::unistd::{Whence, lseek};
 use walkdir::cursor::ReadDirBuffer;
 
 use super::backlog::{Files, Found, Rest, Task};
+use super::directory::Directory;
 use super::listing::{Listing, Next, errno};
 use super::queue::Done;
-use super::{
-    Descent, Directory, Inode, Obstacle, Place, Thread, Visitor, Walk, open_directory_itself,
-};
+use super::{Descent, Inode, Obstacle, Place, Thread, Visitor, Walk, open_directory_itself};
 
 /// The number of entries in the first batch. It is small, since the storage may be slow.
 pub(super) const FIRST_BATCH: usize = 2;

@@ -11,14 +11,14 @@ use super::links::Links;
 use super::surveyor::{Gaps, Notes, Surveyor, foresee_failure};
 use crate::error::Context;
 use crate::relabel::checkpoint::{Slot, Subject};
-use crate::relabel::history::History;
+use crate::relabel::history::{self, History};
 use crate::relabel::job::Job;
+use crate::relabel::memory;
 use crate::relabel::passes::{Ending, check_top};
 use crate::relabel::run::Accepts;
 use crate::relabel::watch::Watch;
-use crate::relabel::{Receipt, Relabel, history, memory};
 use crate::walk::{Frontier, Place, Stopped, lock};
-use crate::{Error, Interruption, Report, Result, Stage, sys, xattr};
+use crate::{Error, Interruption, Receipt, Relabel, Report, Result, Stage, sys, xattr};
 
 /// The most paths to record for the top. A volume that hundreds of pods share has hundreds.
 const MOST_NAMES: usize = 16;

@@ -4,8 +4,8 @@
 //! the run gave it. As in any run, the top is marked before the first write, and is written last.
 
 use std::collections::HashSet;
-use std::mem;
 use std::sync::{Arc, Mutex};
+use std::{io, mem};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use nix::errno::Errno;
@@ -21,13 +21,13 @@ use crate::relabel::job::{Job, Unwritten, Write, usable_mark};
 use crate::relabel::run::{conclude, stop_reason, take_turn, tree};
 use crate::relabel::top::OpenTop;
 use crate::relabel::watch::Watch;
-use crate::relabel::{Relabel, Top};
 use crate::walk::{
     Descent, Effort, Frontier, Inode, Obstacle, Place, Stopped, Thread, Visitor, lock,
 };
 use crate::xattr::{self, Addresser};
 use crate::{
-    Counts, Error, ErrorKind, Label, MountTable, Operation, Outcome, Report, Result, Stage, sys,
+    Counts, Error, ErrorKind, Label, MountTable, Operation, Outcome, Relabel, Report, Result,
+    Stage, Top, sys,
 };
 
 const BOOKMARK_HEADER: &[u8] = b"selinux-relabel undo 1\n";
@@ -163,21 +163,36 @@ fn restore_entries(
             watch.over(options, job, Stage::Walking, work, restorer)?
         {
             let ledger = lock(&job.ledger);
-            let Counts { changed, already_right, wrong, excluded, .. } = ledger.counts;
+            let Counts { changed, already_right, wrong, .. } = ledger.counts;
             return Ok(Some(Bookmark {
                 record: record.summary.began,
                 top_label: ledger.top.as_ref().map(Label::to_string),
                 segment,
                 left,
-                counts: [changed + already_right + excluded, wrong],
+                counts: [changed + already_right, wrong],
             }));
         }
     }
     // The walk cannot count the entries of a directory that is gone, so every recorded entry that
     // it has not counted has vanished.
+    let twice = late.map(|late| listed_in_both(file, late)).transpose();
+    let twice = twice.context("read", &record.path)?.unwrap_or(0);
     let counts = &mut lock(&job.ledger).counts;
-    counts.vanished = (record.summary.listed + late_entries as u64).saturating_sub(counts.total());
+    counts.vanished =
+        (record.summary.listed + late_entries as u64).saturating_sub(counts.total() + twice);
     Ok(None)
+}
+
+/// How many of the surveyed entries are among the late ones too.
+fn listed_in_both(surveyed: &RecordFile, late: &RecordFile) -> io::Result<u64> {
+    let (mut inodes, mut count) = (HashSet::new(), 0);
+    for segment in late.segments(0).take(MOST_SUPERSEDED) {
+        inodes.extend(segment?.0.inodes().map(|tag| Tag(tag).inode()));
+    }
+    for segment in surveyed.segments(0) {
+        count += segment?.0.inodes().filter(|&tag| inodes.contains(&Tag(tag).inode())).count();
+    }
+    Ok(count as u64)
 }
 
 fn restore_top(job: &Job, record: &Record) {
@@ -250,11 +265,8 @@ impl Visitor for Restorer {
         Local { addresser: Addresser::new(thread), buffer: Vec::new(), counts: Counts::default() }
     }
 
-    fn wants(&self, local: &mut Local, place: Place<'_>) -> bool {
-        let is_superseded =
-            !self.is_late && lock(&self.superseded).contains(&Tag(place.inode()).inode());
-        local.counts.excluded += u64::from(is_superseded);
-        !is_superseded
+    fn wants(&self, _: &mut Local, place: Place<'_>) -> bool {
+        self.is_late || !lock(&self.superseded).contains(&Tag(place.inode()).inode())
     }
 
     fn effort(&self) -> Effort {

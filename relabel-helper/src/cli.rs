@@ -277,13 +277,7 @@ pub struct NodeArgs {
 }
 
 #[derive(Clone, Debug, Args)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct HookArgs {
-    /// Also label the pod's volumes that this container does not mount, in every pod; an init
-    /// container named selinux-relabel is the safer way
-    #[arg(long)]
-    pub whole_pod: bool,
-
     /// Check every file of a volume even if its outermost directory has the right label
     #[arg(long)]
     pub verify: bool,

@@ -58,6 +58,7 @@
 //! library is needed, and labels are checked for their form only.
 
 mod access;
+mod clock;
 mod error;
 mod exclude;
 mod host;
@@ -86,7 +87,7 @@ pub use crate::mcs::McsAllocator;
 pub use crate::mount::{Location, MountTable};
 pub use crate::need::{Found, Need, Relabelling};
 pub use crate::pod::{Holder, PodRelabel, PodReport, VolumeReport};
-pub use crate::relabel::{FirstChange, OutsideLinks, Receipt, Record, Recording, Relabel, Top};
+pub use crate::relabel::{FirstChange, OutsideLinks, Record, Recording, Relabel, Top};
 pub use crate::report::{
     Activity, Cause, Counts, Example, Failure, Group, Interruption, Mismatch, Operation, Outcome,
     Report, Stage,

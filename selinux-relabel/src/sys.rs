@@ -180,16 +180,12 @@ pub(crate) struct Times {
 
 /// Whether the inode is immutable or append-only. It is asked without being opened.
 pub(crate) fn is_immutable(address: Address<'_>) -> bool {
-    statx(address, 0, 0).is_ok_and(|statx| statx.attributes & IMMUTABLE_OR_APPEND != 0)
+    statx(address, 0).is_ok_and(|statx| statx.attributes & IMMUTABLE_OR_APPEND != 0)
 }
 
-/// Reads an inode's [`Times`]. With `is_fresh`, a file server is asked even if the kernel has its
-/// last answer cached.
-pub(crate) fn times(address: Address<'_>, is_fresh: bool) -> nix::Result<Times> {
-    const FORCE_SYNC: c_int = 0x2000;
+pub(crate) fn times(address: Address<'_>) -> nix::Result<Times> {
     const CHANGED_AND_MODIFIED: u32 = 0x80 | 0x40;
-    let flags = if is_fresh { FORCE_SYNC } else { 0 };
-    let statx = statx(address, flags, CHANGED_AND_MODIFIED | NAMES_OWNER_INODE_AND_BIRTH)?;
+    let statx = statx(address, CHANGED_AND_MODIFIED | NAMES_OWNER_INODE_AND_BIRTH)?;
     if statx.mask & CHANGED_AND_MODIFIED != CHANGED_AND_MODIFIED {
         return Err(Errno::ENODATA);
     }
@@ -200,7 +196,7 @@ pub(crate) fn times(address: Address<'_>, is_fresh: bool) -> nix::Result<Times> 
 /// next change costs more. Before Linux 4.11 there is no `statx`, so every inode gets the same
 /// zeroed value.
 pub(crate) fn identity(address: Address<'_>) -> nix::Result<Times> {
-    match statx(address, 0, NAMES_OWNER_INODE_AND_BIRTH) {
+    match statx(address, NAMES_OWNER_INODE_AND_BIRTH) {
         Err(Errno::ENOSYS) => Ok(Times::default()),
         statx => statx.map(Times::from),
     }
@@ -215,7 +211,7 @@ impl From<Statx> for Times {
     }
 }
 
-fn statx(address: Address<'_>, more_flags: c_int, mask: u32) -> nix::Result<Statx> {
+fn statx(address: Address<'_>, mask: u32) -> nix::Result<Statx> {
     const _: () = assert!(size_of::<Statx>() == 256);
     let (dir, path, flags): (c_int, _, _) = match address {
         Address::Open(fd) => (fd.as_raw_fd(), c"", libc::AT_EMPTY_PATH),
@@ -224,8 +220,7 @@ fn statx(address: Address<'_>, more_flags: c_int, mask: u32) -> nix::Result<Stat
         Address::Followed(path) => (libc::AT_FDCWD, path, 0),
     };
     let mut statx = Statx::default();
-    let (dir, flags) =
-        (c_long::from(dir), c_long::from(flags | more_flags | libc::AT_NO_AUTOMOUNT));
+    let (dir, flags) = (c_long::from(dir), c_long::from(flags | libc::AT_NO_AUTOMOUNT));
     // SAFETY: `path` ends in NUL, and `statx` has the 256 bytes that the kernel fills.
     let result = unsafe {
         libc::syscall(libc::SYS_statx, dir, path.as_ptr(), flags, mask as usize, &raw mut statx)

@@ -5,9 +5,8 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
-use selinux_relabel::{Activity, Counts, Outcome, Receipt, Relabel, Stage};
+use selinux_relabel::{Activity, Counts, Outcome, Relabel, Stage};
 
 use crate::support::command::start;
 use crate::support::kernel::Kernel;
@@ -24,7 +23,7 @@ tests! {
 
         a_pod_whose_level_keeps_changing_is_not_held_up_for_ever,
         each_engine_is_told_the_truth_about_its_retry,
-        only_what_can_continue_says_so, a_receipt_holds_only_for_its_tree_as_it_was,
+        only_what_can_continue_says_so, a_finished_tree_that_was_replaced_is_not_trusted,
         only_work_on_a_half_changed_tree_is_an_advance,
     ],
     Root: [
@@ -33,10 +32,10 @@ tests! {
         a_recheck_that_has_met_a_failure_is_not_continued,
     ],
     Storage: [
-        all_attempts_together_cost_little_more_than_one_run,
+        all_attempts_together_make_three_calls_an_entry,
         a_hook_fails_its_container_until_the_volume_is_done,
         a_command_with_many_trees_continues_with_the_next,
-        a_volume_in_use_is_not_read_again_for_one_new_file,
+
         a_check_tells_that_its_storage_is_stuck,
     ],
 }
@@ -75,22 +74,27 @@ fn attempts(mut attempt: impl FnMut() -> Ran) -> usize {
     number
 }
 
-fn all_attempts_together_cost_little_more_than_one_run() {
+/// Three calls for each entry, and a few for a top in each attempt.
+fn most_calls(stored: &str, attempts: usize, tops: usize) -> u64 {
+    (3 * entries(stored).len() + 10 * attempts * tops) as u64
+}
+
+fn all_attempts_together_make_three_calls_an_entry() {
     let shapes: [fn(&str, &str); 2] =
         [|top, old| tree(top, 30, 100, old), |top, old| flat(top, 3000, old)];
     for (number, build) in shapes.into_iter().enumerate() {
-        for old in [B, WRONG, A] {
+        for (old, flags) in [(B, ""), (WRONG, "--no-undo"), (A, ""), (A, "--no-undo")] {
             let stored = format!("/srv/{number}-{old}");
             build(&stored, old);
             let server = Server::mount(&stored, "/mnt/v", Latency::default());
-            let apply = |flags: &str| helper(&format!("apply --context {A} {flags} /mnt/v"));
-            apply("").exits(0);
-            let one_run = server.state.label_calls.swap(0, Relaxed);
-
-            set_labels(&stored, old);
-            assert!(attempts(|| apply("--max-rate 2000 --timeout 0.4")) >= 4);
-            let together = server.state.label_calls.load(Relaxed);
-            assert!(together * 2 <= one_run * 3, "{stored}: {together} calls against {one_run}");
+            let command =
+                format!("apply --context {A} {flags} --max-rate 2000 --timeout 0.4 /mnt/v");
+            let attempts = attempts(|| helper(&command));
+            let calls = server.state.label_calls.load(Relaxed);
+            assert!(
+                attempts >= 4 && calls <= most_calls(&stored, attempts, 1),
+                "{stored}: {calls}"
+            );
             assert_all(&stored, A);
             assert_eq!(fs::read_dir(CHECKPOINTS).unwrap().count(), 0);
         }
@@ -105,30 +109,29 @@ fn a_hook_fails_its_container_until_the_volume_is_done() {
     let server = Server::mount("/srv/stored", volume, Latency::default());
     assert!(attempts(|| node.hook("shares-pv.app", "--max-rate 1500 --timeout 0.5")) >= 4);
     assert_all("/srv/stored", &label);
-    assert!(server.state.label_calls.load(Relaxed) <= 3031 * 3 / 2);
+    assert!(server.state.label_calls.load(Relaxed) <= 3031 * 3);
 }
 
 fn a_command_with_many_trees_continues_with_the_next() {
     (0..8).for_each(|number| tree(format!("/srv/stored/{number}"), 3, 100, B));
     let server = Server::mount("/srv/stored", "/mnt/v", Latency::default());
     let apply = |flags: &str| sh(&format!("$HELPER apply --context {A} {flags} /mnt/v/*"));
-    apply("").exits(0);
-    let one_run = server.state.label_calls.swap(0, Relaxed);
 
-    set_labels("/srv/stored", B);
     let slowly = || apply("--max-rate 1500 --timeout 0.4");
     wait_until("the first tree is done", || {
         slowly().exits(5).code.is_some() && label("/mnt/v/0") == A
     });
-    // Behind the kernel's back, which remembers the file's times.
     set_label("/srv/stored/0/d0/f0", B);
-    assert!(attempts(slowly) >= 2);
-    assert!(server.state.label_calls.load(Relaxed) * 2 <= one_run * 3);
+    let attempts = attempts(slowly);
+    let calls = server.state.label_calls.load(Relaxed);
+    // The trees that were finished before the last attempt are read once more.
+    let most = most_calls("/srv/stored", attempts, 8) + entries("/srv/stored").len() as u64;
+    assert!(attempts >= 2 && calls <= most, "{calls}");
     (0..8).for_each(|number| assert_all(format!("/srv/stored/{number}"), A));
 }
 
 fn whatever_is_changed_between_two_attempts_is_mended() {
-    let changes: [fn(&[PathBuf]); 8] = [
+    let changes: [fn(&[PathBuf]); 9] = [
         |done| set_label(&done[0], B),
         |done| set_labels(done[0].parent().unwrap(), B),
         |_| set_labels("/mnt/v", B),
@@ -136,9 +139,15 @@ fn whatever_is_changed_between_two_attempts_is_mended() {
         |done| fs::rename("/mnt/outside", done[0].with_file_name("moved-in")).unwrap(),
         |done| fs::rename("/mnt/outside/d0/f0", &done[0]).unwrap(),
         |_| _ = sh("cd /mnt/v; for d in d*; do mv $d renamed-$d; done").exits(0),
+        |done| {
+            let moved = done[0].with_file_name("moved-in");
+            fs::rename("/mnt/outside", &moved).unwrap();
+            file(moved.join("written"));
+            set_label(moved, A);
+        },
         |_| _ = sh("cd /mnt/v; mv d0 x; mv d11 d0; mv x d11").exits(0),
     ];
-    // Where most entries are right, the recheck trusts old timestamps too.
+
     for (kernel, is_mostly_right) in [(Kernel::This, false), (Kernel::WithoutOpenat2, true)] {
         for change in changes {
             sh("rm -rf /mnt/v /mnt/outside").exits(0);
@@ -150,8 +159,7 @@ fn whatever_is_changed_between_two_attempts_is_mended() {
             for path in &done {
                 set_label(path, B);
             }
-            // The timestamps must be older than the first attempt.
-            snapshot(&["/mnt/outside"]);
+
             kernel.run(|| interrupt(relabel(A), "/mnt/v"));
             done.retain(|path| label(path) == A);
             change(&done);
@@ -166,7 +174,7 @@ fn a_checkpoint_that_is_damaged_or_does_not_fit_is_passed_over() {
         Vec::clear,
         |bytes| bytes.truncate(bytes.len() / 2),
         |bytes| *bytes.iter_mut().rev().nth(20).unwrap() ^= 1,
-        |bytes| *bytes.iter_mut().find(|byte| **byte == b'2').unwrap() = b'3',
+        |bytes| *bytes.iter_mut().find(|byte| **byte == b'3').unwrap() = b'4',
     ];
     let start_over = |next: Relabel| {
         let report = until(next.clone(), |activity| activity.visits > 0).apply("/mnt/v").unwrap();
@@ -288,19 +296,22 @@ fn only_what_can_continue_says_so() {
     slowly("apply").exits(5).logs("starts from the beginning").never_says("continues");
 }
 
-fn a_receipt_holds_only_for_its_tree_as_it_was() {
-    tree("/mnt/other", 2, 10, B);
+fn a_finished_tree_that_was_replaced_is_not_trusted() {
+    for (name, files) in [("a", 700), ("b", 2000), ("other", 10)] {
+        flat(&format!("/mnt/{name}"), files, B);
+    }
     set_label("/mnt/other", A);
-    tree("/mnt/v", 2, 10, A);
-    snapshot(&["/mnt/v"]);
-    let receipt = relabel(A).apply("/mnt/v").unwrap().receipt().unwrap().to_bytes();
-    assert!(Receipt::from_bytes(&receipt[..receipt.len() - 1]).is_none());
-    let later = relabel(A).with_receipt(Receipt::from_bytes(&receipt).unwrap());
-
-    set_label("/mnt/v/d1/f3", B);
-    assert_eq!(later.apply("/mnt/v").unwrap().counts().changed, 1);
-    sh("mv /mnt/v /mnt/old; mv /mnt/other /mnt/v").exits(0);
-    assert_eq!(later.trust_top().apply("/mnt/v").unwrap().counts().changed, 22);
+    let apply = || {
+        helper(&format!(
+            "apply --context {A} --no-undo --max-rate 1000 --timeout 0.5 /mnt/a /mnt/b"
+        ))
+    };
+    wait_until("the first tree is rechecked", || {
+        apply().code == Some(5) && label("/mnt/b") == MARKED
+    });
+    sh("mv /mnt/a /mnt/old; mv /mnt/other /mnt/a").exits(0);
+    attempts(apply);
+    assert_all("/mnt/a", A);
 }
 
 fn trees_that_fail_do_not_keep_a_command_from_its_end() {
@@ -314,18 +325,6 @@ fn trees_that_fail_do_not_keep_a_command_from_its_end() {
     last.exits(4).logs("1 of its entries failed in an earlier attempt");
     assert_all("/mnt/c", A);
     assert_eq!([label("/mnt/a"), label("/mnt/b")], [MARKED; 2]);
-}
-
-fn a_volume_in_use_is_not_read_again_for_one_new_file() {
-    tree("/srv/stored/data", 20, 100, A);
-    set_label("/srv/stored", A);
-    let server = Server::mount("/srv/stored", "/mnt/v", Latency::default());
-    snapshot(&["/srv/stored"]);
-    attempts(|| {
-        sh("cd /srv/stored/data; touch scratch; rm scratch").exits(0);
-        helper(&format!("apply --context {A} --max-rate 2000 --timeout 0.4 /mnt/v"))
-    });
-    assert!(server.state.label_calls.load(Relaxed) < 2022 * 3 / 2);
 }
 
 fn only_work_on_a_half_changed_tree_is_an_advance() {
@@ -345,11 +344,12 @@ fn only_work_on_a_half_changed_tree_is_an_advance() {
 
 fn a_recheck_that_has_met_a_failure_is_not_continued() {
     flat("/mnt/v", 3000, B);
-    let receipt = relabel(A).apply("/mnt/v").unwrap().receipt().unwrap().clone();
-    std::thread::sleep(Duration::from_millis(50));
+    let rechecking = until(relabel(A), |activity| activity.stage == Stage::LookingAgain);
+    interrupt(relabel(A), "/mnt/v");
+    assert_eq!(rechecking.apply("/mnt/v").unwrap().outcome(), Outcome::Cancelled);
     (0..3000).step_by(3).for_each(|name| set_label(format!("/mnt/v/f{name}"), B));
     sh("seq -f /mnt/v/f%.0f 0 3 2999 | xargs chattr +i").exits(0);
-    let recheck = until(relabel(A).with_receipt(receipt), |activity| activity.counts.failed > 0);
+    let recheck = until(relabel(A), |activity| activity.counts.failed > 0);
     assert_eq!(recheck.apply("/mnt/v").unwrap().outcome(), Outcome::Failed);
 }
 

@@ -24,7 +24,7 @@ tests! {
         only_strict_fails_a_container,
         stdin_that_is_no_state_is_bad_input,
         a_timeout_fails_the_container_only_while_it_makes_progress,
-        whole_pod_stops_at_volumes_shared_by_sub_path,
+
         decisions_reach_the_journal_or_else_syslog,
         a_suggested_command_is_as_safe_and_looks_in_the_same_places,
         without_a_thread_it_still_labels_and_says_so,
@@ -263,18 +263,6 @@ fn a_timeout_fails_the_container_only_while_it_makes_progress() {
     set_label(&node.sources("shares-pv.app", "/termination-log")[0], WRONG);
     slowly("--verify").exits(0).logs("run: relabel-helper apply --pod default/shares-pv");
     slowly("--verify --strict").exits(5);
-}
-
-fn whole_pod_stops_at_volumes_shared_by_sub_path() {
-    let node = Node::replay();
-    node.edit("shares-pv.app", |spec| spec["mounts"] = json!([]));
-    let whole_pod = || node.hook("shares-pv.app", "--whole-pod");
-    without_writing(&EVERYTHING, || node.hook("shares-pv.app", "")).exits(0);
-    let own = node.sources("shares-pv.app", "/cfg /serviceaccount");
-    labels_only(&own, "s0:c153,c955", whole_pod).exits(0).logs("a pod mounts a subPath of it");
-
-    mounts::unmount(&node.sources("every-volume.app", "/data-sub")[0]);
-    labels_only(&[PV.into()], "s0:c153,c955", whole_pod).exits(0);
 }
 
 fn decisions_reach_the_journal_or_else_syslog() {

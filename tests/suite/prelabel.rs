@@ -66,7 +66,7 @@ fn a_csi_volume_must_be_known_to_be_persistent() {
     let record = csi(&node, "coredns", DATA, INLINE).with_file_name("vol_data.json");
     let is_left = |why| _ = without_writing(&[DATA], || coredns(&node)).exits(0).logs(why);
     is_left("an inline CSI volume is not labelled ahead");
-    without_writing(&[DATA], || ahead(&node, "coredns.coredns", true, "--whole-pod")).exits(0);
+
     for text in ["{}", "{", r#"{"volumeLifecycleMode":"Other"}"#] {
         fs::write(&record, text).unwrap();
         is_left("it may be an inline CSI volume");

@@ -20,14 +20,17 @@ const LAST_RUN: &str = include_str!("../fixtures/0.1.0/last-hook.json");
 
 fn its_hook_entry_runs_and_can_be_removed() {
     let pod = Pod::new("web", LEVEL);
-    let unmounted = pod.volume("configmap/config", "var_lib_t:s0");
+
     directory("/mnt/data", "mnt_t:s0");
     let bundle = pod.run(&[("/mnt/data".as_ref(), "/data")]);
     let entry: Value = serde_json::from_str(ENTRY).unwrap();
     let words = entry["hook"]["args"].as_array().unwrap()[1..].iter().map(|w| w.as_str().unwrap());
-    with_input(&words.collect::<Vec<_>>().join(" "), state(bundle)).exits(0);
+    let command = words.collect::<Vec<_>>().join(" ");
+    without_writing(&["/mnt/data"], || with_input(&command, state(&bundle)))
+        .exits(0)
+        .logs("--whole-pod");
+    with_input(&command.replace(" --whole-pod", ""), state(&bundle)).exits(0);
     assert_all("/mnt/data", A);
-    assert_all(unmounted, A);
 
     host::fresh();
     host::put(IN_USR, ENTRY);

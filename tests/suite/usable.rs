@@ -68,12 +68,6 @@ fn a_read_only_volume_that_every_pod_shares_stays_shared() {
                     assert_eq!(row(ran.exits(0), "volume", "csi")["outcome"], "usable");
                 }
             }
-            // An init container does not show how the others will mount it.
-            node.edit("coredns.coredns", |_| {});
-            node.hook("coredns.coredns", "--whole-pod --timeout 0").never_says("csi/mount");
-            node.hook("coredns.coredns", "--strict --whole-pod")
-                .exits(0)
-                .logs("csi: usable as it is");
         });
         mounts::unmount(volume);
     }

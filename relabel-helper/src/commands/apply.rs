@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use selinux_relabel::{Host, Label, Level, Mode};
 
-use super::{exit_code, plan_and_carry_out, stop_on_signals, tell_the_journal};
+use super::time_limit::stop_on_signals;
+use super::{exit_code, plan_and_carry_out, tell_the_journal};
 use crate::cli::{Manner, Targets};
 use crate::model::{Problem, Severity};
 use crate::node::{NamedPath, Reader};

@@ -14,7 +14,8 @@ use clap::CommandFactory;
 use clap::error::{ContextKind, ErrorKind};
 use serde::Deserialize;
 
-use super::{exit_code, plan_and_carry_out, stop_on_signals, time_limit};
+use super::time_limit::{self, stop_on_signals};
+use super::{exit_code, plan_and_carry_out};
 use crate::cli::{Cli, HookArgs};
 use crate::model::{Problem, Severity};
 use crate::node::{self, Places, Reader};
@@ -152,7 +153,7 @@ fn read(args: &HookArgs) -> Result<(Target, Reader), Problem> {
     let allowed_host_paths = args.allow_host_path.iter().map(resolve).collect();
     let starting = Starting {
         container,
-        whole_pod: args.whole_pod,
+
         verify: args.verify,
         allowed_host_paths,
         namespaces: args.scope.namespaces(),

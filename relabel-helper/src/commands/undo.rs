@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use super::{exit_code, stop_on_signals, tell_the_journal};
+use super::time_limit::stop_on_signals;
+use super::{exit_code, tell_the_journal};
 use crate::cli::UndoArgs;
 use crate::model::{Problem, Severity};
 use crate::node::Reader;

@@ -2,7 +2,8 @@
 
 use std::net::TcpListener;
 
-use super::{stop_on_signals, worker_process};
+use super::time_limit::stop_on_signals;
+use super::worker_process;
 use crate::cli::WatchArgs;
 use crate::model::{Problem, Severity};
 use crate::output::log;

@@ -6,10 +6,10 @@ use std::path::Path;
 
 use selinux_relabel::kubelet::{Area, Volume, VolumeKind};
 
-use super::input::{Denial, Message, Said, Tally};
+use super::input::{Denial, Message, Said};
 use super::users::Users;
 use super::{
-    Basis, Cause, Digest, Doubt, Evidence, Failure, Finding, Node, Owner, Suspect, Verdict,
+    Basis, Cause, Digest, Doubt, Evidence, Failure, Finding, Node, Owner, Suspect, Tally, Verdict,
 };
 use crate::model::{Engine, Pod, PodId};
 use crate::node::Snapshot;

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use selinux_relabel::kubelet::{Volume, VolumeKind};
 use selinux_relabel::{Label, Level};
 
-use super::input::{Denial, Digest, Failure, Occurrences};
-use super::types::System;
+use super::input::{Denial, Occurrences};
+use super::{Digest, Failure, System};
 use crate::model::{PodId, Problem};
 
 /// The most file names that a finding keeps as examples, and likewise programs and permissions.

@@ -4,8 +4,7 @@ use std::fs;
 use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::path::{Path, PathBuf};
 
-use super::Check;
-use super::containerd::{self, BaseSpec};
+use super::{BaseSpec, Check, containerd};
 use crate::model::{Engine, NoInstall, Problem, Search};
 use crate::store::containerd_config::MainFile;
 use crate::store::engines;

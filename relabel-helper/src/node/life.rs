@@ -12,8 +12,9 @@ use selinux_relabel::MountTable;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::bundle::{Bundle, read_limited};
+use super::bundle::Bundle;
 use super::engine::{GRAPH_ROOT, RUN_ROOT, rootless_run_root, twin};
+use super::read_limited;
 use crate::model::{Container, Engine, Life, Role};
 
 /// What can be told of the container's life now.

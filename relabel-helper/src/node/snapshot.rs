@@ -8,8 +8,8 @@ use std::sync::{Arc, OnceLock};
 use selinux_relabel::kubelet::Root;
 use selinux_relabel::{Location, MountTable, Policy};
 
-use super::Lifecycle;
-use super::holdings::{Holder, Holdings};
+use super::holdings::Holdings;
+use super::{Holder, Lifecycle};
 use crate::model::{Container, Life, Pod, Problem};
 
 /// A clone shares its pods with the original, and so is cheap: `watch` makes one for each repair.

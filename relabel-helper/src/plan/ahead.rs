@@ -11,22 +11,18 @@ use std::sync::Arc;
 use selinux_relabel::Relabelling;
 use selinux_relabel::kubelet::{Area, Volume, VolumeKind};
 
-use super::{Starting, Step};
+use super::Step;
 use crate::model::{Container, Reason, Use};
 use crate::node::{Lifecycle, Snapshot};
 
 /// `None` if the volume is none of this container's business.
-pub fn step(starting: &Starting, volume: &Volume, snapshot: &Snapshot) -> Option<Step> {
-    let container = &starting.container;
+pub fn step(container: &Arc<Container>, volume: &Volume, snapshot: &Snapshot) -> Option<Step> {
     let is_asked_for = container.labels_ahead() && volume.kind().is_persistent();
-    if !(is_asked_for || starting.whole_pod) || volume.is_sub_path() || volume.kind().is_pod_file()
-    {
+    if !is_asked_for || volume.is_sub_path() {
         return None;
     }
     Some(if volume.can_be_shared() && has_sub_path_mounts(volume, snapshot) {
         Step::Leave(Reason::SharedBySubPath)
-    } else if !is_asked_for {
-        Step::for_use(&Use::unseen(container, volume))
     } else if let Some(reason) = reason_to_wait(volume, snapshot) {
         Step::Leave(reason)
     } else {

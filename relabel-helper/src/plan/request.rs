@@ -38,8 +38,6 @@ pub enum Target {
 #[derive(Clone, Debug)]
 pub struct Starting {
     pub container: Arc<Container>,
-    /// Also label the pod's volumes that this container does not mount.
-    pub whole_pod: bool,
     /// Walk a volume even if its top, the outermost directory, has the right label.
     pub verify: bool,
     /// The directories in which hostPaths may be labelled, with symlinks resolved.

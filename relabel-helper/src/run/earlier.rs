@@ -2,17 +2,18 @@
 //!
 //! The library continues the interrupted walk of one tree. This module does the same for a command
 //! with many trees. A retry takes the unfinished trees first. It then *rechecks* the finished ones,
-//! with a [`Receipt`] that lets the library read only the labels of entries that have changed
-//! since.
+//! by reading their labels.
 //!
 //! Under a deadline, each tree is rechecked in one retry only, and trees that failed are passed
 //! over. Otherwise every attempt might spend its time on the same trees, and none get to the end.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Mutex;
 
 use selinux_relabel::kubelet::VolumeKind;
-use selinux_relabel::{Location, Outcome, Receipt, Report};
+use selinux_relabel::{Location, Outcome, Report};
 
 use super::{Options, lock};
 use crate::plan::{Action, Item, Request, Target};
@@ -21,9 +22,9 @@ use crate::store::finished::{self, Finished, Trees};
 /// What is left to do for a tree.
 pub enum Left {
     Everything,
-    Recheck(Option<Receipt>),
-    /// Only the label of the tree's top needs to be checked.
-    Top(Option<Receipt>),
+    Recheck,
+    /// Only the label of the tree's top needs to be checked, if that is still this inode.
+    Top(u64),
     /// Only to report that this many entries failed in an earlier attempt.
     Failures(u64),
 }
@@ -46,7 +47,7 @@ impl Left {
     pub fn rank(&self) -> u8 {
         match self {
             Self::Everything => 0,
-            Self::Recheck(_) => 1,
+            Self::Recheck => 1,
             Self::Top(_) | Self::Failures(_) => 2,
         }
     }
@@ -92,32 +93,27 @@ impl Earlier {
 
     pub fn left(&self, key: Option<u64>) -> Left {
         let Some(key) = key else { return Left::Everything };
-        if matches!(
-            lock(&self.this_run).get(&key),
-            Some(Finished::Right(_) | Finished::Rechecked(_))
-        ) {
-            return Left::Top(None);
+        if let Some(Finished::Right(top) | Finished::Rechecked(top)) =
+            lock(&self.this_run).get(&key)
+        {
+            return Left::Top(*top);
         }
         match self.attempts.get(&key) {
             Some(Finished::Failed(entries)) if self.has_deadline => Left::Failures(*entries),
-            Some(Finished::Rechecked(receipt)) if self.has_deadline => {
-                Left::Top(Receipt::from_bytes(receipt))
-            }
-            Some(Finished::Right(receipt) | Finished::Rechecked(receipt)) => {
-                Left::Recheck(Receipt::from_bytes(receipt))
-            }
+            Some(Finished::Rechecked(top)) if self.has_deadline => Left::Top(*top),
+            Some(Finished::Right(_) | Finished::Rechecked(_)) => Left::Recheck,
             Some(Finished::Failed(_)) | None => Left::Everything,
         }
     }
 
-    pub fn note(&self, key: u64, report: &Report) {
-        let receipt = report.receipt().map(Receipt::to_bytes).unwrap_or_default();
+    pub fn note(&self, key: u64, report: &Report, path: &Path) {
         let finished = match report.outcome() {
             Outcome::Failed => Finished::Failed(report.counts().failed),
-            Outcome::Labelled | Outcome::AlreadyRight if self.attempts.contains_key(&key) => {
-                Finished::Rechecked(receipt)
-            }
-            Outcome::Labelled | Outcome::AlreadyRight => Finished::Right(receipt),
+            Outcome::Labelled | Outcome::AlreadyRight => match inode_of(path) {
+                Some(top) if self.attempts.contains_key(&key) => Finished::Rechecked(top),
+                Some(top) => Finished::Right(top),
+                None => return,
+            },
             _ => return,
         };
         lock(&self.this_run).insert(key, finished);
@@ -138,6 +134,10 @@ impl Earlier {
         let trees: Trees = self.attempts.clone().into_iter().chain(this_run).collect();
         !trees.is_empty() && finished::save(command, trees) && has_failure
     }
+}
+
+pub fn inode_of(path: &Path) -> Option<u64> {
+    Some(path.symlink_metadata().ok()?.ino())
 }
 
 /// The hash may differ in another build. A retry by that build merely starts from the beginning.

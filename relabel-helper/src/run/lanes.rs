@@ -17,8 +17,7 @@ use std::{mem, thread};
 use selinux_relabel::{Counts, Location};
 
 use super::turn::Turns;
-use super::underway::Underway;
-use super::{GRACE, Observer, Options, Row, Size, Verdict, lock, watchdog};
+use super::{GRACE, Observer, Options, Row, Size, Underway, Verdict, lock, watchdog};
 use crate::model::Problem;
 
 const WATCH_EVERY: Duration = Duration::from_millis(50);

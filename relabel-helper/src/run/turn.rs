@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use selinux_relabel::kubelet::VolumeKind;
 use selinux_relabel::{Activity, Label, Outcome, OutsideLinks, Relabel, Report, Stage, Top};
 
-use super::earlier::{Earlier, Left};
+use super::earlier::{Earlier, Left, inode_of};
 use super::glance::glance;
 use super::row::lacks_only_categories;
 use super::{Options, Row, Size, Verdict, lock};
@@ -76,7 +76,7 @@ impl Turns {
                     row.verdict = Verdict::Problem(problem);
                 }
                 if let Some((key, report)) = key.zip(row.report()) {
-                    self.earlier.note(key, report);
+                    self.earlier.note(key, report, path);
                 }
                 self.look_at_the_top(row, claim, path);
             }
@@ -149,13 +149,11 @@ impl Turns {
     ) -> Result<Relabel, Problem> {
         match *left {
             Left::Failures(entries) => return Err(Problem::FailedEarlier(entries)),
-            Left::Recheck(Some(ref receipt)) | Left::Top(Some(ref receipt)) => {
-                relabel = relabel.with_receipt(receipt.clone());
-            }
-            Left::Everything | Left::Recheck(None) | Left::Top(None) => {}
+            Left::Recheck => relabel = relabel.only_recheck(),
+            Left::Everything | Left::Top(_) => {}
         }
         let need = item.need(&self.snapshot());
-        let trusts_top = matches!(left, Left::Top(_))
+        let trusts_top = matches!(*left, Left::Top(top) if item.subject.path().and_then(inode_of) == Some(top))
             || *is_top_only
             || (self.request.trusts_tops() && self.has_trustworthy_top(item));
         let relabel = need.into_iter().fold(relabel, Relabel::usable_by);

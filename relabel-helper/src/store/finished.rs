@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::run_file::RunFile;
 
 const DIRECTORY: &str = "finished";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// After this long, the same command counts as a new one and not as a retry.
 const LIFETIME: Duration = Duration::from_secs(60 * 60);
 
@@ -18,11 +18,10 @@ pub type Trees = BTreeMap<u64, Finished>;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finished {
-    /// The tree has the right labels. Holds the bytes of the library's `Receipt`, with which a
-    /// retry rechecks the tree. They are empty for a single file, which has no receipt.
-    Right(Vec<u8>),
-    /// Like `Right`, and a later attempt has found the tree right too.
-    Rechecked(Vec<u8>),
+    /// The tree has the right labels. Holds the inode number of its top.
+    Right(u64),
+    /// Like `Right`, and a later attempt has read them all again.
+    Rechecked(u64),
     /// This many of the tree's entries could not be labelled.
     Failed(u64),
 }

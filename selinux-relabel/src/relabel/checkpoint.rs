@@ -1,7 +1,7 @@
 //! What an interrupted run leaves for the next, in a file for each tree.
 //!
 //! A checkpoint only saves work. It is ignored if it is damaged, old, of another version, or made
-//! for another label or tree. The work that it claims is done gets [rechecked](super::history).
+//! for another label or tree. The work that it claims is done gets [rechecked](Scope::Recheck).
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -12,14 +12,13 @@ use std::time::Duration;
 use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::course::{Course, Scope};
-use super::history::History;
 use super::losses::Losses;
 use super::sealed::{seal, unseal};
 use crate::lock::Tree;
 use crate::walk::Frontier;
 
 const DIRECTORY: &str = "checkpoints";
-const HEADER: &[u8] = b"selinux-relabel checkpoint 2\n";
+const HEADER: &[u8] = b"selinux-relabel checkpoint 3\n";
 const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(BorshSerialize, BorshDeserialize)]
@@ -30,7 +29,9 @@ pub(super) struct Checkpoint {
     /// See [`Interruption::false_starts`](crate::Interruption::false_starts).
     pub false_starts: u32,
     pub course: Course,
-    pub history: History,
+    /// How many entries the attempts so far have labelled, and how many they have found right.
+    pub changed: u64,
+    pub found_right: u64,
     pub walk: Unfinished,
     pub losses: Losses,
     pub may_write_unread: bool,
@@ -102,8 +103,7 @@ impl Slot {
     }
 }
 
-/// Whether a checkpoint is too old to use. One that is dated in the future counts as expired too:
-/// the clock has been set back, so timestamps no longer tell which changes came after it.
+/// Whether a checkpoint is too old to use, or dated in the future.
 fn has_expired(path: &Path) -> bool {
     let saved_at = fs::metadata(path).and_then(|metadata| metadata.modified());
     saved_at.is_ok_and(|saved_at| !saved_at.elapsed().is_ok_and(|age| age < LIFETIME))

@@ -21,17 +21,17 @@
 //! For example, a large tree that nobody changes takes one walk, [`Scope::First`]. If files keep
 //! appearing in its top, `LateEntries` and `LastLook` each add a walk of [`Scope::NewEntries`].
 
-use std::mem::take;
+use std::mem::{replace, take};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use super::history::Moment;
 use crate::Stage;
+use crate::clock::Moment;
 
 /// The most looks, and the most searches for lost entries, in each phase. A tree that never stops
 /// changing must not hold the run for ever.
 const MOST_REPEATS: u8 = 8;
-const MOST_RESTARTS: u8 = 3;
+const MOST_RECHECKS: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(super) enum Phase {
@@ -71,8 +71,7 @@ pub(super) enum Scope {
     NewEntries,
     /// Only the entries that the last walk [lost](super::losses), wherever they are now.
     Lost,
-    /// Every entry's timestamps, and its label if it [may have changed](super::history) between
-    /// two attempts.
+    /// Everything, after an interruption: anyone may have changed the tree between two attempts.
     Recheck,
 }
 
@@ -94,8 +93,11 @@ pub(super) struct Course {
     looks: u8,
     searches: u8,
     recheck: Recheck,
-    /// How often a recheck has had to start anew.
-    restarts: u8,
+    /// How many rechecks have been started.
+    rechecks: u8,
+    has_restarted: bool,
+    /// Whether an earlier run has finished the tree, so that the first walk is itself a recheck.
+    pub is_only_recheck: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
@@ -142,35 +144,34 @@ impl Course {
             looks: 0,
             searches: 0,
             recheck: Recheck::NotDue,
-            restarts: 0,
-        }
-    }
-
-    /// The course for a tree that an earlier run has finished, which needs only a recheck.
-    pub fn only_recheck(modified: Option<Moment>) -> Self {
-        Self {
-            has_walked: true,
-            listed_at: modified,
-            recheck: Recheck::Due,
-            ..Self::new(TopWas::Exact)
+            rechecks: 0,
+            has_restarted: false,
+            is_only_recheck: false,
         }
     }
 
     /// Takes up the course after an interruption. Returns whether the `interrupted` walk must start
     /// over instead of continuing.
     ///
-    /// A recheck is sure to miss nothing only if one attempt does all of it. So an interrupted
-    /// recheck starts over once if the attempt has a deadline, and several times if it has none.
-    /// Only after that is it continued where it stopped.
+    /// A recheck is sure to miss nothing only if one attempt does all of it. So the first attempt
+    /// without a deadline starts it over. Any other continues it, or it might never end.
     pub fn resume(&mut self, interrupted: Scope, has_deadline: bool) -> bool {
+        if interrupted == Scope::First && self.is_only_recheck && has_deadline {
+            return false;
+        }
         if interrupted != Scope::Recheck {
             self.recheck = Recheck::Due;
             return false;
         }
-        let starts_anew = self.restarts < if has_deadline { 1 } else { 2 * MOST_RESTARTS };
-        self.restarts += u8::from(starts_anew);
-        self.recheck = if starts_anew { Recheck::InOnePiece } else { Recheck::InPieces };
-        starts_anew
+        let starts_over = !has_deadline && !replace(&mut self.has_restarted, true);
+        self.recheck = if starts_over { Recheck::InOnePiece } else { Recheck::InPieces };
+        starts_over
+    }
+
+    /// Whether an entry that failed in this walk is sure to be visited again after an interruption.
+    /// If not, the walk must not be continued, since a checkpoint holds no failures.
+    pub fn meets_failures_again(&self, walk: Scope) -> bool {
+        walk == Scope::First && !self.is_only_recheck
     }
 
     /// `succeeded` says whether the present phase left nothing undone.
@@ -190,8 +191,8 @@ impl Course {
         match self.recheck {
             // The recheck had to change a label, so someone changed the tree between attempts. They
             // may also have changed the part that it had already passed, so it is repeated.
-            Recheck::InPieces if signs.has_changed_any && self.restarts < MOST_RESTARTS => {
-                (self.recheck, self.restarts) = (Recheck::Due, self.restarts + 1);
+            Recheck::InPieces if signs.has_changed_any && self.rechecks < MOST_RECHECKS => {
+                self.recheck = Recheck::Due;
             }
             Recheck::InOnePiece | Recheck::InPieces => self.recheck = Recheck::NotDue,
             Recheck::NotDue | Recheck::Due => self.has_lost_an_entry |= signs.has_lost_any,
@@ -214,6 +215,7 @@ impl Course {
         (self.recheck == Recheck::Due).then(|| {
             // A recheck visits every entry, so no second walk is needed for lost entries.
             (self.recheck, self.has_lost_an_entry) = (Recheck::InOnePiece, false);
+            self.rechecks = self.rechecks.saturating_add(1);
             Scope::Recheck
         })
     }
@@ -330,7 +332,6 @@ mod tests {
             let expected = if bits == 0 { &[First][..] } else { &[First, Again] };
             assert_eq!(late_walks(Course::new(TopWas::Wrong), signs), expected, "{bits:03b}");
         }
-        assert_eq!(late_walks(Course::only_recheck(QUIET.modified), |_| QUIET), [Scope::Recheck]);
     }
 
     #[test]
@@ -339,20 +340,21 @@ mod tests {
         let dodging = |_| Signs { has_lost_unvisited: true, ..QUIET };
         assert_eq!(late_walks(Course::new(TopWas::Wrong), busy)[1..], [Again; 8]);
         assert_eq!(late_walks(Course::new(TopWas::Wrong), dodging)[1..], [Lost; 8]);
-
-        let mut course = Course::only_recheck(None);
-        assert_eq!((0..9).filter(|_| course.resume(Scope::Recheck, false)).count(), 6);
     }
 
     #[test]
-    fn a_recheck_in_pieces_is_the_last_resort() {
-        let mut course = Course::only_recheck(None);
-        let anew = [true, true, false, true].map(|timed| course.resume(Scope::Recheck, timed));
-        assert_eq!(anew, [true, false, true, false]);
+    fn a_recheck_starts_over_once_without_a_deadline_and_is_repeated_only_for_a_change() {
+        let mut course = Course::new(TopWas::Exact);
+        let anew = [true, true, false, false].map(|timed| course.resume(Scope::Recheck, timed));
+        assert_eq!(anew, [false, false, true, false]);
 
-        let signs = Signs { is_small: false, modified: None, has_changed_any: true, ..QUIET };
-        assert_eq!(course.next_walk(&signs), Some(Scope::Recheck));
-        course.resume(Scope::Recheck, true);
-        assert_eq!(course.next_walk(&signs), None);
+        for (has_changed_any, expected) in [(false, 1), (true, 3)] {
+            let signs = Signs { is_small: false, modified: None, has_changed_any, ..QUIET };
+            let mut course = Course::new(TopWas::Exact);
+            course.next_walk(&signs);
+            course.resume(First, true);
+            let in_pieces = |_| course.next_walk(&signs).map(|scope| course.resume(scope, true));
+            assert_eq!((0..9).map_while(in_pieces).count(), expected);
+        }
     }
 }

@@ -6,12 +6,11 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use nix::errno::Errno;
 
-use super::history::{self, Moment};
 use super::losses::Losses;
 use super::record::Recorded;
 use super::top::OpenTop;
@@ -50,9 +49,6 @@ pub(super) struct Job {
     on_change: Option<Arc<dyn Fn(FirstChange) + Send + Sync>>,
     has_tried: Once,
     has_changed: Once,
-    /// Set by the first write to an entry. That write is used to compare the filesystem's clock
-    /// with ours.
-    has_written: AtomicBool,
     /// Whether entries may be written: the top has its mark, or needs none.
     may_write: OnceLock<bool>,
     /// The tree's lock. It is held here so that a worker that is stuck in the kernel keeps other
@@ -72,8 +68,6 @@ pub(super) struct Ledger {
     pub losses: Losses,
     /// The top's label as the run has left it so far.
     pub top: Option<Label>,
-    /// How far the filesystem's clock is from ours, once that is known.
-    pub clock_error: Option<Moment>,
 }
 
 /// One write of a run.
@@ -128,7 +122,7 @@ impl Job {
             on_change: options.on_change.clone(),
             has_tried: Once::new(),
             has_changed: Once::new(),
-            has_written: AtomicBool::new(false),
+
             may_write: OnceLock::new(),
             turn,
         })
@@ -142,13 +136,7 @@ impl Job {
             Write::Old(..) if self.may_write.get() != Some(&true) => {
                 return Err(Unwritten::Withheld);
             }
-            Write::Entry(address) if self.has_written.load(Relaxed) => {
-                return set(address, &self.value);
-            }
-            Write::Entry(address) => {
-                let before = history::earliest_now();
-                return set(address, &self.value).map(|()| self.compare_clocks(address, before));
-            }
+            Write::Entry(address) => return set(address, &self.value),
             Write::Old(Some(value), address) | Write::OldTop(Some(value), address) => {
                 return set(address, value);
             }
@@ -169,19 +157,6 @@ impl Job {
         write().map_err(Unwritten::Failed)?;
         self.has_changed.call_once(|| tell(FirstChange::Made));
         Ok(())
-    }
-
-    /// Measures the filesystem's clock by the change time of `written`, which has just got its
-    /// label from a call that began at `before`.
-    fn compare_clocks(&self, written: Address<'_>, before: Moment) {
-        self.has_written.store(true, Relaxed);
-        match sys::times(written, false) {
-            Ok(times) => {
-                lock(&self.ledger).clock_error = Some(history::clock_error(before, times.changed));
-            }
-            Err(Errno::ENOENT) => self.has_written.store(false, Relaxed),
-            Err(_) => {}
-        }
     }
 
     /// Writes the top's label, and returns whether that worked. A failure is recorded.

@@ -1,13 +1,11 @@
 //! What one attempt at a tree takes over from the interrupted attempts before it, and hands on to
-//! the next, in a [checkpoint](super::checkpoint) or a [`Receipt`].
+//! the next, in a [checkpoint](super::checkpoint).
 
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Receipt;
 use super::checkpoint::{Checkpoint, Slot, Subject, Unfinished};
-use super::course::{Course, Scope};
-use super::history::{self, Attempt, History, Moment};
+use super::course::Course;
 use super::job::Job;
 use super::top::OpenTop;
 use crate::exclude::Excludes;
@@ -15,16 +13,12 @@ use crate::mount::stable_hash;
 use crate::walk::{Frontier, lock};
 use crate::{Label, sys};
 
-/// The clock error to assume if the filesystem's clock could not be compared with ours. It is so
-/// large that no timestamp is trusted.
-const UNKNOWN_CLOCK_ERROR: Moment = i64::MAX as Moment;
-
 pub(super) struct Memory<'a> {
     job: &'a Job,
     /// `None` if the run keeps no checkpoint.
     place: Option<(Slot, Subject)>,
-    earlier: History,
-    began: Moment,
+    /// How many entries the earlier attempts have labelled.
+    changed_earlier: u64,
     false_starts: u32,
     is_continued: bool,
 }
@@ -32,8 +26,7 @@ pub(super) struct Memory<'a> {
 impl<'a> Memory<'a> {
     /// A memory with no earlier attempts, which keeps no checkpoint until [`Self::recall`].
     pub fn new(job: &'a Job) -> Self {
-        let (earlier, began) = (History::new(), history::latest_now());
-        Self { job, place: None, earlier, began, false_starts: 0, is_continued: false }
+        Self { job, place: None, changed_earlier: 0, false_starts: 0, is_continued: false }
     }
 
     /// Keeps checkpoints in `slot` from now on. If the slot holds a checkpoint for the same
@@ -48,7 +41,8 @@ impl<'a> Memory<'a> {
         let Checkpoint { mut course, mut walk, .. } = match found? {
             found if found.subject == subject => {
                 (self.false_starts, self.is_continued) = (found.false_starts, true);
-                self.take_over(&found.history);
+                self.changed_earlier = found.changed;
+                lock(&job.ledger).counts.already_right = found.changed + found.found_right;
                 job.may_write_unread.store(found.may_write_unread, Relaxed);
                 lock(&job.ledger).losses = found.losses.clone();
                 found
@@ -66,58 +60,15 @@ impl<'a> Memory<'a> {
         Some((course, walk))
     }
 
-    /// Takes over the history of a finished run, if its receipt is for the same [`Subject`].
-    /// Returns whether it is.
-    pub fn accept(&mut self, receipt: &Receipt) -> bool {
-        let fits = self.place.as_ref().is_some_and(|(_, subject)| *subject == receipt.subject);
-        if fits {
-            self.take_over(&receipt.history);
-        }
-        fits
-    }
-
-    fn take_over(&mut self, earlier: &History) {
-        self.earlier = earlier.clone();
-        lock(&self.job.ledger).counts.already_right = earlier.entries();
-    }
-
-    /// The receipt for a run that has ended without a failure.
-    pub fn receipt(&self) -> Option<Receipt> {
-        Some(Receipt {
-            subject: self.subject_now()?,
-            history: self.history(history::earliest_now()),
-        })
-    }
-
-    fn subject_now(&self) -> Option<Subject> {
-        let top_label = lock(&self.job.ledger).top.as_ref().map(Label::to_string);
-        Some(Subject { top_label, ..self.place.as_ref()?.1.clone() })
-    }
-
     pub fn false_starts(&self) -> u32 {
         if self.is_continued { 0 } else { self.false_starts }
     }
 
     /// Whether this attempt or an unfinished one before it has begun to change the tree.
     pub fn is_half_changed(&self) -> bool {
-        (self.is_continued && self.earlier.changed > 0)
+        self.changed_earlier > 0
             || self.job.counts().changed > 0
             || self.job.found.as_ref().is_some_and(Label::is_unfinished)
-    }
-
-    /// The history of all attempts, including this one up to `end`.
-    pub fn history(&self, end: Moment) -> History {
-        let ledger = lock(&self.job.ledger);
-        let (counts, taken_over) = (ledger.counts, self.earlier.entries());
-        let unmeasured = if counts.changed > 1 { UNKNOWN_CLOCK_ERROR } else { 0 };
-        let attempt = Attempt {
-            began: self.began,
-            changed: counts.changed,
-            found_right: counts.already_right - taken_over,
-            has_failed: counts.failed > 0,
-            clock_error: ledger.clock_error.unwrap_or(unmeasured),
-        };
-        self.earlier.and(&attempt, end)
     }
 
     /// Saves a checkpoint during a walk, in case the run is killed. The run goes on writing labels
@@ -142,24 +93,24 @@ impl<'a> Memory<'a> {
         walk: impl FnOnce() -> Unfinished,
         may_write_unread: bool,
     ) -> bool {
-        let Some(((slot, _), subject)) = self.place.as_ref().zip(self.subject_now()) else {
-            return false;
-        };
+        let Some((slot, subject)) = &self.place else { return false };
         // What is left of the walk is taken first, so that the ledger, which is read afterwards,
         // covers every entry that the walk has passed.
-        let (walk, history) = (walk(), self.history(history::earliest_now()));
+        let walk = walk();
         let ledger = lock(&self.job.ledger);
-        // A checkpoint holds no failures. After the first walk a recheck would meet them again, but
-        // after a later walk they could be forgotten.
-        if ledger.counts.failed > 0 && walk.scope != Scope::First {
+        if ledger.counts.failed > 0 && !course.meets_failures_again(walk.scope) {
             return false;
         }
         let checkpoint = Checkpoint {
-            subject,
+            subject: Subject {
+                top_label: ledger.top.as_ref().map(Label::to_string),
+                ..subject.clone()
+            },
             reached_by: reached_by(self.job),
             false_starts: self.false_starts,
             course: course.clone(),
-            history,
+            changed: self.changed_earlier + ledger.counts.changed,
+            found_right: ledger.counts.already_right - self.changed_earlier,
             walk,
             losses: ledger.losses.clone(),
             may_write_unread,
@@ -169,13 +120,14 @@ impl<'a> Memory<'a> {
     }
 }
 
-pub(super) fn subject(
+fn subject(
     top: &OpenTop,
     found: Option<&Label>,
     wanted: &Label,
     excludes: &Excludes,
 ) -> Option<Subject> {
-    let times = sys::times(top.address(&mut Vec::new()), false).ok()?;
+    // Without `statx` there is no telling one top from another, so no checkpoint is kept.
+    let times = sys::identity(top.address(&mut Vec::new())).ok().filter(|top| top.inode != 0)?;
     Some(subject_of(times, top, found, wanted, excludes))
 }
 

@@ -13,13 +13,13 @@
 mod as_it_is;
 mod checkpoint;
 mod course;
-mod history;
+
 mod job;
 mod labelling;
 mod losses;
 mod memory;
 mod passes;
-mod receipt;
+
 mod record;
 mod run;
 mod sealed;
@@ -36,7 +36,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-pub use self::receipt::Receipt;
 pub use self::record::{OutsideLinks, Record, Recording};
 use self::run::Intent;
 pub use self::top::Top;
@@ -80,7 +79,8 @@ pub struct Relabel {
     tolerated: Option<Tolerance>,
     need: Option<Need>,
     trusts_top: bool,
-    receipt: Option<Receipt>,
+    /// Whether an earlier attempt of the same command has finished the tree.
+    only_rechecks: bool,
     records: Option<PathBuf>,
     on_change: Option<Arc<dyn Fn(FirstChange) + Send + Sync>>,
     is_dry_run: bool,
@@ -122,7 +122,7 @@ impl Relabel {
             tolerated: None,
             need: None,
             trusts_top: false,
-            receipt: None,
+            only_rechecks: false,
             records: None,
             on_change: None,
             is_dry_run: false,
@@ -159,8 +159,7 @@ impl Relabel {
 
     /// Visits at most this many entries a second. There is no limit by default.
     ///
-    /// An entry counts as a tenth if its label is neither read nor written, as when a continued run
-    /// only checks its timestamps.
+    /// An entry counts as a tenth while the run only searches for a renamed one.
     pub fn max_rate(mut self, entries_per_second: NonZeroU64) -> Self {
         self.max_rate = Some(entries_per_second);
         self
@@ -270,14 +269,11 @@ impl Relabel {
         self
     }
 
-    /// Saves [`apply`](Self::apply) from reading every label again in a tree that an earlier run
-    /// has finished. The receipt comes from that run's [`Report::receipt`].
-    ///
-    /// The run then goes by timestamps, and reads only the labels of entries that may have changed
-    /// since. A receipt for another tree, label or set of patterns is ignored, and it also turns
-    /// off [`trust_top`](Self::trust_top) for that run.
-    pub fn with_receipt(mut self, receipt: Receipt) -> Self {
-        self.receipt = Some(receipt);
+    /// For a tree that an earlier attempt has finished: if its top is still right, the run reads each
+    /// label once, however often it is interrupted.
+    #[doc(hidden)]
+    pub fn only_recheck(mut self) -> Self {
+        self.only_rechecks = true;
         self
     }
 
@@ -351,7 +347,7 @@ impl Relabel {
     /// Labels a directory with everything on its mount beneath it, or a single file.
     ///
     /// If a run with the same label and patterns was interrupted, this one continues it, and then
-    /// checks by their timestamps that nobody has changed the finished entries in between.
+    /// reads every label once more, in case someone has changed the finished entries in between.
     ///
     /// # Errors
     /// An error means that nothing was written: the top cannot be opened, is protected, or is a

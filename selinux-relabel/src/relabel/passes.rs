@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use super::checkpoint::{Slot, Unfinished};
-use super::course::{Course, Phase, Scope, TopWas};
+use super::course::{Course, Phase, TopWas};
 use super::job::{Job, Write};
 use super::run::Accepts;
 use super::sweeper::{Sweeper, Swept};
-use super::{Receipt, Relabel, record};
+use super::{Relabel, record};
 use crate::walk::{Place, lock};
 use crate::{Interruption, Report, Result};
 
 pub(super) enum Ending {
     /// The run got to the end, with or without failures.
-    Complete(Option<Receipt>),
+    Complete,
     Interrupted(Interruption),
     /// The caller did not accept the tree's hard links, so nothing was written.
     Declined,
@@ -24,7 +24,7 @@ pub(super) fn check_top(job: &Job) -> Ending {
         None => lock(&job.ledger).counts.already_right += 1,
         Some(mismatch) => job.mismatched(mismatch, Place::TOP, job.found.as_ref()),
     }
-    Ending::Complete(None)
+    Ending::Complete
 }
 
 /// Reads the tree's labels and counts the wrong ones. It writes nothing.
@@ -38,7 +38,7 @@ pub(super) fn check(
         return Ok(after_the_top);
     }
     Ok(match Sweeper::new(options, job)?.sweep(&mut Course::new(TopWas::Exact), None) {
-        Swept::Clean | Swept::Failed => Ending::Complete(None),
+        Swept::Clean | Swept::Failed => Ending::Complete,
         Swept::Stopped { walk, is_stuck } => Ending::Interrupted(Interruption {
             stage: walk.scope.stage(),
             is_stuck,
@@ -69,7 +69,7 @@ pub(super) fn apply(options: &Relabel, job: &Arc<Job>, slot: Option<Slot>) -> Re
     let recalled = slot.filter(|_| sweeper.has_contents()).and_then(|s| sweeper.memory.recall(s));
     let (mut course, mut interrupted) = match recalled {
         Some((course, walk)) => (course, Some(walk)),
-        None => (set_out(options, job, &mut sweeper), None),
+        None => (set_out(options, job), None),
     };
     loop {
         // The last look follows the top's write, and takes that back only if an entry fails.
@@ -81,9 +81,9 @@ pub(super) fn apply(options: &Relabel, job: &Arc<Job>, slot: Option<Slot>) -> Re
                 match sweeper.sweep(&mut course, interrupted.take()) {
                     Swept::Clean => true,
                     Swept::Failed => false,
-                    // Each entry has had its visit and one has failed, so no retry can succeed.
+                    // No retry could succeed, or would know of the failure.
                     Swept::Stopped { walk, .. }
-                        if walk.scope != Scope::First && job.counts().failed > 0 =>
+                        if !course.meets_failures_again(walk.scope) && job.counts().failed > 0 =>
                     {
                         false
                     }
@@ -109,8 +109,7 @@ pub(super) fn apply(options: &Relabel, job: &Arc<Job>, slot: Option<Slot>) -> Re
             }
             Phase::Done => {
                 sweeper.memory.forget();
-                let receipt = sweeper.memory.receipt().filter(|_| job.counts().failed == 0);
-                return Ok(Ending::Complete(receipt));
+                return Ok(Ending::Complete);
             }
         };
         course.top_was = match course.top_was {
@@ -130,17 +129,14 @@ fn top_was(job: &Job) -> TopWas {
     }
 }
 
-fn set_out(options: &Relabel, job: &Job, sweeper: &mut Sweeper<'_>) -> Course {
+fn set_out(options: &Relabel, job: &Job) -> Course {
     let top = top_was(job);
-    let of_the_survey = job.recorded.get().and_then(|recorded| recorded.receipt.as_ref());
-    if of_the_survey
-        .or(options.receipt.as_ref())
-        .is_some_and(|receipt| sweeper.memory.accept(receipt))
-    {
-        return Course::only_recheck(sweeper.modified());
-    }
+    let was_right =
+        options.only_rechecks || job.recorded.get().is_some_and(|it| it.found_all_right);
     lock(&job.ledger).counts.already_right += u64::from(top == TopWas::Exact);
-    Course::new(top)
+    let mut course = Course::new(top);
+    course.is_only_recheck = was_right && top == TopWas::Exact;
+    course
 }
 
 fn break_off(

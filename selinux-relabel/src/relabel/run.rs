@@ -15,7 +15,7 @@ use super::labelling::{self, Ground};
 use super::passes::{self, Ending};
 use super::top::OpenTop;
 use super::watch::Timer;
-use super::{OutsideLinks, Relabel, Top, as_it_is, memory};
+use super::{OutsideLinks, Relabel, Top, as_it_is};
 use crate::lock::{self, Tree, Turn, Wait};
 use crate::mount::Mount;
 use crate::protected::ProtectedPaths;
@@ -63,7 +63,6 @@ pub(super) fn reported(
         found: None,
         lock_failure: None,
         possibly_missed: 0,
-        receipt: None,
         recorded: None,
         interruption: Interruption::default(),
         elapsed: Duration::ZERO,
@@ -167,7 +166,7 @@ pub(super) fn decide(
                 // Without the old label there is no telling which mark would be harmless.
                 Err(errno) => {
                     job.failed(Operation::Read, errno, Place::TOP);
-                    Ending::Complete(None)
+                    Ending::Complete
                 }
             };
             end(&job, applies && !would_write, ending, report)
@@ -179,9 +178,9 @@ pub(super) fn decide(
 }
 
 pub(super) fn end(job: &Job, is_read_only: bool, ending: Ending, report: &mut Report) -> Outcome {
-    let is_complete = matches!(ending, Ending::Complete(_));
+    let is_complete = matches!(ending, Ending::Complete);
     match ending {
-        Ending::Complete(receipt) => report.receipt = receipt.map(Box::new),
+        Ending::Complete => {}
         Ending::Interrupted(interruption) => report.interruption = interruption,
         Ending::Declined => return Outcome::Declined,
     }
@@ -242,13 +241,7 @@ fn settled_by_top(
     {
         return Ok(None);
     }
-    if let Some(receipt) = &options.receipt {
-        let excludes = options.excludes.for_tree(|| top.names(), &top.mounts)?;
-        let subject = memory::subject(top, Some(&options.label), &options.label, &excludes);
-        if subject.as_ref() != Some(&receipt.subject) {
-            return Ok(None);
-        }
-    }
+
     let is_directory = top.is_directory()?;
     if is_directory && may_be_unfinished(options, top)? {
         return Ok(None);

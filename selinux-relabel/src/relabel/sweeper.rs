@@ -11,11 +11,11 @@ use nix::sys::stat::fstat;
 use super::Relabel;
 use super::checkpoint::Unfinished;
 use super::course::{Course, Scope, Signs, TopWas};
-use super::history::{self, Moment};
 use super::job::Job;
 use super::memory::Memory;
 use super::visitor::Pass;
 use super::watch::{Watch, Watching};
+use crate::clock::{self, Moment};
 use crate::walk::{Boundary, Frontier, Place, Stopped, lock, open_directory_itself, walk};
 use crate::{Operation, Result};
 
@@ -82,7 +82,7 @@ impl<'a> Sweeper<'a> {
             is_small: counts.total() <= SMALL_TREE,
             modified,
             is_just_modified: modified
-                .is_some_and(|at| (history::latest_now() - at).abs() <= CLOCK_TICK),
+                .is_some_and(|at| (clock::latest_now() - at).abs() <= CLOCK_TICK),
             has_changed_any: mem::replace(&mut self.changed_before, counts.changed)
                 < counts.changed,
             has_lost_any: sought.has_any,
@@ -117,8 +117,9 @@ impl<'a> Sweeper<'a> {
             job: Arc::clone(job),
             scope,
             sought: sought.clone(),
-            history: memory.history(Moment::MAX),
+
             is_continued,
+
             samples: AtomicU32::new(0),
         };
         let mut watching = Watching { watch, options, job, memory, course, scope, sought: &sought };
@@ -136,7 +137,7 @@ impl<'a> Sweeper<'a> {
 
     /// The top's modification time, which moves when an entry is added to it, removed or renamed.
     /// Writing a label does not move it.
-    pub fn modified(&self) -> Option<Moment> {
+    fn modified(&self) -> Option<Moment> {
         let stat = fstat(&self.job.top.fd).ok()?;
         Some(Moment::from(stat.st_mtime) * 1_000_000_000 + Moment::from(stat.st_mtime_nsec))
     }

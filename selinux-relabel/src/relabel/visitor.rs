@@ -2,7 +2,8 @@
 //!
 //! Reading a label before writing it costs a third more where every label is wrong, and saves most
 //! of the time where none is. So under a wrong top the walk reads only a sample of the labels, and
-//! writes the rest unread. Once a sampled label turns out to be right, it reads them all.
+//! writes the rest unread. Once a sampled label turns out to be right, it reads them all. No
+//! sample is needed if the survey of a recorded run has just found every label wrong.
 //!
 //! The walk [flags](Place::is_flagged) a directory if earlier walks may have missed its contents, as
 //! when it was moved. For the first walk of a recorded run, that earlier walk is the survey.
@@ -14,13 +15,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::course::Scope;
-use super::history::History;
 use super::job::{Job, Unwritten, Write, has_vanished};
 use super::losses::Losses;
 use super::record::Recorded;
 use super::snapshot;
 use crate::label::without_nul;
-use crate::sys::{self, Address};
+use crate::sys::Address;
 use crate::walk::{Descent, Effort, Inode, Obstacle, Place, Thread, Visitor, lock};
 use crate::xattr::{self, Addresser};
 use crate::{Counts, Label, Mismatch, Operation};
@@ -36,8 +36,6 @@ pub(super) struct Pass {
     pub scope: Scope,
     /// The entries that the previous walk has [lost](super::losses), which this one looks for.
     pub sought: Losses,
-    /// What the run's attempts have done. Only a recheck uses it.
-    pub history: History,
     /// Whether it continues the walk of an earlier attempt.
     pub is_continued: bool,
     pub samples: AtomicU32,
@@ -50,16 +48,6 @@ pub(super) struct Local {
     unread: u32,
     /// Whether the directory of this batch is as the survey saw it, once that has been asked.
     is_as_surveyed: Option<bool>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Glance {
-    /// Its label can be left unread.
-    Settled,
-    /// Its label must be read, but what is known of the entries beneath it holds.
-    InPlace,
-    /// Nothing is known of it, or of what is beneath it.
-    MayHaveMoved,
 }
 
 enum Seen {
@@ -79,23 +67,6 @@ impl Pass {
             Scope::First => true,
             Scope::Recheck => false,
             _ => place.is_flagged() || self.sought.may_include(place.inode()),
-        }
-    }
-
-    /// What can be told of an entry without its label.
-    fn glance(&self, address: Address<'_>, place: Place<'_>) -> Glance {
-        match self.scope {
-            Scope::Lost if !self.is_unvisited(place) => Glance::Settled,
-            Scope::First => Glance::InPlace,
-            Scope::Recheck => match sys::times(address, true) {
-                Ok(times) if self.history.vouches_for(times, place.is_flagged()) => Glance::Settled,
-                // A rename moves only the change time, while a new entry in a directory moves the
-                // modification time too. So equal times mean that the last change was no rename.
-                Ok(times) if times.changed == times.modified => Glance::InPlace,
-                _ => Glance::MayHaveMoved,
-            },
-            _ if self.is_unvisited(place) => Glance::MayHaveMoved,
-            _ => Glance::InPlace,
         }
     }
 
@@ -127,7 +98,13 @@ impl Pass {
     }
 
     fn must_read(&self, unread: &mut u32, inode: Inode<'_>) -> bool {
-        if !self.job.may_write_unread.load(Relaxed) || matches!(inode, Inode::Open(_)) {
+        if !self.job.may_write_unread.load(Relaxed) {
+            return true;
+        }
+        if self.job.recorded.get().is_some_and(|recorded| recorded.late.found_all_wrong()) {
+            return false;
+        }
+        if matches!(inode, Inode::Open(_)) {
             return true;
         }
         if !self.is_continued && self.samples.load(Relaxed) < FIRST_SAMPLES {
@@ -218,22 +195,16 @@ impl Visitor for Pass {
     }
 
     fn effort(&self) -> Effort {
-        if matches!(self.scope, Scope::Lost | Scope::Recheck) {
-            Effort::Glance
-        } else {
-            Effort::Full
-        }
+        if self.scope == Scope::Lost { Effort::Search } else { Effort::Full }
     }
 
     fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
         let Local { addresser, judge, counts, unread, is_as_surveyed } = local;
         let address = addresser.address(inode);
-        let glance = self.glance(address, place);
-        if glance == Glance::Settled {
-            counts.already_right += 1;
-            return Descent::Enter;
-        }
-        if matches!(self.effort(), Effort::Glance) {
+        if self.scope == Scope::Lost {
+            if !self.is_unvisited(place) {
+                return Descent::Enter;
+            }
             // The entry has been admitted, so it is finished even if the run must stop.
             self.job.control.admit(Effort::Full);
         }
@@ -250,11 +221,11 @@ impl Visitor for Pass {
             Seen::Placeholder => counts.excluded += 1,
             Seen::Left => {}
         }
-        let was_wrong = self.scope == Scope::Recheck && !matches!(seen, Seen::Right);
+        let may_have_moved = self.scope != Scope::First && self.is_unvisited(place);
         let is_unsurveyed = is_late
             && self.scope == Scope::First
             && self.job.recorded.get().is_some_and(|recorded| !recorded.late.has_surveyed(place));
-        if glance == Glance::MayHaveMoved || was_wrong || is_unsurveyed {
+        if may_have_moved || is_unsurveyed {
             Descent::Flag
         } else if self.scope == Scope::NewEntries
             && matches!(seen, Seen::Right)

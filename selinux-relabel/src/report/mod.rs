@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use self::activity::{Activity, Interruption, Stage};
 pub(crate) use self::problem::record;
 pub use self::problem::{Cause, Example, Failure, Group, Mismatch, Operation};
-use crate::{Found, Label, Level, OutsideLinks, Receipt};
+use crate::{Found, Label, Level, OutsideLinks};
 
 /// The result of labelling or checking one tree.
 #[derive(Clone, Debug)]
@@ -28,7 +28,6 @@ pub struct Report {
     pub(crate) found: Option<Found>,
     pub(crate) lock_failure: Option<String>,
     pub(crate) possibly_missed: u64,
-    pub(crate) receipt: Option<Box<Receipt>>,
     /// `None` if the run kept no record.
     pub(crate) recorded: Option<Box<OutsideLinks>>,
     pub(crate) interruption: Interruption,
@@ -156,12 +155,6 @@ impl Report {
     /// They were most likely scratch files, but may have been renamed and so kept a wrong label.
     pub fn possibly_missed(&self) -> u64 {
         self.possibly_missed
-    }
-
-    /// A receipt for [`Relabel::with_receipt`](crate::Relabel::with_receipt), which saves a later
-    /// run most of its work. There is one only if this run has labelled a directory in full.
-    pub fn receipt(&self) -> Option<&Receipt> {
-        self.receipt.as_deref()
     }
 
     /// Whether the old labels are [recorded](crate::Relabel::record_in), or in a dry run would be.

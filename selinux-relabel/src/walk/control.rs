@@ -17,8 +17,8 @@ const BURST: Duration = Duration::from_millis(5);
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Effort {
     Full = 10,
-    /// No label is read or written.
-    Glance = 1,
+    /// Only its inode number is compared.
+    Search = 1,
 }
 
 #[derive(Debug)]

@@ -7,11 +7,10 @@ use jiff::{Timestamp, ZonedDateTime};
 use memchr::memmem::Finder;
 use selinux_relabel::Level;
 
-use super::denial::{Denial, Origin};
-use super::message::{self, Message};
+use super::denial::Origin;
 use super::passage::{Passage, Passages};
-use super::scan::{Found, Record, Unreadable, scan};
-use super::time;
+use super::scan::{Found, Record, scan};
+use super::{Denial, Message, Unreadable, message, time};
 use crate::explain::types;
 
 /// The most distinct denials that are kept in full. As many again are kept without their program,

@@ -153,7 +153,7 @@ impl World {
         let container = Arc::clone(&self.containers[0]);
         Target::Container(Starting {
             container,
-            whole_pod: false,
+
             verify: false,
             allowed_host_paths: Vec::new(),
             namespaces: crate::model::Namespaces::default(),

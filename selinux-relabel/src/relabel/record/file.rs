@@ -25,9 +25,9 @@ use nix::unistd::{AccessFlags, access};
 
 use super::late::Directories;
 use super::links::Links;
+use crate::clock::Moment;
 use crate::mount::stable_hash;
 use crate::relabel::checkpoint::Subject;
-use crate::relabel::history::Moment;
 use crate::relabel::sealed::{seal, unseal};
 use crate::walk::{Frontier, Roster};
 

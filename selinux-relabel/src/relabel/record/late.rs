@@ -19,8 +19,8 @@ use nix::errno::Errno;
 
 use super::Tag;
 use super::file::{RecordFile, Segment};
+use crate::clock::{Moment, resolution};
 use crate::mount::stable_hash;
-use crate::relabel::history::{Moment, resolution};
 use crate::sys::{self, Address, Times};
 use crate::walk::{Place, lock};
 use crate::xattr;
@@ -28,14 +28,22 @@ use crate::xattr;
 /// A directory beyond these is taken for a newcomer if it changes, which only costs time.
 const MOST_DIRECTORIES: usize = 1 << 17;
 
-/// The directories that a survey has met, each as a hash of its inode number and its place.
+/// What a survey has learnt that is no part of the record, and only saves work.
 #[derive(Default, BorshSerialize, BorshDeserialize)]
-pub(super) struct Directories(BTreeSet<u64>);
+pub(super) struct Directories {
+    /// The directories that it has met, each as a hash of its inode number and its place.
+    met: BTreeSet<u64>,
+    pub is_all_wrong: bool,
+}
 
 impl Directories {
+    pub fn none_yet() -> Self {
+        Self { met: BTreeSet::new(), is_all_wrong: true }
+    }
+
     pub fn add(&mut self, place: Place<'_>) {
-        if self.0.len() < MOST_DIRECTORIES {
-            self.0.insert(Self::key(place));
+        if self.met.len() < MOST_DIRECTORIES {
+            self.met.insert(Self::key(place));
         }
     }
 
@@ -83,7 +91,11 @@ impl LateRecord {
 
     /// Whether the survey met this directory in this place.
     pub fn has_surveyed(&self, directory: Place<'_>) -> bool {
-        self.surveyed.0.contains(&Directories::key(directory))
+        self.surveyed.met.contains(&Directories::key(directory))
+    }
+
+    pub fn found_all_wrong(&self) -> bool {
+        self.surveyed.is_all_wrong
     }
 
     /// Whether the directory's files can be taken for unchanged, without asking for each.
@@ -93,7 +105,7 @@ impl LateRecord {
     }
 
     fn is_earlier(&self, address: Address<'_>, which: fn(Times) -> Moment) -> bool {
-        match sys::times(address, false).map(which) {
+        match sys::times(address).map(which) {
             Ok(time) => time + resolution(time) < self.began,
             // With no times to go by, every entry would wait for the disk.
             Err(errno) => matches!(errno, Errno::ENOSYS | Errno::ENODATA),

@@ -11,14 +11,13 @@ use super::links::Links;
 use super::surveyor::{Gaps, Notes, Surveyor, foresee_failure};
 use crate::error::Context;
 use crate::relabel::checkpoint::{Slot, Subject};
-use crate::relabel::history::{self, History};
 use crate::relabel::job::Job;
 use crate::relabel::memory;
 use crate::relabel::passes::{Ending, check_top};
 use crate::relabel::run::Accepts;
 use crate::relabel::watch::Watch;
 use crate::walk::{Frontier, Place, Stopped, lock};
-use crate::{Error, Interruption, Receipt, Relabel, Report, Result, Stage, sys, xattr};
+use crate::{Error, Interruption, Relabel, Report, Result, Stage, clock, sys, xattr};
 
 /// The most paths to record for the top. A volume that hundreds of pods share has hundreds.
 const MOST_NAMES: usize = 16;
@@ -34,7 +33,7 @@ pub(in crate::relabel) struct Recorded {
     pub late: LateRecord,
     pub gaps: Gaps,
     /// If the survey took several attempts and found nothing wrong, only a recheck is left.
-    pub receipt: Option<Receipt>,
+    pub found_all_right: bool,
 }
 
 /// Makes sure that the old labels are recorded in `directory`.
@@ -54,7 +53,7 @@ pub(in crate::relabel) fn survey(
     {
         report.recorded = Some(summary.links.outside().into());
         let late = LateRecord::new(path, summary.since(), shelf.directories(summary.began), false);
-        let recorded = Recorded { late, gaps: Gaps::new(), receipt: None };
+        let recorded = Recorded { late, gaps: Gaps::new(), found_all_right: false };
         return Ok(Surveyed::Recorded(recorded.into()));
     }
     let resumed = shelf.resume().filter(|(_, earlier)| earlier.subject == fresh.subject);
@@ -77,8 +76,8 @@ pub(in crate::relabel) fn survey(
             let stopped = Interruption { stage, can_continue, is_stuck, ..Interruption::default() };
             return Ok(Surveyed::Ended(Ending::Interrupted(stopped)));
         }
-        Err(_) => Some(Ending::Complete(None)),
-        Ok(()) if is_all_right || notes.gaps.is_none() => Some(Ending::Complete(None)),
+        Err(_) => Some(Ending::Complete),
+        Ok(()) if is_all_right || notes.gaps.is_none() => Some(Ending::Complete),
         Ok(()) => decline_links(job, &notes.summary, accepts),
     };
     if let Some(ending) = ending {
@@ -89,15 +88,12 @@ pub(in crate::relabel) fn survey(
         notes.shelf.discard();
         Error::not_recorded(directory, cause)
     })?;
-    let (Summary { subject, entries, links, .. }, since) = (&notes.summary, notes.summary.since());
+    let (Summary { entries, links, .. }, since) = (&notes.summary, notes.summary.since());
     let is_quiet = is_in_one_piece && options.max_rate.is_none();
     report.recorded = Some(links.outside().into());
-    let receipt = (*entries + counts.failed + counts.vanished == 0).then(|| Receipt {
-        subject: subject.clone(),
-        history: History::all_right_since(since, counts.already_right),
-    });
+
     Ok(Surveyed::Recorded(Box::new(Recorded {
-        receipt,
+        found_all_right: *entries + counts.failed + counts.vanished == 0,
         late: LateRecord::new(path, since, mem::take(&mut notes.directories), is_quiet),
         gaps: notes.gaps.take().unwrap_or_default(),
     })))
@@ -131,7 +127,7 @@ pub(in crate::relabel) fn preview(
         shelf.check_room(*bytes).map_err(|cause| Error::not_recorded(shelf.directory(), cause))?;
         report.recorded = Some(summary.links.outside().into());
     }
-    Ok(Ending::Complete(None))
+    Ok(Ending::Complete)
 }
 
 /// The run's ending if it must not change the files that have hard links outside the tree.
@@ -147,14 +143,14 @@ fn decline_links(job: &Job, summary: &Summary, accepts: Accepts<'_>) -> Option<E
 
 /// Whether an earlier attempt has already begun to label the tree, and so has had its survey.
 fn is_continued(options: &Relabel, slot: Option<&Slot>, subject: &Subject) -> bool {
-    options.receipt.as_ref().is_some_and(|receipt| receipt.subject == *subject)
+    (options.only_rechecks && subject.top_label.as_ref() == Some(&subject.wanted))
         || slot.and_then(Slot::load).is_some_and(|checkpoint| checkpoint.subject == *subject)
 }
 
 /// A summary that covers only the top, for a survey to start from.
 fn summary(job: &Job) -> Result<Summary> {
     let (top, path) = (&job.top, &mut Vec::new());
-    let (since, began) = (history::earliest_now(), history::latest_now());
+    let (since, began) = (clock::earliest_now(), clock::latest_now());
     let mut buffer = Vec::new();
     let value = xattr::read_raw(top.address(path), &mut buffer);
     let value = value.context("read the label of", &top.shown)?;

@@ -74,8 +74,7 @@ impl Notes {
         Self {
             directories: file
                 .as_ref()
-                .map(|_| shelf.directories(summary.began))
-                .unwrap_or_default(),
+                .map_or_else(Directories::none_yet, |_| shelf.directories(summary.began)),
             summary,
             shelf,
             gaps: Some(Gaps::new()),
@@ -281,6 +280,9 @@ impl Visitor for Surveyor {
     }
 
     fn flush(&self, local: &mut Local) {
+        if local.counts.already_right > 0 {
+            lock(&self.notes).directories.is_all_wrong = false;
+        }
         lock(&self.job.ledger).counts += mem::take(&mut local.counts);
     }
 }

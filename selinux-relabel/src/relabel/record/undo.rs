@@ -12,11 +12,11 @@ use nix::errno::Errno;
 
 use super::file::{RecordFile, Value};
 use super::{Record, Tag};
+use crate::clock::Moment;
 use crate::error::Context;
 use crate::exclude::Excludes;
 use crate::lock::Wait;
 use crate::relabel::checkpoint::Slot;
-use crate::relabel::history::Moment;
 use crate::relabel::job::{Job, Unwritten, Write, usable_mark};
 use crate::relabel::run::{conclude, stop_reason, take_turn, tree};
 use crate::relabel::top::OpenTop;

@@ -57,41 +57,28 @@
 //! `selinux` (default) asks the loaded policy about labels, through libselinux. Without it no C
 //! library is needed, and labels are checked for their form only.
 
-mod access;
-mod clock;
 mod error;
-mod exclude;
-mod host;
+mod fs;
 pub mod kubelet;
 mod label;
-mod level;
-mod lock;
-mod mark;
-mod mcs;
-mod mount;
-mod need;
 mod pod;
-mod protected;
-mod relabel;
-mod report;
-mod sys;
-mod walk;
-mod xattr;
+mod tree;
+mod undo;
 
-pub use crate::access::{Access, Accessor};
 pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::host::{Host, Mode, Permission, Policy};
-pub use crate::label::Label;
-pub use crate::level::Level;
-pub use crate::mcs::McsAllocator;
-pub use crate::mount::{Location, MountTable};
-pub use crate::need::{Found, Need, Relabelling};
-pub use crate::pod::{Holder, PodRelabel, PodReport, VolumeReport};
-pub use crate::relabel::{FirstChange, OutsideLinks, Record, Recording, Relabel, Top};
-pub use crate::report::{
-    Activity, Cause, Counts, Example, Failure, Group, Interruption, Mismatch, Operation, Outcome,
-    Report, Stage,
+pub use crate::fs::mount::{Location, MountTable};
+pub use crate::label::{
+    Access, Accessor, Found, Host, Label, Level, McsAllocator, Mode, Need, Permission, Policy,
+    Relabelling,
 };
+pub use crate::pod::{Holder, PodRelabel, PodReport, VolumeReport};
+pub use crate::tree::relabel::{FirstChange, Recording, Relabel};
+pub use crate::tree::report::{
+    Activity, Cause, Counts, Example, Failure, Group, Interruption, Mismatch, Operation, Outcome,
+    OutsideLinks, Report, Stage,
+};
+pub use crate::tree::top::Top;
+pub use crate::undo::Record;
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

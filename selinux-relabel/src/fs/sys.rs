@@ -1,0 +1,240 @@
+//! The system calls that `nix` lacks.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_int, c_long};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::ptr;
+
+use nix::errno::Errno;
+
+const ATTRIBUTE: &CStr = c"security.selinux";
+const NAMES_OWNER_INODE_AND_BIRTH: u32 = 0x4 | 0x8 | 0x100 | 0x800;
+const IMMUTABLE_OR_APPEND: u64 = 0x10 | 0x20;
+
+// These calls came with Linux 6.13. `libc` lacks their numbers, which are the same on every
+// architecture in `NUMBERS_APPLY`.
+const SYS_SETXATTRAT: c_long = 463;
+const SYS_GETXATTRAT: c_long = 464;
+const SYS_REMOVEXATTRAT: c_long = 466;
+const NUMBERS_APPLY: bool = cfg!(any(
+    all(target_arch = "x86_64", target_pointer_width = "64"),
+    target_arch = "aarch64",
+    target_arch = "powerpc64",
+    target_arch = "riscv64",
+    target_arch = "s390x",
+));
+
+/// The kernel's `struct xattr_args`.
+#[repr(C, align(8))]
+struct XattrArgs {
+    value: u64,
+    size: u32,
+    flags: u32,
+}
+
+/// How a system call names an inode.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Address<'a> {
+    /// A descriptor that is really open, not `O_PATH`.
+    Open(BorrowedFd<'a>),
+    /// A name in a directory, not followed. Needs [`has_xattrat`].
+    At(BorrowedFd<'a>, &'a CStr),
+    /// A path whose last component is not followed.
+    Link(&'a CStr),
+    /// A path that is followed to its end. Only for a descriptor's link in `/proc`.
+    Followed(&'a CStr),
+}
+
+/// Whether `setxattrat` and `getxattrat` work here.
+///
+/// Seccomp filters and FUSE servers make the error of a real call unreliable, so the probe passes
+/// an argument structure of size zero. A kernel that has the call refuses that with `EINVAL` before
+/// it looks anything up, and any other answer means that the call is not available.
+pub(crate) fn has_xattrat() -> bool {
+    let refuses_empty_arguments = |number| {
+        let null = ptr::null::<u8>();
+        // SAFETY: the kernel checks user pointers, and null ones give it no memory of ours.
+        let result = unsafe { libc::syscall(number, -1_isize, null, 0_usize, null, null, 0_usize) };
+        Errno::result(result) == Err(Errno::EINVAL)
+    };
+    NUMBERS_APPLY && [SYS_SETXATTRAT, SYS_GETXATTRAT].into_iter().all(refuses_empty_arguments)
+}
+
+/// Reads a label into `buffer`, which must not be empty, and returns its length.
+pub(crate) fn get_label(address: Address<'_>, buffer: &mut [u8]) -> nix::Result<usize> {
+    let (name, size, value) = (ATTRIBUTE.as_ptr(), buffer.len(), buffer.as_mut_ptr().cast());
+    // SAFETY: each string ends in NUL, each descriptor is borrowed for the call, and the kernel
+    // writes at most `size` bytes to `value`, which is borrowed exclusively.
+    let length = uninterrupted(|| unsafe {
+        match address {
+            Address::Open(fd) => libc::fgetxattr(fd.as_raw_fd(), name, value, size),
+            Address::At(dir, entry) => xattrat(SYS_GETXATTRAT, dir, entry, value.cast(), size),
+            Address::Link(path) => libc::lgetxattr(path.as_ptr(), name, value, size),
+            Address::Followed(path) => libc::getxattr(path.as_ptr(), name, value, size),
+        }
+    })?;
+    Ok(length.unsigned_abs())
+}
+
+pub(crate) fn set_label(address: Address<'_>, label: &[u8]) -> nix::Result<()> {
+    let (name, size, value) = (ATTRIBUTE.as_ptr(), label.len(), label.as_ptr().cast());
+    // SAFETY: each string ends in NUL, each descriptor is borrowed for the call, and the kernel
+    // only reads the `size` bytes at `value`.
+    uninterrupted(|| unsafe {
+        match address {
+            Address::Open(fd) => libc::fsetxattr(fd.as_raw_fd(), name, value, size, 0) as isize,
+            Address::At(dir, entry) => xattrat(SYS_SETXATTRAT, dir, entry, value.cast(), size),
+            Address::Link(path) => libc::lsetxattr(path.as_ptr(), name, value, size, 0) as isize,
+            Address::Followed(path) => libc::setxattr(path.as_ptr(), name, value, size, 0) as isize,
+        }
+    })
+    .map(drop)
+}
+
+/// Removes a label. Only a kernel without SELinux allows that, but only such a kernel shows a file
+/// as having no label, so no other needs it.
+pub(crate) fn remove_label(address: Address<'_>) -> nix::Result<()> {
+    let (name, flags) = (ATTRIBUTE.as_ptr(), c_long::from(libc::AT_SYMLINK_NOFOLLOW));
+    // SAFETY: each string ends in NUL, and each descriptor is borrowed for the call.
+    uninterrupted(|| unsafe {
+        match address {
+            Address::Open(fd) => libc::fremovexattr(fd.as_raw_fd(), name) as isize,
+            Address::At(dir, entry) => {
+                let dir = c_long::from(dir.as_raw_fd());
+                let result = libc::syscall(SYS_REMOVEXATTRAT, dir, entry.as_ptr(), flags, name);
+                if result == 0 { 0 } else { -1 }
+            }
+            Address::Link(path) => libc::lremovexattr(path.as_ptr(), name) as isize,
+            Address::Followed(path) => libc::removexattr(path.as_ptr(), name) as isize,
+        }
+    })
+    .map(drop)
+}
+
+/// # Safety
+/// `value` must be valid for `size` bytes: for writing if `number` is `getxattrat`.
+#[expect(clippy::cast_possible_truncation, reason = "c_long is as wide as isize on Linux")]
+unsafe fn xattrat(
+    number: c_long,
+    dir: BorrowedFd<'_>,
+    entry: &CStr,
+    value: *const u8,
+    size: usize,
+) -> isize {
+    let size = u32::try_from(size).unwrap_or(u32::MAX);
+    let arguments = XattrArgs { value: value.expose_provenance() as u64, size, flags: 0 };
+    // SAFETY: `arguments` has the kernel's layout and outlives the call; the caller vouches for
+    // the buffer that it points to.
+    unsafe {
+        libc::syscall(
+            number,
+            c_long::from(dir.as_raw_fd()),
+            entry.as_ptr(),
+            c_long::from(libc::AT_SYMLINK_NOFOLLOW),
+            ATTRIBUTE.as_ptr(),
+            &raw const arguments,
+            size_of::<XattrArgs>(),
+        ) as isize
+    }
+}
+
+/// The kernel's `struct statx`, which `libc` lacks on musl. Only what is used has a name.
+#[repr(C)]
+#[derive(Default)]
+struct Statx {
+    mask: u32,
+    _block_size: u32,
+    attributes: u64,
+    names: u32,
+    owner: u32,
+    _group_and_mode: [u32; 2],
+    inode: u64,
+    _sizes: [u64; 3],
+    /// The times of the last access, the birth, the last change and the last modification.
+    times: [Timestamp; 4],
+    _rest: [u64; 16],
+}
+
+#[repr(C)]
+#[derive(Default)]
+struct Timestamp {
+    seconds: i64,
+    nanoseconds: u32,
+    _reserved: i32,
+}
+
+/// An inode's number and its timestamps, in nanoseconds since 1970.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Times {
+    pub inode: u64,
+    /// 0 if the filesystem does not keep it.
+    pub born: i128,
+    pub changed: i128,
+    pub modified: i128,
+    /// How many hard links it has.
+    pub names: u32,
+    pub owner: u32,
+    /// Whether it is immutable or append-only.
+    pub is_immutable: bool,
+}
+
+/// Whether the inode is immutable or append-only. It is asked without being opened.
+pub(crate) fn is_immutable(address: Address<'_>) -> bool {
+    statx(address, 0).is_ok_and(|statx| statx.attributes & IMMUTABLE_OR_APPEND != 0)
+}
+
+pub(crate) fn times(address: Address<'_>) -> nix::Result<Times> {
+    const CHANGED_AND_MODIFIED: u32 = 0x80 | 0x40;
+    let statx = statx(address, CHANGED_AND_MODIFIED | NAMES_OWNER_INODE_AND_BIRTH)?;
+    if statx.mask & CHANGED_AND_MODIFIED != CHANGED_AND_MODIFIED {
+        return Err(Errno::ENODATA);
+    }
+    Ok(statx.into())
+}
+
+/// Like [`times`], without `changed` and `modified`: once those have been asked for, the inode's
+/// next change costs more. Before Linux 4.11 there is no `statx`, so every inode gets the same
+/// zeroed value.
+pub(crate) fn identity(address: Address<'_>) -> nix::Result<Times> {
+    match statx(address, NAMES_OWNER_INODE_AND_BIRTH) {
+        Err(Errno::ENOSYS) => Ok(Times::default()),
+        statx => statx.map(Times::from),
+    }
+}
+
+impl From<Statx> for Times {
+    fn from(Statx { inode, names, owner, attributes, times, .. }: Statx) -> Self {
+        let [_, born, changed, modified] = times
+            .map(|time| i128::from(time.seconds) * 1_000_000_000 + i128::from(time.nanoseconds));
+        let is_immutable = attributes & IMMUTABLE_OR_APPEND != 0;
+        Self { inode, born, changed, modified, names, owner, is_immutable }
+    }
+}
+
+fn statx(address: Address<'_>, mask: u32) -> nix::Result<Statx> {
+    const _: () = assert!(size_of::<Statx>() == 256);
+    let (dir, path, flags): (c_int, _, _) = match address {
+        Address::Open(fd) => (fd.as_raw_fd(), c"", libc::AT_EMPTY_PATH),
+        Address::At(dir, entry) => (dir.as_raw_fd(), entry, libc::AT_SYMLINK_NOFOLLOW),
+        Address::Link(path) => (libc::AT_FDCWD, path, libc::AT_SYMLINK_NOFOLLOW),
+        Address::Followed(path) => (libc::AT_FDCWD, path, 0),
+    };
+    let mut statx = Statx::default();
+    let (dir, flags) = (c_long::from(dir), c_long::from(flags | libc::AT_NO_AUTOMOUNT));
+    // SAFETY: `path` ends in NUL, and `statx` has the 256 bytes that the kernel fills.
+    let result = unsafe {
+        libc::syscall(libc::SYS_statx, dir, path.as_ptr(), flags, mask as usize, &raw mut statx)
+    };
+    Errno::result(result).map(|_| statx)
+}
+
+/// Repeats `call` after `EINTR`: network and FUSE filesystems give up on a call when a signal
+/// arrives.
+fn uninterrupted(mut call: impl FnMut() -> isize) -> nix::Result<isize> {
+    loop {
+        match Errno::result(call()) {
+            Err(Errno::EINTR) => {}
+            result => return result,
+        }
+    }
+}

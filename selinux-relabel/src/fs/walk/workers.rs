@@ -1,0 +1,171 @@
+//! Starting, supervising and stopping the threads of a walk.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use nix::time::{ClockId, clock_gettime};
+
+use super::step::Stepper;
+use super::tuner::{Reading, Tuner};
+use super::{Frontier, Supervisor, Thread, Visitor, Walk};
+
+/// Starting a thread costs as much as visiting a few dozen entries, so the calling thread visits
+/// this many entries alone...
+const ENTRIES_ALONE: u64 = 256;
+/// ...unless they take this long, which means slow storage.
+const TIME_ALONE: Duration = Duration::from_millis(10);
+const SUPERVISE_EVERY: Duration = Duration::from_millis(5);
+/// How often the supervisor is asked how many workers there may be.
+const ASK_EVERY: Duration = Duration::from_millis(100);
+/// How long a stopped run waits for its workers to come back from the kernel.
+const GRACE: Duration = Duration::from_millis(250);
+/// A small stack is enough since nothing recurses, and there can be many threads.
+const STACK_SIZE: usize = 256 << 10;
+
+/// Runs the walk, and returns whether it ended with its workers stuck.
+pub(super) fn run<V: Visitor>(
+    walk: &Arc<Walk<V>>,
+    fixed: Option<NonZeroUsize>,
+    most: usize,
+    supervisor: &mut dyn Supervisor,
+) -> bool {
+    let most = fixed.map_or(most, |fixed| most.min(fixed.get()));
+    let mut may_start_workers = most > 1;
+    let (started, earlier_visits) = (Instant::now(), walk.control.visits());
+    let mut alone = Stepper::new(walk, Thread::Caller);
+    while !walk.control.must_stop() && alone.step() {
+        supervisor.tick(&|| Frontier::of(&walk.queue.describe()));
+        let is_long = walk.control.visits() - earlier_visits >= ENTRIES_ALONE
+            || started.elapsed() >= TIME_ALONE;
+        if may_start_workers && is_long && walk.queue.has_work() {
+            let mut workers = Workers::new(walk);
+            if workers.supervise(fixed.is_none(), most, supervisor) {
+                return workers.stop();
+            }
+            may_start_workers = false;
+        }
+    }
+    false
+}
+
+fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZeroUsize::get)
+}
+
+struct Workers<'a, V: Visitor> {
+    walk: &'a Arc<Walk<V>>,
+    workers: Vec<JoinHandle<()>>,
+    cpu_nanoseconds: Arc<AtomicU64>,
+}
+
+impl<'a, V: Visitor> Workers<'a, V> {
+    fn new(walk: &'a Arc<Walk<V>>) -> Self {
+        Self { walk, workers: Vec::new(), cpu_nanoseconds: Arc::default() }
+    }
+
+    /// Returns once the walk has ended or must stop, or with false if no thread can be started.
+    fn supervise(&mut self, is_tuned: bool, most: usize, supervisor: &mut dyn Supervisor) -> bool {
+        let Walk { queue, control, .. } = &**self.walk;
+        let (started, earlier_visits) = (Instant::now(), control.visits());
+        let (allowed, mut asked_at) = (supervisor.most_workers(), started);
+        let mut tuner = is_tuned.then(|| Tuner::new(cores(), most.min(allowed)));
+        let mut threads = tuner.as_ref().map_or(most, Tuner::threads);
+        if !self.resize(threads) {
+            return false;
+        }
+        while !queue.ends_within(SUPERVISE_EVERY) {
+            supervisor.tick(&|| Frontier::of(&queue.describe()));
+            if control.must_stop() {
+                break;
+            }
+            let Some(tuner) = &mut tuner else { continue };
+            if asked_at.elapsed() >= ASK_EVERY {
+                tuner.limit(most.min(supervisor.most_workers()));
+                asked_at = Instant::now();
+            }
+            tuner.observe(Reading {
+                time: started.elapsed(),
+                entries: control.visits() - earlier_visits,
+                cpu: Duration::from_nanos(self.cpu_nanoseconds.load(Relaxed)),
+            });
+            if tuner.threads() != threads {
+                threads = tuner.threads();
+                tracing::debug!(threads, "concurrency changed");
+                self.resize(threads);
+            }
+        }
+        true
+    }
+
+    /// Sets the number of workers, and returns whether at least one is running.
+    fn resize(&mut self, threads: usize) -> bool {
+        self.join(JoinHandle::is_finished);
+        self.walk.queue.resize(threads, || {
+            let (walk, cpu) = (Arc::clone(self.walk), Arc::clone(&self.cpu_nanoseconds));
+            let builder = thread::Builder::new().name("relabel".into()).stack_size(STACK_SIZE);
+            let worker = builder.spawn(move || work(&walk, &cpu));
+            worker.map(|worker| self.workers.push(worker)).is_ok()
+        })
+    }
+
+    /// Stops the workers, and returns whether they are stuck.
+    fn stop(&mut self) -> bool {
+        let Walk { queue, control, .. } = &**self.walk;
+        if queue.close() {
+            control.halt();
+        }
+        let visits = control.visits();
+        // A worker that is left behind finishes the call that it is in, and starts no other.
+        let all_returned = queue.ends_within(GRACE);
+        self.join(|worker| all_returned || worker.is_finished());
+        self.workers.clear();
+        !all_returned && control.visits() == visits
+    }
+
+    fn join(&mut self, is_ready: impl Fn(&JoinHandle<()>) -> bool) {
+        for worker in self.workers.extract_if(.., |worker| is_ready(worker)) {
+            if let Err(panic) = worker.join()
+                && !thread::panicking()
+            {
+                std::panic::resume_unwind(panic);
+            }
+        }
+    }
+}
+
+impl<V: Visitor> Drop for Workers<'_, V> {
+    /// If the progress callback panics, no worker may go on unsupervised.
+    fn drop(&mut self) {
+        if !self.workers.is_empty() {
+            self.stop();
+        }
+    }
+}
+
+fn work<V: Visitor>(walk: &Walk<V>, cpu_nanoseconds: &AtomicU64) {
+    /// A task that panics is never marked as done, so the other workers would wait for it for ever.
+    struct HaltOnPanic<'a>(&'a super::Control);
+    impl Drop for HaltOnPanic<'_> {
+        fn drop(&mut self) {
+            if thread::panicking() {
+                self.0.halt();
+            }
+        }
+    }
+    let _guard = HaltOnPanic(&walk.control);
+
+    let mut stepper = Stepper::new(walk, Thread::Worker);
+    let (mut reported, mut reported_at) = (0, Instant::now());
+    while !walk.control.must_stop() && stepper.step() {
+        // Reading the CPU clock takes a system call, which is too costly after each small task.
+        if reported_at.elapsed() >= Duration::from_millis(1) {
+            let used = clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from);
+            let used = used.ok().and_then(|used| u64::try_from(used.as_nanos()).ok()).unwrap_or(0);
+            cpu_nanoseconds.fetch_add(used.saturating_sub(reported), Relaxed);
+            (reported, reported_at) = (used, Instant::now());
+        }
+    }
+}

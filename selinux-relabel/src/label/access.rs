@@ -1,0 +1,145 @@
+//! Who can use a file: the values, and what is assumed where no policy can be asked.
+
+use super::{Label, Level};
+
+/// The types of a labelled volume: today's, its older names, Bottlerocket's and Talos's.
+const CONTAINER_FILES: [&str; 5] =
+    ["container_file_t", "svirt_sandbox_file_t", "svirt_lxc_file_t", "data_t", "ephemeral_t"];
+/// What else container-selinux lets containers write. Its package turns `virt_use_nfs` on.
+const WRITABLE: [&str; 2] = ["fusefs_t", "nfs_t"];
+/// The types that container-selinux lets containers read: that of images, under each of its names,
+/// and those of the host's public files.
+const READABLE: [&str; 7] = [
+    "container_ro_file_t",
+    "container_share_t",
+    "docker_share_t",
+    "cert_t",
+    "etc_t",
+    "locale_t",
+    "usr_t",
+];
+/// The "super-privileged container", which the policies do not confine.
+const UNCONFINED: &str = "spc_t";
+
+/// What SELinux lets a process do with a file. Each variant allows all that the earlier ones do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Access {
+    /// It cannot read the file.
+    None,
+    /// It can read the file, but not change it.
+    Read,
+    /// It can read and change the file.
+    Write,
+}
+
+/// A container, as far as SELinux is concerned. [`Policy`](crate::Policy) tells what it can use.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Accessor(Identity);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Identity {
+    Process { process: Label, mount: Option<Label> },
+    Ordinary { mount: Label },
+}
+
+impl Accessor {
+    /// A container whose processes have `process_label`. `mount_label` is the label that its engine
+    /// gives its files, if that is known.
+    pub fn new(process_label: Label, mount_label: Option<Label>) -> Self {
+        Self(Identity::Process { process: process_label, mount: mount_label })
+    }
+
+    /// A confined container of the host's usual type, known only by the label of its files.
+    pub fn with_mount_label(mount_label: Label) -> Self {
+        Self(Identity::Ordinary { mount: mount_label })
+    }
+
+    /// The level that the container runs at.
+    pub fn level(&self) -> &Level {
+        match &self.0 {
+            Identity::Process { process: label, .. } | Identity::Ordinary { mount: label } => {
+                label.level()
+            }
+        }
+    }
+
+    /// Whether labels limit the container at all. They do not if its type is `spc_t`.
+    pub fn is_confined(&self) -> bool {
+        self.process_label().is_none_or(|process| process.type_name() != UNCONFINED)
+    }
+
+    pub(crate) fn process_label(&self) -> Option<&Label> {
+        if let Identity::Process { process, .. } = &self.0 { Some(process) } else { None }
+    }
+
+    /// Whether the container can pass through a directory with this label to what lies beneath.
+    ///
+    /// The policies let containers search most of the host's directories, so only the level counts:
+    /// a category that the container lacks stops it.
+    #[doc(hidden)] // Shared with relabel-helper, and no part of the stable API.
+    pub fn can_pass(&self, directory: &Label) -> bool {
+        self.level().dominates(directory.level())
+    }
+
+    pub(crate) fn mount_label(&self) -> Option<&Label> {
+        match &self.0 {
+            Identity::Process { mount, .. } => mount.as_ref(),
+            Identity::Ordinary { mount } => Some(mount),
+        }
+    }
+
+    /// The access to `file` that container-selinux allows with its default settings.
+    pub(crate) fn assumed_access(&self, file: &Label) -> Access {
+        let is_own_type = self.mount_label().is_some_and(|own| own.type_name() == file.type_name());
+        if !self.is_confined() {
+            Access::Write
+        } else if !self.level().dominates(file.level()) {
+            Access::None
+        } else if READABLE.contains(&file.type_name()) {
+            Access::Read
+        } else if is_own_type || file.is_container_file() || WRITABLE.contains(&file.type_name()) {
+            Access::Write
+        } else {
+            Access::None
+        }
+    }
+}
+
+impl Label {
+    /// Whether this has a type that some policy gives to the volumes of containers.
+    pub fn is_container_file(&self) -> bool {
+        CONTAINER_FILES.contains(&self.type_name())
+    }
+
+    /// Whether this label's type is meant for containers, read-only types included. A type of the
+    /// host's that containers happen to be allowed to read, such as `usr_t`, does not count.
+    pub fn is_for_containers(&self) -> bool {
+        self.is_container_file() || self.type_name().starts_with("container_")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn access_takes_both_the_type_and_the_level() {
+        let label = |text: &str| format!("u:r:{text}").parse::<Label>().unwrap();
+        let container = Accessor::new(label("container_t:s0:c1,c2"), Some(label("own_t:s0:c1,c2")));
+        for (file, access) in [
+            ("container_file_t:s0:c1,c2", Access::Write),
+            ("container_file_t:s0", Access::Write),
+            ("container_file_t:s0:c1,c3", Access::None),
+            ("own_t:s0:c2", Access::Write),
+            ("container_ro_file_t:s0", Access::Read),
+            ("container_ro_file_t:s0:c3", Access::None),
+            ("nfs_t:s0", Access::Write),
+            ("cifs_t:s0", Access::None),
+            ("var_lib_t:s0", Access::None),
+        ] {
+            assert_eq!(container.assumed_access(&label(file)), access, "{file}");
+        }
+        let unconfined = Accessor::new(label("spc_t:s0"), None);
+        assert_eq!(unconfined.assumed_access(&label("var_lib_t:s0:c9")), Access::Write);
+    }
+}

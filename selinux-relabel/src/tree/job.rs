@@ -1,0 +1,337 @@
+//! What every thread and walk of one run shares, and the one function that writes a label.
+//!
+//! Before anything beneath the top is changed, the top gets its [mark](Label::is_unfinished). A half-changed
+//! tree then does not look finished to the owner of its old label or of its new one.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, Once, OnceLock};
+
+use nix::errno::Errno;
+
+use super::btrfs;
+use super::exclude::Excludes;
+use super::losses::Losses;
+use super::record::Recorded;
+use super::relabel::Tolerance;
+use super::report::add_to_group;
+use super::top::OpenTop;
+use crate::fs::lock::Turn;
+use crate::fs::mount::join;
+use crate::fs::mutex::locked;
+use crate::fs::sys::{self, Address};
+use crate::fs::walk::{Control, Obstacle, Place};
+use crate::fs::xattr;
+use crate::{
+    Cause, Counts, Example, Failure, FirstChange, Group, Host, Label, Mismatch, Mode, Operation,
+    Relabel,
+};
+
+/// A run that has found no label right and changed none gives up at `EOPNOTSUPP` once this many
+/// entries have failed.
+const REFUSALS: u64 = 64;
+
+pub(crate) struct Job {
+    pub top: OpenTop,
+    /// The top's label when the run began.
+    pub found: Option<Label>,
+    pub wanted: Label,
+    /// `wanted` as it is stored.
+    pub value: Vec<u8>,
+    pub writes: bool,
+    pub excludes: Excludes,
+    tolerated: Option<Tolerance>,
+    pub control: Arc<Control>,
+    pub totals: Mutex<Totals>,
+    /// Whether a label may be written without being read first. The first label that turns out to
+    /// be right clears this for good.
+    pub may_write_unread: AtomicBool,
+    /// The record of the old labels, if the run keeps one. It is set before the first write.
+    pub recorded: OnceLock<Recorded>,
+    on_change: Option<Arc<dyn Fn(FirstChange) + Send + Sync>>,
+    has_tried: Once,
+    has_changed: Once,
+    /// Whether entries may be written: the top has its mark, or needs none.
+    may_write: OnceLock<bool>,
+    /// The tree's lock. It is held here so that a worker that is stuck in the kernel keeps other
+    /// runs out even after the call has returned.
+    pub turn: Option<Turn>,
+}
+
+/// What the run has found and done so far.
+#[derive(Clone, Default)]
+pub(crate) struct Totals {
+    pub counts: Counts,
+    pub failures: Vec<Group<Failure>>,
+    pub mismatches: Vec<Group<Mismatch>>,
+    pub nested_mounts: BTreeSet<PathBuf>,
+    pub possibly_missed: u64,
+    /// The entries that the latest walk has lost.
+    pub losses: Losses,
+    /// The top's label as the run has left it so far.
+    pub top: Option<Label>,
+}
+
+/// One write of a run.
+#[derive(Clone, Copy)]
+pub(crate) enum Write<'a> {
+    /// The wanted label, on an entry beneath the top.
+    Entry(Address<'a>),
+    /// The wanted label, on the top.
+    Top,
+    /// The label that marks the tree as half changed, on the top.
+    Mark(&'a Label),
+    /// What an entry had before the run that is being undone, which may be no label.
+    Old(Option<&'a [u8]>, Address<'a>),
+    /// What the top had before the run that is being undone.
+    OldTop(Option<&'a [u8]>, Address<'a>),
+}
+
+pub(crate) enum Unwritten {
+    /// The top could not be marked, so nothing beneath it may change.
+    Withheld,
+    Failed(Errno),
+}
+
+impl Job {
+    pub fn new(
+        options: &Relabel,
+        top: OpenTop,
+        found: Option<Label>,
+        excludes: Excludes,
+        writes: bool,
+        control: Control,
+        turn: Option<Turn>,
+    ) -> Arc<Self> {
+        let wanted = options.label.clone();
+        // A right top means that an earlier run did the work, and a marked top that it did a part.
+        // Only under any other top are the entries likely to be all wrong.
+        let is_untouched = found
+            .as_ref()
+            .is_none_or(|found| !found.is_equivalent(&wanted) && !found.is_unfinished());
+        Arc::new(Self {
+            top,
+            totals: Mutex::new(Totals { top: found.clone(), ..Totals::default() }),
+            found,
+            value: xattr::encode(&wanted),
+            wanted,
+            writes,
+            excludes,
+            tolerated: options.tolerated.clone().filter(|_| !writes),
+            control: Arc::new(control),
+            may_write_unread: AtomicBool::new(writes && is_untouched),
+            recorded: OnceLock::new(),
+            on_change: options.on_change.clone(),
+            has_tried: Once::new(),
+            has_changed: Once::new(),
+
+            may_write: OnceLock::new(),
+            turn,
+        })
+    }
+
+    /// The only function that writes a label. Before the first entry, it marks the top.
+    pub fn write(&self, write: Write<'_>) -> Result<(), Unwritten> {
+        let set = |address, value: &[u8]| self.announced(|| sys::set_label(address, value));
+        let label = match write {
+            Write::Entry(address) if !self.prepare_for(address) => return Err(Unwritten::Withheld),
+            Write::Old(..) if self.may_write.get() != Some(&true) => {
+                return Err(Unwritten::Withheld);
+            }
+            Write::Entry(address) => return set(address, &self.value),
+            Write::Old(Some(value), address) | Write::OldTop(Some(value), address) => {
+                return set(address, value);
+            }
+            Write::Old(None, address) | Write::OldTop(None, address) => {
+                return self.announced(|| sys::remove_label(address));
+            }
+            Write::Top => self.wanted.clone(),
+            Write::Mark(mark) => mark.clone(),
+        };
+        set(self.top.address(&mut Vec::new()), &xattr::encode(&label))?;
+        locked(&self.totals).top = Some(label);
+        Ok(())
+    }
+
+    fn announced(&self, write: impl FnOnce() -> nix::Result<()>) -> Result<(), Unwritten> {
+        let tell = |moment| self.on_change.iter().for_each(|tell| tell(moment));
+        self.has_tried.call_once(|| tell(FirstChange::Imminent));
+        write().map_err(Unwritten::Failed)?;
+        self.has_changed.call_once(|| tell(FirstChange::Made));
+        Ok(())
+    }
+
+    /// Writes the top's label, and returns whether that worked. A failure is recorded.
+    pub fn write_to_top(&self, write: Write<'_>) -> bool {
+        let written = self.write(write);
+        if let Err(Unwritten::Failed(errno)) = written {
+            let found = self.found.clone();
+            self.write_failed(errno, self.top.address(&mut Vec::new()), Place::TOP, found);
+        }
+        written.is_ok()
+    }
+
+    /// Marks the top if writing the entry at `address` calls for that, and returns whether the entry
+    /// may be written.
+    ///
+    /// Beneath a right top only a directory does. It gets its label before its contents, so as a
+    /// subPath it would look finished, whereas one more right file misleads nobody.
+    fn prepare_for(&self, address: Address<'_>) -> bool {
+        let is_harmless = || {
+            !matches!(address, Address::Open(_))
+                && self.found.as_ref().is_some_and(|top| top.is_equivalent(&self.wanted))
+        };
+        self.may_write
+            .get()
+            .copied()
+            .unwrap_or_else(|| is_harmless() || self.mark_with(|| self.mark()))
+    }
+
+    /// The mark for this run's top, if the policy has one.
+    pub fn mark(&self) -> Option<Label> {
+        usable_mark(&self.wanted, self.found.as_ref())
+    }
+
+    /// Gives the top the mark, if there is one, and returns whether entries may now be written. Only the first
+    /// call counts.
+    pub fn mark_with(&self, mark: impl FnOnce() -> Option<Label>) -> bool {
+        *self.may_write.get_or_init(|| {
+            let mark = mark().filter(|mark| Some(mark) != self.found.as_ref());
+            let is_safe = mark.is_none_or(|mark| self.write_to_top(Write::Mark(&mark)));
+            if !is_safe {
+                self.control.halt();
+            }
+            is_safe
+        })
+    }
+
+    /// Whether the top, as the run has left it so far, has a mark in place of the wanted label.
+    pub fn has_marked(&self) -> bool {
+        locked(&self.totals)
+            .top
+            .as_ref()
+            .is_some_and(|top| top.is_unfinished() && *top != self.wanted)
+    }
+
+    /// Whether no pattern leaves the entry out. If one does, that is counted.
+    pub fn wants(&self, counts: &mut Counts, place: Place<'_>) -> bool {
+        let is_excluded = self.excludes.matches(place);
+        counts.excluded += u64::from(is_excluded);
+        !is_excluded
+    }
+
+    /// Records why an entry was not visited. Returns true instead if it has merely vanished.
+    pub fn missed(&self, obstacle: Obstacle, place: Place<'_>) -> bool {
+        match obstacle {
+            Obstacle::Mount => _ = locked(&self.totals).nested_mounts.insert(self.path(place)),
+            Obstacle::Open(errno) | Obstacle::List(errno) if has_vanished(errno) => return true,
+            Obstacle::Open(errno) => self.failed(Operation::Open, errno, place),
+            Obstacle::List(errno) => self.failed(Operation::List, errno, place),
+        }
+        false
+    }
+
+    /// Counts the top as right or wrong.
+    pub fn check_top(&self) {
+        match self.mismatch(self.found.as_ref()) {
+            None => locked(&self.totals).counts.already_right += 1,
+            Some(mismatch) => self.mismatched(mismatch, Place::TOP, self.found.as_ref()),
+        }
+    }
+
+    /// What is wrong with the label that an entry was found with, if anything.
+    pub fn mismatch(&self, found: Option<&Label>) -> Option<Mismatch> {
+        let is_tolerated =
+            || self.tolerated.as_ref().zip(found).is_some_and(|(is, found)| is(found));
+        Mismatch::between(found, &self.wanted).filter(|_| !is_tolerated())
+    }
+
+    pub fn write_failed(
+        &self,
+        errno: Errno,
+        address: Address<'_>,
+        place: Place<'_>,
+        found: Option<Label>,
+    ) {
+        let diagnosis = match errno {
+            Errno::EPERM if sys::is_immutable(address) => Some(Cause::Immutable),
+            Errno::EROFS if btrfs::is_writable_btrfs(&self.top.fd) => Some(Cause::ReadOnlySnapshot),
+            _ => None,
+        };
+        let failure = Failure { operation: Operation::Write, errno, diagnosis };
+        self.record_failure(failure, || Example { path: self.path(place), found });
+    }
+
+    pub fn failed(&self, operation: Operation, errno: Errno, place: Place<'_>) {
+        let example = || Example { path: self.path(place), found: None };
+        self.record_failure(Failure { operation, errno, diagnosis: None }, example);
+    }
+
+    /// Records the entries that every walk has [lost](super::losses), and so none has visited.
+    ///
+    /// If the tree is getting a new label, a lost directory is a failure, as much may lie beneath
+    /// it. Any other lost entry only counts as possibly missed: it is far more likely to be a
+    /// scratch file of a volume that is in use.
+    pub fn give_up_on(&self, losses: &Losses, is_new_label: bool) {
+        let failed = if is_new_label { losses.directories } else { 0 };
+        locked(&self.totals).possibly_missed += (losses.unvisited() - failed) as u64;
+        let diagnosis = Some(Cause::KeptMoving);
+        let failure = Failure { operation: Operation::Open, errno: Errno::ENOENT, diagnosis };
+        for at in 0..failed {
+            let path = || losses.example(at);
+            self.record_failure(failure, || Example { path: path(), found: None });
+        }
+    }
+
+    /// Records that an entry keeps its label because that could not be written down, and stops.
+    pub fn not_recorded(&self, cause: &io::Error, place: Place<'_>) {
+        let errno = cause.raw_os_error().map_or(Errno::EIO, Errno::from_raw);
+        self.failed(Operation::Record, errno, place);
+        self.control.halt();
+    }
+
+    fn record_failure(&self, failure: Failure, example: impl FnOnce() -> Example) {
+        let mut totals = locked(&self.totals);
+        totals.counts.failed += 1;
+        add_to_group(&mut totals.failures, failure, example);
+        // A filesystem that takes no label at all is asked a few times, not once for each file.
+        let Counts { changed, already_right, failed, .. } = totals.counts;
+        if failure.errno == Errno::EOPNOTSUPP && failed >= REFUSALS && changed + already_right == 0
+        {
+            self.control.halt();
+        }
+    }
+
+    pub fn mismatched(&self, mismatch: Mismatch, place: Place<'_>, found: Option<&Label>) {
+        let mut totals = locked(&self.totals);
+        totals.counts.wrong += 1;
+        let example = || Example { path: self.path(place), found: found.cloned() };
+        add_to_group(&mut totals.mismatches, mismatch, example);
+    }
+
+    pub fn counts(&self) -> Counts {
+        locked(&self.totals).counts
+    }
+
+    pub fn path(&self, place: Place<'_>) -> PathBuf {
+        join(&self.top.shown, &place.path())
+    }
+}
+
+/// The mark between two labels, unless it needs an SELinux user that the policy may lack. A
+/// privileged caller could store such a label all the same, and nobody could then use the top.
+pub(crate) fn usable_mark(new: &Label, old: Option<&Label>) -> Option<Label> {
+    let mark = new.mark(old);
+    let is_known = mark.user() == new.user()
+        || Mode::current() == Mode::Disabled
+        || matches!(Host::canonicalize(&mark), Ok(Some(_)));
+    (is_known && mark != *new).then_some(mark)
+}
+
+/// Whether an error means that the entry is gone. `ESTALE` does not count, because NFS also gives
+/// it when a whole export has gone away.
+pub(crate) fn has_vanished(errno: Errno) -> bool {
+    errno == Errno::ENOENT
+}

@@ -1,0 +1,155 @@
+//! Takes a run through its [phases](super::phases), from the start or from a checkpoint.
+
+use std::sync::Arc;
+
+use super::checkpoint::{CheckpointFile, Unfinished};
+use super::ending::Ending;
+use super::job::{Job, Write};
+use super::phase_walker::{PhaseEnd, PhaseWalker};
+use super::phases::{Phase, Phases, TopWas};
+use super::relabel::Accepts;
+use super::survey;
+use crate::fs::mutex::locked;
+use crate::{Interruption, Relabel, Report, Result};
+
+/// Reads the tree's labels and counts the wrong ones. It writes nothing.
+pub(super) fn check(
+    options: &Relabel,
+    job: &Arc<Job>,
+    only_if_top_is_right: bool,
+) -> Result<Ending> {
+    job.check_top();
+    if only_if_top_is_right && job.counts().wrong > 0 {
+        return Ok(Ending::Complete);
+    }
+    Ok(match PhaseWalker::new(options, job)?.walk_phase(&mut Phases::new(TopWas::Exact), None) {
+        PhaseEnd::Clean | PhaseEnd::Failed => Ending::Complete,
+        PhaseEnd::Stopped { walk, is_stuck } => Ending::Interrupted(Interruption {
+            stage: walk.scope.stage(),
+            is_stuck,
+            ..Interruption::default()
+        }),
+    })
+}
+
+/// Counts what [`apply`] would change as wrong.
+pub(super) fn dry_run(
+    options: &Relabel,
+    job: &Arc<Job>,
+    accepts: Accepts<'_>,
+    report: &mut Report,
+) -> Result<Ending> {
+    let ending = survey::preview(options, job, accepts, report)?;
+    if top_was(job) == TopWas::OfAnotherUser {
+        let counts = &mut locked(&job.totals).counts;
+        (counts.already_right, counts.wrong) =
+            (counts.already_right.saturating_sub(1), counts.wrong + 1);
+    }
+    Ok(ending)
+}
+
+/// Labels the tree.
+pub(super) fn apply(
+    options: &Relabel,
+    job: &Arc<Job>,
+    checkpoint_file: Option<CheckpointFile>,
+) -> Result<Ending> {
+    let mut walker = PhaseWalker::new(options, job)?;
+    let loaded =
+        checkpoint_file.filter(|_| walker.has_contents()).and_then(|s| walker.resume.load(s));
+    let (mut phases, mut interrupted) = match loaded {
+        Some((phases, walk)) => (phases, Some(walk)),
+        None => (first_phases(options, job), None),
+    };
+    loop {
+        // The last look follows the top's write, and takes that back only if an entry fails.
+        if phases.phase == Phase::AfterTop {
+            job.mark_with(|| None);
+        }
+        let succeeded = match phases.phase {
+            Phase::Contents | Phase::LateEntries | Phase::AfterTop => {
+                match walker.walk_phase(&mut phases, interrupted.take()) {
+                    PhaseEnd::Clean => true,
+                    PhaseEnd::Failed => false,
+                    // No retry could succeed, or would know of the failure.
+                    PhaseEnd::Stopped { walk, .. }
+                        if !phases.meets_failures_again(walk.scope) && job.counts().failed > 0 =>
+                    {
+                        false
+                    }
+                    PhaseEnd::Stopped { walk, is_stuck } => {
+                        return Ok(Ending::Interrupted(interrupt(
+                            job, &walker, &phases, walk, is_stuck,
+                        )));
+                    }
+                }
+            }
+            Phase::Top => {
+                let is_written = job.write_to_top(Write::Top);
+                let is_a_change = is_written && phases.top_was != TopWas::Marked;
+                locked(&job.totals).counts.changed += u64::from(is_a_change);
+                is_written
+            }
+            Phase::Mark => {
+                let is_written =
+                    job.mark().is_some_and(|mark| job.write_to_top(Write::Mark(&mark)));
+                let changed = &mut locked(&job.totals).counts.changed;
+                *changed = changed.saturating_sub(is_written.into());
+                is_written
+            }
+            Phase::Done => {
+                walker.resume.discard();
+                return Ok(Ending::Complete);
+            }
+        };
+        phases.top_was = match phases.top_was {
+            TopWas::Exact if job.has_marked() => TopWas::Marked,
+            TopWas::OfAnotherUser if job.has_marked() => TopWas::Wrong,
+            as_before => as_before,
+        };
+        phases.advance(succeeded);
+    }
+}
+
+fn top_was(job: &Job) -> TopWas {
+    match &job.found {
+        Some(found) if *found == job.wanted => TopWas::Exact,
+        Some(found) if found.is_equivalent(&job.wanted) => TopWas::OfAnotherUser,
+        _ => TopWas::Wrong,
+    }
+}
+
+fn first_phases(options: &Relabel, job: &Job) -> Phases {
+    let top = top_was(job);
+    let was_right =
+        options.only_rechecks || job.recorded.get().is_some_and(|it| it.found_all_right);
+    locked(&job.totals).counts.already_right += u64::from(top == TopWas::Exact);
+    let mut phases = Phases::new(top);
+    phases.is_only_recheck = was_right && top == TopWas::Exact;
+    phases
+}
+
+fn interrupt(
+    job: &Job,
+    PhaseWalker { resume, .. }: &PhaseWalker<'_>,
+    phases: &Phases,
+    walk: Unfinished,
+    is_stuck: bool,
+) -> Interruption {
+    let stage = walk.scope.stage();
+    // A run that halted itself met a failure that the next attempt would meet too, so only one that
+    // the caller stopped keeps a checkpoint.
+    let can_continue = job.control.is_interrupted() && resume.save_at_the_end(phases, walk);
+    if !job.control.is_interrupted() {
+        resume.discard();
+    }
+    let has_advanced = job.counts().changed > 0
+        || (can_continue && job.control.visits() > 0 && resume.is_half_changed());
+    Interruption {
+        stage,
+        can_continue,
+        has_advanced,
+        false_starts: resume.false_starts(),
+        is_stuck,
+    }
+}

@@ -1,0 +1,130 @@
+//! What one attempt at a tree takes over from the interrupted attempts before it, and hands on to
+//! the next, in a [checkpoint](super::checkpoint).
+
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::checkpoint::{Checkpoint, CheckpointFile, Unfinished};
+use super::job::Job;
+use super::phases::Phases;
+use super::subject::Subject;
+use crate::Label;
+use crate::fs::encoding::stable_hash;
+use crate::fs::mutex::locked;
+use crate::fs::sys;
+use crate::fs::walk::Frontier;
+
+pub(crate) struct Resume<'a> {
+    job: &'a Job,
+    /// `None` if the run keeps no checkpoint.
+    place: Option<(CheckpointFile, Subject)>,
+    /// How many entries the earlier attempts have labelled.
+    changed_earlier: u64,
+    false_starts: u32,
+    is_continued: bool,
+}
+
+impl<'a> Resume<'a> {
+    /// Knows of no earlier attempt, and keeps no checkpoint until [`Self::load`].
+    pub fn new(job: &'a Job) -> Self {
+        Self { job, place: None, changed_earlier: 0, false_starts: 0, is_continued: false }
+    }
+
+    /// Keeps checkpoints in `checkpoint_file` from now on. If that holds a checkpoint for the same
+    /// [`Subject`], this takes it over, and returns the phases and the walk to continue.
+    pub fn load(&mut self, checkpoint_file: CheckpointFile) -> Option<(Phases, Unfinished)> {
+        let job = self.job;
+        // Without `statx` there is no telling one top from another, so no checkpoint is kept.
+        let top =
+            sys::identity(job.top.address(&mut Vec::new())).ok().filter(|top| top.inode != 0)?;
+        let subject = Subject::new(top, &job.top, job.found.as_ref(), &job.wanted, &job.excludes);
+        let found = checkpoint_file.load();
+        self.place = Some((checkpoint_file, subject.clone()));
+        let Checkpoint { mut phases, mut walk, .. } = match found? {
+            found if found.subject == subject => {
+                (self.false_starts, self.is_continued) = (found.false_starts, true);
+                self.changed_earlier = found.changed;
+                locked(&job.totals).counts.already_right = found.changed + found.found_right;
+                job.may_write_unread.store(found.may_write_unread, Relaxed);
+                locked(&job.totals).losses = found.losses.clone();
+                found
+            }
+            unfit => {
+                self.false_starts =
+                    if unfit.reached_by == reached_by(job) { unfit.false_starts + 1 } else { 0 };
+                self.discard();
+                return None;
+            }
+        };
+        if phases.resume(walk.scope, job.control.has_deadline()) {
+            walk.left = Frontier::whole();
+        }
+        Some((phases, walk))
+    }
+
+    pub fn false_starts(&self) -> u32 {
+        if self.is_continued { 0 } else { self.false_starts }
+    }
+
+    /// Whether this attempt or an unfinished one before it has begun to change the tree.
+    pub fn is_half_changed(&self) -> bool {
+        self.changed_earlier > 0
+            || self.job.counts().changed > 0
+            || self.job.found.as_ref().is_some_and(Label::is_unfinished)
+    }
+
+    /// Saves a checkpoint during a walk, in case the run is killed. The run goes on writing labels
+    /// that the checkpoint does not know of, so the next attempt is told to read each one first.
+    pub fn save_during_a_walk(&self, phases: &Phases, walk: impl FnOnce() -> Unfinished) {
+        self.save(phases, walk, false);
+    }
+
+    /// Saves the checkpoint of a run that has stopped, and returns whether that worked.
+    pub fn save_at_the_end(&self, phases: &Phases, walk: Unfinished) -> bool {
+        self.place.iter().for_each(|(checkpoint_file, _)| checkpoint_file.prune_others());
+        self.save(phases, || walk, self.job.may_write_unread.load(Relaxed))
+    }
+
+    pub fn discard(&self) {
+        self.place.iter().for_each(|(checkpoint_file, _)| checkpoint_file.clear());
+    }
+
+    fn save(
+        &self,
+        phases: &Phases,
+        walk: impl FnOnce() -> Unfinished,
+        may_write_unread: bool,
+    ) -> bool {
+        let Some((checkpoint_file, subject)) = &self.place else { return false };
+        // What is left of the walk is taken first, so that the totals, which are read afterwards,
+        // cover every entry that the walk has passed.
+        let walk = walk();
+        let totals = locked(&self.job.totals);
+        if totals.counts.failed > 0 && !phases.meets_failures_again(walk.scope) {
+            return false;
+        }
+        let checkpoint = Checkpoint {
+            subject: Subject {
+                top_label: totals.top.as_ref().map(Label::to_string),
+                ..subject.clone()
+            },
+            reached_by: reached_by(self.job),
+            false_starts: self.false_starts,
+            phases: phases.clone(),
+            changed: self.changed_earlier + totals.counts.changed,
+            found_right: totals.counts.already_right - self.changed_earlier,
+            walk,
+            losses: totals.losses.clone(),
+            may_write_unread,
+        };
+        drop(totals);
+        checkpoint_file
+            .save(&checkpoint)
+            .inspect_err(|error| tracing::debug!(%error, "no checkpoint"))
+            .is_ok()
+    }
+}
+
+fn reached_by(job: &Job) -> u64 {
+    stable_hash(job.top.resolved.as_os_str().as_bytes())
+}

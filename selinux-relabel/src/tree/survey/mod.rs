@@ -1,0 +1,207 @@
+//! The *survey*: the walk that reads the old labels before a recorded run writes anything.
+
+mod surveyor;
+
+use std::mem;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use self::surveyor::{Notes, Surveyor, foresee_failure};
+use super::checkpoint::CheckpointFile;
+use super::ending::Ending;
+use super::job::Job;
+use super::record::{Gaps, LateRecord, Links, RecordPaths, Recorded, Summary};
+use super::relabel::Accepts;
+use super::subject::Subject;
+use super::supervisor::Supervision;
+use crate::error::Context;
+use crate::fs::mutex::locked;
+use crate::fs::walk::{Frontier, Place, Stopped};
+use crate::fs::{clock, sys, xattr};
+use crate::{Error, Interruption, Relabel, Report, Result, Stage};
+
+/// The most paths to record for the top. A volume that hundreds of pods share has hundreds.
+const MOST_NAMES: usize = 16;
+
+pub(crate) enum Surveyed {
+    Recorded(Box<Recorded>),
+    /// The run ends with the survey's findings.
+    Ended(Ending),
+}
+
+/// Makes sure that the old labels are recorded in `directory`.
+///
+/// `job` writes nothing, and `checkpoint_file` has the checkpoint of the labelling.
+pub(crate) fn record(
+    options: &Relabel,
+    directory: &Path,
+    job: &Arc<Job>,
+    checkpoint_file: Option<&CheckpointFile>,
+    accepts: Accepts<'_>,
+    report: &mut Report,
+) -> Result<Surveyed> {
+    let (paths, fresh) = (RecordPaths::new(directory, &job.top.resolved), summary(job)?);
+    if is_continued(options, checkpoint_file, &fresh.subject)
+        && let Some((path, summary)) = paths.latest()
+    {
+        report.recorded = Some(summary.links.outside().into());
+        let late = LateRecord::new(path, summary.since(), paths.directories(summary.began), false);
+        let recorded = Recorded { late, gaps: Gaps::new(), found_all_right: false };
+        return Ok(Surveyed::Recorded(recorded.into()));
+    }
+    let resumed = paths.resume().filter(|(_, earlier)| earlier.subject == fresh.subject);
+    let is_in_one_piece = resumed.is_none();
+    let (file, mut summary) = resumed.map_or((None, fresh), |(file, found)| (Some(file), found));
+    let left = summary.left.take().filter(Frontier::is_well_formed);
+    let notes = Arc::new(Mutex::new(Notes::new(summary, paths, file)));
+    let walked = walk(options, job, &notes, left)?;
+
+    let (notes, counts) = (&mut *locked(&notes), job.counts());
+    let is_all_right = is_in_one_piece
+        && job.found.as_ref() == Some(&job.wanted)
+        && counts.wrong + counts.vanished == 0;
+    let ending = match walked {
+        _ if notes.error.is_some() => None,
+        // A record that is continued would not know what has failed.
+        Err(Stopped { left, is_stuck }) if counts.failed == 0 && job.control.is_interrupted() => {
+            notes.summary.left = Some(left);
+            let (stage, can_continue) = (Stage::Recording, notes.close().is_ok());
+            let stopped = Interruption { stage, can_continue, is_stuck, ..Interruption::default() };
+            return Ok(Surveyed::Ended(Ending::Interrupted(stopped)));
+        }
+        Err(_) => Some(Ending::Complete),
+        Ok(()) if is_all_right || notes.gaps.is_none() => Some(Ending::Complete),
+        Ok(()) => decline_links(job, &notes.summary, accepts),
+    };
+    if let Some(ending) = ending {
+        notes.paths.discard();
+        return Ok(Surveyed::Ended(ending));
+    }
+    let path = notes.close().map_err(|cause| {
+        notes.paths.discard();
+        Error::not_recorded(directory, cause)
+    })?;
+    let (Summary { entries, links, .. }, since) = (&notes.summary, notes.summary.since());
+    let is_quiet = is_in_one_piece && options.max_rate.is_none();
+    report.recorded = Some(links.outside().into());
+
+    Ok(Surveyed::Recorded(Box::new(Recorded {
+        found_all_right: *entries + counts.failed + counts.vanished == 0,
+        late: LateRecord::new(path, since, mem::take(&mut notes.directories), is_quiet),
+        gaps: notes.gaps.take().unwrap_or_default(),
+    })))
+}
+
+/// Finds out what a run would change, and what would keep it from that.
+pub(crate) fn preview(
+    options: &Relabel,
+    job: &Arc<Job>,
+    accepts: Accepts<'_>,
+    report: &mut Report,
+) -> Result<Ending> {
+    let paths =
+        RecordPaths::new(options.records.as_deref().unwrap_or(Path::new("")), &job.top.resolved);
+    let notes = Arc::new(Mutex::new(Notes::new(summary(job)?, paths, None)));
+    if let Err(Stopped { is_stuck, .. }) = walk(options, job, &notes, None)? {
+        return Ok(Ending::Interrupted(Interruption { is_stuck, ..Interruption::default() }));
+    }
+    let Notes { summary, paths, bytes, changes_a_directory, .. } = &*locked(&notes);
+    // A right top is written too, if it needs a mark.
+    if job.found.as_ref() != Some(&job.wanted) || *changes_a_directory {
+        let mut path = Vec::new();
+        let address = job.top.address(&mut path);
+        let times = sys::identity(address).context("examine", &job.top.shown)?;
+        foresee_failure(job, times, address, Place::TOP, job.found.as_ref());
+    }
+
+    if options.records.is_some() && summary.entries > 0 {
+        if let Some(ending) = decline_links(job, summary, accepts) {
+            return Ok(ending);
+        }
+        paths.check_room(*bytes).map_err(|cause| Error::not_recorded(paths.directory(), cause))?;
+        report.recorded = Some(summary.links.outside().into());
+    }
+    Ok(Ending::Complete)
+}
+
+/// The run's ending if it must not change the files that have hard links outside the tree.
+fn decline_links(job: &Job, summary: &Summary, accepts: Accepts<'_>) -> Option<Ending> {
+    let links = summary.links.outside();
+    if (links.files == 0 && !links.is_incomplete) || accepts(Some(&links)) {
+        return None;
+    }
+    // The caller's search for the other names may have been cut short.
+    let stopped = Interruption { stage: Stage::Recording, ..Interruption::default() };
+    Some(if job.control.is_interrupted() { Ending::Interrupted(stopped) } else { Ending::Declined })
+}
+
+/// Whether an earlier attempt has already begun to label the tree, and so has had its survey.
+fn is_continued(
+    options: &Relabel,
+    checkpoint_file: Option<&CheckpointFile>,
+    subject: &Subject,
+) -> bool {
+    (options.only_rechecks && subject.top_label.as_ref() == Some(&subject.wanted))
+        || checkpoint_file
+            .and_then(CheckpointFile::load)
+            .is_some_and(|checkpoint| checkpoint.subject == *subject)
+}
+
+/// A summary that covers only the top, for a survey to start from.
+fn summary(job: &Job) -> Result<Summary> {
+    let (top, path) = (&job.top, &mut Vec::new());
+    let (since, began) = (clock::earliest_now(), clock::latest_now());
+    let mut buffer = Vec::new();
+    let value = xattr::read_raw(top.address(path), &mut buffer);
+    let value = value.context("read the label of", &top.shown)?;
+    let (changes, mut links) = (job.found.as_ref() != Some(&job.wanted), Links::none_yet());
+    let times = sys::identity(top.address(path)).context("examine", &top.shown)?;
+    if changes && !top.is_directory()? {
+        links.meet(times, job.found.as_ref(), || top.shown.clone());
+    }
+    let names = top.names().take(MOST_NAMES).map(PathBuf::into_os_string);
+    Ok(Summary {
+        subject: Subject::new(times, top, job.found.as_ref(), &job.wanted, &job.excludes),
+        names: names.map(OsStringExt::into_vec).collect(),
+        top_value: value.map(Vec::from),
+        began,
+        entries: changes.into(),
+        listed: 0,
+        links,
+        unused: false,
+        lag: (began - since).try_into().unwrap_or_default(),
+        left: None,
+    })
+}
+
+fn walk(
+    options: &Relabel,
+    job: &Arc<Job>,
+    notes: &Arc<Mutex<Notes>>,
+    left: Option<Frontier>,
+) -> Result<std::result::Result<(), Stopped>> {
+    if left.is_none() {
+        job.check_top();
+    }
+    let is_preview = options.is_dry_run;
+    // A real run is about to fix the wrong labels, so it does not report them as mismatches.
+    if !is_preview {
+        locked(&job.totals).mismatches.clear();
+    }
+    let surveyor = Surveyor { job: Arc::clone(job), is_preview, notes: Arc::clone(notes) };
+    let stage = if is_preview { Stage::Walking } else { Stage::Recording };
+    let walked = Supervision::new().over(
+        options,
+        job,
+        stage,
+        left.unwrap_or_else(Frontier::whole),
+        surveyor,
+    )?;
+    locked(notes).write_drafts();
+    // A failure that left no gap is that of opening the top.
+    if job.counts().failed > 0 {
+        locked(notes).gaps.take_if(|gaps| gaps.is_empty());
+    }
+    Ok(walked)
+}

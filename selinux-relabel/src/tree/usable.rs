@@ -1,0 +1,124 @@
+//! A run for one container's [`Need`], which can end without a relabel if the container is able to
+//! use the tree as it is.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::guards::{self, Intent};
+use crate::{ErrorKind, Found, Label, MountTable, Need, Outcome, Relabel, Report, Result, Top};
+
+/// Finds out whether the container can use the tree. It writes nothing.
+struct Inspection<'a> {
+    options: &'a Relabel,
+    top: Top<'a>,
+    path: PathBuf,
+    need: Need,
+    mounts: &'a Arc<MountTable>,
+    stays_at_the_top: bool,
+}
+
+pub(super) fn decide(
+    options: &Relabel,
+    need: &Need,
+    top: Top<'_>,
+    intent: Intent<'_>,
+    mounts: &Arc<MountTable>,
+    report: &mut Report,
+) -> Result<Outcome> {
+    let path = match top.resolved_path()? {
+        Some(path) => path.to_owned(),
+        None => top.open(Arc::clone(mounts))?.resolved,
+    };
+    let need = need.clone().at(&path, mounts);
+    let stays_at_the_top = matches!(intent, Intent::CheckTop);
+    let inspects_first = need.prefers_it_as_it_is();
+    let inspection = Inspection { options, top, path, need, mounts, stays_at_the_top };
+    if inspects_first && let Some(outcome) = inspection.settle(report)? {
+        return Ok(outcome);
+    }
+    match guards::decide(options, top, intent, Arc::clone(mounts), report) {
+        // The mount table does not always tell beforehand that a mount takes no label.
+        Ok(outcome @ (Outcome::Unsupported | Outcome::WrongMountContext)) => {
+            report.found = inspection.mounts_label();
+            let is_usable = report.found.as_ref().is_some_and(|found| found.is_enough);
+            Ok(if is_usable { Outcome::Usable } else { outcome })
+        }
+        // A volume in a protected place is no problem if the engine has labelled it.
+        Err(refusal)
+            if refusal.kind() == ErrorKind::Protected && top.is_volume() && !inspects_first =>
+        {
+            inspection.settle(report)?.ok_or(refusal)
+        }
+        // Nor is one that others keep, if the container can use it along with them.
+        Ok(Outcome::Declined) if !inspects_first => {
+            Ok(inspection.settle(report)?.unwrap_or(Outcome::Declined))
+        }
+        ending => ending,
+    }
+}
+
+impl Inspection<'_> {
+    /// For a mount that gives all its files one label. The mount itself is not touched.
+    fn mounts_label(&self) -> Option<Found> {
+        let label = self.mounts.fixed_label(&self.path);
+        (label.is_some() || self.need.is_met_by_any_label()).then(|| self.need.judge(label))
+    }
+
+    /// `None` if the run must go on: the tree needs its label, or its top has that already.
+    fn settle(&self, report: &mut Report) -> Result<Option<Outcome>> {
+        let holds_labels = self.mounts.can_hold_labels(&self.path);
+        let found = if holds_labels {
+            Some(self.need.judge(Label::of_path(&self.path).ok().flatten()))
+        } else {
+            self.mounts_label()
+        };
+        let Some(found) = found.filter(|found| found.is_enough) else { return Ok(None) };
+        if holds_labels && !self.need.is_met_by_any_label() && !self.goes_by_the_top() {
+            return self.walk(found, report);
+        }
+        if found.label.as_ref().is_some_and(|label| label.is_equivalent(&self.options.label)) {
+            return Ok(None);
+        }
+        report.found = Some(found);
+        Ok(Some(Outcome::Usable))
+    }
+
+    fn goes_by_the_top(&self) -> bool {
+        let is_marked_above =
+            || self.mounts.locate(&self.path).is_some_and(|at| self.mounts.is_marked_above(&at));
+        self.stays_at_the_top || (self.options.trusts_top && !is_marked_above())
+    }
+
+    /// Reads every label beneath a top that the container can use.
+    fn walk(&self, top: Found, report: &mut Report) -> Result<Option<Outcome>> {
+        let has_other_labels = Arc::new(AtomicBool::new(false));
+        let (need, met_one) = (self.need.clone(), Arc::clone(&has_other_labels));
+        let tolerant = self.options.clone().allow_protected_paths().tolerate(move |label| {
+            met_one.store(true, Relaxed);
+            need.judge(Some(label.clone())).is_enough
+        });
+        let (mounts, mut checked) = (Arc::clone(self.mounts), report.clone());
+        let outcome =
+            match guards::decide(&tolerant, self.top, Intent::Check, mounts, &mut checked)? {
+                Outcome::AlreadyRight if has_other_labels.load(Relaxed) => {
+                    checked.found = Some(top);
+                    Outcome::Usable
+                }
+                outcome @ (Outcome::AlreadyRight
+                | Outcome::Failed
+                | Outcome::TimedOut
+                | Outcome::Cancelled) => outcome,
+                _ => return Ok(None),
+            };
+        *report = checked;
+        Ok(Some(outcome))
+    }
+}
+
+impl Need {
+    /// This need on the mount that serves `path`.
+    pub fn at(self, path: &Path, mounts: &MountTable) -> Self {
+        self.on_mount(mounts.is_read_only(path), mounts.can_hold_labels(path))
+    }
+}

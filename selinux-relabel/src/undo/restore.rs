@@ -1,0 +1,299 @@
+//! Puts back the labels of a record.
+//!
+//! An entry gets its old label only if it is still the same inode, and still has the label that
+//! the run gave it. As in any run, the top is marked before the first write, and is written last.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::{io, mem};
+
+use borsh::{BorshDeserialize, BorshSerialize};
+use nix::errno::Errno;
+
+use super::Record;
+use crate::error::Context;
+use crate::fs::clock::Moment;
+use crate::fs::lock::{self, Wait};
+use crate::fs::mutex::locked;
+use crate::fs::sys;
+use crate::fs::walk::{
+    Descent, Effort, Frontier, Inode, Obstacle, Place, Stopped, Thread, Visitor,
+};
+use crate::fs::xattr::{self, Addresser};
+use crate::label::without_nul;
+use crate::tree::checkpoint::CheckpointFile;
+use crate::tree::ending::{conclude, stop_reason};
+use crate::tree::exclude::Excludes;
+use crate::tree::job::{Job, Unwritten, Write, usable_mark};
+use crate::tree::record::{RecordFile, Tag, Value};
+use crate::tree::supervisor::Supervision;
+use crate::tree::top::OpenTop;
+use crate::tree::turn::{lock_key, take_turn};
+use crate::{
+    Counts, Error, ErrorKind, Label, MountTable, Operation, Outcome, Relabel, Report, Result,
+    Stage, Top,
+};
+
+const BOOKMARK_HEADER: &[u8] = b"selinux-relabel undo 1\n";
+
+/// Beyond this many, an entry that is recorded twice is only counted twice.
+const MOST_SUPERSEDED: usize = 1 << 17;
+
+/// Where an interrupted undo had got to.
+#[derive(BorshSerialize, BorshDeserialize)]
+struct Bookmark {
+    /// When the record was begun, which identifies it.
+    record: Moment,
+    /// The top's label when the undo stopped. If it differs now, someone has relabelled the tree
+    /// since, and the bookmark is void.
+    top_label: Option<String>,
+    segment: usize,
+    left: Frontier,
+    /// How many entries were restored or had their old label, and how many were left alone because
+    /// someone has relabelled them.
+    counts: [u64; 2],
+}
+
+struct Restorer {
+    job: Arc<Job>,
+    labels: Vec<Value>,
+    /// What the top gets before the first entry is restored.
+    mark: Option<Label>,
+    /// Whether these are the record's late entries.
+    is_late: bool,
+    /// The inodes that late entries have restored, and whose surveyed label is thus out of date.
+    superseded: Arc<Mutex<HashSet<u64>>>,
+}
+
+pub(crate) fn undo(
+    options: &Relabel,
+    record: &Record,
+    mounts: &Arc<MountTable>,
+    report: &mut Report,
+) -> Result<Outcome> {
+    if options.is_dry_run {
+        return Err(Error::invalid("an undo has no dry run".into()));
+    }
+    let (file, _) = RecordFile::open(&record.path).context("read", &record.path)?;
+    let late = RecordFile::open_late(&record.path).context("read", &record.path)?;
+    let top = find_top(record, mounts)?;
+    report.top.clone_from(&top.shown);
+    let control = options.control(options.max_rate);
+    let Wait { turn, .. } = take_turn(options, &top, &control, report)?;
+    report.interruption.can_continue = true;
+    if control.must_stop() {
+        return Ok(stop_reason(&control));
+    }
+    let directory = lock::directory(options.lock_directory.as_deref());
+    let checkpoint_file =
+        turn.is_some().then_some(CheckpointFile::new(&directory, &lock_key(&top)?));
+    let found = top.label().context("read the label of", &top.shown)?;
+    let earlier = checkpoint_file
+        .as_ref()
+        .and_then(|checkpoint_file| checkpoint_file.get(BOOKMARK_HEADER))
+        .filter(|earlier: &Bookmark| {
+            (earlier.record, &earlier.top_label)
+                == (record.summary.began, &found.as_ref().map(Label::to_string))
+                && earlier.left.is_well_formed()
+        });
+    if earlier.is_none() {
+        file.segments(0).try_for_each(|segment| segment.map(drop)).context("read", &record.path)?;
+    }
+    checkpoint_file.iter().for_each(CheckpointFile::clear);
+    let job = Job::new(options, top, found, Excludes::default(), true, control, turn);
+    // A top that the run left alone, or that someone has relabelled since, stays as it is.
+    let old = record.old_label();
+    let back = old.clone().filter(Label::is_for_containers);
+    let back = back.or_else(|| Some(job.wanted.with_level(old.as_ref()?.level().clone())));
+    let mark = usable_mark(back.as_ref().unwrap_or(&job.wanted), Some(&job.wanted));
+    let is_marked = job.found.as_ref().is_some_and(|found| {
+        *found == job.wanted.mark(old.as_ref()) || Some(found) == mark.as_ref() || found.is_parked()
+    });
+    let is_top_ours = job.found != old && (is_marked || job.found.as_ref() == Some(&job.wanted));
+    let keeps_its_level = old.as_ref().is_some_and(|old| old.is_equivalent(&job.wanted));
+    let mark = mark.filter(|_| is_top_ours && !keeps_its_level);
+
+    let bookmark =
+        restore_entries(options, &job, (&file, late.as_ref()), record, mark.as_ref(), earlier)?;
+    let is_covered = !locked(&job.totals).nested_mounts.is_empty();
+    let has_failed = is_covered || job.counts().failed > 0;
+    match &bookmark {
+        Some(bookmark) => {
+            report.interruption.can_continue = !has_failed
+                && checkpoint_file.is_some_and(|checkpoint_file| {
+                    checkpoint_file.put(BOOKMARK_HEADER, bookmark).is_ok()
+                });
+        }
+        // The top does not get a container's label back while entries beneath it have failed, since
+        // that container would take the tree for finished.
+        None if is_top_ours && has_failed && old.as_ref().is_some_and(Label::is_container_file) => {
+        }
+        None if is_top_ours => restore_top(&job, record),
+        None if job.found == old => locked(&job.totals).counts.already_right += 1,
+        None => locked(&job.totals).counts.wrong += 1,
+    }
+    Ok(match conclude(&job, false, bookmark.is_none(), report) {
+        _ if is_covered && bookmark.is_none() => Outcome::Failed,
+        Outcome::Wrong if report.counts.changed > 0 => Outcome::Labelled,
+        Outcome::Wrong => Outcome::AlreadyRight,
+        outcome => outcome,
+    })
+}
+
+/// Restores the entries beneath the top. Returns a bookmark if it was stopped before the end.
+fn restore_entries(
+    options: &Relabel,
+    job: &Arc<Job>,
+    (file, late): (&RecordFile, Option<&RecordFile>),
+    record: &Record,
+    mark: Option<&Label>,
+    mut earlier: Option<Bookmark>,
+) -> Result<Option<Bookmark>> {
+    if let Some(Bookmark { counts: [already_right, wrong], .. }) = earlier {
+        locked(&job.totals).counts = Counts { already_right, wrong, ..Counts::default() };
+    }
+    let (mut supervision, first) =
+        (Supervision::new(), earlier.as_ref().map_or(0, |found| found.segment));
+    // Late entries go first: if one was surveyed too, its later label is the one that was replaced.
+    let late_entries = late.map_or(0, |late| late.places().count());
+    let segments = late.into_iter().flat_map(|late| late.segments(first));
+    let segments = segments.chain(file.segments(first.saturating_sub(late_entries)));
+    let superseded = Arc::default();
+    for (segment, read) in (first..).zip(segments) {
+        let (whole, labels) = read.context("read", &record.path)?;
+        let work = earlier.take().map_or(whole, |found| found.left);
+        let restorer = Restorer {
+            job: Arc::clone(job),
+            labels,
+            mark: mark.cloned(),
+            is_late: segment < late_entries,
+            superseded: Arc::clone(&superseded),
+        };
+        if let Err(Stopped { left, .. }) =
+            supervision.over(options, job, Stage::Walking, work, restorer)?
+        {
+            let totals = locked(&job.totals);
+            let Counts { changed, already_right, wrong, .. } = totals.counts;
+            return Ok(Some(Bookmark {
+                record: record.summary.began,
+                top_label: totals.top.as_ref().map(Label::to_string),
+                segment,
+                left,
+                counts: [changed + already_right, wrong],
+            }));
+        }
+    }
+    // The walk cannot count the entries of a directory that is gone, so every recorded entry that
+    // it has not counted has vanished.
+    let twice = late.map(|late| listed_in_both(file, late)).transpose();
+    let twice = twice.context("read", &record.path)?.unwrap_or(0);
+    let counts = &mut locked(&job.totals).counts;
+    counts.vanished =
+        (record.summary.listed + late_entries as u64).saturating_sub(counts.total() + twice);
+    Ok(None)
+}
+
+/// How many of the surveyed entries are among the late ones too.
+fn listed_in_both(surveyed: &RecordFile, late: &RecordFile) -> io::Result<u64> {
+    let (mut inodes, mut count) = (HashSet::new(), 0);
+    for segment in late.segments(0).take(MOST_SUPERSEDED) {
+        inodes.extend(segment?.0.inodes().map(|tag| Tag(tag).inode()));
+    }
+    for segment in surveyed.segments(0) {
+        count += segment?.0.inodes().filter(|&tag| inodes.contains(&Tag(tag).inode())).count();
+    }
+    Ok(count as u64)
+}
+
+fn restore_top(job: &Job, record: &Record) {
+    let mut path = Vec::new();
+    let write = Write::OldTop(record.summary.top_value.as_deref(), job.top.address(&mut path));
+    let is_written = job.write_to_top(write);
+    locked(&job.totals).counts.changed += u64::from(is_written);
+}
+
+/// Opens the top by the first of its recorded paths that still leads to the same inode.
+fn find_top(record: &Record, mounts: &Arc<MountTable>) -> Result<OpenTop> {
+    let is_it = |top: &OpenTop| {
+        sys::identity(top.address(&mut Vec::new()))
+            .is_ok_and(|found| (found.inode, found.born) == record.summary.subject.top)
+    };
+    let tops = record.names().map(|name| Top::without_symlinks(name).open(Arc::clone(mounts)));
+    tops.flatten().find(is_it).ok_or_else(|| {
+        let path = record.top();
+        let message = format!(
+            "{path:?} is gone, or is not what was labelled; put that back or mount it there again"
+        );
+        Error::about(path, ErrorKind::NotMounted, message)
+    })
+}
+
+impl Restorer {
+    fn restore(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> nix::Result<()> {
+        let (job, tag) = (&*self.job, Tag(place.inode()));
+        let Local { addresser, buffer, counts } = local;
+        let old = self.labels.get(usize::from(tag.label())).ok_or(Errno::EBADMSG)?.as_deref();
+        let address = addresser.address(inode);
+        if !tag.is_of(sys::identity(address)?) {
+            return Err(Errno::ENOENT);
+        }
+        if self.is_late {
+            let superseded = &mut locked(&self.superseded);
+            if superseded.len() < MOST_SUPERSEDED {
+                superseded.insert(tag.inode());
+            }
+        }
+        let value = xattr::read_raw(address, buffer)?;
+        if value == old {
+            counts.already_right += 1;
+        } else if value.map(without_nul) != Some(without_nul(&job.value)) {
+            counts.wrong += 1;
+        } else if job.mark_with(|| self.mark.clone()) {
+            match job.write(Write::Old(old, address)) {
+                Ok(()) => counts.changed += 1,
+                Err(Unwritten::Failed(Errno::ENOENT)) => return Err(Errno::ENOENT),
+                Err(Unwritten::Failed(errno)) => job.write_failed(errno, address, place, None),
+                Err(Unwritten::Withheld) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Local {
+    addresser: Addresser,
+    buffer: Vec<u8>,
+    counts: Counts,
+}
+
+impl Visitor for Restorer {
+    type Local = Local;
+
+    fn start(&self, thread: Thread) -> Local {
+        Local { addresser: Addresser::new(thread), buffer: Vec::new(), counts: Counts::default() }
+    }
+
+    fn wants(&self, _: &mut Local, place: Place<'_>) -> bool {
+        self.is_late || !locked(&self.superseded).contains(&Tag(place.inode()).inode())
+    }
+
+    fn effort(&self) -> Effort {
+        Effort::Full
+    }
+
+    fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
+        match self.restore(local, inode, place) {
+            Ok(()) | Err(Errno::ENOENT) => {}
+            Err(errno) => self.job.failed(Operation::Read, errno, place),
+        }
+        Descent::Skip
+    }
+
+    fn missed(&self, _: &mut Local, obstacle: Obstacle, place: Place<'_>) {
+        self.job.missed(obstacle, place);
+    }
+
+    fn flush(&self, local: &mut Local) {
+        locked(&self.job.totals).counts += mem::take(&mut local.counts);
+    }
+}

@@ -2,9 +2,10 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// A result with this crate's [`Error`].
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call did nothing.
 ///
@@ -19,9 +20,9 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// assert_eq!(error.path(), Some("/no/such/pod".as_ref()));
 /// assert_eq!(io::Error::from(error).kind(), io::ErrorKind::NotFound);
 /// ```
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct Error(Box<Detail>);
+pub struct Error(Arc<Detail>);
 
 /// What a caller can branch on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,15 +89,19 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
-        Self(Box::new(Detail::Refusal { kind, path: None, message }))
+        Self(Arc::new(Detail::Refusal { kind, path: None, message }))
     }
 
     pub(crate) fn about(path: &Path, kind: ErrorKind, message: String) -> Self {
-        Self(Box::new(Detail::Refusal { kind, path: Some(path.into()), message }))
+        Self(Arc::new(Detail::Refusal { kind, path: Some(path.into()), message }))
     }
 
     pub(crate) fn not_recorded(directory: &Path, source: io::Error) -> Self {
-        Self(Box::new(Detail::NotRecorded { path: directory.into(), source }))
+        Self(Arc::new(Detail::NotRecorded { path: directory.into(), source }))
+    }
+
+    pub(crate) fn io(action: &'static str, path: &Path, source: io::Error) -> Self {
+        Self(Arc::new(Detail::Io { action, path: path.into(), source }))
     }
 
     pub(crate) fn invalid(message: String) -> Self {
@@ -128,9 +133,6 @@ pub(crate) trait Context<T> {
 
 impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
     fn context(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
-        self.map_err(|source| {
-            let (path, source) = (path.as_ref().into(), source.into());
-            Error(Box::new(Detail::Io { action, path, source }))
-        })
+        self.map_err(|source| Error::io(action, path.as_ref(), source.into()))
     }
 }

@@ -56,14 +56,35 @@
 //!
 //! `selinux` (default) asks the loaded policy about labels, through libselinux. Without it no C
 //! library is needed, and labels are checked for their form only.
+//!
+//! `bundles` reads the node's pods and containers from the files of CRI-O, containerd and Podman. It
+//! adds the modules `node`, `plan` and `pod`, from which `relabel-helper` is built. A runtime knows
+//! its own containers, and has no need of it.
 
 mod error;
 mod fs;
 pub mod kubelet;
 mod label;
-mod pod;
 mod tree;
 mod undo;
+
+#[cfg(feature = "bundles")]
+pub mod node;
+#[cfg(feature = "bundles")]
+pub mod plan;
+#[cfg(feature = "bundles")]
+pub mod pod;
+
+// Without the feature only `PodRelabel` uses these, and it has no need of all that they do.
+#[cfg(not(feature = "bundles"))]
+#[allow(dead_code, unused_imports)]
+mod node;
+#[cfg(not(feature = "bundles"))]
+#[allow(dead_code, unused_imports)]
+mod plan;
+#[cfg(not(feature = "bundles"))]
+#[allow(dead_code, unused_imports)]
+mod pod;
 
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::fs::mount::{Location, MountTable};
@@ -71,7 +92,9 @@ pub use crate::label::{
     Access, Accessor, Found, Host, Label, Level, McsAllocator, Mode, Need, Permission, Policy,
     Relabelling,
 };
-pub use crate::pod::{Holder, PodRelabel, PodReport, VolumeReport};
+pub use crate::pod::holder::Holder;
+pub use crate::pod::pod_relabel::PodRelabel;
+pub use crate::pod::pod_report::{PodReport, VolumeReport};
 pub use crate::tree::relabel::{FirstChange, Recording, Relabel};
 pub use crate::tree::report::{
     Activity, Cause, Counts, Example, Failure, Group, Interruption, Mismatch, Operation, Outcome,

@@ -40,6 +40,7 @@ mod marks;
 mod model;
 mod neighbours;
 mod on_node;
+mod one_engine;
 mod pods;
 mod prelabel;
 mod preview;
@@ -61,6 +62,7 @@ mod watch;
 fn main() -> std::process::ExitCode {
     support::harness::run(&[
         model::TESTS,
+        one_engine::TESTS,
         walk::TESTS,
         races::TESTS,
         failures::TESTS,

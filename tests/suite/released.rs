@@ -34,7 +34,12 @@ fn its_hook_entry_runs_and_can_be_removed() {
 
     host::fresh();
     host::put(IN_USR, ENTRY);
-    host::assert_hook("installed", IN_USR);
+    host::assert_hook("broken", "does not accept --whole-pod");
+    host::run("install --try-skip").exits(2).logs("flags cannot be kept");
+    let step = host::checks("hook")[0]["next_step"].take();
+    let mend = step.as_str().unwrap().split('`').nth(1).unwrap();
+    host::run(mend.strip_prefix("relabel-helper ").unwrap()).exits(0);
+    host::assert_hook("installed", "--allow-host-path");
     host::run("uninstall").exits(0);
     assert!(!fs::exists(IN_USR).unwrap());
 }

@@ -2,6 +2,7 @@
 
 use std::error::Error as _;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -13,6 +14,7 @@ use selinux_relabel::{
 
 use crate::support::node::*;
 use crate::support::scene::{LEVEL, OTHER_LEVEL, Pod, directory};
+use crate::support::server::{Latency, Server};
 use crate::support::*;
 
 #[path = "../../selinux-relabel/examples/async_runtime.rs"]
@@ -39,7 +41,10 @@ tests! {
         an_error_has_its_path_and_source,
         the_example_takes_no_volume_from_another_pod,
         the_async_example_stops_when_its_future_is_dropped,
+        callbacks_come_on_the_calling_thread,
+        a_volumes_path_keeps_its_guards,
     ],
+    Storage: [a_dead_volume_holds_up_no_other],
 }
 
 const CLAIM: &str = "/mnt/disk/pv";
@@ -262,6 +267,46 @@ fn a_timeout_starts_anew_with_each_call() {
     let expired = relabel(A).timeout(Duration::MAX).deadline(Instant::now());
     let report = without_writing(&[CLAIM], || apply(&PodRelabel::new(expired), &pod, &[]));
     assert_eq!(outcome(claim(&report)), Ok(Outcome::TimedOut));
+}
+
+fn callbacks_come_on_the_calling_thread() {
+    let (pod, _) = pod_with_a_claim(WRONG);
+    let caller = std::thread::current().id();
+    let calls = Arc::new(Mutex::new(Vec::new()));
+    let (told, asked) = (Arc::clone(&calls), Arc::clone(&calls));
+    let relabel =
+        for_a().on_progress(move |_, _| told.lock().unwrap().push(std::thread::current().id()));
+    let holders = |_: &_| {
+        asked.lock().unwrap().push(std::thread::current().id());
+        []
+    };
+    assert!(relabel.apply(&open(&pod.directory), holders).unwrap().is_success());
+    let calls = calls.lock().unwrap();
+    assert!(calls.len() >= 3 && calls.iter().all(|thread| *thread == caller), "{calls:?}");
+}
+
+fn a_volumes_path_keeps_its_guards() {
+    let (pod, source) = pod_with_a_claim(WRONG);
+    let share = pod.volume("nfs/share", "var_lib_t:s0");
+    let refusal =
+        |path: &Path| without_writing(&[path], || relabel(A).apply(path)).unwrap_err().kind();
+    assert_eq!(refusal(&share), ErrorKind::Protected);
+    assert_eq!(relabel(A).apply(&source).unwrap().outcome(), Outcome::Labelled);
+    mounts::unmount(&source);
+    assert_eq!(refusal(&source), ErrorKind::NotMounted);
+}
+
+fn a_dead_volume_holds_up_no_other() {
+    let (pod, _) = pod_with_a_claim(WRONG);
+    tree("/srv/stored", 1, 1, WRONG);
+    let dead = pod.directory.join("volumes/kubernetes.io~csi/dead/mount");
+    let server = Server::mount("/srv/stored", &dead, Latency::default());
+    server.state.is_hung.store(true, Relaxed);
+    let report = apply(&PodRelabel::new(relabel(A).timeout(Duration::from_secs(3))), &pod, &[]);
+    server.state.is_hung.store(false, Relaxed);
+    let problems: Vec<_> = report.problems().map(|it| (it.volume().path(), outcome(it))).collect();
+    assert_eq!(problems, [(&*dead, Ok(Outcome::TimedOut))]);
+    assert_all(CLAIM, A);
 }
 
 fn an_error_has_its_path_and_source() {

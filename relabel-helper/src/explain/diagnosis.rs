@@ -4,20 +4,21 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use selinux_relabel::Location;
+use selinux_relabel::node::{PodId, PodInfo, Snapshot};
+use selinux_relabel::plan::Problem;
 
-use super::input::Denial;
-use super::labels::Labels;
-use super::lookup::{Lookup, Search};
+use super::finding::{Diagnosis, Doubt, Evidence, Finding, Suspect, Verdict};
+use super::input::{Denial, Tally};
+use super::labels::LabelCheck;
+use super::lookup::{Lookup, Matches};
 use super::merging::{merge, narrow};
+use super::node::Node;
 use super::probe::Probe;
 use super::remedy::Remedies;
+use super::types::System;
 use super::users::{Kind, Users};
 use super::weighing::Weighing;
-use super::{
-    Cause, Doubt, Evidence, Finding, Node, Suspect, System, Tally, Verdict, events, record,
-};
-use crate::model::{Pod, PodId, Problem};
-use crate::node::{Disk, Snapshot};
+use super::{events, record};
 
 /// The directories in which the storage provisioners of k3s, RKE2, MicroK8s and OpenEBS make their
 /// volumes. Each provisioner works in a pod that lasts for seconds, so its mounts are usually no
@@ -39,7 +40,7 @@ pub struct Explanation<'a> {
     pub tally: &'a Tally,
 }
 
-struct Diagnosis<'a> {
+struct Diagnoser<'a> {
     snapshot: &'a Snapshot,
     users: &'a Users<'a>,
     probe: &'a Probe<'a>,
@@ -52,13 +53,13 @@ struct Diagnosis<'a> {
 pub fn diagnose<'a>(
     tally: &'a Tally,
     node: &Node,
-    only: Option<&Pod>,
+    only: Option<&PodInfo>,
 ) -> Result<Explanation<'a>, Problem> {
     let snapshot = node.snapshot();
     let (users, probe) = (&Users::of(node), &Probe::new(&snapshot.mounts));
     let remedies = &Remedies::new(node, users, probe);
     let lookup = Lookup::new(snapshot, probe, tally.denials().map(|(denial, _)| denial));
-    let mut diagnosis = Diagnosis { snapshot, users, probe, remedies, lookup };
+    let mut diagnosis = Diagnoser { snapshot, users, probe, remedies, lookup };
     let of_denials = tally.denials().map(|(denial, seen)| Finding {
         evidence: Evidence::of(denial, seen),
         ..diagnosis.finding(denial)
@@ -73,7 +74,7 @@ pub fn diagnose<'a>(
             of_other_pods += if is_ours { 0 } else { finding.evidence.seen.count };
             is_ours
         });
-        all.extend(Labels { node, user, remedies, probe }.findings(pod)?);
+        all.extend(LabelCheck { node, user, remedies, probe }.findings(pod)?);
     }
     let findings = merge(all);
     let is_of_a_volume = |Finding { cause, .. }: &Finding| {
@@ -85,19 +86,19 @@ pub fn diagnose<'a>(
     Ok(Explanation { findings, kubelet_asks_for_no_relabel, pod, of_other_pods, tally })
 }
 
-impl Diagnosis<'_> {
+impl Diagnoser<'_> {
     fn finding(&mut self, denial: &Denial) -> Finding {
         let Denial { source, target, .. } = denial;
         let settled = record::settled(denial);
-        let cause = Cause {
+        let cause = Diagnosis {
             source: Some(source.clone()),
             is_permissive: denial.is_permissive,
-            ..Cause::default()
+            ..Diagnosis::default()
         };
         if let Some(verdict) = settled
             && let of_the_host @ Some(_) = record::of_the_host(denial, verdict)
         {
-            return Cause { verdict, of_the_host, ..cause }.into();
+            return Diagnosis { verdict, of_the_host, ..cause }.into();
         }
         // When an engine is denied while it acts for a pod, the process has no categories. The
         // pod's level then appears only in the denial's target.
@@ -106,7 +107,7 @@ impl Diagnosis<'_> {
         let level = if is_for_another { target.level() } else { source.level() };
         let system = System::of(source, target);
         let is_anyones = is_for_another && !level.has_categories();
-        let cause = Cause {
+        let cause = Diagnosis {
             system,
             level: Some(level.clone()),
             target: Some(target.clone()),
@@ -117,7 +118,7 @@ impl Diagnosis<'_> {
         match settled {
             Some(Verdict::MountLabel) => {
                 let suspects = self.tmpfs_volumes(denial).collect();
-                Cause { suspects, ..cause.with(Verdict::MountLabel, None) }.into()
+                Diagnosis { suspects, ..cause.with(Verdict::MountLabel, None) }.into()
             }
             Some(verdict) => cause.with(verdict, None).into(),
             None if cause.parties.is_empty() => self.without_the_container(denial, cause),
@@ -125,15 +126,15 @@ impl Diagnosis<'_> {
         }
     }
 
-    fn in_the_mounts(&mut self, denial: &Denial, cause: Cause) -> Finding {
-        let (level, mut search) = (denial.source.level(), Search::default());
+    fn in_the_mounts(&mut self, denial: &Denial, cause: Diagnosis) -> Finding {
+        let (level, mut search) = (denial.source.level(), Matches::default());
         let users: Vec<_> = self.users.at(level).collect();
         for user in &users {
             self.lookup.search(user, denial, &mut search);
         }
-        let blindness = users.iter().filter_map(|user| user.blindness(level)).max();
+        let unknown_mounts = users.iter().filter_map(|user| user.unknown_mounts(level)).max();
         let weighing =
-            Weighing { denial, snapshot: self.snapshot, remedies: self.remedies, blindness };
+            Weighing { denial, snapshot: self.snapshot, remedies: self.remedies, unknown_mounts };
         let finding = weighing.conclude(&search, cause);
         match finding.cause.doubt {
             Some(Doubt::NotExamined) => {
@@ -147,7 +148,7 @@ impl Diagnosis<'_> {
         }
     }
 
-    fn without_the_container(&self, denial: &Denial, mut cause: Cause) -> Finding {
+    fn without_the_container(&self, denial: &Denial, mut cause: Diagnosis) -> Finding {
         if denial.target.is_container_file() {
             cause.holders = self.users.owners_at(denial.target.level());
         }
@@ -155,7 +156,7 @@ impl Diagnosis<'_> {
             return finding;
         }
         let cause = record::without_the_container(denial, cause);
-        let unreadable = self.snapshot.unreadable.first().cloned();
+        let unreadable = self.snapshot.unreadable.first().cloned().map(Problem::from);
         Finding {
             problem: unreadable.filter(|_| cause.doubt == Some(Doubt::NoContainer)),
             ..cause.into()
@@ -164,7 +165,7 @@ impl Diagnosis<'_> {
 
     /// A finding for a denial that looks like one in a directory of [`PROVISIONERS`], if this node
     /// has such a directory with the denied type.
-    fn of_a_provisioner(&self, denial: &Denial, cause: &Cause) -> Option<Finding> {
+    fn of_a_provisioner(&self, denial: &Denial, cause: &Diagnosis) -> Option<Finding> {
         let name = denial.entry_name().filter(|_| !denial.target.is_container_file())?;
         let is_a_new_volume =
             denial.is_about_its_directory() && name.as_bytes().starts_with(b"pvc-");
@@ -177,7 +178,7 @@ impl Diagnosis<'_> {
             paths.map(|path| self.snapshot.mounts.resolve(path)).find(|p| has_the_type(p))?;
         let suspects = [Suspect::host_path(None, &path)].into();
         let cause = cause.clone().with(Verdict::HostPath, Some(Doubt::Circumstantial));
-        Some(self.remedies.for_host_path(None, path, false, Cause { suspects, ..cause }))
+        Some(self.remedies.for_host_path(None, path, false, Diagnosis { suspects, ..cause }))
     }
 
     /// The tmpfs volumes, of the pods at the denial's level, whose top directory has the label that

@@ -5,20 +5,18 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use selinux_relabel::kubelet::{Area, Volume, VolumeKind};
+use selinux_relabel::node::{Engine, PodId, PodInfo, Snapshot};
 
-use super::input::{Denial, Message, Said};
+use super::finding::{Basis, Diagnosis, Doubt, Evidence, Finding, Owner, Suspect, Verdict};
+use super::input::{Denial, Digest, Message, RelabelFailure, Said, Tally};
+use super::node::Node;
 use super::users::Users;
-use super::{
-    Basis, Cause, Digest, Doubt, Evidence, Failure, Finding, Node, Owner, Suspect, Tally, Verdict,
-};
-use crate::model::{Engine, Pod, PodId};
-use crate::node::Snapshot;
 
 struct Events<'a> {
     snapshot: &'a Snapshot,
     users: &'a Users<'a>,
     /// Pods by `NAMESPACE/NAME`, and by the name alone. `None` for a name that several pods have.
-    by_name: HashMap<&'a str, Option<&'a Pod>>,
+    by_name: HashMap<&'a str, Option<&'a PodInfo>>,
     /// Whether any attempt to create a container has run out of time.
     has_deadline: bool,
 }
@@ -78,14 +76,14 @@ fn is_said_better(message: &Message, tally: &Tally) -> bool {
 }
 
 impl Events<'_> {
-    fn cause(&self, message: &Message) -> Cause {
+    fn cause(&self, message: &Message) -> Diagnosis {
         let (id, pod) = self.pod(message);
-        let cause = Cause {
+        let cause = Diagnosis {
             basis: Basis::Messages,
             level: pod.and_then(|pod| Node::levels_of(pod).pop()),
             wanted: pod.and_then(|pod| pod.bundles().find_map(|c| c.mount_label()).cloned()),
             parties: id.into_iter().map(Owner::Pod).collect(),
-            ..Cause::default()
+            ..Diagnosis::default()
         };
         let probably = Some(Doubt::Circumstantial);
         match &message.said {
@@ -99,7 +97,7 @@ impl Events<'_> {
             }
             Said::Deadline => {
                 let is_containerds =
-                    |pod: &Pod| pod.bundles().any(|c| c.engine == Engine::Containerd);
+                    |pod: &PodInfo| pod.bundles().any(|c| c.engine == Engine::Containerd);
                 let cause = cause.with(Verdict::SlowRelabel, Some(Doubt::OnlyATimeout));
                 slow(pod, !pod.is_some_and(is_containerds), cause)
             }
@@ -110,7 +108,7 @@ impl Events<'_> {
                 let suspects = volume.iter().map(|name| named(&cause, name.as_ref())).collect();
                 let (target, wanted) = (labels.first().cloned(), labels.get(1).cloned());
                 let cause = cause.with(Verdict::LabelConflict, None);
-                Cause { target, wanted, holders, suspects, ..cause }
+                Diagnosis { target, wanted, holders, suspects, ..cause }
             }
             Said::ContextMountFailed => cause.with(Verdict::ContextMountDenied, probably),
             Said::ProcessLabelRefused => cause.with(Verdict::ProcessLabel, probably),
@@ -122,7 +120,7 @@ impl Events<'_> {
 
     /// The id of the message's pod, and the pod itself if it is on this node. The id is the node's
     /// in that case, and otherwise as much of it as the message gives.
-    fn pod(&self, message: &Message) -> (Option<PodId>, Option<&Pod>) {
+    fn pod(&self, message: &Message) -> (Option<PodId>, Option<&PodInfo>) {
         let in_path = match &message.said {
             Said::RelabelFailed(path, _) => self.snapshot.kubelet.any_pod_path(path),
             _ => None,
@@ -140,10 +138,10 @@ impl Events<'_> {
     fn relabel_failed(
         &self,
         path: &Path,
-        failure: Failure,
-        pod: Option<&Pod>,
-        cause: Cause,
-    ) -> Cause {
+        failure: RelabelFailure,
+        pod: Option<&PodInfo>,
+        cause: Diagnosis,
+    ) -> Diagnosis {
         let Snapshot { mounts, kubelet, .. } = self.snapshot;
         let path = &kubelet.respell(path);
         let holds_it = |volume: &&Volume| path.starts_with(volume.path());
@@ -163,18 +161,21 @@ impl Events<'_> {
             }
             (None, None) => Suspect::host_path(cause.parties.first().cloned(), path),
         };
-        let has_changed = failure == Failure::ReadOnly
+        let has_changed = failure == RelabelFailure::ReadOnly
             && found.is_some_and(|(_, volume)| volume.is_visible())
             && !mounts.is_read_only(path);
         let doubt = has_changed.then_some(Doubt::WritableNow);
-        Cause { suspects: [suspect].into(), ..cause.with(Verdict::RelabelFailed(failure), doubt) }
+        Diagnosis {
+            suspects: [suspect].into(),
+            ..cause.with(Verdict::RelabelFailed(failure), doubt)
+        }
     }
 }
 
 /// Completes the cause of a slow start with its suspects: the pod's volumes that can be large, and
 /// that the engine would walk. If the pod has none, the delay was not a relabel.
-fn slow(pod: Option<&Pod>, is_crio: bool, cause: Cause) -> Cause {
-    let cause = Cause { can_skip: is_crio, ..cause };
+fn slow(pod: Option<&PodInfo>, is_crio: bool, cause: Diagnosis) -> Diagnosis {
+    let cause = Diagnosis { can_skip: is_crio, ..cause };
     let Some(pod) = pod.filter(|pod| pod.has_directory()) else { return cause };
     let of_kind = |test: fn(VolumeKind) -> bool| {
         let volumes = pod.volumes().iter().filter(|volume| test(volume.kind()));
@@ -184,13 +185,13 @@ fn slow(pod: Option<&Pod>, is_crio: bool, cause: Cause) -> Cause {
     let suspects = of_kind(|kind| kind.is_persistent() && kind.is_managed())
         .or_else(|| of_kind(|kind| kind == VolumeKind::EmptyDir));
     match suspects {
-        Some(suspects) => Cause { suspects, ..cause },
+        Some(suspects) => Diagnosis { suspects, ..cause },
         None => cause.unknown(Doubt::SlowElsewhere),
     }
 }
 
 /// The suspect for a volume that is known only from a message.
-fn named(cause: &Cause, name: &OsStr) -> Suspect {
+fn named(cause: &Diagnosis, name: &OsStr) -> Suspect {
     let owner = cause.parties.first().cloned();
     Suspect { owner, name: name.into(), kind: None, is_host_path: false }
 }

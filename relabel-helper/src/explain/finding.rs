@@ -5,11 +5,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use selinux_relabel::kubelet::{Volume, VolumeKind};
+use selinux_relabel::node::PodId;
+use selinux_relabel::plan::Problem;
 use selinux_relabel::{Label, Level};
 
-use super::input::{Denial, Occurrences};
-use super::{Digest, Failure, System};
-use crate::model::{PodId, Problem};
+use super::input::{Denial, Digest, Occurrences, RelabelFailure};
+use super::types::System;
 
 /// The most file names that a finding keeps as examples, and likewise programs and permissions.
 const MOST_EXAMPLES: usize = 5;
@@ -29,7 +30,7 @@ pub enum Verdict {
     ContextMountDenied,
     /// The policy refused an engine's relabel.
     RelabelDenied,
-    RelabelFailed(Failure),
+    RelabelFailed(RelabelFailure),
     /// The container was to run with a label that no process can have.
     ProcessLabel,
     /// The policy keeps kubelet from reading SELinux's state, so kubelet may think that it is off.
@@ -39,7 +40,7 @@ pub enum Verdict {
     LabelConflict,
     /// The volume has no categories, so its pod can use it, but so can every other pod.
     NotIsolated,
-    /// The cause could not be determined. [`Cause::doubt`] says why.
+    /// The cause could not be determined. [`Diagnosis::doubt`] says why.
     #[default]
     Unknown,
     AlreadyFixed,
@@ -150,7 +151,7 @@ pub struct Suspect {
 
 /// What the denials or messages of one finding have in common.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cause {
+pub struct Diagnosis {
     pub verdict: Verdict,
     pub doubt: Option<Doubt>,
     pub obstacle: Option<Obstacle>,
@@ -190,7 +191,7 @@ pub struct Evidence {
 
 #[derive(Debug, Default)]
 pub struct Finding {
-    pub cause: Cause,
+    pub cause: Diagnosis,
     pub evidence: Evidence,
     /// What `apply` would report.
     pub problem: Option<Problem>,
@@ -227,7 +228,7 @@ impl Suspect {
     }
 }
 
-impl Cause {
+impl Diagnosis {
     pub(super) fn with(self, verdict: Verdict, doubt: Option<Doubt>) -> Self {
         Self { verdict, doubt, ..self }
     }
@@ -248,8 +249,8 @@ impl Cause {
     }
 }
 
-impl From<Cause> for Finding {
-    fn from(cause: Cause) -> Self {
+impl From<Diagnosis> for Finding {
+    fn from(cause: Diagnosis) -> Self {
         Self { cause, ..Self::default() }
     }
 }

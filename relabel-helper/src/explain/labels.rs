@@ -1,40 +1,44 @@
 //! Makes findings from a pod's current labels. It runs `check` to get them, so `explain` and
 //! `check` cannot disagree.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use selinux_relabel::node::PodInfo;
+use selinux_relabel::plan::{Action, Problem, Request, Severity, Target};
+use selinux_relabel::pod::{Options, Row, RowResult, Run};
 use selinux_relabel::{Access, Label, Mismatch, Outcome, Report};
 
+use super::finding::{Basis, Diagnosis, Doubt, Evidence, Finding, Verdict};
+use super::node::Node;
 use super::probe::Probe;
 use super::remedy::Remedies;
+use super::types;
 use super::users::{Source, User};
-use super::{Basis, Cause, Doubt, Evidence, Finding, Node, Verdict, types};
-use crate::model::{Pod, Problem, Severity};
-use crate::node::{Disk, Snapshot};
-use crate::plan::{Action, Target};
-use crate::run::{self, Observer, Options, Row, Run};
 
 /// `explain` should answer in moments. A volume that is not checked by then is reported as
 /// unfinished.
 const LONGEST_CHECK: Duration = Duration::from_secs(10);
 
-struct Unobserved;
-impl Observer for Unobserved {}
-
-pub struct Labels<'a> {
+pub struct LabelCheck<'a> {
     pub node: &'a Node,
     pub user: &'a User<'a>,
     pub remedies: &'a Remedies<'a>,
     pub probe: &'a Probe<'a>,
 }
 
-impl Labels<'_> {
-    pub fn findings(&self, pod: &Pod) -> Result<Vec<Finding>, Problem> {
-        let (target, reader) = (Target::Pods(vec![pod.id.uid.clone()]), self.node.reader.clone());
+impl LabelCheck<'_> {
+    pub fn findings(&self, pod: &PodInfo) -> Result<Vec<Finding>, Problem> {
+        let (target, node) =
+            (Target::Pods(vec![pod.id.uid.clone()]), Arc::clone(self.node.snapshot()));
         let deadline = Some(Instant::now() + LONGEST_CHECK);
-        let options = Options { deadline, ..Options::default() };
-        let run = Run::start(Action::Check, options, || Ok((target, reader)))?;
-        Ok(run.finish(&Unobserved).rows.iter().flat_map(|row| self.of_row(row)).collect())
+        let options = Options {
+            deadline,
+            stuck_calls: Arc::clone(&self.probe.stuck_calls),
+            ..Options::default()
+        };
+        let run = Run::new(Request::new(target, Action::Check), node, options)?;
+        Ok(run.finish(&()).rows.iter().flat_map(|row| self.of_row(row)).collect())
     }
 
     fn of_row(&self, row: &Row) -> Vec<Finding> {
@@ -42,12 +46,12 @@ impl Labels<'_> {
         let source = self.user.sources().iter().find(is_it);
         let by = row.item.claim().and_then(|claim| claim.by.as_ref());
         let by = by.or(source.and_then(|source| Some(&source.uses.last()?.container)));
-        let cause = Cause {
+        let cause = Diagnosis {
             basis: Basis::Labels,
             level: by.and_then(|container| Some(container.accessor()?.level().clone())),
             parties: vec![self.user.owner.clone()],
             suspects: source.map(|source| self.user.suspect(source)).into_iter().collect(),
-            ..Cause::default()
+            ..Diagnosis::default()
         };
         let mut findings = source.map(|s| self.wrong_labels(row, s, &cause)).unwrap_or_default();
         let doubt = match row.severity(Action::Check) {
@@ -58,18 +62,17 @@ impl Labels<'_> {
             _ if source.is_some_and(Source::is_hidden) => Doubt::HiddenMounts,
             _ => Doubt::NotExamined,
         };
-        let problem =
-            if let run::Verdict::Problem(p) = &row.verdict { Some(p.clone()) } else { None };
+        let problem = if let RowResult::Problem(p) = &row.result { Some(p.clone()) } else { None };
         findings.push(Finding { problem, ..cause.unknown(doubt).into() });
         findings
     }
 
-    fn wrong_labels(&self, row: &Row, source: &Source<'_>, cause: &Cause) -> Vec<Finding> {
+    fn wrong_labels(&self, row: &Row, source: &Source<'_>, cause: &Diagnosis) -> Vec<Finding> {
         let blame = |found: Option<Label>| {
             let found = found.unwrap_or_else(types::unlabelled);
-            self.remedies.for_source(self.user, source, found, false, cause.clone())
+            self.remedies.for_source(self.user, source, &found, false, cause.clone())
         };
-        let Snapshot { mounts, .. } = self.node.snapshot();
+        let mounts = &self.node.snapshot().mounts;
         let outcome = row.report().map(Report::outcome);
         if let Some(found) = row.found.as_ref().filter(|found| !found.is_enough) {
             let mut finding = blame(found.label.clone());

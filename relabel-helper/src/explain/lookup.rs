@@ -17,15 +17,16 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use selinux_relabel::node::Snapshot;
 use selinux_relabel::{Label, Level};
 
 use super::device::{Device, Fit};
+use super::finding::Doubt;
 use super::input::Denial;
 use super::listing::{Entry, Listing, Trail, key};
 use super::probe::Probe;
+use super::types;
 use super::users::{Source, User};
-use super::{Doubt, types};
-use crate::node::Snapshot;
 
 /// Symlinks that most images have. The kernel logs a path with its links resolved, so a volume
 /// mounted at `/var/run/x` appears in a denial as `/run/x`.
@@ -70,7 +71,7 @@ pub enum Tie {
 }
 
 #[derive(Default)]
-pub struct Search<'a> {
+pub struct Matches<'a> {
     pub candidates: Vec<Candidate<'a>>,
     /// The sources that may hold the entry, but could not be searched to the end.
     pub unseen: Vec<(&'a User<'a>, &'a Source<'a>, Doubt)>,
@@ -95,7 +96,7 @@ struct Visit<'a, 's> {
     denial: &'s Denial,
     /// Whether the source can be on the device that the denial names.
     fit: Fit,
-    search: &'s mut Search<'a>,
+    search: &'s mut Matches<'a>,
 }
 
 impl<'a> Lookup<'a> {
@@ -108,7 +109,7 @@ impl<'a> Lookup<'a> {
         Self { snapshot, probe, sought, listings: HashMap::new() }
     }
 
-    pub fn search(&mut self, user: &'a User<'a>, denial: &Denial, search: &mut Search<'a>) {
+    pub fn search(&mut self, user: &'a User<'a>, denial: &Denial, search: &mut Matches<'a>) {
         let level = denial.source.level();
         let path = denial.absolute_path();
         let routes = path.map(|path| routes(user, level, path)).unwrap_or_default();

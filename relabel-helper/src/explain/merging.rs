@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Basis, Cause, Doubt, Evidence, Failure, Finding, Fix, Obstacle, Owner, Verdict};
-use crate::model::{Pod, Problem};
+use selinux_relabel::node::PodInfo;
+use selinux_relabel::plan::Problem;
+
+use super::finding::{Basis, Diagnosis, Doubt, Evidence, Finding, Fix, Obstacle, Owner, Verdict};
+use super::input::RelabelFailure;
 
 /// Removes from `cause` what concerns other pods. Returns whether it is about `pod` at all.
-pub fn narrow(cause: &mut Cause, pod: &Pod) -> bool {
+pub fn narrow(cause: &mut Diagnosis, pod: &PodInfo) -> bool {
     let is_it = |owner: &Owner| owner.pod() == Some(&pod.id);
     // An event or a summary of a denial need not name its pod, so it may be about this one.
     if cause.basis == Basis::Messages && cause.parties.is_empty() {
@@ -34,7 +37,7 @@ pub fn merge(mut all: Vec<Finding>) -> Vec<Finding> {
     let of_mounts = all.iter().filter(|finding| finding.cause.verdict == Verdict::MountLabel);
     let explained: Vec<_> = of_mounts.flat_map(|finding| finding.cause.suspects.clone()).collect();
     for Finding { cause, .. } in &mut all {
-        if cause.verdict == Verdict::RelabelFailed(Failure::Denied)
+        if cause.verdict == Verdict::RelabelFailed(RelabelFailure::Denied)
             && cause.suspects.iter().any(|suspect| explained.contains(suspect))
         {
             cause.verdict = Verdict::MountLabel;
@@ -50,7 +53,7 @@ pub fn merge(mut all: Vec<Finding>) -> Vec<Finding> {
         !(is_a_symptom && cause.parties.is_empty() && denied.contains(&cause.verdict))
     });
     withdraw_from_the_hosts(&mut all);
-    let mut by_cause: BTreeMap<Cause, (Evidence, Option<Problem>)> = BTreeMap::new();
+    let mut by_cause: BTreeMap<Diagnosis, (Evidence, Option<Problem>)> = BTreeMap::new();
     for Finding { cause, evidence, problem } in all {
         by_cause.entry(cause).or_insert((Evidence::default(), problem)).0.add(&evidence);
     }

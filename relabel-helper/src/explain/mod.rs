@@ -10,22 +10,25 @@
 //! 2. [`users`] finds the containers that run at the denied process's level, and what they mount.
 //! 3. [`lookup`] searches those mounts for the entries that the denial may be about.
 //! 4. [`weighing`] decides what those entries prove.
-//! 5. [`remedy`] offers a command, if [`forecast`] shows that `apply` would carry it out.
+//! 5. [`remedy`] offers a command, if a [`dry_run`] shows that `apply` would carry it out.
 //!
 //! [`events`] makes findings from messages, and [`labels`] from a pod's labels. [`diagnosis`]
 //! drives all of this, and has [`merging`] combine the findings that share a cause.
 
+mod args;
+mod command;
 mod device;
 mod diagnosis;
+mod dry_run;
 mod events;
 mod finding;
-mod forecast;
 mod input;
 mod labels;
 mod listing;
 mod lookup;
 mod merging;
 mod node;
+mod output;
 mod probe;
 mod record;
 mod remedy;
@@ -33,10 +36,5 @@ mod types;
 mod users;
 mod weighing;
 
-pub use self::diagnosis::{Explanation, diagnose};
-pub use self::finding::{
-    Basis, Cause, Doubt, Evidence, Finding, Fix, HostDenial, Obstacle, Owner, Suspect, Verdict,
-};
-pub use self::input::{Digest, Failure, Filter, Tally, Unreadable, moment};
-pub use self::node::Node;
-pub use self::types::System;
+pub use self::args::ExplainArgs;
+pub use self::command::run;

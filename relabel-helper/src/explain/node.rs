@@ -2,15 +2,15 @@
 //!
 //! Unlike `apply`, it switches to another kubelet root if all pods mount their volumes from there.
 
+use selinux_relabel::plan::pods_named;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::slice;
+use std::sync::Arc;
 
 use selinux_relabel::Level;
-
-use crate::model::{Pod, Problem};
-use crate::node::{Places, Reader, Snapshot};
-use crate::plan;
+use selinux_relabel::node::{Places, PodInfo, Reader, Snapshot};
+use selinux_relabel::plan::{Problem, other_root};
 
 pub struct Node {
     /// The directories that the node was read from. The suggested commands must use the same ones.
@@ -27,7 +27,7 @@ impl Node {
     pub fn read(given: Places) -> Result<Self, Problem> {
         let read = |places: &Places| {
             let mut reader = Reader::new(places)?;
-            reader.read_everything().map(|()| reader)
+            reader.read_everything().map(|_| reader)
         };
         let (mut reader, mut places, mut has_other_root) = (read(&given)?, given, false);
         if let Some(kubelet_root) = root_in_the_bundles(reader.snapshot()) {
@@ -46,16 +46,16 @@ impl Node {
     }
 
     /// Finds a pod by its uid or by `namespace/name`.
-    pub fn pod(&self, name: &String) -> Result<&Pod, Problem> {
-        Ok(plan::pods_named(slice::from_ref(name), self.snapshot())?[0])
+    pub fn pod(&self, name: &String) -> Result<&PodInfo, Problem> {
+        Ok(pods_named(slice::from_ref(name), self.snapshot())?[0])
     }
 
-    pub fn levels_of(pod: &Pod) -> Vec<Level> {
+    pub fn levels_of(pod: &PodInfo) -> Vec<Level> {
         let levels = pod.bundles().filter_map(|bundle| Some(bundle.accessor()?.level().clone()));
         levels.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    pub(super) fn snapshot(&self) -> &Snapshot {
+    pub(super) fn snapshot(&self) -> &Arc<Snapshot> {
         self.reader.snapshot()
     }
 }
@@ -66,7 +66,7 @@ impl Node {
 fn root_in_the_bundles(snapshot: &Snapshot) -> Option<PathBuf> {
     let mut roots = BTreeSet::new();
     for pod in snapshot.pods().filter(|pod| !pod.containers.is_empty()) {
-        let Problem::OtherKubeletRoot { in_bundles, .. } = plan::other_root(pod, snapshot)? else {
+        let Problem::OtherKubeletRoot { in_bundles, .. } = other_root(pod, snapshot)? else {
             return None;
         };
         roots.insert(in_bundles.ancestors().nth(2)?.to_owned());

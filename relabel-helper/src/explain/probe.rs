@@ -5,12 +5,10 @@ use std::collections::HashMap;
 use std::iter;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use selinux_relabel::pod::StuckCalls;
 use selinux_relabel::{Label, Location, MountTable};
-
-use crate::node::{Disk, RealDisk, Unknown};
-use crate::run::watchdog::{self, Ending};
 
 const PATIENCE_WITH_A_SERVER: Duration = Duration::from_secs(3);
 /// Longer than for a server, so that a busy node is not taken for a dead disk.
@@ -22,12 +20,14 @@ const MOST_WAITS: usize = 3;
 pub struct Probe<'a> {
     mounts: &'a Arc<MountTable>,
     /// Whether each filesystem has answered, by its root.
-    answers: RefCell<HashMap<Option<Location>, bool>>,
+    answers: RefCell<HashMap<Location, bool>>,
+    /// Shared with the dry runs, so that nobody waits twice for one filesystem.
+    pub stuck_calls: Arc<StuckCalls>,
 }
 
 impl<'a> Probe<'a> {
     pub fn new(mounts: &'a Arc<MountTable>) -> Self {
-        Self { mounts, answers: RefCell::default() }
+        Self { mounts, answers: RefCell::default(), stuck_calls: Arc::default() }
     }
 
     /// Does `work`, which touches `path`. `None` if its filesystem does not answer.
@@ -36,42 +36,31 @@ impl<'a> Probe<'a> {
         path: &Path,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
-        let filesystem = iter::successors(self.mounts.locate(path), Location::parent).last();
-        let is_in_memory = filesystem.as_ref().is_some_and(Location::is_on_tmpfs);
+        let root = iter::successors(self.mounts.locate(path), Location::parent).last();
+        let Some(filesystem) = root else { return Some(work()) };
         let is_local = self.mounts.is_local(path);
         let mut answers = self.answers.borrow_mut();
         match answers.get(&filesystem) {
             Some(false) => return None,
             Some(true) if is_local => return Some(work()),
-            None if is_in_memory => return Some(work()),
+            None if filesystem.is_on_tmpfs() => return Some(work()),
             None if !is_local && answers.values().filter(|is| !**is).count() >= MOST_WAITS => {
                 return None;
             }
             _ => {}
         }
-        let patience = if is_local { PATIENCE_WITH_A_DISK } else { PATIENCE_WITH_A_SERVER };
-        let answer = match watchdog::within(patience, work) {
-            Ending::Returned(answer) => Some(answer),
-            Ending::GivenUp | Ending::Panicked(_) => None,
-        };
+        let answer = self.stuck_calls.within(&filesystem, self.patience(path), work);
         answers.insert(filesystem, answer.is_some());
         answer
     }
-}
 
-impl Disk for Probe<'_> {
-    fn examine(&self, path: &Path) -> Result<Option<Label>, Unknown> {
-        let owned = path.to_owned();
-        self.ask(path, move || RealDisk.examine(&owned)).ok_or(Unknown)?
+    pub fn patience(&self, path: &Path) -> Duration {
+        if self.mounts.is_local(path) { PATIENCE_WITH_A_DISK } else { PATIENCE_WITH_A_SERVER }
     }
 
-    fn has_moved(&self, path: &Path, since: SystemTime) -> bool {
+    /// `None` also if the label cannot be read.
+    pub fn label(&self, path: &Path) -> Option<Label> {
         let owned = path.to_owned();
-        self.ask(path, move || RealDisk.has_moved(&owned, since)) != Some(false)
-    }
-
-    fn begins_with(&self, directory: &Path, label: &Label, _: &MountTable) -> bool {
-        let (owned, label, mounts) = (directory.to_owned(), label.clone(), Arc::clone(self.mounts));
-        self.ask(directory, move || RealDisk.begins_with(&owned, &label, &mounts)) == Some(true)
+        self.ask(path, move || Label::of_path(owned).ok()?)?
     }
 }

@@ -6,8 +6,9 @@ use std::path::Path;
 use selinux_relabel::{Access, Accessor, Label, Policy};
 
 use super::device::Device;
+use super::finding::{Diagnosis, Doubt, Fix, HostDenial, Verdict};
 use super::input::Denial;
-use super::{Cause, Doubt, Fix, HostDenial, System, Verdict, types};
+use super::types::{self, System};
 
 const RELABELS: [&str; 2] = ["relabelfrom", "relabelto"];
 /// Where an image keeps its programs and libraries. Pods hardly ever mount a volume there.
@@ -109,7 +110,7 @@ pub fn in_a_volume(file: &Label) -> Verdict {
 }
 
 /// The best guess for a container that is not on this node.
-pub fn without_the_container(denial: &Denial, cause: Cause) -> Cause {
+pub fn without_the_container(denial: &Denial, cause: Diagnosis) -> Diagnosis {
     let (file, device) = (&denial.target, Device::of(denial));
     // A network share's type can turn up on a tmpfs or a disk, because a program that copies a
     // file's attributes copies its label too. The mount is then not to blame.
@@ -136,7 +137,7 @@ pub fn without_the_container(denial: &Denial, cause: Cause) -> Cause {
 }
 
 /// The verdict on a file that is in none of the container's mounts.
-pub fn outside_the_mounts(denial: &Denial, cause: Cause) -> Cause {
+pub fn outside_the_mounts(denial: &Denial, cause: Diagnosis) -> Diagnosis {
     let (file, device) = (&denial.target, Device::of(denial));
     let is_placed = denial.absolute_path().is_some() || looks_like_the_image(denial);
     if file.is_container_file() {

@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use selinux_relabel::kubelet::{Volume, VolumeKind};
+use selinux_relabel::node::{Container, PodInfo, Snapshot, Use, Volumes};
+use selinux_relabel::plan::{Problem, other_root};
 use selinux_relabel::{Access, Level, Location};
 
-use super::{Doubt, Node, Owner, Suspect};
-use crate::model::{Container, Pod, Problem, Use, Volumes};
-use crate::node::Snapshot;
-use crate::plan;
+use super::finding::{Doubt, Owner, Suspect};
+use super::node::Node;
 
 /// The most mounts beneath one hostPath that are searched.
 const MOST_NESTED: usize = 32;
@@ -35,7 +35,7 @@ pub struct User<'a> {
 
 #[derive(Clone, Copy)]
 pub enum Kind<'a> {
-    Pod(&'a Pod),
+    Pod(&'a PodInfo),
     Outsider { container: &'a Container, is_rootless: bool },
 }
 
@@ -91,7 +91,7 @@ impl<'a> Users<'a> {
         self.users.iter().filter(has_one).map(|user| user.owner.clone()).collect()
     }
 
-    pub fn of_pod(&self, pod: &Pod) -> Option<&User<'a>> {
+    pub fn of_pod(&self, pod: &PodInfo) -> Option<&User<'a>> {
         self.users.iter().find(|user| user.owner.pod() == Some(&pod.id))
     }
 }
@@ -140,7 +140,7 @@ impl<'a> User<'a> {
     }
 
     /// Why the mounts of its containers at `level` are not all known, if they are not.
-    pub fn blindness(&self, level: &Level) -> Option<Doubt> {
+    pub fn unknown_mounts(&self, level: &Level) -> Option<Doubt> {
         let Kind::Pod(pod) = self.kind else { return None };
         let mut uses = self.sources().iter().flat_map(|source| source.uses_at(level));
         let has_bundles = pod.containers.iter().any(|container| has_level(container, level))
@@ -158,8 +158,8 @@ impl<'a> User<'a> {
     pub fn problem(&self) -> Option<Problem> {
         let Kind::Pod(pod) = self.kind else { return None };
         match &pod.directory {
-            Volumes::Unreadable(problem) => Some(problem.clone()),
-            _ => plan::other_root(pod, self.snapshot),
+            Volumes::Unreadable(error) => Some(error.clone().into()),
+            _ => other_root(pod, self.snapshot),
         }
     }
 

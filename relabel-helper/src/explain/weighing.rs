@@ -17,14 +17,14 @@
 //!
 //! If no group decides, the cause is unknown, or the file is taken to be outside the mounts.
 
+use selinux_relabel::node::Snapshot;
 use selinux_relabel::{Access, Label, Need};
 
+use super::finding::{Diagnosis, Doubt, Finding, Obstacle, Verdict};
 use super::input::Denial;
-use super::lookup::{Candidate, Search, Tie};
+use super::lookup::{Candidate, Matches, Tie};
 use super::remedy::Remedies;
-use super::{Cause, Doubt, Finding, Obstacle, Verdict, record, types};
-use crate::node::Snapshot;
-use crate::plan;
+use super::{record, types};
 
 /// Names that are symlinks in most images. Kubelet makes each key of a configMap a symlink too, but
 /// a denied link with one of these names may just as well be the image's.
@@ -35,11 +35,11 @@ pub struct Weighing<'a, 'd> {
     pub snapshot: &'a Snapshot,
     pub remedies: &'a Remedies<'a>,
     /// Why the containers' mounts are not all known, if they are not.
-    pub blindness: Option<Doubt>,
+    pub unknown_mounts: Option<Doubt>,
 }
 
 impl Weighing<'_, '_> {
-    pub fn conclude(&self, search: &Search<'_>, cause: Cause) -> Finding {
+    pub fn conclude(&self, search: &Matches<'_>, cause: Diagnosis) -> Finding {
         let mut all: Vec<_> = search.candidates.iter().collect();
         all.retain(|c| self.is_unchanged(c) || self.may_have_been_relabelled(c));
         let is_placed = all.iter().any(|candidate| is_proven(candidate));
@@ -78,7 +78,7 @@ impl Weighing<'_, '_> {
                 && !search.is_inconclusive;
             let suspects = cleared.iter().map(|c| c.user.suspect(c.source)).collect();
             let doubt = (!is_sure).then_some(Doubt::Circumstantial);
-            return Cause { suspects, ..cause.with(Verdict::AlreadyFixed, doubt) }.into();
+            return Diagnosis { suspects, ..cause.with(Verdict::AlreadyFixed, doubt) }.into();
         }
         let last_resort = with_tie(&[Tie::LastResort]);
         if !last_resort.is_empty() && !record::looks_like_the_image(self.denial) {
@@ -87,17 +87,22 @@ impl Weighing<'_, '_> {
         self.without_a_suspect(search, unseen, cause).into()
     }
 
-    fn without_a_suspect(&self, search: &Search<'_>, unseen: Option<Doubt>, cause: Cause) -> Cause {
+    fn without_a_suspect(
+        &self,
+        search: &Matches<'_>,
+        unseen: Option<Doubt>,
+        cause: Diagnosis,
+    ) -> Diagnosis {
         let file = &self.denial.target;
         let is_routed = self.denial.absolute_path().is_some() && search.may_have_passed;
         // Neither an image's programs nor the system's files are likely to have been in a volume.
         let is_no_data = !is_routed
             && (record::looks_like_the_image(self.denial) || types::is_system_type(file));
-        match unseen.or(self.blindness.clone()) {
+        match unseen.or(self.unknown_mounts.clone()) {
             Some(doubt) if !is_no_data || doubt == Doubt::NotExamined => {
                 let unseen = search.unseen.iter().filter(|(.., own)| *own == doubt);
                 let suspects = unseen.map(|(user, source, _)| user.suspect(source)).collect();
-                Cause { suspects, ..cause.unknown(doubt) }
+                Diagnosis { suspects, ..cause.unknown(doubt) }
             }
             None if search.may_have_passed && !is_no_data => cause.unknown(Doubt::NotFound),
             _ => record::outside_the_mounts(self.denial, cause),
@@ -106,7 +111,7 @@ impl Weighing<'_, '_> {
 
     /// Makes a single finding from the guilty candidates, since a denial is counted only once. If
     /// their remedies differ, the candidates that have a fix win.
-    fn blame(&self, mut guilty: Vec<&Candidate<'_>>, cause: &Cause) -> Finding {
+    fn blame(&self, mut guilty: Vec<&Candidate<'_>>, cause: &Diagnosis) -> Finding {
         if guilty.iter().any(|candidate| !candidate.is_elsewhere) {
             guilty.retain(|candidate| !candidate.is_elsewhere);
         }
@@ -130,7 +135,7 @@ impl Weighing<'_, '_> {
         let is_weak = |candidate: &&Candidate<'_>| match candidate.tie {
             Tie::Identity | Tie::Place => false,
             Tie::Name => candidate.is_elsewhere,
-            Tie::StandIn => self.blindness.is_some(),
+            Tie::StandIn => self.unknown_mounts.is_some(),
             Tie::LastResort => true,
         };
         if is_ambiguous || guilty.iter().any(is_weak) {
@@ -139,18 +144,18 @@ impl Weighing<'_, '_> {
         first
     }
 
-    fn finding(&self, candidate: &Candidate<'_>, cause: Cause) -> Finding {
+    fn finding(&self, candidate: &Candidate<'_>, cause: Diagnosis) -> Finding {
         let Candidate { user, source, .. } = candidate;
         let label = self.barrier(candidate).clone();
         // The label already suits the container and no relabel could improve it, so the policy must
         // lack a rule.
         let is_in_reach = self.denial.source.level().dominates(label.level());
         if label.is_container_file() && is_in_reach && !label.is_unfinished() {
-            return Cause { target: Some(label), ..cause.with(Verdict::NotAFileLabel, None) }
+            return Diagnosis { target: Some(label), ..cause.with(Verdict::NotAFileLabel, None) }
                 .into();
         }
         let is_socket = self.denial.class == "sock_file";
-        let mut finding = self.remedies.for_source(user, source, label, is_socket, cause);
+        let mut finding = self.remedies.for_source(user, source, &label, is_socket, cause);
         // A mount that cannot be relabelled may have become usable anyway, if a policy boolean has
         // been switched on since the denial.
         let found = self.need(candidate).map(|need| need.judge(Some(candidate.label.clone())));
@@ -158,7 +163,7 @@ impl Weighing<'_, '_> {
             && !self.denial.asks_for(&["execute", "entrypoint", "execmod", "map", "watch"])
             && found.is_some_and(|found| !found.is_assumed && found.access >= self.denial.needs())
         {
-            let cause = Cause { obstacle: None, ..finding.cause };
+            let cause = Diagnosis { obstacle: None, ..finding.cause };
             finding.cause = cause.with(Verdict::AlreadyFixed, Some(Doubt::Circumstantial));
         }
         finding
@@ -223,7 +228,7 @@ impl Weighing<'_, '_> {
 
     fn need(&self, Candidate { source, .. }: &Candidate<'_>) -> Option<Need> {
         let user = source.uses_at(self.denial.source.level()).next()?;
-        Some(plan::need_of(user, &source.path, self.snapshot))
+        Some(user.need(&source.path, self.snapshot))
     }
 }
 

@@ -4,29 +4,28 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Instant;
 
 use selinux_relabel::kubelet::{Volume, VolumeKind};
+use selinux_relabel::node::{Life, PodId, PodInfo, Snapshot};
+use selinux_relabel::plan::may_be_repaired;
+use selinux_relabel::pod::Row;
 
 use super::backoff::Backoff;
-use super::{Settings, Uids};
-use crate::model::{Life, Pod, PodId, Trouble};
-use crate::node::Snapshot;
-use crate::output::watch as tell;
-use crate::plan::may_be_repaired;
-use crate::run::Row;
+use super::{Uids, WatchArgs, log};
+use crate::format::Trouble;
 
 /// The watched pods, by uid.
 #[derive(Default)]
-pub struct Findings(BTreeMap<Box<str>, Watched>);
+pub struct Findings(BTreeMap<Box<str>, WatchedPod>);
 
-pub struct Watched {
+pub struct WatchedPod {
     pub id: PodId,
     /// The findings for the volumes that are in trouble, may be large, or are shared at two levels.
-    pub volumes: Vec<Finding>,
+    pub volumes: Vec<VolumeFinding>,
     /// When to look at a troubled pod again. Many problems are gone a moment later, once the engine
     /// or the hook has done its work.
-    look_again: Option<Backoff>,
+    check_again: Option<Backoff>,
 }
 
-pub struct Finding {
+pub struct VolumeFinding {
     pub name: String,
     pub row: Row,
     /// The volume's trouble, and when it was first seen.
@@ -34,7 +33,7 @@ pub struct Finding {
 }
 
 impl Findings {
-    pub fn pods(&self) -> impl Iterator<Item = &Watched> {
+    pub fn pods(&self) -> impl Iterator<Item = &WatchedPod> {
         self.0.values()
     }
 
@@ -42,18 +41,19 @@ impl Findings {
         self.0.contains_key(uid)
     }
 
-    /// The pods that need a look: those that have changed, those that the changes may affect, and
-    /// those whose `look_again` has run out.
+    /// The pods that need a quick check: those that have changed, those that the changes may affect, and
+    /// those whose `check_again` has run out.
     pub fn due(&self, changed: &Uids, snapshot: &Snapshot) -> Uids {
         let now = Instant::now();
-        let is_due = |pod: &Watched| {
-            pod.look_again.is_some_and(|wait| now >= wait.until)
-                || (!changed.is_empty() && pod.volumes.iter().any(Finding::involves_another_pod))
+        let is_due = |pod: &WatchedPod| {
+            pod.check_again.is_some_and(|wait| now >= wait.until)
+                || (!changed.is_empty()
+                    && pod.volumes.iter().any(VolumeFinding::involves_another_pod))
         };
         let waiting = self.0.iter().filter(|(_, pod)| is_due(pod)).map(|(uid, _)| &**uid);
 
         // An engine gives a shared volume to the newest pod, and so takes it from the others.
-        let volumes = changed.iter().filter_map(|uid| snapshot.pod(uid)).flat_map(Pod::volumes);
+        let volumes = changed.iter().filter_map(|uid| snapshot.pod(uid)).flat_map(PodInfo::volumes);
         let shared: BTreeSet<_> =
             volumes.filter(|volume| volume.can_be_shared()).filter_map(Volume::location).collect();
         let neighbours = (shared.into_iter().flat_map(|at| snapshot.mounts.overlapping(at)))
@@ -61,15 +61,15 @@ impl Findings {
         waiting.chain(neighbours).map(Box::from).chain(changed.iter().cloned()).collect()
     }
 
-    /// Stores the `rows` of a look at `watched`. The other pods in `due` are forgotten, since they
+    /// Stores the `rows` of a quick check at `watched`. The other pods in `due` are forgotten, since they
     /// are gone or are not ours to watch.
     pub fn replace(
         &mut self,
         due: &Uids,
         changed: &Uids,
-        watched: &[&Pod],
+        watched: &[&PodInfo],
         rows: Vec<Row>,
-        settings: &Settings,
+        args: &WatchArgs,
     ) {
         let mut by_uid: HashMap<String, Vec<Row>> = HashMap::new();
         for row in rows {
@@ -83,17 +83,17 @@ impl Findings {
             let uid = &*pod.id.uid;
             let old = before.get(uid);
             let earlier = old.map_or(&[][..], |old| &old.volumes);
-            let volumes = compare(pod, earlier, by_uid.remove(uid).unwrap_or_default(), settings);
-            let waited = old.and_then(|old| old.look_again).filter(|_| !changed.contains(uid));
+            let volumes = compare(pod, earlier, by_uid.remove(uid).unwrap_or_default(), args);
+            let waited = old.and_then(|old| old.check_again).filter(|_| !changed.contains(uid));
             // The wait may grow beyond the interval. From then on the rounds alone look at the pod.
-            let look_again = (volumes.iter().any(|found| found.trouble.is_some()))
-                .then(|| Backoff::after(waited, 2 * settings.interval, now));
-            self.0.insert(uid.into(), Watched { id: pod.id.clone(), volumes, look_again });
+            let check_again = (volumes.iter().any(|found| found.trouble.is_some()))
+                .then(|| Backoff::after(waited, 2 * args.interval, now));
+            self.0.insert(uid.into(), WatchedPod { id: pod.id.clone(), volumes, check_again });
         }
     }
 }
 
-impl Finding {
+impl VolumeFinding {
     fn involves_another_pod(&self) -> bool {
         self.row.conflict().is_some() || !self.row.shared_by.is_empty()
     }
@@ -105,35 +105,40 @@ impl Finding {
 
     /// Whether a repair should label the volume.
     pub fn wants_a_label(&self) -> bool {
-        matches!(self.row.trouble(), Some(Trouble::WrongLabel | Trouble::NotIsolated))
+        matches!(Trouble::of(&self.row), Some(Trouble::WrongLabel | Trouble::NotIsolated))
     }
 }
 
 /// Makes findings of one pod's rows, and logs how they differ from the `earlier` ones.
-fn compare(pod: &Pod, earlier: &[Finding], rows: Vec<Row>, settings: &Settings) -> Vec<Finding> {
+fn compare(
+    pod: &PodInfo,
+    earlier: &[VolumeFinding],
+    rows: Vec<Row>,
+    args: &WatchArgs,
+) -> Vec<VolumeFinding> {
     let troubled = earlier.iter().filter_map(|found| Some((&*found.name, found.trouble?)));
     let troubled: HashMap<_, _> = troubled.collect();
     let is_kept =
         |row: &Row| trouble(row, pod).is_some() || row.is_top_only || !row.shared_by.is_empty();
     let mut findings = Vec::new();
     for row in rows.into_iter().filter(is_kept) {
-        let (name, trouble) = (tell::volume_name(&row), trouble(&row, pod));
+        let (name, trouble) = (log::volume_name(&row), trouble(&row, pod));
         let known = troubled.get(&*name).copied().filter(|(known, _)| Some(*known) == trouble);
         let trouble = known.or(trouble.map(|trouble| (trouble, Instant::now())));
-        let finding = Finding { name, row, trouble };
+        let finding = VolumeFinding { name, row, trouble };
         if known.is_none() && finding.is_alarming() {
-            tell::found(&finding.row);
-            if settings.repairs && finding.wants_a_label() && !may_be_repaired(&finding.row.item) {
-                tell::not_to_be_repaired(&pod.id, &finding.name);
+            log::found(&finding.row);
+            if args.repair && finding.wants_a_label() && !may_be_repaired(&finding.row.item) {
+                log::not_to_be_repaired(&pod.id, &finding.name);
             }
         }
         findings.push(finding);
     }
-    let lasting: HashSet<_> =
+    let current: HashSet<_> =
         findings.iter().filter_map(|f| f.trouble.and(Some(&f.name))).collect();
-    for gone in earlier.iter().filter(|found| found.is_alarming() && !lasting.contains(&found.name))
+    for gone in earlier.iter().filter(|found| found.is_alarming() && !current.contains(&found.name))
     {
-        tell::solved(&pod.id, &gone.name);
+        log::solved(&pod.id, &gone.name);
     }
     findings
 }
@@ -143,7 +148,7 @@ fn compare(pod: &Pod, earlier: &[Finding], rows: Vec<Row>, settings: &Settings) 
 /// That is so in a new pod, which is known by having no termination log: kubelet makes one for each
 /// attempt at a container. It is also so for a volume that the pod's running containers do not
 /// mount, which may be for a container that is yet to come.
-fn trouble(row: &Row, pod: &Pod) -> Option<Trouble> {
+fn trouble(row: &Row, pod: &PodInfo) -> Option<Trouble> {
     let is_new = || {
         pod.containers.is_empty()
             && pod.volumes().iter().all(|volume| volume.kind() != VolumeKind::TerminationLog)
@@ -152,7 +157,7 @@ fn trouble(row: &Row, pod: &Pod) -> Option<Trouble> {
         row.item.claim().and_then(|claim| claim.by.as_ref()).is_some_and(|by| by.is_sandbox())
             && pod.containers.iter().any(|container| container.life == Life::Running)
     };
-    Some(match row.trouble().or(row.is_not_isolated().then_some(Trouble::NotIsolated))? {
+    Some(match Trouble::of(row).or(row.is_not_isolated().then_some(Trouble::NotIsolated))? {
         Trouble::WrongLabel | Trouble::NotIsolated if is_new() || is_for_later() => {
             Trouble::NotStarted
         }

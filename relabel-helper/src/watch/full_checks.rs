@@ -1,14 +1,14 @@
 //! Chooses the next volume for a full check, which reads every entry. The candidates are the
-//! volumes that a look has passed on the label of their top directory alone.
+//! volumes that a quick check has passed on the label of their top directory alone.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use selinux_relabel::pod::RowResult;
 use selinux_relabel::{Label, Location, Outcome};
 
-use super::findings::{Finding, Findings};
-use crate::run::Verdict;
+use super::findings::{Findings, VolumeFinding};
 
 /// The longest pause when no check is due. A new volume may wait this long for its first check.
 const LONGEST_REST: Duration = Duration::from_secs(10);
@@ -50,10 +50,10 @@ impl FullChecks {
     }
 }
 
-/// The volume's key in `begun`. `None` unless the look has passed the volume on its top alone.
-fn tree(Finding { row, .. }: &Finding) -> Option<(Location, Label)> {
+/// The volume's key in `begun`. `None` unless the quick check has passed the volume on its top alone.
+fn tree(VolumeFinding { row, .. }: &VolumeFinding) -> Option<(Location, Label)> {
     let is_taken_on_trust = row.report().is_some_and(|r| r.outcome() == Outcome::NotChecked)
-        || matches!(row.verdict, Verdict::Usable(_));
+        || matches!(row.result, RowResult::Usable(_));
     let location = row.item.subject.volume()?.location().filter(|_| is_taken_on_trust)?;
     Some((location.clone(), row.item.claim()?.label.clone()))
 }

@@ -8,17 +8,19 @@ use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
 };
 use prometheus::{TEXT_FORMAT, TextEncoder};
+use selinux_relabel::node::PodId;
 use serde::Serialize;
 
 use super::findings::Findings;
 use super::http::Page;
+use super::log;
 use super::repairs::RepairCount;
-use super::runner::LOOK_LIMIT;
-use crate::model::{PodId, Trouble};
-use crate::output::watch as tell;
-use crate::store::problems::Lasting;
-use crate::store::tally::{BOUNDS, Tally};
-use crate::store::walks::{self, State};
+use super::runs::QUICK_CHECK_LIMIT;
+use crate::format::Trouble;
+use crate::format::walk::WalkState;
+use crate::state::hook_runs::{BOUNDS, HookRuns};
+use crate::state::problems::RecordedProblem;
+use crate::state::walks;
 
 const PREFIX: &str = "selinux_relabel_";
 const VOLUME_LABELS: [&str; 3] = ["namespace", "pod", "volume"];
@@ -42,9 +44,9 @@ pub struct Figures {
 
 /// Where the loop leaves its figures for the server. Neither ever waits for the other's work.
 #[derive(Clone, Default)]
-pub struct Board(Arc<Mutex<Arc<Figures>>>);
+pub struct SharedFigures(Arc<Mutex<Arc<Figures>>>);
 
-impl Board {
+impl SharedFigures {
     pub fn post(&self, figures: Figures) {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(figures);
     }
@@ -55,11 +57,11 @@ impl Board {
 }
 
 impl Figures {
-    /// A volume is reported with one problem at most. What the look found overrides a recorded
+    /// A volume is reported with one problem at most. What the quick check found overrides a recorded
     /// problem, so that the series stays the same while repairs fail.
-    pub fn of(findings: &Findings, recorded: &[Lasting]) -> Self {
+    pub fn of(findings: &Findings, recorded: &[RecordedProblem]) -> Self {
         let key = |pod: &PodId, volume: &str| {
-            let [namespace, name] = tell::namespace_and_name(pod);
+            let [namespace, name] = log::namespace_and_name(pod);
             [namespace, name, volume.into()]
         };
         let mut figures = Self::default();
@@ -81,19 +83,19 @@ impl Figures {
 }
 
 /// Returns a function from a path to its page. `interval` is the time between rounds.
-pub fn pages(board: Board, interval: Duration) -> impl FnMut(&str) -> Page {
-    let mut tally = Tally::default();
+pub fn pages(shared: SharedFigures, interval: Duration) -> impl FnMut(&str) -> Page {
+    let mut hook_runs = HookRuns::default();
     move |path| match path {
         "/metrics" => {
-            tally = Tally::load().unwrap_or(tally.clone());
+            hook_runs = HookRuns::load().unwrap_or(hook_runs.clone());
             Page {
                 status: "200 OK",
                 content_type: TEXT_FORMAT,
-                body: render(&board.read(), &tally),
+                body: render(&shared.read(), &hook_runs),
             }
         }
-        "/healthz" => match board.read().last_complete_round {
-            Some((at, _)) if at.elapsed() <= 2 * interval + LOOK_LIMIT => {
+        "/healthz" => match shared.read().last_complete_round {
+            Some((at, _)) if at.elapsed() <= 2 * interval + QUICK_CHECK_LIMIT => {
                 Page::plain("200 OK", "ok\n")
             }
             _ => Page::plain("503 Service Unavailable", "no recent look at all pods is complete\n"),
@@ -102,7 +104,7 @@ pub fn pages(board: Board, interval: Duration) -> impl FnMut(&str) -> Page {
     }
 }
 
-fn render(figures: &Figures, tally: &Tally) -> String {
+fn render(figures: &Figures, hook_runs: &HookRuns) -> String {
     let of_volume =
         |key: &VolumeKey| VOLUME_LABELS.into_iter().zip(key.clone()).collect::<Vec<_>>();
     let with = |name, value: &str| vec![(name, value.to_owned())];
@@ -116,12 +118,13 @@ fn render(figures: &Figures, tally: &Tally) -> String {
     let RepairCount { repaired, failed, unfinished } = figures.repairs;
     let going_on = walks::going_on();
     let walks =
-        [State::Waiting, State::Walking, State::LookingAgain, State::NotAnswering].map(|state| {
-            (
-                with("state", &word(&state)),
-                going_on.iter().filter(|w| w.state == state).count() as f64,
-            )
-        });
+        [WalkState::Waiting, WalkState::Walking, WalkState::LookingAgain, WalkState::NotAnswering]
+            .map(|state| {
+                (
+                    with("state", &word(&state)),
+                    going_on.iter().filter(|w| w.state == state).count() as f64,
+                )
+            });
     let last_round =
         figures.last_complete_round.and_then(|(_, at)| at.duration_since(UNIX_EPOCH).ok());
 
@@ -141,12 +144,12 @@ fn render(figures: &Figures, tally: &Tally) -> String {
             "hook_runs_total",
             "Runs of the hook since the node booted.",
             by_outcome([
-                ("ok", tally.ok),
-                ("problem", tally.problem),
-                ("failed_container", tally.failed_container),
+                ("ok", hook_runs.ok),
+                ("problem", hook_runs.problem),
+                ("failed_container", hook_runs.failed_container),
             ]),
         ),
-        hook_durations(tally),
+        hook_durations(hook_runs),
         counter(
             "repairs_total",
             "Attempts of this process to repair a volume.",
@@ -155,7 +158,7 @@ fn render(figures: &Figures, tally: &Tally) -> String {
         gauge("walks_in_progress", "The long walks of all runs on this node.", walks),
         gauge(
             "last_complete_look_timestamp_seconds",
-            "When a look at all pods last ended, or 0.",
+            "When a quick check at all pods last ended, or 0.",
             [(Vec::new(), last_round.unwrap_or_default().as_secs_f64())],
         ),
         gauge("pods", "The pods that are seen on this node.", [(Vec::new(), figures.pods as f64)]),
@@ -194,7 +197,7 @@ fn counter(name: &str, help: &str, series: impl IntoIterator<Item = Series>) -> 
     family(name, help, MetricType::COUNTER, series.into_iter().map(metric).collect())
 }
 
-fn hook_durations(tally: &Tally) -> MetricFamily {
+fn hook_durations(hook_runs: &HookRuns) -> MetricFamily {
     let bucket = |(milliseconds, count): (u32, u64)| {
         let mut bucket = Bucket::default();
         bucket.set_upper_bound(f64::from(milliseconds) / 1e3);
@@ -202,9 +205,9 @@ fn hook_durations(tally: &Tally) -> MetricFamily {
         bucket
     };
     let (mut metric, mut histogram) = (Metric::default(), Histogram::default());
-    histogram.set_sample_count(tally.ok + tally.problem + tally.failed_container);
-    histogram.set_sample_sum(tally.microseconds as f64 / 1e6);
-    histogram.set_bucket(BOUNDS.into_iter().zip(tally.within).map(bucket).collect());
+    histogram.set_sample_count(hook_runs.ok + hook_runs.problem + hook_runs.failed_container);
+    histogram.set_sample_sum(hook_runs.microseconds as f64 / 1e6);
+    histogram.set_bucket(BOUNDS.into_iter().zip(hook_runs.within).map(bucket).collect());
     metric.set_histogram(histogram);
     let help = "How long the hook has held up a container.";
     family("hook_duration_seconds", help, MetricType::HISTOGRAM, vec![metric])

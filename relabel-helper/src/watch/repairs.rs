@@ -4,21 +4,22 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use selinux_relabel::node::Life;
+use selinux_relabel::plan::may_be_repaired;
+use selinux_relabel::pod::{Prospect, Results, RowResult};
 use selinux_relabel::{Mismatch, Report};
 
 use super::backoff::Backoff;
-use super::errands::Errands;
-use super::findings::{Finding, Findings};
-use crate::model::{Life, Trouble};
-use crate::output::watch as tell;
-use crate::plan::may_be_repaired;
-use crate::run::{Prospect, Results, Verdict};
-use crate::store::problems::Lasting;
+use super::findings::{Findings, VolumeFinding};
+use super::jobs::Jobs;
+use super::log;
+use crate::format::Trouble;
+use crate::state::problems::RecordedProblem;
 
 const MOST_AT_ONCE: usize = 4;
 const LONGEST_WAIT: Duration = Duration::from_secs(60 * 60);
 /// A volume's backoff is forgotten if it needs no repair for this long after its wait has ended.
-const FORGIVEN_AFTER: Duration = Duration::from_secs(10 * 60);
+const RESET_AFTER: Duration = Duration::from_secs(10 * 60);
 /// Longer than kubelet and CRI-O let the creation of a container take.
 const CREATION_LIMIT: Duration = Duration::from_secs(5 * 60);
 
@@ -50,26 +51,25 @@ impl Repairs {
     pub fn take_due(
         &mut self,
         findings: &Findings,
-        recorded: &[Lasting],
-        errands: &Errands,
+        recorded: &[RecordedProblem],
+        jobs: &Jobs,
     ) -> Vec<(Box<str>, Vec<PathBuf>)> {
         let now = Instant::now();
         self.attempts.retain(|uid, Attempts { waits, .. }| {
-            waits.retain(|_, wait| now < wait.until + FORGIVEN_AFTER);
+            waits.retain(|_, wait| now < wait.until + RESET_AFTER);
             findings.has(uid)
         });
 
         let mut due: BTreeMap<&str, BTreeSet<&Path>> = BTreeMap::new();
         for (uid, path) in wanted(findings, recorded) {
             let wait = self.attempts.get(uid).and_then(|attempts| attempts.waits.get(path));
-            if wait.is_none_or(|wait| now >= wait.until) && errands.repairs().all(|own| own != uid)
-            {
+            if wait.is_none_or(|wait| now >= wait.until) && jobs.repairs().all(|own| own != uid) {
                 due.entry(uid).or_default().insert(path);
             }
         }
         let mut due = Vec::from_iter(due);
         due.sort_by_key(|(uid, _)| self.attempts.get(*uid).map(|attempts| attempts.latest));
-        due.truncate(MOST_AT_ONCE - errands.repairs().count());
+        due.truncate(MOST_AT_ONCE - jobs.repairs().count());
         due.into_iter().map(|(uid, paths)| (uid.into(), self.attempt(uid, paths, now))).collect()
     }
 
@@ -86,8 +86,8 @@ impl Repairs {
     pub fn conclude(&mut self, results: &Results) {
         let gets_on = results.prospect().is_some_and(Prospect::is_worth_a_retry);
         for row in &results.rows {
-            tell::repaired(row);
-            let trouble = row.trouble();
+            log::repaired(row);
+            let trouble = Trouble::of(row);
             match trouble {
                 None => self.count.repaired += u64::from(row.counts().changed > 0),
                 Some(Trouble::Unfinished) => self.count.unfinished += 1,
@@ -100,22 +100,22 @@ impl Repairs {
             } else if let Some(wait) = attempts.waits.get_mut(path) {
                 // The wait is counted from the end of the walk, which may have outlasted it.
                 wait.until = Instant::now() + wait.delay;
-                if wait.has_grown() && !matches!(row.verdict, Verdict::Left(_)) {
-                    tell::backing_off(row, wait.delay);
+                if wait.has_grown() && !matches!(row.result, RowResult::Left(_)) {
+                    log::backing_off(row, wait.delay);
                 }
             }
         }
     }
 }
 
-/// The volumes that need a repair, each with its pod's uid. They are those that a look has found
-/// wrong, and those with a recorded problem beneath a right top, which a look cannot see.
+/// The volumes that need a repair, each with its pod's uid. They are those that a quick check has found
+/// wrong, and those with a recorded problem beneath a right top, which a quick check cannot see.
 fn wanted<'a>(
     findings: &'a Findings,
-    recorded: &'a [Lasting],
+    recorded: &'a [RecordedProblem],
 ) -> impl Iterator<Item = (&'a str, &'a Path)> {
     let seen = findings.pods().flat_map(|pod| {
-        let wrong = pod.volumes.iter().filter(|found| is_ripe(found));
+        let wrong = pod.volumes.iter().filter(|found| is_due(found));
         wrong.filter_map(|found| Some((&*pod.id.uid, found.row.item.subject.path()?)))
     });
     seen.chain(recorded.iter().filter_map(|problem| {
@@ -128,10 +128,10 @@ fn wanted<'a>(
 /// An engine labels a container's volumes before it writes the bundle. So if the wanted label comes
 /// from the sandbox or from a container that has ended, another level on the volume may belong to a
 /// container that is just being created. Such a volume waits for [`CREATION_LIMIT`].
-fn is_ripe(found: &Finding) -> bool {
+fn is_due(found: &VolumeFinding) -> bool {
     let item = &found.row.item;
     let by = item.claim().and_then(|claim| claim.by.as_ref());
-    let is_second_hand =
+    let is_indirect =
         by.is_some_and(|by| by.is_sandbox() || !matches!(by.life, Life::Running | Life::Unknown));
     let mismatches = found.row.report().map_or(&[][..], Report::mismatches);
     let has_other_level = || {
@@ -142,5 +142,5 @@ fn is_ripe(found: &Finding) -> bool {
     let is_recent = || found.trouble.is_some_and(|(_, since)| since.elapsed() < CREATION_LIMIT);
     found.wants_a_label()
         && may_be_repaired(item)
-        && !(is_second_hand && has_other_level() && is_recent())
+        && !(is_indirect && has_other_level() && is_recent())
 }

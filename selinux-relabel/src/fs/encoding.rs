@@ -3,6 +3,52 @@
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
+/// Implements the encoding for a struct's fields, or an enum's variants. borsh's own derive would add
+/// ten crates to every runtime's build. The order and the numbers given here are the stored format.
+macro_rules! encoded {
+    (struct $name:ident { $($field:ident),* $(; skip $($skipped:ident),*)? }) => {
+        impl borsh::BorshSerialize for $name {
+            fn serialize<W: std::io::Write>(&self, to: &mut W) -> std::io::Result<()> {
+                $(borsh::BorshSerialize::serialize(&self.$field, to)?;)*
+                Ok(())
+            }
+        }
+        impl borsh::BorshDeserialize for $name {
+            fn deserialize_reader<R: std::io::Read>(from: &mut R) -> std::io::Result<Self> {
+                Ok(Self {
+                    $($field: borsh::BorshDeserialize::deserialize_reader(from)?,)*
+                    $($($skipped: Default::default(),)*)?
+                })
+            }
+        }
+    };
+    (enum $name:ident { $($tag:literal => $variant:ident $(($value:ident))?),* }) => {
+        impl borsh::BorshSerialize for $name {
+            fn serialize<W: std::io::Write>(&self, to: &mut W) -> std::io::Result<()> {
+                match self {
+                    $(Self::$variant $(($value))? => {
+                        to.write_all(&[$tag])?;
+                        $(borsh::BorshSerialize::serialize($value, to)?;)?
+                    })*
+                }
+                Ok(())
+            }
+        }
+        impl borsh::BorshDeserialize for $name {
+            fn deserialize_reader<R: std::io::Read>(from: &mut R) -> std::io::Result<Self> {
+                match <u8 as borsh::BorshDeserialize>::deserialize_reader(from)? {
+                    $($tag => {
+                        $(let $value = borsh::BorshDeserialize::deserialize_reader(from)?;)?
+                        Ok(Self::$variant $(($value))?)
+                    })*
+                    _ => Err(std::io::ErrorKind::InvalidData.into()),
+                }
+            }
+        }
+    };
+}
+pub(crate) use encoded;
+
 pub(crate) fn seal(header: &[u8], value: &impl BorshSerialize) -> Vec<u8> {
     let body = borsh::to_vec(value).expect("no list of ours has 2^32 items");
     [header, &stable_hash(&body).to_le_bytes(), &body].concat()

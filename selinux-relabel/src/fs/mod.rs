@@ -1,5 +1,6 @@
 //! Files and mounts: the mount table, the walk, a file's label, and the locks between runs.
 
+pub(crate) mod cache_file;
 pub(crate) mod clock;
 pub(crate) mod encoding;
 pub(crate) mod lock;

@@ -14,7 +14,6 @@
 //! whatever a pod puts under that name meanwhile, it is an entry of that directory.
 
 use std::ffi::CStr;
-use std::fs;
 use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
@@ -29,15 +28,12 @@ use super::sys::{self, Address};
 use super::walk::{Inode, Thread};
 use crate::error::Context;
 use crate::label::without_nul;
-use crate::{Label, MountTable, Result};
+use crate::{Label, Result};
 
 /// Fits any usual label. The kernel clears a buffer of this size on every read.
 const USUAL_LENGTH: usize = 256;
 /// The kernel's `XATTR_SIZE_MAX`.
 const MAX_LENGTH: usize = 64 << 10;
-/// A walk starts by labelling some of the top's first entries, so an interrupted walk has left its
-/// label among this many.
-const FIRST_ENTRIES: usize = 600;
 
 /// One thread's means of turning an inode into an address.
 #[derive(Debug)]
@@ -145,17 +141,6 @@ pub(crate) fn read_label(address: Address<'_>) -> nix::Result<Option<Label>> {
 }
 
 impl Label {
-    /// Whether any of the first 600 entries of `directory` has this label's type and level. That
-    /// detects a relabel to this label that was cut short, since a walk starts with those entries.
-    ///
-    /// Mount points are passed over, since their servers may be dead.
-    #[doc(hidden)] // Shared with relabel-helper, and no part of the stable API.
-    pub fn is_among_first_of(&self, directory: &Path, mounts: &MountTable) -> bool {
-        let entries = fs::read_dir(directory).into_iter().flatten().flatten().take(FIRST_ENTRIES);
-        (entries.map(|entry| entry.path()).filter(|path| !mounts.is_mount_point(path)))
-            .any(|path| matches!(Self::of_path(path), Ok(Some(found)) if found.is_equivalent(self)))
-    }
-
     /// Reads the label of one file, or of a symlink itself. `None` if it has no well-formed one.
     ///
     /// # Errors

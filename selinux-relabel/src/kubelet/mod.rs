@@ -28,7 +28,7 @@ pub use self::layout::{Area, PodPath};
 pub use self::pod::Pod;
 pub use self::root::Root;
 pub(crate) use self::root::{holds_pods, is_kubelets_state, is_root};
-pub use self::volume::{Rank, Volume, VolumeKind};
+pub use self::volume::{Volume, VolumeKind};
 
 /// Where kubelet keeps its state unless it is told otherwise.
 pub const DEFAULT_ROOT: &str = "/var/lib/kubelet";

@@ -40,7 +40,7 @@ impl Pod {
     }
 
     /// The pod whose directory holds the resolved `path`, wherever the kubelet root is.
-    pub fn containing(path: &Path, mounts: &MountTable) -> Option<Self> {
+    pub(crate) fn containing(path: &Path, mounts: &MountTable) -> Option<Self> {
         let is_pod = |directory: &&Path| {
             let is_named = is_named_as_a_pod(directory);
             // Under another name than `pods/UID`, a pod's directory must show kubelet's layout.

@@ -29,6 +29,18 @@ impl Root {
         Self { resolved: resolve(&given), resolved_pods: resolve(&given_pods), given, given_pods }
     }
 
+    /// The root that a pod's directory is in. One that is not named `pods/UID` is taken to be alone.
+    pub(crate) fn of_pod(directory: &Path) -> Self {
+        let pods = directory.parent().unwrap_or(directory);
+        let root = pods.parent().filter(|_| pods.ends_with(PODS)).unwrap_or(directory);
+        Self {
+            given: root.into(),
+            resolved: root.into(),
+            given_pods: pods.into(),
+            resolved_pods: pods.into(),
+        }
+    }
+
     /// The root as it was given, made absolute.
     pub fn path(&self) -> &Path {
         &self.given
@@ -68,7 +80,7 @@ impl Root {
     }
 
     /// Whether the files at `path` are kubelet's or a pod's own, whichever mount leads to them.
-    pub fn owns_files_at(&self, path: &Path, mounts: &MountTable) -> bool {
+    pub(crate) fn owns_files_at(&self, path: &Path, mounts: &MountTable) -> bool {
         let Some(location) = mounts.locate(path) else { return false };
         // The pods may be on another disk than the root, and a volume on a tmpfs of its own.
         let is_in = |top: &Path| mounts.locate(top).is_some_and(|top| top.contains(&location));

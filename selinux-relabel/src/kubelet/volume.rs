@@ -21,9 +21,7 @@ const BLOCK_PLUGINS: [&str; 9] = [
 ];
 
 /// A volume, a subPath of one, or one of the files that kubelet mounts into containers.
-///
-/// Pass the volume itself to [`Relabel::apply`](crate::Relabel::apply), and not its
-/// [`path`](Self::path), so that the run refuses what must be left alone.
+
 #[derive(Clone, Debug)]
 pub struct Volume {
     pub(super) name: OsString,
@@ -39,7 +37,7 @@ pub struct Volume {
 
 /// A sort key for the order in which to label volumes, lowest first. See [`Volume::rank`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank {
+pub(crate) struct Rank {
     size: Size,
     is_whole: bool,
 }
@@ -114,11 +112,8 @@ impl Volume {
 
     /// The source that a container mounts.
     ///
-    /// # Warning
-    /// Do not pass this to [`Relabel::apply`](crate::Relabel::apply). A path says nothing of the
-    /// volume, so the run would follow symlinks in it, label a hostPath's subPath or an NFS share,
-    /// and report success on the empty mount point of a volume that is not
-    /// [visible](Self::is_visible). Pass `&volume`.
+    /// Pass `&volume` to [`Relabel::apply`](crate::Relabel::apply), and not this. The path of a volume
+    /// that is published as a [link](Self::link) is outside its pod, and so has none of its guards.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -140,7 +135,7 @@ impl Volume {
     }
 
     /// For a subPath, the path of the volume that it is a part of.
-    pub fn part_of(&self) -> Option<&Path> {
+    pub(crate) fn part_of(&self) -> Option<&Path> {
         self.part_of.as_deref()
     }
 
@@ -159,7 +154,7 @@ impl Volume {
     ///
     /// Small volumes go first, so that a large one cannot use up their time. A subPath goes before
     /// its volume, whose walk would label the subPath's top before its contents.
-    pub fn rank(&self) -> Rank {
+    pub(crate) fn rank(&self) -> Rank {
         let size = match self.kind {
             kind if kind.is_written_by_kubelet() => Size::WrittenByKubelet,
             VolumeKind::TerminationLog => Size::OneEmptyFile,
@@ -169,20 +164,9 @@ impl Volume {
         Rank { size, is_whole: !self.is_sub_path }
     }
 
-    /// Whether the right label on this volume's top means that everything beneath is right too, so
-    /// that [`Relabel::trust_top`](crate::Relabel::trust_top) may be used.
-    ///
-    /// The answer is no for a volume whose files kubelet keeps replacing, and for a subPath of a
-    /// volume whose relabel is unfinished. To tell, this reads the labels of the directories above.
-    pub fn has_trustworthy_top(&self, mounts: &MountTable) -> bool {
-        let location = self.location().filter(|_| self.is_sub_path || self.can_be_shared);
-        !self.kind.is_written_by_kubelet() && !location.is_some_and(|at| mounts.is_marked_above(at))
-    }
-
     /// Whether a healthy kubelet would ask for this volume to be relabelled, as far as that can be
     /// told without knowing how a container mounts it.
-    #[doc(hidden)] // Shared with relabel-helper, and no part of the stable API.
-    pub fn usual_relabelling(&self) -> Relabelling {
+    pub(crate) fn usual_relabelling(&self) -> Relabelling {
         if self.kind.is_persistent() { Relabelling::Unknown } else { Relabelling::Wanted }
     }
 

@@ -64,7 +64,7 @@ impl Accessor {
     }
 
     /// Whether labels limit the container at all. They do not if its type is `spc_t`.
-    pub fn is_confined(&self) -> bool {
+    pub(crate) fn is_confined(&self) -> bool {
         self.process_label().is_none_or(|process| process.type_name() != UNCONFINED)
     }
 
@@ -76,8 +76,7 @@ impl Accessor {
     ///
     /// The policies let containers search most of the host's directories, so only the level counts:
     /// a category that the container lacks stops it.
-    #[doc(hidden)] // Shared with relabel-helper, and no part of the stable API.
-    pub fn can_pass(&self, directory: &Label) -> bool {
+    pub(crate) fn can_pass(&self, directory: &Label) -> bool {
         self.level().dominates(directory.level())
     }
 
@@ -113,7 +112,7 @@ impl Label {
 
     /// Whether this label's type is meant for containers, read-only types included. A type of the
     /// host's that containers happen to be allowed to read, such as `usr_t`, does not count.
-    pub fn is_for_containers(&self) -> bool {
+    pub(crate) fn is_for_containers(&self) -> bool {
         self.is_container_file() || self.type_name().starts_with("container_")
     }
 }

@@ -67,14 +67,13 @@ impl Need {
     }
 
     /// Whether the container runs without a label.
-    #[doc(hidden)] // Shared with relabel-helper, and no part of the stable API.
-    pub fn is_met_by_any_label(&self) -> bool {
+    pub(crate) fn is_met_by_any_label(&self) -> bool {
         self.accessor.is_none()
     }
 
     /// Whether a tree that the container can use keeps its labels: kubelet has not asked for
     /// others, or the mount cannot take them.
-    pub fn prefers_it_as_it_is(&self) -> bool {
+    pub(crate) fn prefers_it_as_it_is(&self) -> bool {
         self.relabelling != Relabelling::Wanted || !self.can_be_labelled
     }
 

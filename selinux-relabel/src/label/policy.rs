@@ -63,7 +63,13 @@ impl Policy {
     }
 
     /// Whether `accessor` would lose access that it `needs`, if a file went from `old` to `new`.
-    pub fn would_lose(&self, accessor: &Accessor, needs: Access, old: &Label, new: &Label) -> bool {
+    pub(crate) fn would_lose(
+        &self,
+        accessor: &Accessor,
+        needs: Access,
+        old: &Label,
+        new: &Label,
+    ) -> bool {
         let access = |file| self.permission(accessor, file).access;
         access(new) < access(old).min(needs)
     }

@@ -1,10 +1,13 @@
-//! The containers that have a volume's files, and which of them a new label would lock out.
+//! Holders from a runtime's memory.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::kubelet::{Pod, PodPath, Volume};
-use crate::{Access, Accessor, Label, Location, MountTable, Policy};
+use crate::kubelet::{Pod, Volume};
+use crate::node::{Bind, Container, Freshness, Holders, Labels, PodId, PodInfo, Snapshot, Volumes};
+use crate::{Access, Accessor, Error, Label, MountTable, Result};
 
 /// One mount of a container that runs or is being started, and must not lose its files.
 ///
@@ -52,75 +55,96 @@ impl Holder {
     pub fn source(&self) -> &Path {
         &self.source
     }
+
+    /// The holder as a container of the pod whose directory it mounts from, or else of a pod of its
+    /// own. `file_label` has the type of a container's files.
+    fn to_container(&self, file_label: &Label, snapshot: &Snapshot) -> Container {
+        let source = snapshot.mounts.resolve(&self.source);
+        let uid = snapshot.kubelet.any_pod_path(&source).map(|found| found.uid().to_string_lossy());
+        // No directory has a slash in its name, so the made-up uid is no real pod's.
+        let pod = PodId::unnamed(uid.map_or_else(|| format!("/{}", self.name), Into::into));
+        let at_its_level = || file_label.with_level(self.accessor.level().clone());
+        let own = self.accessor.mount_label().cloned().unwrap_or_else(at_its_level);
+        let is_read_only = self.needs == Access::Read;
+        let bind = Bind { source, destination: PathBuf::new(), is_read_only, relabelling: None };
+        Container::running(
+            pod,
+            self.name.clone(),
+            Labels::of(self.accessor.clone(), own),
+            vec![bind],
+        )
+    }
 }
 
-/// A volume that is about to get a label.
-pub(super) struct Contest<'a> {
-    volume: &'a Volume,
-    /// Where the volume's files are now.
-    tree: Option<Location>,
-    label: &'a Label,
-    mounts: &'a MountTable,
-    policy: &'a Policy,
+/// The node as a runtime describes it: the starting container, and the holders that `ask` gives.
+pub(super) struct InMemory<F> {
+    /// The node with the starting container alone.
+    bare: Snapshot,
+    own: PodInfo,
+    file_label: Label,
+    current: Arc<Snapshot>,
+    ask: F,
 }
 
-impl<'a> Contest<'a> {
-    pub fn new(
-        volume: &'a Volume,
-        label: &'a Label,
-        mounts: &'a MountTable,
-        policy: &'a Policy,
-    ) -> Self {
-        Self { volume, tree: mounts.locate(volume.path()), label, mounts, policy }
+impl<F> InMemory<F> {
+    pub fn new(mut bare: Snapshot, own: PodInfo, file_label: Label, ask: F) -> Self {
+        bare.put_pod(own.clone());
+        Self { current: Arc::new(bare.clone()), bare, own, file_label, ask }
     }
 
-    /// The other pods for which kubelet has mounted these files, each at the level that they have.
-    pub fn unnamed_pods(&self, own: &Pod, named: &[Holder]) -> Vec<Holder> {
-        let named = named.iter().filter_map(|holder| PodPath::anywhere(&holder.source));
-        let known: HashSet<_> = named.map(|path| path.uid()).chain([own.uid()]).collect();
-        let presume = |point: &Path| {
-            let uid = Some(PodPath::anywhere(point)?.uid()).filter(|uid| !known.contains(uid))?;
-            let found = label_of(point).filter(|found| !found.is_parked())?;
-            let accessor = Accessor::with_mount_label(self.label.with_level(found.level().high()));
-            Some(Holder::new(uid.to_string_lossy(), accessor, point))
-        };
-        let tree = self.tree.iter().filter(|_| self.volume.can_be_shared());
-        tree.flat_map(|tree| self.mounts.overlapping(tree)).filter_map(presume).collect()
+    /// A pod's volumes, which tell its holders from those of a mere hostPath.
+    fn volumes_of(&self, container: &Container) -> Vec<Volume> {
+        let Snapshot { mounts, kubelet, .. } = &self.bare;
+        let place = container.binds.first().and_then(|bind| kubelet.any_pod_path(&bind.source));
+        let volumes =
+            place.and_then(|place| Pod::open(place.directory()).ok()?.volumes(mounts).ok());
+        volumes.unwrap_or_default()
+    }
+}
+
+impl<F: FnMut(&Volume) -> Option<Vec<Holder>>> Holders for InMemory<F> {
+    fn current(&self) -> Arc<Snapshot> {
+        Arc::clone(&self.current)
     }
 
-    pub fn locks_out(&self, holder: &Holder) -> bool {
-        let Holder { accessor, needs, .. } = holder;
-        // Most holders can be passed over without a look at any file.
-        self.policy.permission(accessor, self.label).access < *needs
-            && (self.label_in_use(holder))
-                .is_some_and(|found| self.policy.would_lose(accessor, *needs, &found, self.label))
-    }
-
-    fn own_label(&self, accessor: &Accessor) -> Label {
-        let at_its_level = || self.label.with_level(accessor.level().clone());
-        accessor.mount_label().cloned().unwrap_or_else(at_its_level)
-    }
-
-    /// The label by which the holder reaches the volume's files, if it mounts any of them.
-    fn label_in_use(&self, Holder { accessor, source, .. }: &Holder) -> Option<Label> {
-        let source = &self.mounts.resolve(source);
-        let (tree, held) = (self.tree.as_ref()?, &self.mounts.locate(source)?);
-        if tree.contains(held) {
-            // Its own relabel may have been cut short. If we took over, neither might ever finish.
-            let own =
-                accessor.mount_label().filter(|own| own.is_among_first_of(source, self.mounts));
-            // A source that cannot be examined may have been renamed, and is then still mounted.
-            let top = || Label::of_path(source).unwrap_or_else(|_| Some(self.own_label(accessor)));
-            own.cloned().or_else(top)
-        } else if self.volume.can_be_shared() && held.contains(tree) {
-            let can_pass = label_of(source).is_none_or(|top| accessor.can_pass(&top));
-            label_of(self.volume.path()).filter(|found| can_pass && found.is_for_containers())
-        } else {
-            None
+    fn refresh(&mut self, tree: &Path, freshness: Freshness) -> Result<()> {
+        if freshness.needs_latest_containers {
+            self.refresh_mounts()?;
         }
+        let volume = self.own.volumes().iter().find(|volume| volume.path() == tree);
+        let holders = volume
+            .and_then(&mut self.ask)
+            .ok_or_else(|| Error::io("learn who holds", tree, io::ErrorKind::Interrupted.into()))?;
+        let mut by_uid: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        by_uid.insert(self.own.id.clone(), self.own.containers.clone());
+        for container in holders.iter().map(|it| it.to_container(&self.file_label, &self.bare)) {
+            if let Ok(pod) = container.pod.clone() {
+                by_uid.entry(pod).or_default().push(Arc::new(container));
+            }
+        }
+        let (mut snapshot, mounts) = (self.bare.clone(), &self.bare.mounts);
+        let location = mounts.locate(tree);
+        let overlaps = |container: &&Arc<Container>| {
+            let held = container.binds.iter().filter_map(|bind| mounts.locate(&bind.source));
+            held.into_iter().any(|held| location.as_ref().is_some_and(|tree| tree.overlaps(&held)))
+        };
+        for (id, containers) in by_uid {
+            let volumes = if id == self.own.id {
+                self.own.volumes().to_vec()
+            } else {
+                containers.iter().find(overlaps).map(|it| self.volumes_of(it)).unwrap_or_default()
+            };
+            snapshot.put_pod(PodInfo::new(id, None, containers, Volumes::Listed(volumes)));
+        }
+        self.current = Arc::new(snapshot);
+        Ok(())
     }
-}
 
-fn label_of(path: &Path) -> Option<Label> {
-    Label::of_path(path).ok().flatten()
+    fn refresh_mounts(&mut self) -> Result<()> {
+        if self.bare.mounts.is_outdated() {
+            self.bare.put_mounts(MountTable::read()?);
+            self.current = Arc::new(self.bare.clone());
+        }
+        Ok(())
+    }
 }

@@ -1,235 +1,33 @@
-//! One call that labels a pod's volumes.
+//! The runner: carries out a plan over many trees, in order, in time, and past dead mounts.
+//!
+//! A [`Run`] gives each item of the plan a [`Row`] for its result. [`PodRelabel`](crate::PodRelabel)
+//! is the same run for one pod, with the holders from a runtime's memory.
 
-mod holder;
-mod report;
+mod call;
+mod finished;
+pub(crate) mod holder;
+mod named_path;
+mod observer;
+mod options;
+pub(crate) mod pod_relabel;
+pub(crate) mod pod_report;
+mod results;
+mod row;
+mod run;
+mod runner;
+mod scheduler;
+mod size;
+mod stuck;
+mod underway;
+mod undo;
+pub mod watchdog;
 
-use std::fmt;
-use std::path::PathBuf;
-use std::sync::Arc;
-
-use self::holder::Contest;
-pub use self::holder::Holder;
-pub use self::report::{PodReport, VolumeReport};
-use crate::kubelet::{Pod, Volume};
-use crate::{
-    Access, Accessor, Activity, Error, ErrorKind, Label, MountTable, Need, Policy, Relabel,
-    Relabelling, Result,
-};
-
-type Progress = Arc<dyn Fn(&Volume, Activity) + Send + Sync>;
-
-/// Labels the volumes of a pod, without taking any of them from another container.
-///
-/// - Small volumes go first, so that a large one cannot use up their time.
-/// - A volume whose top is right is not walked, [where that is safe](Volume::has_trustworthy_top).
-/// - A volume that cannot be labelled is no problem if the pod [can use it](Relabel::usable_by).
-/// - A volume is refused if its new label would lock out a [`Holder`], unless the pod can use it as
-///   it is.
-///
-/// ```
-/// use std::time::Duration;
-/// use selinux_relabel::kubelet::Pod;
-/// use selinux_relabel::{Holder, Label, PodRelabel, Relabel};
-///
-/// fn prepare(pod: &Pod, label: &Label, running: &[Holder]) -> selinux_relabel::Result<bool> {
-///     let relabel = Relabel::new(label)?.timeout(Duration::from_secs(90));
-///     let report = PodRelabel::new(relabel)
-///         .on_progress(|volume, now| eprintln!("{:?}: {}", volume.name(), now.counts.total()))
-///         .apply(pod, |_| running.to_vec())?;
-///     for problem in report.problems() {
-///         eprintln!("{problem}");
-///     }
-///     Ok(report.is_success())
-/// }
-/// ```
-///
-/// Kubelet makes subPaths and termination logs for each container, so call it before each one is
-/// created, and say with [`only`](Self::only) what that container mounts.
-///
-/// The call blocks. `examples/async_runtime.rs` shows how to make it from async code.
-#[derive(Clone)]
-#[must_use = "nothing happens until `apply` is called"]
-pub struct PodRelabel {
-    relabel: Relabel,
-    process_label: Option<Label>,
-    sources: Option<Vec<PathBuf>>,
-    verifies: bool,
-    presumes_holders: bool,
-    progress: Option<Progress>,
-}
-
-impl PodRelabel {
-    /// Uses the label and the settings of `relabel`. Its timeout is for all volumes together, and
-    /// its [`trust_top`](Relabel::trust_top) is ignored.
-    pub fn new(relabel: Relabel) -> Self {
-        Self {
-            relabel,
-            process_label: None,
-            sources: None,
-            verifies: false,
-            presumes_holders: true,
-            progress: None,
-        }
-    }
-
-    /// Labels just these sources of mounts: those for which kubelet has asked for a relabel.
-    ///
-    /// By default it takes every volume that is there now and of a
-    /// [managed](crate::kubelet::VolumeKind::is_managed) kind, with two precautions for persistent
-    /// ones. One that the pod can already read, as at `s0`, may be meant to be shared, and keeps its
-    /// labels. And of one that has subPath mounts, only those are labelled and reported.
-    pub fn only(mut self, sources: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        self.sources = Some(sources.into_iter().map(Into::into).collect());
-        self
-    }
-
-    /// Sets the label that the pod runs with, by default the host's usual one at the pod's level.
-    ///
-    /// It decides whether the pod can use a volume that has another label than its own. A pod that
-    /// is not confined can use any, so its volumes keep their labels.
-    pub fn process_label(mut self, label: Label) -> Self {
-        self.process_label = Some(label);
-        self
-    }
-
-    /// Walks a volume even if its top is right, and so also finds wrong files beneath that.
-    pub fn verify(mut self) -> Self {
-        self.verifies = true;
-        self
-    }
-
-    /// Declares that the caller names every holder, as a runtime that knows all pods should.
-    ///
-    /// By default, a pod that the caller does not name, and for which kubelet has mounted the same
-    /// files, is presumed to run at the level that those files have. That never locks anyone out,
-    /// but it can refuse too much: two pods that both wait to start on one volume refuse each other
-    /// for as long as it has a third pod's level.
-    pub fn only_named_holders(mut self) -> Self {
-        self.presumes_holders = false;
-        self
-    }
-
-    /// Reports, on the calling thread, when a volume is begun and then about ten times a second.
-    ///
-    /// This takes the place of [`Relabel::on_activity`].
-    pub fn on_progress(
-        mut self,
-        callback: impl Fn(&Volume, Activity) + Send + Sync + 'static,
-    ) -> Self {
-        self.progress = Some(Arc::new(callback));
-        self
-    }
-
-    /// Labels the pod's volumes. One that fails or is refused does not stop the others.
-    ///
-    /// `holders` gives the mounts of the containers that run or are being started. It may give them
-    /// all, since those that do not overlap the volume are ignored. It is asked before each walk,
-    /// when no other run can change the volume any more.
-    ///
-    /// # Errors
-    /// Only if nothing was written: the pod's directory cannot be listed, or a source given to
-    /// [`only`](Self::only) is none of its volumes. Everything else is in the report.
-    pub fn apply<H: IntoIterator<Item = Holder>>(
-        &self,
-        pod: &Pod,
-        mut holders: impl FnMut(&Volume) -> H,
-    ) -> Result<PodReport> {
-        let relabel = self.relabel.starting_now();
-        let (mut mounts, policy) = (relabel.fresh_mounts()?, Policy::loaded());
-        refresh(&mut mounts)?;
-        let mut volumes = self.choose(pod, &mounts)?;
-        volumes.sort_by_key(Volume::rank);
-
-        let label = |volume: Volume| {
-            let mut locked_out = Ok(Vec::new());
-            let relabel = self.set_up(relabel.clone(), &volume, &mounts, &policy);
-            let result = relabel.apply_if(&volume, || {
-                // Another pod may have been given a shared volume while this run waited for its turn.
-                let refreshed = if volume.can_be_shared() { refresh(&mut mounts) } else { Ok(()) };
-                locked_out = refreshed.map(|()| {
-                    let contest = Contest::new(&volume, relabel.label(), &mounts, &policy);
-                    let mut holders = Vec::from_iter(holders(&volume));
-                    if self.presumes_holders {
-                        holders.extend(contest.unnamed_pods(pod, &holders));
-                    }
-                    holders.retain(|holder| contest.locks_out(holder));
-                    holders
-                });
-                locked_out.as_ref().is_ok_and(Vec::is_empty)
-            });
-            match locked_out {
-                Ok(holders) => VolumeReport::new(volume, result, holders),
-                Err(error) => VolumeReport::new(volume, Err(error), Vec::new()),
-            }
-        };
-        Ok(PodReport::new(volumes.into_iter().map(label).collect()))
-    }
-
-    fn choose(&self, pod: &Pod, mounts: &MountTable) -> Result<Vec<Volume>> {
-        let mut volumes = pod.volumes(mounts)?;
-        let Some(sources) = &self.sources else {
-            // The rest of such a volume may belong to pods on other nodes.
-            let parted: Vec<_> = (volumes.iter().filter(|part| part.can_be_shared()))
-                .filter_map(|part| part.part_of().map(PathBuf::from))
-                .collect();
-            // A subPath that is not mounted is left over from before a reboot, unless it is we who
-            // cannot see kubelet's mounts.
-            let is_blind = volumes.iter().any(|whole| !whole.is_sub_path() && !whole.is_visible());
-            volumes.retain(|volume| {
-                (if volume.is_visible() { volume.kind().is_managed() } else { is_blind })
-                    && !parted.iter().any(|whole| whole == volume.path())
-            });
-            return Ok(volumes);
-        };
-        let sources: Vec<_> = sources.iter().map(|source| mounts.resolve(source)).collect();
-        volumes.retain(|volume| sources.iter().any(|source| source == volume.path()));
-        match sources.iter().find(|source| volumes.iter().all(|volume| volume.path() != *source)) {
-            None => Ok(volumes),
-            Some(source) => {
-                let message = format!("{source:?} is no volume of the pod {:?}", pod.uid());
-                Err(Error::about(source, ErrorKind::InvalidInput, message))
-            }
-        }
-    }
-
-    fn set_up(
-        &self,
-        mut relabel: Relabel,
-        volume: &Volume,
-        mounts: &Arc<MountTable>,
-        policy: &Policy,
-    ) -> Relabel {
-        if let Some(progress) = self.progress.clone() {
-            progress(volume, Activity::default());
-            let volume = volume.clone();
-            relabel = relabel.on_activity(move |activity| progress(&volume, activity));
-        }
-        let relabel = relabel.trusting_top(!self.verifies && volume.has_trustworthy_top(mounts));
-        let own = relabel.label().clone();
-        let accessor = match &self.process_label {
-            Some(process) => Accessor::new(process.clone(), Some(own)),
-            None => Accessor::with_mount_label(own),
-        };
-        let accessor = Some(accessor).filter(Accessor::is_confined);
-        let relabelling = match (&accessor, &self.sources) {
-            (None, _) => Relabelling::NotWanted,
-            (Some(_), Some(_)) => Relabelling::Wanted,
-            (Some(_), None) => volume.usual_relabelling(),
-        };
-        let need = Need::new(accessor, Access::Write, relabelling, policy.clone());
-        relabel.mount_table(Arc::clone(mounts)).usable_by(need)
-    }
-}
-
-fn refresh(mounts: &mut Arc<MountTable>) -> Result<()> {
-    if mounts.is_outdated() {
-        *mounts = Arc::new(MountTable::read()?);
-    }
-    Ok(())
-}
-
-impl fmt::Debug for PodRelabel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PodRelabel").field("relabel", &self.relabel).finish_non_exhaustive()
-    }
-}
+pub use self::observer::Observer;
+pub use self::options::{ChangeListener, Options};
+pub use self::results::{Prospect, Results};
+pub use self::row::{Row, RowResult};
+pub use self::run::Run;
+pub use self::size::VolumeSize;
+pub use self::stuck::StuckCalls;
+pub use self::underway::Underway;
+pub use self::undo::{Undone, undo};

@@ -5,6 +5,7 @@ use crate::fs::mutex::locked;
 use crate::fs::walk::Control;
 use crate::{Cause, Counts, Interruption, Outcome, Report};
 
+#[derive(Clone, Copy)]
 pub(crate) enum Ending {
     /// The run got to the end, with or without failures.
     Complete,

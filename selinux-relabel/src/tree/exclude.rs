@@ -17,7 +17,7 @@ use crate::{Error, ErrorKind, MountTable, Result};
 pub(crate) struct Excludes {
     names: Vec<Pattern>,
     /// The patterns with a slash, one after another.
-    steps: Vec<Step>,
+    steps: Vec<Part>,
     /// The positions in `steps` that apply to the top's entries.
     at_top: Vec<usize>,
     /// The first position and the text of each pattern that starts with `/`, and so may also mean
@@ -26,7 +26,7 @@ pub(crate) struct Excludes {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Step {
+enum Part {
     Name(Pattern),
     /// `**`: any number of directories.
     AnyDepth,
@@ -38,7 +38,7 @@ impl Excludes {
         let whole = text.trim_end_matches('/');
         let start = self.push_steps(text, whole.as_ref())?;
         if !whole.contains('/')
-            && let Step::Name(name) = self.steps.swap_remove(start)
+            && let Part::Name(name) = self.steps.swap_remove(start)
         {
             self.steps.truncate(start);
             self.names.push(name);
@@ -59,15 +59,15 @@ impl Excludes {
         while let Some(name) = names.next() {
             steps.push(match &*name.to_string_lossy() {
                 ".." => return Err(invalid("no entry is reached through ..")),
-                "**" if names.peek().is_some() => Step::AnyDepth,
-                name => Step::Name(Pattern::new(name).map_err(|error| invalid(error.msg))?),
+                "**" if names.peek().is_some() => Part::AnyDepth,
+                name => Part::Name(Pattern::new(name).map_err(|error| invalid(error.msg))?),
             });
         }
         if steps.is_empty() {
             return Err(invalid("it names no entry"));
         }
         let start = self.steps.len();
-        self.steps.extend(steps.into_iter().chain([Step::End]));
+        self.steps.extend(steps.into_iter().chain([Part::End]));
         Ok(start)
     }
 
@@ -122,12 +122,12 @@ impl Excludes {
 
     /// Whether `name` completes some pattern from one of these positions.
     fn ends_with(&self, positions: &[usize], name: &OsStr) -> bool {
-        positions.iter().any(|&at| self.after(at, name).is_some_and(|n| self.steps[n] == Step::End))
+        positions.iter().any(|&at| self.after(at, name).is_some_and(|n| self.steps[n] == Part::End))
     }
 
     /// The positions inside the directory `name`.
     fn advance(&self, positions: &[usize], name: &OsStr) -> Vec<usize> {
-        let waiting = positions.iter().copied().filter(|&at| self.steps[at] == Step::AnyDepth);
+        let waiting = positions.iter().copied().filter(|&at| self.steps[at] == Part::AnyDepth);
         let mut next: Vec<_> =
             positions.iter().filter_map(|&at| self.after(at, name)).chain(waiting).collect();
         next.sort_unstable();
@@ -138,9 +138,9 @@ impl Excludes {
     /// The position after the step at `at`, if `name` matches that step. A `**` is skipped over.
     fn after(&self, at: usize, name: &OsStr) -> Option<usize> {
         match &self.steps[at] {
-            Step::AnyDepth => self.after(at + 1, name),
-            Step::Name(pattern) => fits(pattern, name).then_some(at + 1),
-            Step::End => None,
+            Part::AnyDepth => self.after(at + 1, name),
+            Part::Name(pattern) => fits(pattern, name).then_some(at + 1),
+            Part::End => None,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use super::checkpoint::CheckpointFile;
+use super::checkpoint::Checkpoint;
 use super::ending::{Ending, end, stop_reason};
 use super::job::Job;
 use super::labelling::{self, Ground};
@@ -15,15 +15,14 @@ use super::phases::Phase;
 use super::protected::ProtectedPaths;
 use super::relabel::Accepts;
 use super::top::OpenTop;
-use super::turn::{lock_key, take_turn};
-use crate::fs::lock::{self, Wait};
+use super::turn::take_turn;
+use crate::fs::lock::Wait;
 use crate::fs::mount::Mount;
 use crate::fs::walk::Place;
 use crate::{Location, MountTable, Operation, Outcome, Relabel, Report, Result, Stage, Top};
 
 pub(super) enum Intent<'a> {
     Check,
-    CheckTop,
     Apply(Accepts<'a>),
 }
 
@@ -85,18 +84,16 @@ pub(super) fn decide(
         Err(Errno::EOPNOTSUPP) => return Ok(Outcome::Unsupported),
         found => found,
     };
-    let stays_at_the_top = matches!(intent, Intent::CheckTop) && top.is_directory()?;
+    let stays_at_the_top = options.stays_at_the_top && !writes && top.is_directory()?;
     let accepts: Accepts<'_> = match intent {
         Intent::Apply(accepts) => accepts,
-        Intent::Check | Intent::CheckTop => &mut |_| true,
+        Intent::Check => &mut |_| true,
     };
     if would_write && !accepts(None) {
         return Ok(Outcome::Declined);
     }
 
-    let directory = lock::directory(options.lock_directory.as_deref());
-    let checkpoint_file =
-        turn.is_some().then_some(CheckpointFile::new(&directory, &lock_key(&top)?));
+    let checkpoint_file = turn.is_some().then_some(Checkpoint::file(options, &top)?);
     let was_right = found.as_ref().is_ok_and(|found| found.as_ref() == Some(&options.label));
     let ground = Ground { top, excludes, checkpoint_file };
     let outcome = match found {
@@ -115,11 +112,8 @@ pub(super) fn decide(
                 turn,
             );
             let ending = match found {
+                Ok(_) if stays_at_the_top => passes::check_top(options, &job),
                 Ok(_) if would_write => passes::dry_run(options, &job, accepts, report)?,
-                Ok(_) if stays_at_the_top => {
-                    job.check_top();
-                    Ending::Complete
-                }
                 Ok(_) => passes::check(options, &job, applies)?,
                 // Without the old label there is no telling which mark would be harmless.
                 Err(errno) => {
@@ -169,11 +163,8 @@ fn settled_by_top(
 ///
 /// Ask after reading the top's label, since a run marks its own top before it writes any other.
 fn may_be_unfinished(options: &Relabel, top: &OpenTop) -> Result<bool> {
-    let directory = lock::directory(options.lock_directory.as_deref());
-    let is_after_top =
-        CheckpointFile::new(&directory, &lock_key(top)?).load().is_some_and(|found| {
-            found.subject.wanted == options.label.to_string()
-                && found.phases.phase == Phase::AfterTop
-        });
+    let is_after_top = Checkpoint::load(&Checkpoint::file(options, top)?).is_some_and(|found| {
+        found.subject.wanted == options.label.to_string() && found.phases.phase == Phase::AfterTop
+    });
     Ok(is_after_top || top.location().is_some_and(|at| top.mounts.is_marked_above(&at)))
 }

@@ -22,7 +22,7 @@ use crate::fs::lock::Turn;
 use crate::fs::mount::join;
 use crate::fs::mutex::locked;
 use crate::fs::sys::{self, Address};
-use crate::fs::walk::{Control, Obstacle, Place};
+use crate::fs::walk::{Control, Miss, Place};
 use crate::fs::xattr;
 use crate::{
     Cause, Counts, Example, Failure, FirstChange, Group, Host, Label, Mismatch, Mode, Operation,
@@ -223,12 +223,12 @@ impl Job {
     }
 
     /// Records why an entry was not visited. Returns true instead if it has merely vanished.
-    pub fn missed(&self, obstacle: Obstacle, place: Place<'_>) -> bool {
-        match obstacle {
-            Obstacle::Mount => _ = locked(&self.totals).nested_mounts.insert(self.path(place)),
-            Obstacle::Open(errno) | Obstacle::List(errno) if has_vanished(errno) => return true,
-            Obstacle::Open(errno) => self.failed(Operation::Open, errno, place),
-            Obstacle::List(errno) => self.failed(Operation::List, errno, place),
+    pub fn missed(&self, miss: Miss, place: Place<'_>) -> bool {
+        match miss {
+            Miss::Mount => _ = locked(&self.totals).nested_mounts.insert(self.path(place)),
+            Miss::Open(errno) | Miss::List(errno) if has_vanished(errno) => return true,
+            Miss::Open(errno) => self.failed(Operation::Open, errno, place),
+            Miss::List(errno) => self.failed(Operation::List, errno, place),
         }
         false
     }

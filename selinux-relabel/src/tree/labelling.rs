@@ -1,7 +1,6 @@
 //! A run that holds its tree's lock and may write. It records the old labels first, if that is
 //! wanted, and then writes the new ones.
 
-use super::checkpoint::CheckpointFile;
 use super::ending::end;
 use super::exclude::Excludes;
 use super::job::Job;
@@ -9,6 +8,7 @@ use super::passes;
 use super::relabel::Accepts;
 use super::survey::{self, Surveyed};
 use super::top::OpenTop;
+use crate::fs::cache_file::CacheFile;
 use crate::fs::lock::Turn;
 use crate::fs::walk::Control;
 use crate::{Label, Outcome, Relabel, Report, Result};
@@ -18,7 +18,7 @@ pub(super) struct Ground {
     pub top: OpenTop,
     pub excludes: Excludes,
     /// Where the run's checkpoint goes, if it keeps one.
-    pub checkpoint_file: Option<CheckpointFile>,
+    pub checkpoint_file: Option<CacheFile>,
 }
 
 /// Labels the tree, whose top has the label `found`.
@@ -52,7 +52,7 @@ pub(super) fn label(
                 checkpoint_file
                     .take_if(|_| !recorded.gaps.is_empty())
                     .iter()
-                    .for_each(CheckpointFile::clear);
+                    .for_each(CacheFile::clear);
                 _ = job.recorded.set(*recorded);
             }
         }

@@ -2,15 +2,28 @@
 
 use std::sync::Arc;
 
-use super::checkpoint::{CheckpointFile, Unfinished};
+use super::checkpoint::Unfinished;
 use super::ending::Ending;
 use super::job::{Job, Write};
 use super::phase_walker::{PhaseEnd, PhaseWalker};
 use super::phases::{Phase, Phases, TopWas};
 use super::relabel::Accepts;
 use super::survey;
+use crate::fs::cache_file::CacheFile;
 use crate::fs::mutex::locked;
+use crate::fs::walk::Place;
 use crate::{Interruption, Relabel, Report, Result};
+
+/// Judges the top, and the label that is supposed to be beneath it.
+pub(super) fn check_top(options: &Relabel, job: &Job) -> Ending {
+    job.check_top();
+    if let Some(supposed) = &options.supposed
+        && let Some(mismatch) = job.mismatch(Some(supposed))
+    {
+        job.mismatched(mismatch, Place::TOP, Some(supposed));
+    }
+    Ending::Complete
+}
 
 /// Reads the tree's labels and counts the wrong ones. It writes nothing.
 pub(super) fn check(
@@ -52,7 +65,7 @@ pub(super) fn dry_run(
 pub(super) fn apply(
     options: &Relabel,
     job: &Arc<Job>,
-    checkpoint_file: Option<CheckpointFile>,
+    checkpoint_file: Option<CacheFile>,
 ) -> Result<Ending> {
     let mut walker = PhaseWalker::new(options, job)?;
     let loaded =

@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use super::exclude::Excludes;
+use crate::fs::lock;
 use crate::fs::walk::Control;
 use crate::{Activity, Counts, Host, Label, MountTable, Need, OutsideLinks, Result, kubelet};
 
@@ -34,6 +35,7 @@ pub(crate) type Tolerance = Arc<dyn Fn(&Label) -> bool + Send + Sync>;
 /// ```
 #[derive(Clone)]
 #[must_use = "nothing happens until `apply` or `check` is called"]
+#[expect(clippy::struct_excessive_bools, reason = "each is a setting")]
 pub struct Relabel {
     pub(crate) label: Label,
     pub(crate) threads: Option<NonZeroUsize>,
@@ -49,6 +51,10 @@ pub struct Relabel {
     pub(crate) trusts_top: bool,
     /// Whether an earlier attempt of the same command has finished the tree.
     pub(crate) only_rechecks: bool,
+    /// Whether a run that writes nothing lists no directory.
+    pub(crate) stays_at_the_top: bool,
+    /// A label that such a run supposes one entry beneath the top to have.
+    pub(crate) supposed: Option<Label>,
     pub(crate) records: Option<PathBuf>,
     pub(crate) on_change: Option<Arc<dyn Fn(FirstChange) + Send + Sync>>,
     pub(crate) is_dry_run: bool,
@@ -91,6 +97,8 @@ impl Relabel {
             need: None,
             trusts_top: false,
             only_rechecks: false,
+            stays_at_the_top: false,
+            supposed: None,
             records: None,
             on_change: None,
             is_dry_run: false,
@@ -206,7 +214,7 @@ impl Relabel {
     /// With a [`Policy`](crate::Policy), a check can thus tell whether a container is able to use a
     /// tree as it is. The callback may be called on any thread, and only for labels other than the
     /// wanted one.
-    pub fn tolerate(
+    pub(crate) fn tolerate(
         mut self,
         is_good_enough: impl Fn(&Label) -> bool + Send + Sync + 'static,
     ) -> Self {
@@ -216,7 +224,7 @@ impl Relabel {
 
     /// Ends a run as [`Usable`](crate::Outcome::Usable) if the container that `need` describes can
     /// use the tree as it is, and the tree either cannot be labelled or
-    /// [should keep its labels](Need::prefers_it_as_it_is).
+    /// should keep its labels, since kubelet has not asked for others.
     ///
     /// Typical cases are a CSI volume on NFS under most policies,
     /// and a read-only volume that pods share at `s0`.
@@ -234,14 +242,6 @@ impl Relabel {
     /// would be missed.
     pub fn trust_top(mut self) -> Self {
         self.trusts_top = true;
-        self
-    }
-
-    /// For a tree that an earlier attempt has finished: if its top is still right, the run reads each
-    /// label once, however often it is interrupted.
-    #[doc(hidden)]
-    pub fn only_recheck(mut self) -> Self {
-        self.only_rechecks = true;
         self
     }
 
@@ -306,7 +306,7 @@ impl Relabel {
     /// Uses a mount table that the caller has just read, instead of reading one for each tree.
     ///
     /// The run reads its own table all the same if this one lacks the top's mount, or if this one
-    /// is more than a second old and no longer [current](MountTable::is_current).
+    /// is more than a second old and some mount has changed since.
     pub fn mount_table(mut self, mounts: Arc<MountTable>) -> Self {
         self.mounts = Some(mounts);
         self
@@ -318,8 +318,9 @@ impl Relabel {
         Self { deadline: self.deadline.into_iter().chain(end).min(), timeout: None, ..self.clone() }
     }
 
-    pub(crate) fn trusting_top(self, trusts_top: bool) -> Self {
-        Self { trusts_top, ..self }
+    /// The [lock directory](Self::lock_directory) that is in force.
+    pub(crate) fn state_directory(&self) -> PathBuf {
+        lock::directory(self.lock_directory.as_deref())
     }
 
     pub(crate) fn fresh_mounts(&self) -> Result<Arc<MountTable>> {

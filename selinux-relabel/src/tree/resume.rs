@@ -4,11 +4,12 @@
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::checkpoint::{Checkpoint, CheckpointFile, Unfinished};
+use super::checkpoint::{Checkpoint, Unfinished};
 use super::job::Job;
 use super::phases::Phases;
-use super::subject::Subject;
+use super::subject::RunIdentity;
 use crate::Label;
+use crate::fs::cache_file::CacheFile;
 use crate::fs::encoding::stable_hash;
 use crate::fs::mutex::locked;
 use crate::fs::sys;
@@ -17,7 +18,7 @@ use crate::fs::walk::Frontier;
 pub(crate) struct Resume<'a> {
     job: &'a Job,
     /// `None` if the run keeps no checkpoint.
-    place: Option<(CheckpointFile, Subject)>,
+    place: Option<(CacheFile, RunIdentity)>,
     /// How many entries the earlier attempts have labelled.
     changed_earlier: u64,
     false_starts: u32,
@@ -31,14 +32,15 @@ impl<'a> Resume<'a> {
     }
 
     /// Keeps checkpoints in `checkpoint_file` from now on. If that holds a checkpoint for the same
-    /// [`Subject`], this takes it over, and returns the phases and the walk to continue.
-    pub fn load(&mut self, checkpoint_file: CheckpointFile) -> Option<(Phases, Unfinished)> {
+    /// [`RunIdentity`], this takes it over, and returns the phases and the walk to continue.
+    pub fn load(&mut self, checkpoint_file: CacheFile) -> Option<(Phases, Unfinished)> {
         let job = self.job;
         // Without `statx` there is no telling one top from another, so no checkpoint is kept.
         let top =
             sys::identity(job.top.address(&mut Vec::new())).ok().filter(|top| top.inode != 0)?;
-        let subject = Subject::new(top, &job.top, job.found.as_ref(), &job.wanted, &job.excludes);
-        let found = checkpoint_file.load();
+        let subject =
+            RunIdentity::new(top, &job.top, job.found.as_ref(), &job.wanted, &job.excludes);
+        let found = Checkpoint::load(&checkpoint_file);
         self.place = Some((checkpoint_file, subject.clone()));
         let Checkpoint { mut phases, mut walk, .. } = match found? {
             found if found.subject == subject => {
@@ -104,7 +106,7 @@ impl<'a> Resume<'a> {
             return false;
         }
         let checkpoint = Checkpoint {
-            subject: Subject {
+            subject: RunIdentity {
                 top_label: totals.top.as_ref().map(Label::to_string),
                 ..subject.clone()
             },
@@ -118,8 +120,8 @@ impl<'a> Resume<'a> {
             may_write_unread,
         };
         drop(totals);
-        checkpoint_file
-            .save(&checkpoint)
+        checkpoint
+            .save(checkpoint_file)
             .inspect_err(|error| tracing::debug!(%error, "no checkpoint"))
             .is_ok()
     }

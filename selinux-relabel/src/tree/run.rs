@@ -2,13 +2,11 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::guards::{self, Intent};
 use super::usable;
-use crate::{
-    Counts, Interruption, MountTable, Outcome, OutsideLinks, Relabel, Report, Result, Top,
-};
+use crate::{MountTable, Outcome, OutsideLinks, Relabel, Report, Result, Top};
 
 impl Relabel {
     /// Labels a directory with everything on its mount beneath it, or a single file.
@@ -49,7 +47,7 @@ impl Relabel {
     ///
     /// # Errors
     /// As for [`apply`](Self::apply).
-    pub fn apply_if_links<'a>(
+    pub(crate) fn apply_if_links<'a>(
         &self,
         top: impl Into<Top<'a>>,
         mut condition: impl FnMut(Option<&OutsideLinks>) -> bool,
@@ -73,16 +71,20 @@ impl Relabel {
     /// # Errors
     /// As for [`apply`](Self::apply).
     pub fn check_top<'a>(&self, top: impl Into<Top<'a>>) -> Result<Report> {
-        run(self, top.into(), Intent::CheckTop)
+        Self { stays_at_the_top: true, ..self.clone() }.check(top)
     }
 }
 
 fn run(options: &Relabel, top: Top<'_>, intent: Intent<'_>) -> Result<Report> {
-    let path = top.resolved_path()?.unwrap_or(Path::new(""));
     let options = &options.starting_now();
-    reported(options, path, |mounts, report| match &options.need {
-        Some(need) => usable::decide(options, need, top, intent, &mounts, report),
-        None => guards::decide(options, top, intent, mounts, report),
+    reported(options, Path::new(""), |mounts, report| {
+        let volume = top.volume_at_its_path(&mounts).filter(|_| !options.allows_protected);
+        let top = volume.as_ref().map_or(top, Top::from);
+        report.top = top.resolved_path()?.unwrap_or(Path::new("")).into();
+        match &options.need {
+            Some(need) => usable::decide(options, need, top, intent, &mounts, report),
+            None => guards::decide(options, top, intent, mounts, report),
+        }
     })
 }
 
@@ -94,22 +96,7 @@ pub(crate) fn reported(
 ) -> Result<Report> {
     let started = Instant::now();
     let mounts = options.fresh_mounts()?;
-    let mut report = Report {
-        top: top.into(),
-        label: options.label.clone(),
-        outcome: Outcome::Failed,
-        counts: Counts::default(),
-        nested_mounts: Vec::new(),
-        failures: Vec::new(),
-        mismatches: Vec::new(),
-        mount_context: None,
-        found: None,
-        lock_failure: None,
-        possibly_missed: 0,
-        recorded: None,
-        interruption: Interruption::default(),
-        elapsed: Duration::ZERO,
-    };
+    let mut report = Report::new(top, &options.label, Outcome::Failed);
     report.outcome = work(mounts, &mut report)?;
     report.elapsed = started.elapsed();
     tracing::debug!(top = ?report.top, outcome = %report.outcome, counts = ?report.counts, "ended");

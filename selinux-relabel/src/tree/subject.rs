@@ -1,16 +1,14 @@
 //! What identifies the work of a run, in a checkpoint or a record.
 
-use borsh::{BorshDeserialize, BorshSerialize};
-
 use super::exclude::Excludes;
 use super::top::OpenTop;
 use crate::Label;
-use crate::fs::encoding::stable_hash;
+use crate::fs::encoding::{encoded, stable_hash};
 use crate::fs::sys;
 
 /// What must be the same for a run to continue another.
-#[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
-pub(crate) struct Subject {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct RunIdentity {
     pub wanted: String,
     /// A hash of the patterns and the mounts that hide entries.
     pub left_out: u64,
@@ -18,8 +16,9 @@ pub(crate) struct Subject {
     pub top: (u64, i128),
     pub top_label: Option<String>,
 }
+encoded!(struct RunIdentity { wanted, left_out, top, top_label });
 
-impl Subject {
+impl RunIdentity {
     pub fn new(
         times: sys::Times,
         top: &OpenTop,

@@ -9,7 +9,7 @@ use super::job::Job;
 use super::losses::Losses;
 use super::phases::{Phases, Scope};
 use super::resume::Resume;
-use crate::fs::lock::{self, Share, Turn};
+use crate::fs::lock::{Share, Turn};
 use crate::fs::walk::{Frontier, Place, Stopped, Supervisor, Visitor, open_directory_itself, walk};
 use crate::{Activity, Operation, Relabel, Result, Stage};
 
@@ -96,7 +96,7 @@ impl Supervision {
     /// used, only the run's own limits apply.
     fn most_workers(&mut self, options: &Relabel) -> usize {
         if self.share.is_none() {
-            self.share = Share::join(&lock::directory(options.lock_directory.as_deref())).ok();
+            self.share = Share::join(&options.state_directory()).ok();
         }
         self.share.as_mut().and_then(|share| share.workers().ok()).unwrap_or(usize::MAX)
     }

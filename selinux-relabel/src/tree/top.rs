@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, open, openat, openat2, readlink};
-use nix::sys::stat::{FileStat, Mode, fstat};
+use nix::sys::stat::{FileStat, Mode, fstat, major, minor};
 
 use crate::error::Context;
+use crate::fs::lock::LockKey;
 use crate::fs::mount::Mount;
 use crate::fs::sys::Address;
 use crate::fs::walk::{Boundary, mount_id};
 use crate::fs::xattr;
-use crate::kubelet::Volume;
+use crate::kubelet::{Pod, PodPath, Volume};
 use crate::{Error, ErrorKind, Label, Location, MountTable, Result};
 
 const PIN: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
@@ -21,12 +22,12 @@ const PIN: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 /// The directory or file that a run starts from.
 ///
 /// It converts from a path, whose symlinks are followed; from a descriptor, which may be `O_PATH`;
-/// and from a [`Volume`].
+/// and from a [`Volume`]. The path of a volume in its pod's directory stands for that volume.
 #[derive(Clone, Copy, Debug)]
-pub struct Top<'a>(Source<'a>);
+pub struct Top<'a>(TopKind<'a>);
 
 #[derive(Clone, Copy, Debug)]
-enum Source<'a> {
+enum TopKind<'a> {
     Path(&'a Path),
     Resolved(&'a Path),
     Volume(&'a Volume),
@@ -39,35 +40,42 @@ impl<'a> Top<'a> {
     /// Use it where a pod may control a directory on the way. If the mount table says that the
     /// path can hold no labels, it is not even opened.
     pub fn without_symlinks(path: &'a Path) -> Self {
-        Self(Source::Resolved(path))
+        Self(TopKind::Resolved(path))
     }
 
     /// The path, if the mount table can be asked about it before it is opened.
     pub(crate) fn resolved_path(self) -> Result<Option<&'a Path>> {
         Ok(match self.0 {
-            Source::Resolved(path) => Some(path),
-            Source::Volume(volume) => Some(volume.path_to_label()?),
-            Source::Path(_) | Source::Descriptor(_) => None,
+            TopKind::Resolved(path) => Some(path),
+            TopKind::Volume(volume) => Some(volume.path_to_label()?),
+            TopKind::Path(_) | TopKind::Descriptor(_) => None,
         })
     }
 
+    /// The volume that a plain path names, so that `volume.path()` is no way round its guards.
+    pub(crate) fn volume_at_its_path(self, mounts: &MountTable) -> Option<Volume> {
+        let TopKind::Path(path) = self.0 else { return None };
+        let volumes = Pod::open(PodPath::anywhere(path)?.directory()).ok()?.volumes(mounts).ok()?;
+        volumes.into_iter().find(|volume| volume.path() == path)
+    }
+
     pub(crate) fn is_volume(self) -> bool {
-        matches!(self.0, Source::Volume(_))
+        matches!(self.0, TopKind::Volume(_))
     }
 
     /// Whether kubelet made the files itself, so that they cannot be the system's.
     pub(crate) fn is_kubelets_own(self) -> bool {
-        matches!(self.0, Source::Volume(volume) if !volume.can_be_shared())
+        matches!(self.0, TopKind::Volume(volume) if !volume.can_be_shared())
     }
 
     pub(crate) fn open(self, mounts: Arc<MountTable>) -> Result<OpenTop> {
         let (given, fd) = match self.0 {
-            Source::Path(path) => {
+            TopKind::Path(path) => {
                 (Some(path), open(path, PIN, Mode::empty()).context("open", path)?)
             }
-            Source::Resolved(path) => (Some(path), open_without_symlinks(path)?),
-            Source::Volume(volume) => (Some(volume.path()), open_without_symlinks(volume.path())?),
-            Source::Descriptor(fd) => {
+            TopKind::Resolved(path) => (Some(path), open_without_symlinks(path)?),
+            TopKind::Volume(volume) => (Some(volume.path()), open_without_symlinks(volume.path())?),
+            TopKind::Descriptor(fd) => {
                 (None, fd.try_clone_to_owned().context("copy", "descriptor")?)
             }
         };
@@ -83,19 +91,19 @@ impl<'a> Top<'a> {
 
 impl<'a, P: AsRef<Path> + ?Sized> From<&'a P> for Top<'a> {
     fn from(path: &'a P) -> Self {
-        Self(Source::Path(path.as_ref()))
+        Self(TopKind::Path(path.as_ref()))
     }
 }
 
 impl<'a> From<BorrowedFd<'a>> for Top<'a> {
     fn from(fd: BorrowedFd<'a>) -> Self {
-        Self(Source::Descriptor(fd))
+        Self(TopKind::Descriptor(fd))
     }
 }
 
 impl<'a> From<&'a Volume> for Top<'a> {
     fn from(volume: &'a Volume) -> Self {
-        Self(Source::Volume(volume))
+        Self(TopKind::Volume(volume))
     }
 }
 
@@ -134,6 +142,16 @@ impl OpenTop {
 
     pub fn location(&self) -> Option<Location> {
         self.mount()?.locate(&self.resolved)
+    }
+
+    pub fn lock_key(&self) -> Result<LockKey> {
+        if let Some(Location { device, path, .. }) = self.location() {
+            return Ok(LockKey { device, path });
+        }
+        let stat = self.stat()?;
+        let part = |number| u32::try_from(number).unwrap_or_default();
+        let device = (part(major(stat.st_dev)), part(minor(stat.st_dev)));
+        Ok(LockKey { device, path: format!("/{}", stat.st_ino).into() })
     }
 
     pub fn nested_mounts(&self) -> Option<Vec<PathBuf>> {

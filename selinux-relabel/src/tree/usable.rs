@@ -15,7 +15,6 @@ struct Inspection<'a> {
     path: PathBuf,
     need: Need,
     mounts: &'a Arc<MountTable>,
-    stays_at_the_top: bool,
 }
 
 pub(super) fn decide(
@@ -31,9 +30,9 @@ pub(super) fn decide(
         None => top.open(Arc::clone(mounts))?.resolved,
     };
     let need = need.clone().at(&path, mounts);
-    let stays_at_the_top = matches!(intent, Intent::CheckTop);
+
     let inspects_first = need.prefers_it_as_it_is();
-    let inspection = Inspection { options, top, path, need, mounts, stays_at_the_top };
+    let inspection = Inspection { options, top, path, need, mounts };
     if inspects_first && let Some(outcome) = inspection.settle(report)? {
         return Ok(outcome);
     }
@@ -73,7 +72,11 @@ impl Inspection<'_> {
         } else {
             self.mounts_label()
         };
-        let Some(found) = found.filter(|found| found.is_enough) else { return Ok(None) };
+        let mut supposed = self.options.supposed.iter().filter(|_| holds_labels);
+        let hides_nothing = supposed.all(|label| self.need.judge(Some(label.clone())).is_enough);
+        let Some(found) = found.filter(|found| found.is_enough && hides_nothing) else {
+            return Ok(None);
+        };
         if holds_labels && !self.need.is_met_by_any_label() && !self.goes_by_the_top() {
             return self.walk(found, report);
         }
@@ -87,7 +90,7 @@ impl Inspection<'_> {
     fn goes_by_the_top(&self) -> bool {
         let is_marked_above =
             || self.mounts.locate(&self.path).is_some_and(|at| self.mounts.is_marked_above(&at));
-        self.stays_at_the_top || (self.options.trusts_top && !is_marked_above())
+        self.options.stays_at_the_top || (self.options.trusts_top && !is_marked_above())
     }
 
     /// Reads every label beneath a top that the container can use.
@@ -118,7 +121,7 @@ impl Inspection<'_> {
 
 impl Need {
     /// This need on the mount that serves `path`.
-    pub fn at(self, path: &Path, mounts: &MountTable) -> Self {
+    pub(crate) fn at(self, path: &Path, mounts: &MountTable) -> Self {
         self.on_mount(mounts.is_read_only(path), mounts.can_hold_labels(path))
     }
 }

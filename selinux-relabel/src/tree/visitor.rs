@@ -21,7 +21,7 @@ use super::phases::Scope;
 use super::record::Recorded;
 use crate::fs::mutex::locked;
 use crate::fs::sys::Address;
-use crate::fs::walk::{Descent, Effort, Inode, Obstacle, Place, Thread, Visitor};
+use crate::fs::walk::{Descent, Effort, Inode, Miss, Place, Thread, Visitor};
 use crate::fs::xattr::{self, Addresser};
 use crate::label::without_nul;
 use crate::{Counts, Label, Mismatch, Operation};
@@ -42,7 +42,7 @@ pub(super) struct Pass {
     pub samples: AtomicU32,
 }
 
-pub(super) struct Local {
+pub(super) struct PassThread {
     addresser: Addresser,
     comparer: Comparer,
     counts: Counts,
@@ -179,15 +179,15 @@ impl Pass {
 }
 
 impl Visitor for Pass {
-    type Local = Local;
+    type Local = PassThread;
 
-    fn start(&self, thread: Thread) -> Local {
+    fn start(&self, thread: Thread) -> PassThread {
         let addresser = Addresser::new(thread);
         let (comparer, counts) = Default::default();
-        Local { addresser, comparer, counts, unread: 0, is_as_surveyed: None }
+        PassThread { addresser, comparer, counts, unread: 0, is_as_surveyed: None }
     }
 
-    fn wants(&self, local: &mut Local, place: Place<'_>) -> bool {
+    fn wants(&self, local: &mut PassThread, place: Place<'_>) -> bool {
         let unsurveyed = self.job.recorded.get().and_then(|record| record.gaps.get(&place.inode()));
         if let Some(&(operation, errno)) = unsurveyed {
             self.job.failed(operation, errno, place);
@@ -199,8 +199,8 @@ impl Visitor for Pass {
         if self.scope == Scope::Lost { Effort::Search } else { Effort::Full }
     }
 
-    fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
-        let Local { addresser, comparer, counts, unread, is_as_surveyed } = local;
+    fn visit(&self, local: &mut PassThread, inode: Inode<'_>, place: Place<'_>) -> Descent {
+        let PassThread { addresser, comparer, counts, unread, is_as_surveyed } = local;
         let address = addresser.address(inode);
         if self.scope == Scope::Lost {
             if !self.is_unvisited(place) {
@@ -238,13 +238,13 @@ impl Visitor for Pass {
         }
     }
 
-    fn missed(&self, local: &mut Local, obstacle: Obstacle, place: Place<'_>) {
-        if self.job.missed(obstacle, place) {
+    fn missed(&self, local: &mut PassThread, miss: Miss, place: Place<'_>) {
+        if self.job.missed(miss, place) {
             self.lost(&mut local.counts, place);
         }
     }
 
-    fn flush(&self, local: &mut Local) {
+    fn flush(&self, local: &mut PassThread) {
         local.is_as_surveyed = None;
         let mut counts = mem::take(&mut local.counts);
         if self.scope != Scope::First {

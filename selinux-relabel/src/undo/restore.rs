@@ -7,28 +7,27 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::{io, mem};
 
-use borsh::{BorshDeserialize, BorshSerialize};
 use nix::errno::Errno;
 
 use super::Record;
 use crate::error::Context;
+use crate::fs::cache_file::CacheFile;
 use crate::fs::clock::Moment;
-use crate::fs::lock::{self, Wait};
+use crate::fs::encoding::encoded;
+use crate::fs::lock::Wait;
 use crate::fs::mutex::locked;
 use crate::fs::sys;
-use crate::fs::walk::{
-    Descent, Effort, Frontier, Inode, Obstacle, Place, Stopped, Thread, Visitor,
-};
+use crate::fs::walk::{Descent, Effort, Frontier, Inode, Miss, Place, Stopped, Thread, Visitor};
 use crate::fs::xattr::{self, Addresser};
 use crate::label::without_nul;
-use crate::tree::checkpoint::CheckpointFile;
+use crate::tree::checkpoint::Checkpoint;
 use crate::tree::ending::{conclude, stop_reason};
 use crate::tree::exclude::Excludes;
 use crate::tree::job::{Job, Unwritten, Write, usable_mark};
 use crate::tree::record::{RecordFile, Tag, Value};
 use crate::tree::supervisor::Supervision;
 use crate::tree::top::OpenTop;
-use crate::tree::turn::{lock_key, take_turn};
+use crate::tree::turn::take_turn;
 use crate::{
     Counts, Error, ErrorKind, Label, MountTable, Operation, Outcome, Relabel, Report, Result,
     Stage, Top,
@@ -40,7 +39,6 @@ const BOOKMARK_HEADER: &[u8] = b"selinux-relabel undo 1\n";
 const MOST_SUPERSEDED: usize = 1 << 17;
 
 /// Where an interrupted undo had got to.
-#[derive(BorshSerialize, BorshDeserialize)]
 struct Bookmark {
     /// When the record was begun, which identifies it.
     record: Moment,
@@ -53,6 +51,7 @@ struct Bookmark {
     /// someone has relabelled them.
     counts: [u64; 2],
 }
+encoded!(struct Bookmark { record, top_label, segment, left, counts });
 
 struct Restorer {
     job: Arc<Job>,
@@ -84,9 +83,7 @@ pub(crate) fn undo(
     if control.must_stop() {
         return Ok(stop_reason(&control));
     }
-    let directory = lock::directory(options.lock_directory.as_deref());
-    let checkpoint_file =
-        turn.is_some().then_some(CheckpointFile::new(&directory, &lock_key(&top)?));
+    let checkpoint_file = turn.is_some().then_some(Checkpoint::file(options, &top)?);
     let found = top.label().context("read the label of", &top.shown)?;
     let earlier = checkpoint_file
         .as_ref()
@@ -99,7 +96,7 @@ pub(crate) fn undo(
     if earlier.is_none() {
         file.segments(0).try_for_each(|segment| segment.map(drop)).context("read", &record.path)?;
     }
-    checkpoint_file.iter().for_each(CheckpointFile::clear);
+    checkpoint_file.iter().for_each(CacheFile::clear);
     let job = Job::new(options, top, found, Excludes::default(), true, control, turn);
     // A top that the run left alone, or that someone has relabelled since, stays as it is.
     let old = record.old_label();
@@ -229,9 +226,14 @@ fn find_top(record: &Record, mounts: &Arc<MountTable>) -> Result<OpenTop> {
 }
 
 impl Restorer {
-    fn restore(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> nix::Result<()> {
+    fn restore(
+        &self,
+        local: &mut RestoreThread,
+        inode: Inode<'_>,
+        place: Place<'_>,
+    ) -> nix::Result<()> {
         let (job, tag) = (&*self.job, Tag(place.inode()));
-        let Local { addresser, buffer, counts } = local;
+        let RestoreThread { addresser, buffer, counts } = local;
         let old = self.labels.get(usize::from(tag.label())).ok_or(Errno::EBADMSG)?.as_deref();
         let address = addresser.address(inode);
         if !tag.is_of(sys::identity(address)?) {
@@ -260,20 +262,24 @@ impl Restorer {
     }
 }
 
-struct Local {
+struct RestoreThread {
     addresser: Addresser,
     buffer: Vec<u8>,
     counts: Counts,
 }
 
 impl Visitor for Restorer {
-    type Local = Local;
+    type Local = RestoreThread;
 
-    fn start(&self, thread: Thread) -> Local {
-        Local { addresser: Addresser::new(thread), buffer: Vec::new(), counts: Counts::default() }
+    fn start(&self, thread: Thread) -> RestoreThread {
+        RestoreThread {
+            addresser: Addresser::new(thread),
+            buffer: Vec::new(),
+            counts: Counts::default(),
+        }
     }
 
-    fn wants(&self, _: &mut Local, place: Place<'_>) -> bool {
+    fn wants(&self, _: &mut RestoreThread, place: Place<'_>) -> bool {
         self.is_late || !locked(&self.superseded).contains(&Tag(place.inode()).inode())
     }
 
@@ -281,7 +287,7 @@ impl Visitor for Restorer {
         Effort::Full
     }
 
-    fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
+    fn visit(&self, local: &mut RestoreThread, inode: Inode<'_>, place: Place<'_>) -> Descent {
         match self.restore(local, inode, place) {
             Ok(()) | Err(Errno::ENOENT) => {}
             Err(errno) => self.job.failed(Operation::Read, errno, place),
@@ -289,11 +295,11 @@ impl Visitor for Restorer {
         Descent::Skip
     }
 
-    fn missed(&self, _: &mut Local, obstacle: Obstacle, place: Place<'_>) {
-        self.job.missed(obstacle, place);
+    fn missed(&self, _: &mut RestoreThread, miss: Miss, place: Place<'_>) {
+        self.job.missed(miss, place);
     }
 
-    fn flush(&self, local: &mut Local) {
+    fn flush(&self, local: &mut RestoreThread) {
         locked(&self.job.totals).counts += mem::take(&mut local.counts);
     }
 }

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use selinux_relabel::{Access, Label};
 
-use super::scan::Record;
+use super::scan::RawDenial;
 
 const FILE_CLASSES: [&str; 7] =
     ["file", "dir", "lnk_file", "sock_file", "fifo_file", "chr_file", "blk_file"];
@@ -60,7 +60,7 @@ pub enum Origin {
 }
 
 impl Origin {
-    pub fn of(record: &Record<'_>) -> Self {
+    pub fn of(record: &RawDenial<'_>) -> Self {
         let lead = String::from_utf8_lossy(record.lead);
         let last = |needle| lead.rfind(needle);
         match [
@@ -78,7 +78,7 @@ impl Origin {
 
 impl Denial {
     /// `None` if the contexts or the class are missing or cut short.
-    pub fn parse(record: &Record<'_>) -> Option<Self> {
+    pub fn parse(record: &RawDenial<'_>) -> Option<Self> {
         let mut body = String::from_utf8_lossy(record.body);
         // Undo what a web page, a word processor or a JSON log does to spaces and quotes.
         if !body.is_ascii() || body.contains('\\') {
@@ -223,7 +223,7 @@ fn from_hex(value: &str) -> Option<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::explain::input::scan::{Found, scan};
+    use crate::explain::input::scan::{Scanned, scan};
 
     const RAW: &str = "type=AVC msg=audit(1700000000.123:456): avc:  denied  { read } for  pid=42 \
         comm=\"app\" name=\"..data\" dev=\"tmpfs\" ino=7 scontext=system_u:system_r:container_t:s0:c10,c20 \
@@ -231,8 +231,8 @@ mod tests {
 
     fn parse(text: impl AsRef<[u8]>) -> Vec<Option<Denial>> {
         let mut denials = Vec::new();
-        let keep = |found: Found<'_>| {
-            if let Found::Record(record) = found {
+        let keep = |found: Scanned<'_>| {
+            if let Scanned::RawDenial(record) = found {
                 denials.push(Denial::parse(&record));
             }
         };

@@ -28,6 +28,7 @@ pub const WORDS: [&str; 14] = [
     "/attr/",
     "arguments:",
 ];
+
 /// The phrases that come before the path in the error of a failed relabel: those of CRI-O,
 /// containerd, Docker and Podman, and then those of the SELinux library that they share.
 const RELABEL_FAILURES: [&str; 8] = [
@@ -43,16 +44,16 @@ const RELABEL_FAILURES: [&str; 8] = [
 /// Words that mark a `setxattr` error as one from unpacking an image, which sets no label.
 const UNPACKING: [&str; 4] = ["layer", "tar file", "unpack", "extract"];
 /// The text of each error, as Go programs print it.
-const FAILURES: [(&str, Failure); 9] = [
-    ("read-only file system", Failure::ReadOnly),
-    ("operation not supported", Failure::Unsupported),
-    ("permission denied", Failure::Denied),
-    ("operation not permitted", Failure::NotPermitted),
-    ("no space left on device", Failure::NoSpace),
-    ("disk quota exceeded", Failure::NoSpace),
-    ("invalid argument", Failure::InvalidLabel),
-    ("no such file or directory", Failure::Vanished),
-    ("is not allowed", Failure::SystemDirectory),
+const FAILURES: [(&str, RelabelFailure); 9] = [
+    ("read-only file system", RelabelFailure::ReadOnly),
+    ("operation not supported", RelabelFailure::Unsupported),
+    ("permission denied", RelabelFailure::Denied),
+    ("operation not permitted", RelabelFailure::NotPermitted),
+    ("no space left on device", RelabelFailure::NoSpace),
+    ("disk quota exceeded", RelabelFailure::NoSpace),
+    ("invalid argument", RelabelFailure::InvalidLabel),
+    ("no such file or directory", RelabelFailure::Vanished),
+    ("is not allowed", RelabelFailure::SystemDirectory),
 ];
 /// Phrases that report conflicting labels for one volume: three of kubelet's, one of the controller
 /// manager's, and one of the kernel's.
@@ -92,7 +93,7 @@ pub struct Message {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Said {
-    RelabelFailed(PathBuf, Failure),
+    RelabelFailed(PathBuf, RelabelFailure),
     /// An earlier attempt to create a container still holds its name.
     NameReserved {
         is_crio: bool,
@@ -116,7 +117,7 @@ pub enum Said {
 
 /// Why an engine could not write a label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Failure {
+pub enum RelabelFailure {
     ReadOnly,
     Unsupported,
     Denied,
@@ -184,7 +185,7 @@ fn relabel_failures(text: &str) -> impl Iterator<Item = Said> {
             let end = ["\"", "'", ": ", " is not allowed"].iter().filter_map(|end| rest.find(end));
             let (path, rest) = rest.split_at(end.min()?);
             let failures = FAILURES.iter().filter_map(|(words, f)| Some((rest.find(words)?, *f)));
-            let failure = failures.min().map_or(Failure::Other, |(_, failure)| failure);
+            let failure = failures.min().map_or(RelabelFailure::Other, |(_, failure)| failure);
             let has_failed = phrase != "relabel \"" || rest.contains("\" failed");
             (path.starts_with('/') && has_failed).then(|| Said::RelabelFailed(path.into(), failure))
         })
@@ -307,7 +308,7 @@ mod tests {
     use crate::explain::input::passage::Passages;
 
     fn messages(text: &str) -> Vec<Message> {
-        let mut passages = Passages::new();
+        let mut passages = Passages::new(&WORDS);
         let mut found: Vec<_> = text.lines().filter_map(|l| passages.add(l.as_bytes())).collect();
         found.extend(passages.finish());
         found.iter().flat_map(Message::all_in).collect()
@@ -322,25 +323,34 @@ mod tests {
         for (text, failure) in [
             (
                 "desc = relabel failed /v: lsetxattr /v/a: read-only file system\"",
-                Failure::ReadOnly,
+                RelabelFailure::ReadOnly,
             ),
             (
                 "relabel failed /v: lsetxattr(label=u:r:t:s0) /v/a: invalid argument",
-                Failure::InvalidLabel,
+                RelabelFailure::InvalidLabel,
             ),
             (
                 r#"err="relabel \\\"/v\\\" with \\\"u:r:t:s0\\\" failed: permission denied""#,
-                Failure::Denied,
+                RelabelFailure::Denied,
             ),
-            ("error setting label on mount source\n'/v':\npermission\ndenied", Failure::Denied),
-            ("Error: lsetxattr /v: operation not supported", Failure::Unsupported),
-            ("Error: lsetxattr(label=u:r:t:s0) /v: operation not permitted", Failure::NotPermitted),
-            ("Relabeling content in /v is not allowed.", Failure::SystemDirectory),
-            ("Error: lsetxattr /v: operation not supported, for /srv/player", Failure::Unsupported),
-            ("Error: SELinux relabeling of /v is not allowed", Failure::SystemDirectory),
+            (
+                "error setting label on mount source\n'/v':\npermission\ndenied",
+                RelabelFailure::Denied,
+            ),
+            ("Error: lsetxattr /v: operation not supported", RelabelFailure::Unsupported),
+            (
+                "Error: lsetxattr(label=u:r:t:s0) /v: operation not permitted",
+                RelabelFailure::NotPermitted,
+            ),
+            ("Relabeling content in /v is not allowed.", RelabelFailure::SystemDirectory),
+            (
+                "Error: lsetxattr /v: operation not supported, for /srv/player",
+                RelabelFailure::Unsupported,
+            ),
+            ("Error: SELinux relabeling of /v is not allowed", RelabelFailure::SystemDirectory),
             (
                 "Mar 04 09:00:01 relabel failed /v: new\nMar 04 09:00:02 permission denied",
-                Failure::Other,
+                RelabelFailure::Other,
             ),
         ] {
             assert_eq!(said(text), [Said::RelabelFailed("/v".into(), failure)], "{text}");

@@ -2,7 +2,6 @@
 
 use memchr::memmem::Finder;
 
-use super::message::WORDS;
 use super::scan::unquote;
 use super::time;
 
@@ -28,8 +27,9 @@ pub struct Passages {
 }
 
 impl Passages {
-    pub fn new() -> Self {
-        let words = WORDS.iter().map(Finder::new).collect();
+    /// Only a passage with one of `words` is given out.
+    pub fn new(words: &[&'static str]) -> Self {
+        let words = words.iter().copied().map(Finder::new).collect();
         Self { current: Vec::new(), words, name: None, described: None }
     }
 

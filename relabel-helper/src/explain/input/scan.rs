@@ -30,15 +30,15 @@ const NOT_TEXT: [(&[u8], &str, &str); 7] = [
     (b"LPKSHHRH", "journal", "journalctl --file"),
 ];
 
-pub struct Record<'a> {
+pub struct RawDenial<'a> {
     /// The text up to `denied`.
     pub lead: &'a [u8],
     /// The text after the `{`. It may run on past the end of the record.
     pub body: &'a [u8],
 }
 
-pub enum Found<'a> {
-    Record(Record<'a>),
+pub enum Scanned<'a> {
+    RawDenial(RawDenial<'a>),
     /// A line as it was written, without its line ending.
     Line(&'a [u8]),
 }
@@ -51,7 +51,7 @@ pub enum Unreadable {
 }
 
 /// Calls `found` for each line, and some time later for each record in those lines.
-pub fn scan(input: impl Read, mut found: impl FnMut(Found<'_>)) -> Result<(), Unreadable> {
+pub fn scan(input: impl Read, mut found: impl FnMut(Scanned<'_>)) -> Result<(), Unreadable> {
     let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     let mut input = BufReader::with_capacity(WINDOW, decoded);
     let (mut line, mut text, mut done) = (Vec::new(), Vec::new(), 0);
@@ -75,10 +75,10 @@ pub fn scan(input: impl Read, mut found: impl FnMut(Found<'_>)) -> Result<(), Un
             if !ECHOES.iter().any(|echo| bare.starts_with(echo)) || avc_finder.find(bare).is_some()
             {
                 text.extend_from_slice(bare);
-                found(Found::Line(piece));
+                found(Scanned::Line(piece));
             }
         }
-        let mut found_record = |record: Record<'_>| found(Found::Record(record));
+        let mut found_record = |record: RawDenial<'_>| found(Scanned::RawDenial(record));
         if has_ended {
             records(&text, done, text.len(), &mut found_record);
             return Ok(());
@@ -104,7 +104,7 @@ pub fn unquote(line: &[u8]) -> &[u8] {
 }
 
 /// The records whose `denied` starts between `from` and `until`.
-fn records(text: &[u8], from: usize, until: usize, found: &mut impl FnMut(Record<'_>)) {
+fn records(text: &[u8], from: usize, until: usize, found: &mut impl FnMut(RawDenial<'_>)) {
     let mut starts = memmem::find_iter(&text[from..], "denied")
         .map(|offset| from + offset)
         .filter_map(|start| Some((start, opening_brace(text, start + "denied".len())?)))
@@ -112,7 +112,7 @@ fn records(text: &[u8], from: usize, until: usize, found: &mut impl FnMut(Record
     while let Some((start, brace)) = starts.next_if(|&(start, _)| start < until) {
         let next = starts.peek().map_or(text.len(), |&(next, _)| next);
         let end = next.min(start + LONGEST_RECORD);
-        found(Record {
+        found(RawDenial {
             lead: &text[start.saturating_sub(LEAD)..start],
             body: &text[brace + 1..end],
         });

@@ -8,9 +8,10 @@ use memchr::memmem::Finder;
 use selinux_relabel::Level;
 
 use super::denial::Origin;
+use super::message::{self, WORDS};
 use super::passage::{Passage, Passages};
-use super::scan::{Found, Record, scan};
-use super::{Denial, Message, Unreadable, message, time};
+use super::scan::{RawDenial, Scanned, scan};
+use super::{Denial, Message, Unreadable, time};
 use crate::explain::types;
 
 /// The most distinct denials that are kept in full. As many again are kept without their program,
@@ -68,7 +69,7 @@ struct Count {
     other: Occurrences,
 }
 
-struct Reading<'a> {
+struct TallyReader<'a> {
     tally: Tally,
     filter: &'a Filter,
     now: ZonedDateTime,
@@ -76,12 +77,12 @@ struct Reading<'a> {
 
 impl Tally {
     pub fn read(input: impl Read, filter: &Filter) -> Result<Self, Unreadable> {
-        let mut reading = Reading { tally: Self::default(), filter, now: ZonedDateTime::now() };
-        let (mut passages, error_finders) = (Passages::new(), ERRORS.map(Finder::new));
+        let mut reading = TallyReader { tally: Self::default(), filter, now: ZonedDateTime::now() };
+        let (mut passages, error_finders) = (Passages::new(&WORDS), ERRORS.map(Finder::new));
         let (mut has_a_trace, trace_finders) = (false, TRACES.map(Finder::new));
         scan(input, |found| match found {
-            Found::Record(record) => reading.add_record(&record),
-            Found::Line(line) => {
+            Scanned::RawDenial(record) => reading.add_record(&record),
+            Scanned::Line(line) => {
                 has_a_trace = has_a_trace || trace_finders.iter().any(|f| f.find(line).is_some());
                 if let Some(passage) = passages.add(line) {
                     reading.add_passage(&passage);
@@ -116,8 +117,8 @@ impl Tally {
     }
 }
 
-impl Reading<'_> {
-    fn add_record(&mut self, record: &Record<'_>) {
+impl TallyReader<'_> {
+    fn add_record(&mut self, record: &RawDenial<'_>) {
         let time = time::of_record(record.lead, &self.now);
         if !self.is_recent(time) {
             return;

@@ -21,7 +21,7 @@ use nix::unistd::geteuid;
 pub(crate) use self::budget::Share;
 pub(crate) use self::turn::{LockKey, Turn, Wait};
 
-const SYSTEM_DIRECTORY: &str = "/run/selinux-relabel";
+pub(crate) const SYSTEM_DIRECTORY: &str = "/run/selinux-relabel";
 
 /// The directory that was `chosen`, or else the default.
 ///
@@ -41,14 +41,20 @@ fn create(directory: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(directory)
 }
 
-/// Opens or creates a file, but only in a directory that we own and nobody else can write to.
-fn open(directory: &Path, name: &str) -> io::Result<File> {
+/// Opens `directory`, but only if we own it and nobody else can write to it.
+pub(crate) fn open_if_private(directory: &Path) -> io::Result<File> {
     let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
     let directory = OpenOptions::new().read(true).custom_flags(flags).open(directory)?;
     let metadata = directory.metadata()?;
     if metadata.uid() != geteuid().as_raw() || metadata.mode() & 0o022 != 0 {
         return Err(io::Error::other("others can write to it"));
     }
+    Ok(directory)
+}
+
+/// Opens or creates a file in a private directory.
+fn open(directory: &Path, name: &str) -> io::Result<File> {
+    let directory = open_if_private(directory)?;
     let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
     Ok(openat(&directory, name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?.into())
 }

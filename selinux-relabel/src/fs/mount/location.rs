@@ -26,7 +26,7 @@ impl Location {
     }
 
     /// Whether both are in one filesystem.
-    pub fn is_on_the_filesystem_of(&self, other: &Self) -> bool {
+    pub(crate) fn is_on_the_filesystem_of(&self, other: &Self) -> bool {
         self.device == other.device
     }
 

@@ -62,7 +62,7 @@ pub struct MountTable {
 }
 
 impl MountTable {
-    /// Reads the table from `/proc`. It keeps that file open, for [`is_current`](Self::is_current).
+    /// Reads the table from `/proc`. It keeps that file open, to learn of changes.
     ///
     /// # Errors
     /// [`Io`](crate::ErrorKind::Io) if `/proc` is not mounted, or a line is malformed.
@@ -125,7 +125,7 @@ impl MountTable {
 
     /// Whether nothing has been mounted or unmounted since the table was read. This costs one
     /// system call.
-    pub fn is_current(&self) -> bool {
+    pub(crate) fn is_current(&self) -> bool {
         // The kernel tells of a change only once, so the answer must be kept.
         let mut file = self.unchanged.lock().unwrap_or_else(PoisonError::into_inner);
         file.take_if(|file| has_changed(file));
@@ -220,7 +220,7 @@ impl MountTable {
 
     /// Whether the table is [current](Self::is_current) or under a second old. A run that is given
     /// any other table reads its own.
-    pub fn is_fresh(&self) -> bool {
+    pub(crate) fn is_fresh(&self) -> bool {
         self.read_at.is_none_or(|at| at.elapsed() < FRESH_FOR) || self.is_current()
     }
 

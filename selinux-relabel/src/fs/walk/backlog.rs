@@ -17,7 +17,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use super::directory::Directory;
-use super::listing::Listing;
+use super::listing::OpenListing;
 use super::names::Names;
 
 pub(super) enum Task {
@@ -40,11 +40,11 @@ pub(super) struct Files {
 #[derive(Default)]
 pub(super) struct Rest {
     pub offset: Option<libc::off_t>,
-    pub listing: Option<Box<Listing>>,
+    pub listing: Option<Box<OpenListing>>,
 }
 
 /// What one chunk of a directory has added to the work.
-pub(super) struct Found {
+pub(super) struct NewWork {
     pub files: Files,
     pub subdirectories: Names,
     pub rest: Option<Rest>,
@@ -174,7 +174,7 @@ impl Backlog {
         }
     }
 
-    pub fn add(&mut self, Found { files, subdirectories, rest }: Found) {
+    pub fn add(&mut self, NewWork { files, subdirectories, rest }: NewWork) {
         let (directory, all) = (Arc::clone(&files.directory), 0..files.names.len());
         self.put(Task::Visit(Arc::new(files), all));
         match (subdirectories.len(), rest) {

@@ -12,7 +12,7 @@ use std::{iter, thread};
 use nix::errno::Errno;
 
 use super::Boundary;
-use super::names::Entry;
+use super::names::DirectoryEntry;
 use crate::fs::mutex::locked;
 
 /// When the process is out of descriptors, a thread waits this many milliseconds for another thread
@@ -40,11 +40,14 @@ impl Directory {
         top
     }
 
-    pub fn child(self: &Arc<Self>, entry: Entry<'_>) -> Arc<Self> {
+    pub fn child(self: &Arc<Self>, entry: DirectoryEntry<'_>) -> Arc<Self> {
         Self::new(Some(self), entry)
     }
 
-    fn new(parent: Option<&Arc<Self>>, Entry { name, inode }: Entry<'_>) -> Arc<Self> {
+    fn new(
+        parent: Option<&Arc<Self>>,
+        DirectoryEntry { name, inode }: DirectoryEntry<'_>,
+    ) -> Arc<Self> {
         static MADE: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             parent: parent.cloned(),
@@ -67,8 +70,8 @@ impl Directory {
         self.id
     }
 
-    pub fn entry(&self) -> Entry<'_> {
-        Entry { name: &self.name, inode: self.inode }
+    pub fn entry(&self) -> DirectoryEntry<'_> {
+        DirectoryEntry { name: &self.name, inode: self.inode }
     }
 
     pub fn flag(&self) {
@@ -83,7 +86,7 @@ impl Directory {
         Place { parent: self.parent.as_deref(), entry: self.entry(), is_directory: true }
     }
 
-    pub fn place_of<'a>(&'a self, entry: Entry<'a>) -> Place<'a> {
+    pub fn place_of<'a>(&'a self, entry: DirectoryEntry<'a>) -> Place<'a> {
         Place { parent: Some(self), entry, is_directory: false }
     }
 }
@@ -102,19 +105,19 @@ impl Drop for Directory {
 #[derive(Clone, Copy)]
 pub(crate) struct Place<'a> {
     parent: Option<&'a Directory>,
-    entry: Entry<'a>,
+    entry: DirectoryEntry<'a>,
     is_directory: bool,
 }
 
 impl<'a> Place<'a> {
     pub const TOP: Self =
-        Self { parent: None, entry: Entry { name: c"", inode: 0 }, is_directory: true };
+        Self { parent: None, entry: DirectoryEntry { name: c"", inode: 0 }, is_directory: true };
 
     pub(super) fn parent(self) -> Option<&'a Directory> {
         self.parent
     }
 
-    pub(super) fn entry(self) -> Entry<'a> {
+    pub(super) fn entry(self) -> DirectoryEntry<'a> {
         self.entry
     }
 

@@ -5,36 +5,38 @@
 use std::collections::HashMap;
 use std::ffi::CStr;
 
-use borsh::{BorshDeserialize, BorshSerialize};
-
 use super::directory::Directory;
-use super::names::Entry;
+use super::names::DirectoryEntry;
 use super::{Frontier, Place};
+use crate::fs::encoding::encoded;
 
-#[derive(BorshSerialize, BorshDeserialize)]
 pub(crate) struct EntryList {
     /// The top comes first, and each other directory after its parent.
-    directories: Vec<Listed>,
+    directories: Vec<ListedDirectory>,
     /// The position of each directory, by its [id](Directory::id).
-    #[borsh(skip)]
     positions: HashMap<u64, usize>,
     /// The id and position of the latest entry's directory, which the next one mostly shares.
-    #[borsh(skip)]
     latest: Option<(u64, usize)>,
 }
+encoded!(struct EntryList { directories; skip positions, latest });
 
-#[derive(Default, BorshSerialize, BorshDeserialize)]
-struct Listed {
+#[derive(Default)]
+struct ListedDirectory {
     parent: usize,
     /// With its closing NUL.
     name: Vec<u8>,
     /// The entries in this directory: for each, its tag and then its name with a NUL.
     entries: Vec<u8>,
 }
+encoded!(struct ListedDirectory { parent, name, entries });
 
 impl Default for EntryList {
     fn default() -> Self {
-        Self { directories: vec![Listed::default()], positions: HashMap::new(), latest: None }
+        Self {
+            directories: vec![ListedDirectory::default()],
+            positions: HashMap::new(),
+            latest: None,
+        }
     }
 }
 
@@ -55,7 +57,8 @@ impl EntryList {
         self.latest = Some((parent.id(), position));
         let is_first = known == 1 && self.directories[0].entries.is_empty();
         let new = self.directories[known..].iter().filter(|_| !is_first);
-        let directories: usize = new.map(|listed| size_of::<Listed>() + listed.name.len()).sum();
+        let directories: usize =
+            new.map(|listed| size_of::<ListedDirectory>() + listed.name.len()).sum();
         let name = place.entry().name.to_bytes_with_nul();
         let entries = &mut self.directories[position].entries;
         entries.extend(tag.to_le_bytes());
@@ -75,7 +78,7 @@ impl EntryList {
         };
         for directory in unlisted.into_iter().rev() {
             let name = directory.entry().name.to_bytes_with_nul().into();
-            self.directories.push(Listed { parent: position, name, entries: Vec::new() });
+            self.directories.push(ListedDirectory { parent: position, name, entries: Vec::new() });
             position = self.directories.len() - 1;
             self.positions.insert(directory.id(), position);
         }
@@ -85,15 +88,17 @@ impl EntryList {
     /// The work of visiting each entry without entering any. `None` if the list is malformed.
     pub fn to_frontier(&self) -> Option<Frontier> {
         let mut frontier = Frontier::empty();
-        for (position, Listed { parent, name, entries }) in self.directories.iter().enumerate() {
+        for (position, ListedDirectory { parent, name, entries }) in
+            self.directories.iter().enumerate()
+        {
             if position > 0 {
                 let name = CStr::from_bytes_with_nul(name).ok()?;
-                frontier.add_directory(*parent, Entry { name, inode: 0 });
+                frontier.add_directory(*parent, DirectoryEntry { name, inode: 0 });
             }
             let (mut rest, mut files) = (&entries[..], Vec::new());
             while let Some((tag, after)) = rest.split_first_chunk() {
                 let name = CStr::from_bytes_until_nul(after).ok()?;
-                files.push(Entry { name, inode: u64::from_le_bytes(*tag) });
+                files.push(DirectoryEntry { name, inode: u64::from_le_bytes(*tag) });
                 rest = &after[name.count_bytes() + 1..];
             }
             frontier.add_visits(position, files);

@@ -8,40 +8,43 @@ use std::collections::HashMap;
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use borsh::{BorshDeserialize, BorshSerialize};
-
 use super::backlog::{Files, Rest, Task};
 use super::directory::Directory;
-use super::names::{Entry, Names};
+use super::names::{DirectoryEntry, Names};
+use crate::fs::encoding::encoded;
 
-#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Frontier {
     /// The directories, each after its parent. They are numbered from 1, since 0 is the top.
     directories: Vec<Subdirectory>,
     /// Each piece of work, with the number of its directory.
     work: Vec<(usize, Work)>,
 }
+encoded!(struct Frontier { directories, work });
 
-#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Debug)]
 struct Subdirectory {
     parent: usize,
     entry: OwnedEntry,
     is_flagged: bool,
 }
+encoded!(struct Subdirectory { parent, entry, is_flagged });
 
-#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Debug)]
 struct OwnedEntry {
     /// With its closing NUL.
     name: Vec<u8>,
     inode: u64,
 }
+encoded!(struct OwnedEntry { name, inode });
 
-#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Debug)]
 enum Work {
     Enter,
     List(Option<libc::off_t>),
     Visit(Vec<OwnedEntry>),
 }
+encoded!(enum Work { 0 => Enter, 1 => List(value), 2 => Visit(value) });
 
 impl Frontier {
     /// The work of walking a whole tree.
@@ -54,11 +57,11 @@ impl Frontier {
     }
 
     /// Adds a directory, which gets the next number.
-    pub(super) fn add_directory(&mut self, parent: usize, entry: Entry<'_>) {
+    pub(super) fn add_directory(&mut self, parent: usize, entry: DirectoryEntry<'_>) {
         self.directories.push(Subdirectory { parent, entry: entry.into(), is_flagged: false });
     }
 
-    pub(super) fn add_visits(&mut self, directory: usize, files: Vec<Entry<'_>>) {
+    pub(super) fn add_visits(&mut self, directory: usize, files: Vec<DirectoryEntry<'_>>) {
         if !files.is_empty() {
             self.work.push((directory, Work::Visit(files.into_iter().map(Into::into).collect())));
         }
@@ -139,8 +142,8 @@ impl Frontier {
     ) -> impl Iterator<Item = Task> {
         let mut directories = vec![top];
         for Subdirectory { parent, entry, is_flagged } in self.directories {
-            let directory =
-                directories[parent].child(Entry { name: entry.name(), inode: entry.inode });
+            let directory = directories[parent]
+                .child(DirectoryEntry { name: entry.name(), inode: entry.inode });
             if is_flagged {
                 directory.flag();
             }
@@ -175,8 +178,8 @@ impl OwnedEntry {
     }
 }
 
-impl From<Entry<'_>> for OwnedEntry {
-    fn from(Entry { name, inode }: Entry<'_>) -> Self {
+impl From<DirectoryEntry<'_>> for OwnedEntry {
+    fn from(DirectoryEntry { name, inode }: DirectoryEntry<'_>) -> Self {
         Self { name: name.to_bytes_with_nul().to_vec(), inode }
     }
 }

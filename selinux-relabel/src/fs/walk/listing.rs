@@ -18,7 +18,7 @@ const MOST_SUBDIRECTORIES: usize = 512;
 const MORE_THAN_A_BUFFER: usize = 2048;
 
 /// An open directory that has not been read to its end.
-pub(super) struct Listing {
+pub(super) struct OpenListing {
     pub fd: Arc<OwnedFd>,
     entries: ReadDir,
     /// Whether the reader's current entry belongs to the next chunk.
@@ -39,7 +39,7 @@ pub(super) enum Next {
     More(Option<libc::off_t>),
 }
 
-impl Listing {
+impl OpenListing {
     /// The listing takes over `reader`, while `fd` is for the threads that visit the entries.
     pub fn new(fd: Arc<OwnedFd>, reader: OwnedFd, buffer: ReadDirBuffer) -> nix::Result<Self> {
         let entries = Dir::from(reader).read_dir(buffer).map_err(|error| errno(&error))?;

@@ -71,7 +71,7 @@ pub(crate) enum Inode<'a> {
 
 /// Why an entry was not visited, or a directory not listed to its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Obstacle {
+pub(crate) enum Miss {
     Mount,
     Open(Errno),
     List(Errno),
@@ -96,7 +96,7 @@ pub(crate) trait Visitor: Send + Sync + 'static {
     fn effort(&self) -> Effort;
     /// Does the work on one entry. The result matters only for a directory.
     fn visit(&self, local: &mut Self::Local, inode: Inode<'_>, place: Place<'_>) -> Descent;
-    fn missed(&self, local: &mut Self::Local, obstacle: Obstacle, place: Place<'_>);
+    fn missed(&self, local: &mut Self::Local, miss: Miss, place: Place<'_>);
     /// Called after each batch, to publish what was counted locally.
     fn flush(&self, local: &mut Self::Local);
 }
@@ -117,7 +117,7 @@ pub(crate) struct Stopped {
 }
 
 /// What the threads of one walk share.
-struct Walk<V> {
+struct Walker<V> {
     visitor: V,
     boundary: Arc<Boundary>,
     control: Arc<Control>,
@@ -154,7 +154,7 @@ pub(crate) fn walk<V: Visitor>(
         visitor.wants(local, directory.place());
     };
     work.into_tasks(Directory::top(top), ask).for_each(|task| backlog.put(task));
-    let walk = Arc::new(Walk {
+    let walk = Arc::new(Walker {
         visitor,
         boundary: Arc::clone(boundary),
         control: Arc::clone(control),

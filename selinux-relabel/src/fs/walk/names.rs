@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 /// One entry of a directory, as it was listed.
 #[derive(Clone, Copy)]
-pub(super) struct Entry<'a> {
+pub(super) struct DirectoryEntry<'a> {
     pub name: &'a CStr,
     pub inode: u64,
 }
@@ -28,9 +28,9 @@ impl Names {
         self.index.len()
     }
 
-    pub fn get(&self, position: usize) -> Entry<'_> {
+    pub fn get(&self, position: usize) -> DirectoryEntry<'_> {
         let (start, inode) = self.index[position];
         let name = CStr::from_bytes_until_nul(&self.bytes[start..]).expect("`push` adds the NUL");
-        Entry { name, inode }
+        DirectoryEntry { name, inode }
     }
 }

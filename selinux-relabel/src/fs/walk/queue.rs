@@ -3,7 +3,7 @@
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::backlog::{Backlog, Found, Task};
+use super::backlog::{Backlog, NewWork, Task};
 use crate::fs::mutex::locked;
 
 pub(super) struct Queue {
@@ -18,7 +18,7 @@ pub(super) struct Ticket(usize);
 /// How a task ended.
 pub(super) enum Done {
     Finished,
-    Found(Found),
+    Found(NewWork),
     /// The task stopped early, and this is what is left of it.
     Unfinished(Task),
 }

@@ -11,11 +11,11 @@ use nix::errno::Errno;
 use nix::unistd::{Whence, lseek};
 use walkdir::cursor::ReadDirBuffer;
 
-use super::backlog::{Files, Found, Rest, Task};
+use super::backlog::{Files, NewWork, Rest, Task};
 use super::directory::Directory;
-use super::listing::{Listing, Next, errno};
+use super::listing::{Next, OpenListing, errno};
 use super::queue::Done;
-use super::{Descent, Inode, Obstacle, Place, Thread, Visitor, Walk, open_directory_itself};
+use super::{Descent, Inode, Miss, Place, Thread, Visitor, Walker, open_directory_itself};
 
 /// The number of entries in the first batch. It is small, since the storage may be slow.
 pub(super) const FIRST_BATCH: usize = 2;
@@ -31,7 +31,7 @@ const ASK_THE_TIME_EVERY: usize = 16;
 const CHUNK: Range<usize> = 256..4096;
 
 pub(super) struct Stepper<'a, V: Visitor> {
-    walk: &'a Walk<V>,
+    walk: &'a Walker<V>,
     local: V::Local,
     spare_buffer: Option<ReadDirBuffer>,
     visited: u64,
@@ -46,7 +46,7 @@ enum Admission {
 }
 
 impl<'a, V: Visitor> Stepper<'a, V> {
-    pub fn new(walk: &'a Walk<V>, thread: Thread) -> Self {
+    pub fn new(walk: &'a Walker<V>, thread: Thread) -> Self {
         Self { walk, local: walk.visitor.start(thread), spare_buffer: None, visited: 0 }
     }
 
@@ -68,7 +68,7 @@ impl<'a, V: Visitor> Stepper<'a, V> {
     }
 
     fn enter(&mut self, directory: Arc<Directory>) -> Option<Done> {
-        let Walk { handles, boundary, visitor, .. } = self.walk;
+        let Walker { handles, boundary, visitor, .. } = self.walk;
         let place = directory.place();
         match self.admit(place) {
             Admission::Granted => {}
@@ -133,17 +133,17 @@ impl<'a, V: Visitor> Stepper<'a, V> {
         directory: &Directory,
         fd: Arc<OwnedFd>,
         reader: nix::Result<OwnedFd>,
-    ) -> Option<Listing> {
+    ) -> Option<OpenListing> {
         let buffer = self.spare_buffer.take().unwrap_or_default();
-        let listing = reader.and_then(|reader| Listing::new(fd, reader, buffer));
-        listing.map_err(|errno| self.missed(Obstacle::List(errno), directory.place())).ok()
+        let listing = reader.and_then(|reader| OpenListing::new(fd, reader, buffer));
+        listing.map_err(|errno| self.missed(Miss::List(errno), directory.place())).ok()
     }
 
-    fn read_chunk(&mut self, directory: Arc<Directory>, mut listing: Listing) -> Done {
+    fn read_chunk(&mut self, directory: Arc<Directory>, mut listing: OpenListing) -> Done {
         let size = (4 * self.walk.batch_size.load(Relaxed)).clamp(CHUNK.start, CHUNK.end);
         let (chunk, next) = listing.read(size);
         for errno in chunk.errors {
-            self.missed(Obstacle::List(errno), directory.place());
+            self.missed(Miss::List(errno), directory.place());
         }
         let fd = Arc::clone(&listing.fd);
         if chunk.subdirectories.len() > 0 {
@@ -157,7 +157,7 @@ impl<'a, V: Visitor> Stepper<'a, V> {
             }
         };
         let files = Files { directory, fd: Some(fd), names: chunk.files };
-        Done::Found(Found { files, subdirectories: chunk.subdirectories, rest })
+        Done::Found(NewWork { files, subdirectories: chunk.subdirectories, rest })
     }
 
     fn visit(&mut self, files: Arc<Files>, batch: Range<usize>) -> Option<Done> {
@@ -194,7 +194,7 @@ impl<'a, V: Visitor> Stepper<'a, V> {
             return Admission::Denied;
         }
         if walk.boundary.is_listed_mount(place.name(), place.depth(), || place.path()) {
-            self.missed(Obstacle::Mount, place);
+            self.missed(Miss::Mount, place);
             return Admission::Denied;
         }
         if !walk.control.admit(walk.visitor.effort()) {
@@ -205,7 +205,7 @@ impl<'a, V: Visitor> Stepper<'a, V> {
     }
 
     fn visit_leaf(&mut self, parent: &Arc<OwnedFd>, place: Place<'_>) {
-        let Walk { handles, boundary, visitor, .. } = self.walk;
+        let Walker { handles, boundary, visitor, .. } = self.walk;
         let name = place.entry().name;
         if !boundary.may_hold_mounts() {
             visitor.visit(&mut self.local, Inode::Named(parent, name), place);
@@ -218,11 +218,11 @@ impl<'a, V: Visitor> Stepper<'a, V> {
     }
 
     fn not_opened(&mut self, errno: Errno, place: Place<'_>) {
-        let obstacle = if errno == Errno::EXDEV { Obstacle::Mount } else { Obstacle::Open(errno) };
-        self.missed(obstacle, place);
+        let miss = if errno == Errno::EXDEV { Miss::Mount } else { Miss::Open(errno) };
+        self.missed(miss, place);
     }
 
-    fn missed(&mut self, obstacle: Obstacle, place: Place<'_>) {
-        self.walk.visitor.missed(&mut self.local, obstacle, place);
+    fn missed(&mut self, miss: Miss, place: Place<'_>) {
+        self.walk.visitor.missed(&mut self.local, miss, place);
     }
 }

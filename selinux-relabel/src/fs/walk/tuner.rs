@@ -25,14 +25,14 @@ const LONGEST_REST: Duration = Duration::from_secs(1);
 
 /// Totals since the workers started.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Reading {
+pub(super) struct Sample {
     pub time: Duration,
     pub entries: u64,
     pub cpu: Duration,
 }
 
 #[derive(Clone, Copy)]
-enum Phase {
+enum TunerPhase {
     Rest {
         until: Duration,
     },
@@ -47,10 +47,10 @@ pub(super) struct Tuner {
     threads: usize,
     cores: usize,
     most: usize,
-    phase: Phase,
+    phase: TunerPhase,
     try_more_next: bool,
     rest: Duration,
-    window_start: Reading,
+    window_start: Sample,
 }
 
 impl Tuner {
@@ -60,10 +60,10 @@ impl Tuner {
             threads: cores.min(MOST_AT_FIRST).min(most),
             cores,
             most,
-            phase: Phase::Rest { until: Duration::ZERO },
+            phase: TunerPhase::Rest { until: Duration::ZERO },
             try_more_next: true,
             rest: FIRST_REST,
-            window_start: Reading::default(),
+            window_start: Sample::default(),
         }
     }
 
@@ -76,11 +76,11 @@ impl Tuner {
         self.most = most.min(MOST_THREADS);
         if self.threads > self.most {
             self.threads = self.most;
-            self.phase = Phase::Rest { until: Duration::ZERO };
+            self.phase = TunerPhase::Rest { until: Duration::ZERO };
         }
     }
 
-    pub fn observe(&mut self, now: Reading) {
+    pub fn observe(&mut self, now: Sample) {
         let time = now.time.saturating_sub(self.window_start.time);
         let entries = now.entries - self.window_start.entries;
         if time < SHORTEST_WINDOW || entries < ENTRIES_PER_THREAD * self.threads as u64 {
@@ -91,8 +91,8 @@ impl Tuner {
         self.window_start = now;
 
         match self.phase {
-            Phase::Rest { until } if now.time < until => {}
-            Phase::Trial { previous, previous_rate }
+            TunerPhase::Rest { until } if now.time < until => {}
+            TunerPhase::Trial { previous, previous_rate }
                 if !self.has_won(previous, previous_rate, rate) =>
             {
                 self.threads = previous.min(self.most);
@@ -125,14 +125,14 @@ impl Tuner {
         if next == self.threads {
             self.turn_round(now);
         } else {
-            self.phase = Phase::Trial { previous: self.threads, previous_rate: rate };
+            self.phase = TunerPhase::Trial { previous: self.threads, previous_rate: rate };
             self.threads = next;
         }
     }
 
     fn turn_round(&mut self, now: Duration) {
         self.try_more_next = !self.try_more_next;
-        self.phase = Phase::Rest { until: now + self.rest };
+        self.phase = TunerPhase::Rest { until: now + self.rest };
         self.rest = (self.rest * 2).min(LONGEST_REST);
     }
 }
@@ -142,7 +142,7 @@ mod tests {
     use super::*;
 
     /// Runs for ten simulated seconds, and returns the number of threads that was used most.
-    fn settle(tuner: &mut Tuner, now: &mut Reading, server_slots: usize, cores_used: u32) -> usize {
+    fn settle(tuner: &mut Tuner, now: &mut Sample, server_slots: usize, cores_used: u32) -> usize {
         const STEP: Duration = Duration::from_millis(5);
         let mut steps_at = [0; MOST_THREADS + 1];
         for _ in 0..2000 {
@@ -157,7 +157,7 @@ mod tests {
 
     #[test]
     fn follows_the_server_up_and_down() {
-        let (mut tuner, mut now) = (Tuner::new(2, 1000), Reading::default());
+        let (mut tuner, mut now) = (Tuner::new(2, 1000), Sample::default());
         for (slots, threads) in [(16, 16), (1000, MOST_THREADS), (4, 4), (32, 32)] {
             assert_eq!(settle(&mut tuner, &mut now, slots, 0), threads);
         }
@@ -165,11 +165,11 @@ mod tests {
 
     #[test]
     fn stays_at_a_thread_per_core_while_the_cores_are_busy() {
-        assert_eq!(settle(&mut Tuner::new(2, 1000), &mut Reading::default(), 1000, 2), 2);
+        assert_eq!(settle(&mut Tuner::new(2, 1000), &mut Sample::default(), 1000, 2), 2);
     }
 
     #[test]
     fn keeps_within_the_descriptor_budget() {
-        assert_eq!(settle(&mut Tuner::new(2, 5), &mut Reading::default(), 1000, 0), 5);
+        assert_eq!(settle(&mut Tuner::new(2, 5), &mut Sample::default(), 1000, 0), 5);
     }
 }

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use nix::time::{ClockId, clock_gettime};
 
 use super::step::Stepper;
-use super::tuner::{Reading, Tuner};
-use super::{Frontier, Supervisor, Thread, Visitor, Walk};
+use super::tuner::{Sample, Tuner};
+use super::{Frontier, Supervisor, Thread, Visitor, Walker};
 
 /// Starting a thread costs as much as visiting a few dozen entries, so the calling thread visits
 /// this many entries alone...
@@ -27,7 +27,7 @@ const STACK_SIZE: usize = 256 << 10;
 
 /// Runs the walk, and returns whether it ended with its workers stuck.
 pub(super) fn run<V: Visitor>(
-    walk: &Arc<Walk<V>>,
+    walk: &Arc<Walker<V>>,
     fixed: Option<NonZeroUsize>,
     most: usize,
     supervisor: &mut dyn Supervisor,
@@ -56,19 +56,19 @@ fn cores() -> usize {
 }
 
 struct Workers<'a, V: Visitor> {
-    walk: &'a Arc<Walk<V>>,
-    workers: Vec<JoinHandle<()>>,
+    walk: &'a Arc<Walker<V>>,
+    threads: Vec<JoinHandle<()>>,
     cpu_nanoseconds: Arc<AtomicU64>,
 }
 
 impl<'a, V: Visitor> Workers<'a, V> {
-    fn new(walk: &'a Arc<Walk<V>>) -> Self {
-        Self { walk, workers: Vec::new(), cpu_nanoseconds: Arc::default() }
+    fn new(walk: &'a Arc<Walker<V>>) -> Self {
+        Self { walk, threads: Vec::new(), cpu_nanoseconds: Arc::default() }
     }
 
     /// Returns once the walk has ended or must stop, or with false if no thread can be started.
     fn supervise(&mut self, is_tuned: bool, most: usize, supervisor: &mut dyn Supervisor) -> bool {
-        let Walk { queue, control, .. } = &**self.walk;
+        let Walker { queue, control, .. } = &**self.walk;
         let (started, earlier_visits) = (Instant::now(), control.visits());
         let (allowed, mut asked_at) = (supervisor.most_workers(), started);
         let mut tuner = is_tuned.then(|| Tuner::new(cores(), most.min(allowed)));
@@ -86,7 +86,7 @@ impl<'a, V: Visitor> Workers<'a, V> {
                 tuner.limit(most.min(supervisor.most_workers()));
                 asked_at = Instant::now();
             }
-            tuner.observe(Reading {
+            tuner.observe(Sample {
                 time: started.elapsed(),
                 entries: control.visits() - earlier_visits,
                 cpu: Duration::from_nanos(self.cpu_nanoseconds.load(Relaxed)),
@@ -107,13 +107,13 @@ impl<'a, V: Visitor> Workers<'a, V> {
             let (walk, cpu) = (Arc::clone(self.walk), Arc::clone(&self.cpu_nanoseconds));
             let builder = thread::Builder::new().name("relabel".into()).stack_size(STACK_SIZE);
             let worker = builder.spawn(move || work(&walk, &cpu));
-            worker.map(|worker| self.workers.push(worker)).is_ok()
+            worker.map(|worker| self.threads.push(worker)).is_ok()
         })
     }
 
     /// Stops the workers, and returns whether they are stuck.
     fn stop(&mut self) -> bool {
-        let Walk { queue, control, .. } = &**self.walk;
+        let Walker { queue, control, .. } = &**self.walk;
         if queue.close() {
             control.halt();
         }
@@ -121,12 +121,12 @@ impl<'a, V: Visitor> Workers<'a, V> {
         // A worker that is left behind finishes the call that it is in, and starts no other.
         let all_returned = queue.ends_within(GRACE);
         self.join(|worker| all_returned || worker.is_finished());
-        self.workers.clear();
+        self.threads.clear();
         !all_returned && control.visits() == visits
     }
 
     fn join(&mut self, is_ready: impl Fn(&JoinHandle<()>) -> bool) {
-        for worker in self.workers.extract_if(.., |worker| is_ready(worker)) {
+        for worker in self.threads.extract_if(.., |worker| is_ready(worker)) {
             if let Err(panic) = worker.join()
                 && !thread::panicking()
             {
@@ -139,13 +139,13 @@ impl<'a, V: Visitor> Workers<'a, V> {
 impl<V: Visitor> Drop for Workers<'_, V> {
     /// If the progress callback panics, no worker may go on unsupervised.
     fn drop(&mut self) {
-        if !self.workers.is_empty() {
+        if !self.threads.is_empty() {
             self.stop();
         }
     }
 }
 
-fn work<V: Visitor>(walk: &Walk<V>, cpu_nanoseconds: &AtomicU64) {
+fn work<V: Visitor>(walk: &Walker<V>, cpu_nanoseconds: &AtomicU64) {
     /// A task that panics is never marked as done, so the other workers would wait for it for ever.
     struct HaltOnPanic<'a>(&'a super::Control);
     impl Drop for HaltOnPanic<'_> {

@@ -19,15 +19,15 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use borsh::{BorshDeserialize, BorshSerialize};
+use borsh::BorshSerialize;
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
 
 use super::{Directories, Links};
 use crate::fs::clock::Moment;
-use crate::fs::encoding::{seal, stable_hash, unseal};
+use crate::fs::encoding::{encoded, seal, stable_hash, unseal};
 use crate::fs::walk::{EntryList, Frontier};
-use crate::tree::subject::Subject;
+use crate::tree::subject::RunIdentity;
 
 const HEADER: &[u8] = b"selinux-relabel record 1\n";
 const LATE_HEADER: &[u8] = b"selinux-relabel late 1\n";
@@ -39,18 +39,19 @@ const LENGTH: u64 = size_of::<u32>() as u64;
 
 /// A label's bytes just as they were stored. `None` if there were none.
 pub(crate) type Value = Option<Vec<u8>>;
-type Work = (Frontier, Vec<Value>);
+type SegmentWork = (Frontier, Vec<Value>);
 
-#[derive(Default, BorshSerialize, BorshDeserialize)]
+#[derive(Default)]
 pub(crate) struct Segment {
     pub entry_list: EntryList,
     /// What the entries' [tags](super::Tag) point to.
     pub labels: Vec<Value>,
 }
+encoded!(struct Segment { entry_list, labels });
 
-#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Summary {
-    pub subject: Subject,
+    pub subject: RunIdentity,
     /// The paths of the top, starting with the one that the run took.
     pub names: Vec<Vec<u8>>,
     pub top_value: Value,
@@ -67,6 +68,9 @@ pub(crate) struct Summary {
     /// What is left of the walk, if it was interrupted.
     pub left: Option<Frontier>,
 }
+encoded!(struct Summary {
+    subject, names, top_value, began, entries, listed, links, unused, lag, left
+});
 
 /// The names of one tree's files in a directory of records.
 pub(crate) struct RecordPaths {
@@ -247,7 +251,7 @@ impl RecordFile {
     }
 
     /// Each segment from the `first` on, as the work of visiting its entries, and their labels.
-    pub fn segments(&self, first: usize) -> impl Iterator<Item = io::Result<Work>> {
+    pub fn segments(&self, first: usize) -> impl Iterator<Item = io::Result<SegmentWork>> {
         self.places().skip(first).map(|place| self.at(place?))
     }
 
@@ -262,7 +266,7 @@ impl RecordFile {
         })
     }
 
-    fn at(&self, (start, length): (u64, u64)) -> io::Result<Work> {
+    fn at(&self, (start, length): (u64, u64)) -> io::Result<SegmentWork> {
         let sealed = self.bytes(start, length)?;
         let Segment { entry_list, labels } = unseal(b"", &sealed).ok_or_else(damaged)?;
         Ok((entry_list.to_frontier().ok_or_else(damaged)?, labels))

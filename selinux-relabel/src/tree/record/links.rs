@@ -6,8 +6,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use borsh::{BorshDeserialize, BorshSerialize};
-
+use crate::fs::encoding::encoded;
 use crate::fs::sys::Times;
 use crate::{Label, OutsideLinks};
 
@@ -18,26 +17,27 @@ const MOST_NAMED: usize = 256;
 const MOST_EXAMPLES: usize = 5;
 const MOST_LABELS: usize = 64;
 
-#[derive(Clone, Debug, Default, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Links {
     /// The files with names that are yet to be met, by inode number and time of birth.
-    open: BTreeMap<(u64, i128), Open>,
+    open: BTreeMap<(u64, i128), Unmet>,
     named: usize,
     /// Whether `open` has ever been full. From then on no further file is tracked: some of its
     /// names may have been passed already, and would be taken for names outside the tree.
     was_full: bool,
     /// The labels of the files with several names. `None` if there are too many, or if an earlier
     /// attempt has met some.
-    #[borsh(skip)]
     labels: Option<BTreeSet<Label>>,
 }
+encoded!(struct Links { open, named, was_full; skip labels });
 
 /// A file of which some names are yet to be met.
-#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
-struct Open {
+#[derive(Clone, Debug)]
+struct Unmet {
     unmet: u32,
     name: Option<Vec<u8>>,
 }
+encoded!(struct Unmet { unmet, name });
 
 impl Links {
     pub fn none_yet() -> Self {
@@ -47,7 +47,7 @@ impl Links {
     /// Takes note of one name of a file that is no directory.
     pub fn meet(&mut self, file: Times, label: Option<&Label>, path: impl FnOnce() -> PathBuf) {
         let key = (file.inode, file.born);
-        if let Some(Open { unmet, name }) = self.open.get_mut(&key) {
+        if let Some(Unmet { unmet, name }) = self.open.get_mut(&key) {
             *unmet -= 1;
             if *unmet == 0 {
                 self.named -= usize::from(name.is_some());
@@ -60,7 +60,7 @@ impl Links {
             if !self.was_full {
                 let name = (self.named < MOST_NAMED).then(|| path().into_os_string().into_vec());
                 self.named += usize::from(name.is_some());
-                self.open.insert(key, Open { unmet: file.names - 1, name });
+                self.open.insert(key, Unmet { unmet: file.names - 1, name });
             }
         }
     }

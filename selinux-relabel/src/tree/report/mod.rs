@@ -90,6 +90,25 @@ pub struct Counts {
 }
 
 impl Report {
+    pub(crate) fn new(top: &Path, label: &Label, outcome: Outcome) -> Self {
+        Self {
+            top: top.into(),
+            label: label.clone(),
+            outcome,
+            counts: Counts::default(),
+            nested_mounts: Vec::new(),
+            failures: Vec::new(),
+            mismatches: Vec::new(),
+            mount_context: None,
+            found: None,
+            lock_failure: None,
+            possibly_missed: 0,
+            recorded: None,
+            interruption: Interruption::default(),
+            elapsed: Duration::ZERO,
+        }
+    }
+
     /// How the run ended on the top's mount.
     pub fn outcome(&self) -> Outcome {
         self.outcome

@@ -25,12 +25,12 @@ pub struct OutsideLinks {
 
 impl OutsideLinks {
     /// Whether the file with this inode number, on the tree's filesystem, may be one of them.
-    pub fn may_include(&self, inode: u64) -> bool {
+    pub(crate) fn may_include(&self, inode: u64) -> bool {
         self.is_incomplete || self.inodes.contains(&inode)
     }
 
     /// Whether one of them may have a label that `is_meant` accepts.
-    pub fn may_have(&self, is_meant: impl FnMut(&Label) -> bool) -> bool {
+    pub(crate) fn may_have(&self, is_meant: impl FnMut(&Label) -> bool) -> bool {
         self.labels.as_ref().is_none_or(|labels| labels.iter().any(is_meant))
     }
 }

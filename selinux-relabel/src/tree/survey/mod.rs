@@ -8,14 +8,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use self::surveyor::{Notes, Surveyor, foresee_failure};
-use super::checkpoint::CheckpointFile;
+use super::checkpoint::Checkpoint;
 use super::ending::Ending;
 use super::job::Job;
 use super::record::{Gaps, LateRecord, Links, RecordPaths, Recorded, Summary};
 use super::relabel::Accepts;
-use super::subject::Subject;
+use super::subject::RunIdentity;
 use super::supervisor::Supervision;
 use crate::error::Context;
+use crate::fs::cache_file::CacheFile;
 use crate::fs::mutex::locked;
 use crate::fs::walk::{Frontier, Place, Stopped};
 use crate::fs::{clock, sys, xattr};
@@ -37,7 +38,7 @@ pub(crate) fn record(
     options: &Relabel,
     directory: &Path,
     job: &Arc<Job>,
-    checkpoint_file: Option<&CheckpointFile>,
+    checkpoint_file: Option<&CacheFile>,
     accepts: Accepts<'_>,
     report: &mut Report,
 ) -> Result<Surveyed> {
@@ -139,12 +140,12 @@ fn decline_links(job: &Job, summary: &Summary, accepts: Accepts<'_>) -> Option<E
 /// Whether an earlier attempt has already begun to label the tree, and so has had its survey.
 fn is_continued(
     options: &Relabel,
-    checkpoint_file: Option<&CheckpointFile>,
-    subject: &Subject,
+    checkpoint_file: Option<&CacheFile>,
+    subject: &RunIdentity,
 ) -> bool {
     (options.only_rechecks && subject.top_label.as_ref() == Some(&subject.wanted))
         || checkpoint_file
-            .and_then(CheckpointFile::load)
+            .and_then(Checkpoint::load)
             .is_some_and(|checkpoint| checkpoint.subject == *subject)
 }
 
@@ -162,7 +163,7 @@ fn summary(job: &Job) -> Result<Summary> {
     }
     let names = top.names().take(MOST_NAMES).map(PathBuf::into_os_string);
     Ok(Summary {
-        subject: Subject::new(times, top, job.found.as_ref(), &job.wanted, &job.excludes),
+        subject: RunIdentity::new(times, top, job.found.as_ref(), &job.wanted, &job.excludes),
         names: names.map(OsStringExt::into_vec).collect(),
         top_value: value.map(Vec::from),
         began,

@@ -9,7 +9,7 @@ use nix::unistd::geteuid;
 
 use crate::fs::mutex::locked;
 use crate::fs::sys::{self, Address, Times};
-use crate::fs::walk::{Descent, Effort, Inode, Obstacle, Place, Thread, Visitor};
+use crate::fs::walk::{Descent, Effort, Inode, Miss, Place, Thread, Visitor};
 use crate::fs::xattr::{self, Addresser};
 use crate::tree::btrfs::is_placeholder;
 use crate::tree::job::{Job, has_vanished};
@@ -54,7 +54,7 @@ pub(super) struct Surveyor {
     pub notes: Arc<Mutex<Notes>>,
 }
 
-pub(super) struct Local {
+pub(super) struct SurveyThread {
     addresser: Addresser,
     buffer: Vec<u8>,
     /// The latest value that was read, what it was parsed to, and what is wrong with that.
@@ -153,8 +153,13 @@ pub(super) fn foresee_failure(
 }
 
 impl Surveyor {
-    fn look(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> nix::Result<()> {
-        let (job, Local { addresser, buffer, latest, counts, draft }) = (&*self.job, local);
+    fn look(
+        &self,
+        local: &mut SurveyThread,
+        inode: Inode<'_>,
+        place: Place<'_>,
+    ) -> nix::Result<()> {
+        let (job, SurveyThread { addresser, buffer, latest, counts, draft }) = (&*self.job, local);
         let address = addresser.address(inode);
         let value = xattr::read_raw(address, buffer);
         if let Ok(value) = value
@@ -222,7 +227,13 @@ impl Surveyor {
     }
 
     /// Notes that the record lacks an entry and all beneath it, unless that has merely vanished.
-    fn failed(&self, local: &mut Local, operation: Operation, errno: Errno, place: Place<'_>) {
+    fn failed(
+        &self,
+        local: &mut SurveyThread,
+        operation: Operation,
+        errno: Errno,
+        place: Place<'_>,
+    ) {
         if has_vanished(errno) {
             local.counts.vanished += 1;
             return;
@@ -237,17 +248,17 @@ impl Surveyor {
 }
 
 impl Visitor for Surveyor {
-    type Local = Local;
+    type Local = SurveyThread;
 
-    fn start(&self, thread: Thread) -> Local {
+    fn start(&self, thread: Thread) -> SurveyThread {
         let (addresser, counts) = (Addresser::new(thread), Counts::default());
         let latest = (Vec::new(), None, self.job.mismatch(None));
         let draft = Arc::default();
         locked(&self.notes).drafts.push(Arc::clone(&draft));
-        Local { addresser, buffer: Vec::new(), latest, counts, draft }
+        SurveyThread { addresser, buffer: Vec::new(), latest, counts, draft }
     }
 
-    fn wants(&self, local: &mut Local, place: Place<'_>) -> bool {
+    fn wants(&self, local: &mut SurveyThread, place: Place<'_>) -> bool {
         self.job.wants(&mut local.counts, place)
     }
 
@@ -255,7 +266,7 @@ impl Visitor for Surveyor {
         Effort::Full
     }
 
-    fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
+    fn visit(&self, local: &mut SurveyThread, inode: Inode<'_>, place: Place<'_>) -> Descent {
         if place.is_directory() && !self.is_preview {
             locked(&self.notes).directories.add(place);
         }
@@ -265,15 +276,15 @@ impl Visitor for Surveyor {
         Descent::Enter
     }
 
-    fn missed(&self, local: &mut Local, obstacle: Obstacle, place: Place<'_>) {
-        match obstacle {
-            Obstacle::Mount => _ = self.job.missed(obstacle, place),
-            Obstacle::Open(errno) => self.failed(local, Operation::Open, errno, place),
-            Obstacle::List(errno) => self.failed(local, Operation::List, errno, place),
+    fn missed(&self, local: &mut SurveyThread, miss: Miss, place: Place<'_>) {
+        match miss {
+            Miss::Mount => _ = self.job.missed(miss, place),
+            Miss::Open(errno) => self.failed(local, Operation::Open, errno, place),
+            Miss::List(errno) => self.failed(local, Operation::List, errno, place),
         }
     }
 
-    fn flush(&self, local: &mut Local) {
+    fn flush(&self, local: &mut SurveyThread) {
         if local.counts.already_right > 0 {
             locked(&self.notes).directories.is_all_wrong = false;
         }

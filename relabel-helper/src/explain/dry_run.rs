@@ -1,0 +1,188 @@
+//! Asks the library what `apply` would do, so that only a command that works is offered.
+//!
+//! Each dry run reads no more than the tops of its trees, and supposes that they hold the label that
+//! was denied.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use selinux_relabel::kubelet::Volume;
+use selinux_relabel::node::{PodInfo, Snapshot};
+use selinux_relabel::plan::{Action, NamedPath, Problem, Request, Severity, Target};
+use selinux_relabel::pod::{Options, Row, RowResult, Run};
+use selinux_relabel::{ErrorKind, Label, Level, Outcome, Report};
+
+use super::finding::{Doubt, Fix, Obstacle};
+use super::node::Node;
+use super::probe::Probe;
+use super::types;
+
+/// Why `apply` would not label a tree.
+#[derive(Clone)]
+pub enum NoFix {
+    Obstacle(Obstacle, Option<Problem>),
+    Doubt(Doubt),
+    /// The pod can use the top as it is, and another container depends on that.
+    WorksAsItIs,
+}
+
+type Cache<K, V> = RefCell<HashMap<K, V>>;
+
+pub struct DryRuns<'a> {
+    node: &'a Node,
+    probe: &'a Probe<'a>,
+    /// The rows of `apply --pod` as the tops are, by the pod's uid.
+    pods: Cache<String, Rc<[Row]>>,
+    /// The answers of [`on_path`](Self::on_path), by its arguments.
+    paths: Cache<(PathBuf, Label, Action), Option<NoFix>>,
+    /// The answers of [`for_volume`](Self::for_volume), by its arguments.
+    volumes: Cache<(PathBuf, Level, Label), Result<Fix, NoFix>>,
+}
+
+impl<'a> DryRuns<'a> {
+    pub fn new(node: &'a Node, probe: &'a Probe<'a>) -> Self {
+        Self {
+            node,
+            probe,
+            pods: RefCell::default(),
+            paths: RefCell::default(),
+            volumes: RefCell::default(),
+        }
+    }
+
+    /// The command that would replace `found` in a pod's volume with a label at `level`.
+    pub fn for_volume(
+        &self,
+        pod: &PodInfo,
+        path: &Path,
+        level: &Level,
+        found: &Label,
+    ) -> Result<Fix, NoFix> {
+        let key = (path.to_owned(), level.clone(), found.clone());
+        self.volumes
+            .borrow_mut()
+            .entry(key)
+            .or_insert_with(|| self.fix(pod, path, level, found))
+            .clone()
+    }
+
+    fn fix(&self, pod: &PodInfo, path: &Path, level: &Level, found: &Label) -> Result<Fix, NoFix> {
+        let (node, whole) = (
+            self.node.snapshot(),
+            Request::new(Target::Pods(vec![pod.id.uid.clone()]), Action::Apply),
+        );
+        let own = self.run(
+            node,
+            Request { only: Some(vec![path.into()]), ..whole.clone() },
+            Some(found),
+            [path],
+        )?;
+        let mut pods = self.pods.borrow_mut();
+        if !pods.contains_key(&pod.id.uid) {
+            let rows = self.run(node, whole, None, pod.volumes().iter().map(Volume::path))?;
+            pods.insert(pod.id.uid.clone(), rows.into());
+        }
+        let all = &pods[&pod.id.uid];
+        let is_ours = |row: &&Row| row.item.claim().is_some_and(|it| it.label.level() == level);
+        let row = own
+            .iter()
+            .max_by_key(is_ours)
+            .or(all.iter().find(|row| row.item.subject.path().is_none()));
+        let row = row.ok_or(Obstacle::NeverRelabelled)?;
+        let label = match (no_fix(row), row.item.claim()) {
+            (None, _) if all.iter().all(lets_the_command_succeed) => {
+                return Ok(Fix::Pod(pod.id.clone()));
+            }
+            (None, Some(claim)) => claim.label.clone(),
+            // The volume keeps its level, so the entry gets that level too.
+            (Some(NoFix::WorksAsItIs), Some(claim)) => claim
+                .label
+                .with_level(self.probe.label(path).ok_or(NoFix::WorksAsItIs)?.level().high()),
+            (no_fix, _) => return Err(no_fix.unwrap_or(Obstacle::NeverRelabelled.into())),
+        };
+        self.on_path(path, &label, Action::Apply).map_or(Ok(Fix::Volume(path.into(), label)), Err)
+    }
+
+    /// What would stop `apply --context LABEL PATH`. A forced run counts as stopped by a container
+    /// that it would lock out.
+    pub fn on_path(&self, path: &Path, label: &Label, action: Action) -> Option<NoFix> {
+        let node = self.node.reader_for_paths.snapshot();
+        let judge = || {
+            let (given, mounts) = (path.to_owned(), Arc::clone(&node.mounts));
+            let named = self.probe.ask(path, move || NamedPath::resolve(&given, false, &mounts));
+            let target = Target::Paths(
+                vec![named.ok_or(NoFix::Doubt(Doubt::NotAnswering))??],
+                label.clone(),
+            );
+            let rows =
+                self.run(node, Request::new(target, action), Some(&types::unlabelled()), [path])?;
+            rows.iter().find_map(no_fix).map_or(Ok(()), Err)
+        };
+        let key = (path.to_owned(), label.clone(), action);
+        self.paths.borrow_mut().entry(key).or_insert_with(|| judge().err()).clone()
+    }
+
+    fn run<'p>(
+        &self,
+        node: &Arc<Snapshot>,
+        request: Request,
+        supposed: Option<&Label>,
+        paths: impl IntoIterator<Item = &'p Path>,
+    ) -> Result<Vec<Row>, Problem> {
+        let touched = paths.into_iter().filter(|path| node.mounts.can_hold_labels(path));
+        let options = Options {
+            is_dry_run: true,
+            is_quick: true,
+            supposed: supposed.cloned(),
+            patience: touched.map(|path| self.probe.patience(path)).min(),
+            stuck_calls: Arc::clone(&self.probe.stuck_calls),
+            ..Options::default()
+        };
+        Ok(Run::new(request, Arc::clone(node), options)?.finish(&()).rows)
+    }
+}
+
+/// Why the row's tree would keep its labels.
+fn no_fix(row: &Row) -> Option<NoFix> {
+    Some(match (&row.result, row.report().map(Report::outcome)) {
+        _ if row.is_left_working => NoFix::WorksAsItIs,
+        _ if row.severity(Action::Apply) == Severity::Stopped => NoFix::Doubt(Doubt::NotAnswering),
+        _ if !row.locked_out.is_empty() => Obstacle::Conflict.into(),
+        (RowResult::Problem(problem), _) => problem.clone().into(),
+        (_, Some(Outcome::Unsupported | Outcome::WrongMountContext)) => {
+            Obstacle::HoldsNoLabels.into()
+        }
+        (_, Some(Outcome::ReadOnly)) => Obstacle::ReadOnly.into(),
+        (_, Some(_)) => return None,
+        (_, None) => Obstacle::NeverRelabelled.into(),
+    })
+}
+
+/// Nobody can mend a subPath that has lost its mount, so that is no reason against `apply --pod`.
+fn lets_the_command_succeed(row: &Row) -> bool {
+    let is_lost = |volume: &Volume| volume.is_sub_path() && !volume.is_visible();
+    row.severity(Action::Apply) == Severity::Fine || row.item.subject.volume().is_some_and(is_lost)
+}
+
+impl From<Obstacle> for NoFix {
+    fn from(obstacle: Obstacle) -> Self {
+        Self::Obstacle(obstacle, None)
+    }
+}
+
+impl From<Problem> for NoFix {
+    fn from(problem: Problem) -> Self {
+        let obstacle = match &problem {
+            Problem::Conflict(_) => Obstacle::Conflict,
+            Problem::Error(error) if error.kind() == ErrorKind::Protected => Obstacle::Protected,
+            Problem::Error(error) if error.kind() == ErrorKind::NotMounted => {
+                return Self::Doubt(Doubt::HiddenMounts);
+            }
+            _ => Obstacle::Refused,
+        };
+        Self::Obstacle(obstacle, Some(problem))
+    }
+}

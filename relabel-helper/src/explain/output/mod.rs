@@ -1,0 +1,80 @@
+//! An explanation as text and as JSON.
+
+mod advice;
+mod block;
+mod cause;
+mod doubt;
+mod json;
+mod text;
+
+pub use self::json::to_json;
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::path::Path;
+
+use selinux_relabel::kubelet::Root;
+use selinux_relabel::node::Places;
+use selinux_relabel::{Host, Label, Level};
+
+pub use self::text::to_text;
+use super::finding::{Finding, Fix, Owner};
+use crate::format::{escape, suggest};
+
+/// Lists are cut off here: a whole namespace may share a level, and a pod may have many volumes.
+const MOST_LISTED: usize = 8;
+
+fn commands(finding: &Finding, places: &Places) -> impl Iterator<Item = String> {
+    finding.cause.fixes.iter().map(|fix| match fix {
+        Fix::Pod(pod) => suggest::apply_to_pod(pod, places),
+        Fix::Volume(path, label) => suggest::apply_to_path(path, label, places),
+        Fix::HostPath { path, label, is_forced } => {
+            apply_to_host_path(path, label, *is_forced, places)
+        }
+        Fix::SomePod(level) => apply_to_some_pod(level, places),
+    })
+}
+
+fn name(owner: &Owner) -> String {
+    match owner {
+        Owner::Pod(pod) => pod.to_string(),
+        // The engines take, and show, an id's first twelve digits.
+        Owner::Container(id) => format!("container {:.12}", escape::text(id)),
+    }
+}
+
+/// Each item once, in their order.
+fn distinct(items: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut seen = HashSet::new();
+    items.into_iter().filter(|item| !item.is_empty() && seen.insert(item.clone())).collect()
+}
+
+fn list(items: impl IntoIterator<Item = String>) -> String {
+    let items = distinct(items);
+    match items.split_at_checked(MOST_LISTED) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => items.join(", "),
+    }
+}
+
+/// With a place for the operator to fill in the pod's uid.
+fn apply_to_some_pod(level: &Level, places: &Places) -> String {
+    let (level, directory) =
+        (level.to_string(), Root::new(&places.kubelet_root).pod_directory("POD_UID"));
+    suggest::apply(&["--level".as_ref(), level.as_ref(), directory.as_ref()], places)
+}
+
+/// For a hostPath or a bind mount, whose last part a pod may control.
+fn apply_to_host_path(path: &Path, label: &Label, is_forced: bool, places: &Places) -> String {
+    let level = label.level().to_string();
+    let mut words: Vec<&OsStr> = if label.level().has_categories() {
+        vec!["--level".as_ref(), level.as_ref()]
+    } else {
+        vec!["--shared".as_ref()]
+    };
+    words.extend([path.as_os_str(), "--no-follow".as_ref()]);
+    if !Host::detect().file_label(label.level()).is_equivalent(label) {
+        words.extend(["--type", label.type_name()].map(OsStr::new));
+    }
+    words.extend(is_forced.then_some(OsStr::new("--force")));
+    suggest::apply(&words, places)
+}

@@ -1,0 +1,129 @@
+//! An explanation for a terminal: the blocks, then a line for each kind of thing that was left out.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::block::{blocks, permissive};
+use super::{list, name};
+use crate::explain::diagnosis::Explanation;
+use crate::explain::finding::{Basis, Finding, HostDenial, Verdict};
+use crate::explain::node::Node;
+use crate::format::{STRONG, counted, escape, styled, suggest};
+
+const ROOT_CAUSE: &str = "kubelet asked for no relabel on any mount of this node, so every new pod \
+    will fail alike. Check that kubelet can see SELinux (a writable /sys/fs/selinux), or run \
+    `relabel-helper install`.";
+const NO_DENIAL: &str = "That proves little: the policy may keep denials out of the log until you run \
+    `semodule -DB`. `relabel-helper check --all-pods` looks at the labels themselves.";
+const ONLY_TOPS: &str = "Of a hostPath only the outermost directory was checked, and a denial may \
+    have another cause than a label.";
+
+/// `input` is the log's name, if one was read. With `shows_all`, nothing is folded into a line.
+pub fn to_text(
+    explanation: &Explanation<'_>,
+    input: Option<&Path>,
+    node: &Node,
+    shows_all: bool,
+) -> Vec<String> {
+    let is_folded = |Finding { cause, .. }: &&Finding| {
+        let is_unrelated = cause.of_the_host == Some(HostDenial::Unrelated);
+        !shows_all && (is_unrelated || cause.verdict == Verdict::AlreadyFixed)
+    };
+    let (folded, shown): (Vec<_>, Vec<_>) = explanation.findings.iter().partition(is_folded);
+    let (mut lines, mut said) = (Vec::new(), HashSet::new());
+    for block in blocks(&shown, &node.places) {
+        lines.extend(block.lines(&node.places, &mut said));
+        lines.push(String::new());
+    }
+    lines.extend(summaries(&folded));
+    lines.extend(all_clear(explanation, input));
+    if explanation.kubelet_asks_for_no_relabel {
+        lines.push(format!("{} {ROOT_CAUSE}", styled(STRONG, "Root cause:")));
+    }
+    if node.has_other_root {
+        lines.push(format!(
+            "Kubelet's root on this node is {}, so the other commands and the hook need{}.",
+            escape::text(&node.places.kubelet_root),
+            suggest::flags_for(&node.places)
+        ));
+    }
+    lines.extend(left_out(explanation));
+    lines.pop_if(|line| line.is_empty());
+    lines
+}
+
+fn summaries(folded: &[&Finding]) -> Vec<String> {
+    let (of_the_host, fixed): (Vec<&Finding>, Vec<_>) =
+        folded.iter().partition(|finding| finding.cause.of_the_host.is_some());
+    let (sure, likely): (Vec<&Finding>, Vec<_>) =
+        fixed.iter().partition(|f| f.cause.doubt.is_none());
+    let line = |findings: &[&Finding], what: &str| {
+        let count = counted(findings.iter().map(|f| f.evidence.seen.count).sum(), "denial");
+        let owners = findings.iter().flat_map(|finding| finding.cause.subjects()).map(name);
+        let sources = findings.iter().filter(|finding| finding.cause.of_the_host.is_some());
+        let processes = sources.flat_map(|f| &f.cause.source).map(|s| s.type_name().to_owned());
+        let (who, mode) = (list(owners.chain(processes)), permissive(findings));
+        format!("{count} {what} ({who}){mode}; --all shows the details.")
+    };
+    let groups = [
+        (sure, "already fixed"),
+        (likely, "probably already fixed"),
+        (of_the_host, "outside confined containers"),
+    ];
+    groups.iter().filter(|(of, _)| !of.is_empty()).map(|(of, what)| line(of, what)).collect()
+}
+
+/// What can be said where nothing was found.
+fn all_clear(explanation: &Explanation<'_>, input: Option<&Path>) -> Vec<String> {
+    let Explanation { findings, tally, .. } = explanation;
+    if let Some(pod) = &explanation.pod {
+        let is_right = findings.iter().all(|finding| finding.cause.basis != Basis::Labels);
+        let sentence = format!("No volume of {pod} has a label that keeps it out. {ONLY_TOPS}");
+        return is_right.then_some(sentence).into_iter().collect();
+    }
+    let input = input.map(escape::text).unwrap_or_default();
+    if !findings.is_empty() || tally.unreadable + tally.selinux_errors > 0 {
+        Vec::new()
+    } else if tally.too_old > 0 {
+        vec![format!("Everything that {input} reports is older than --since.")]
+    } else {
+        vec![format!("No SELinux denial in {input}."), NO_DENIAL.into()]
+    }
+}
+
+fn left_out(explanation: &Explanation<'_>) -> Vec<String> {
+    let tally = explanation.tally;
+    let kinds = [
+        (
+            "Not explained",
+            tally.unreadable,
+            "denial",
+            "cut short; paste whole records, through tclass=",
+        ),
+        (
+            "Not explained",
+            tally.dropped,
+            "record",
+            "of too many kinds to keep; use --since or --pod",
+        ),
+        (
+            "Not explained",
+            tally.selinux_errors,
+            "SELINUX_ERR record",
+            "in which the kernel refused a label or a change of label; op= says which, and \
+             `ausearch -m SELINUX_ERR -i` shows the program",
+        ),
+        ("Left out", tally.too_old, "record", "older than --since"),
+        (
+            "Left out",
+            explanation.of_other_pods,
+            "record",
+            "not about this pod at its present level",
+        ),
+        ("Kept in spite of --since", tally.undated, "record", "without a time"),
+    ];
+    let lines = kinds.into_iter().filter(|(_, count, ..)| *count > 0);
+    lines
+        .map(|(what, count, noun, why)| format!("{what}: {} {why}.", counted(count, noun)))
+        .collect()
+}

@@ -1,0 +1,142 @@
+//! Where log lines go: stderr, and for what changes labels also the journal or else syslog.
+//!
+//! No failure to log is an error.
+
+use std::fmt::{self, Write as _};
+use std::io::{self, Write as _};
+use std::os::unix::net::UnixDatagram;
+
+use selinux_relabel::Outcome;
+use selinux_relabel::node::PodId;
+use selinux_relabel::pod::Row;
+use tracing::field::Field;
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Subscriber, info, warn};
+use tracing_journald::{Priority, PriorityMappings};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+
+use super::{escape, json, row};
+
+const NAME: &str = "relabel-helper";
+const SYSLOG: &str = "/dev/log";
+/// The journal has these as fields, in upper case. A line's message says the same in words.
+const FIELDS: [&str; 5] = ["pod", "pod_uid", "namespace", "volume", "outcome"];
+
+/// One entry of the log.
+pub struct LogEntry {
+    pub pod: Option<PodId>,
+    pub volume: Option<String>,
+    pub outcome: &'static str,
+    pub is_warning: bool,
+    pub text: String,
+}
+
+impl LogEntry {
+    /// What became of one volume, as a warning if it is in trouble or was taken from someone.
+    pub fn of_row(prefix: &str, row: &Row) -> Self {
+        let mut result = row::result(row);
+        if let Some(report) = row.report().filter(|_| !row.has_hung()) {
+            let joint = if report.outcome() == Outcome::Wrong { "for" } else { "at" };
+            let (level, time) = (report.label().level(), super::time(report.elapsed()));
+            result = format!("{result} {joint} {level} in {time}");
+        }
+        Self {
+            pod: row.item.pod.clone(),
+            volume: row.item.subject.path().map(|_| row::title(&row.item.subject)),
+            outcome: json::outcome_of(row),
+            is_warning: row.is_troubled() || !row.locked_out.is_empty(),
+            text: format!("{prefix}{}: {}", row::name(row), row::in_one_line(row, result)),
+        }
+    }
+
+    pub fn write(&self) {
+        let subject = (self.pod.as_ref(), self.volume.as_deref());
+        about(subject, self.outcome, self.is_warning, &self.text);
+    }
+}
+
+pub fn volume(prefix: &str, row: &Row) {
+    LogEntry::of_row(prefix, row).write();
+}
+
+pub fn about(
+    (id, volume): (Option<&PodId>, Option<&str>),
+    outcome: &str,
+    is_warning: bool,
+    line: &str,
+) {
+    let (pod, pod_uid) = (id.map(PodId::to_string), id.map(|id| escape::text(&id.uid)));
+    let namespace = id.and_then(PodId::namespace_and_name).map(|(own, _)| escape::text(own));
+    if is_warning {
+        warn!(pod, pod_uid, namespace, volume, outcome, "{line}");
+    } else {
+        info!(pod, pod_uid, namespace, volume, outcome, "{line}");
+    }
+}
+
+pub fn to_stderr(verbose: bool) {
+    if verbose {
+        start(verbose, None, Lines { syslog: None, has_stderr: true });
+    }
+}
+
+/// crun discards a hook's output, so stderr alone would leave no trace.
+pub fn to_system_and_stderr(verbose: bool) {
+    open(verbose, true);
+}
+
+pub fn to_system(verbose: bool) {
+    open(verbose, verbose);
+}
+
+fn open(verbose: bool, has_stderr: bool) {
+    let journal = tracing_journald::layer().ok().map(|layer| {
+        let priorities =
+            PriorityMappings { info: Priority::Informational, ..PriorityMappings::new() };
+        layer
+            .with_field_prefix(None)
+            .with_syslog_identifier(NAME.into())
+            .with_priority_mappings(priorities)
+    });
+    let syslog = journal.is_none().then(|| UnixDatagram::unbound().ok()).flatten();
+    start(verbose, journal, Lines { syslog, has_stderr });
+}
+
+fn start(verbose: bool, journal: Option<tracing_journald::Layer>, lines: Lines) {
+    let level = if verbose { LevelFilter::DEBUG } else { LevelFilter::INFO };
+    let subscriber = tracing_subscriber::registry().with(level).with(lines).with(journal);
+    _ = tracing::subscriber::set_global_default(subscriber);
+}
+
+struct Lines {
+    syslog: Option<UnixDatagram>,
+    has_stderr: bool,
+}
+
+impl<S: Subscriber> Layer<S> for Lines {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut line = String::new();
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            _ = match field.name() {
+                "message" => write!(line, "{value:?}"),
+                name if FIELDS.contains(&name) && *event.metadata().level() <= Level::INFO => {
+                    Ok(())
+                }
+                name => write!(line, " {name}={value:?}"),
+            };
+        });
+        if self.has_stderr {
+            _ = io::stderr().write_all(format!("{NAME}: {line}\n").as_bytes());
+        }
+        if let Some(syslog) = &self.syslog {
+            let severity = match *event.metadata().level() {
+                Level::ERROR => libc::LOG_ERR,
+                Level::WARN => libc::LOG_WARNING,
+                _ => libc::LOG_INFO,
+            };
+            let record =
+                format!("<{}>{NAME}[{}]: {line}", libc::LOG_DAEMON | severity, std::process::id());
+            _ = syslog.send_to(record.as_bytes(), SYSLOG);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! What the hook logs, and what it leaves for `status`.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeSet;
+use std::io;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use selinux_relabel::node::{Engine, Places, Role};
+use selinux_relabel::plan::{Action, Severity};
+use selinux_relabel::pod::{Observer, Prospect, Results, Underway};
+use tracing::{info, warn};
+
+use crate::format::{Fatal, log, row, suggest, walk};
+use crate::state::last_run::LastRun;
+use crate::state::walks::WalkFile;
+
+const LOG_PROGRESS_EVERY: Duration = Duration::from_secs(5);
+
+/// A stalled log must not hold up the work. So progress is logged by a thread of its own, and all
+/// else is kept for the end.
+#[derive(Default)]
+pub struct HookLog {
+    unwatched: OnceCell<String>,
+    walk_file: WalkFile,
+    logging: RefCell<Option<JoinHandle<()>>>,
+    logged_at: Cell<Option<Instant>>,
+}
+
+impl Observer for HookLog {
+    fn underway(&self, items: &[Underway]) {
+        let mut walks = self.walk_file.update(items);
+        walks.retain(|walk| walk.seconds > 0);
+        if walks.is_empty()
+            || self.logged_at.get().is_some_and(|at| at.elapsed() < LOG_PROGRESS_EVERY)
+        {
+            return;
+        }
+        self.logged_at.set(Some(Instant::now()));
+        let mut logging = self.logging.borrow_mut();
+        if logging.as_ref().is_none_or(JoinHandle::is_finished) {
+            let write = move || {
+                log::to_system_and_stderr(false);
+                for walk in walks {
+                    let (pod, volume) = (walk.pod.as_deref(), &*walk.volume);
+                    info!(pod, volume, outcome = "underway", "{}: {walk}", walk.name());
+                }
+            };
+            *logging = thread::Builder::new().spawn(write).ok();
+        }
+    }
+
+    fn unwatched(&self, cause: &io::Error) {
+        _ = self.unwatched.set(walk::unwatched(cause));
+    }
+}
+
+/// A whole run in one line, for `status`.
+pub fn last_run(result: &Result<Results, Fatal>, exit_code: u8, elapsed: Duration) -> LastRun {
+    let results = match result {
+        Ok(results) => results,
+        Err(fatal) => {
+            return LastRun::now(
+                None,
+                fatal.to_string(),
+                fatal.severity != Severity::Fine,
+                exit_code,
+            );
+        }
+    };
+    let troubled = results.rows.iter().find(|row| row.is_troubled());
+    let summary = match troubled {
+        Some(row) => format!("{}: {}", row::title(&row.item.subject), row::result(row)),
+        None => row::summary(results, elapsed),
+    };
+    let pod = results.rows.iter().find_map(|row| row.item.pod.as_ref()).map(ToString::to_string);
+    let summary =
+        if results.action == Action::Check { format!("audit: {summary}") } else { summary };
+    LastRun::now(pod, summary, troubled.is_some(), exit_code)
+}
+
+impl HookLog {
+    /// `severity` is what the hook exits with.
+    pub fn write(&self, result: &Result<Results, Fatal>, severity: Severity, places: &Places) {
+        if let Some(line) = self.unwatched.get() {
+            warn!("{line}");
+        }
+        let consequence =
+            if severity == Severity::Fine { "the container starts" } else { "the container fails" };
+        let results = match result {
+            Ok(results) => results,
+            Err(fatal) => return warn!(outcome = "error", "{fatal}; {consequence}"),
+        };
+        let prefix = if results.action == Action::Check { "audit: " } else { "" };
+        results.rows.iter().for_each(|row| log::volume(prefix, row));
+        if results.action == Action::Check {
+            return;
+        }
+        let Some(prospect) = results.prospect() else { return };
+        let why = match prospect {
+            Prospect::Continues | Prospect::Rereads => "out of time",
+            Prospect::StartedOver => {
+                "out of time, after starting over because the pod's level or the label of the \
+                 volume's top changed after the last attempt; seLinuxOptions.level keeps the level \
+                 the same"
+            }
+            Prospect::AlwaysStartsOver => {
+                "out of time, and every attempt has to start over, because the pod's level or the \
+                 label of the volume's top keeps changing; set seLinuxOptions.level, or raise --timeout"
+            }
+            Prospect::NoHeadway => "out of time with nothing written",
+        };
+        if prospect.is_worth_a_retry() {
+            return warn!("{why}; {consequence}, and {}", next_attempt(results, prospect));
+        }
+        let commands: BTreeSet<_> =
+            results.stopped().map(|row| suggest::apply_to_item(&row.item, places)).collect();
+        for command in commands {
+            let how =
+                command.map(|command| format!("; to finish, run: {command}")).unwrap_or_default();
+            warn!("{why}; {consequence}{how}");
+        }
+    }
+}
+
+/// Who tries again after the hook has failed a container, and with what effect.
+fn next_attempt(results: &Results, prospect: Prospect) -> String {
+    let effect = match prospect {
+        Prospect::Rereads => "has no checkpoint, so it reads the finished entries again",
+        Prospect::StartedOver => "goes on from here only if nothing changes again",
+        _ => "continues the work",
+    };
+    let container = results.stopped().find_map(|row| row.item.claim()?.by.as_ref());
+    match container.map(|container| (container.role, container.engine)) {
+        Some((Role::Outsider, _)) => format!("its next start {effect}"),
+        // containerd runs hooks as it starts a container, so kubelet counts this as a failed run.
+        Some((_, Engine::Containerd)) => format!(
+            "its restart {effect}; with restartPolicy: Never there is none and the pod fails, so \
+             raise the hook's --timeout"
+        ),
+        _ => format!("kubelet's retry {effect}"),
+    }
+}

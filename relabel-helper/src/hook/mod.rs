@@ -1,0 +1,156 @@
+//! `hook`: labels the volumes of a container that is being created.
+//!
+//! It reads the container's state from stdin, has the library plan and label, logs the result, and
+//! exits. A non-zero exit fails the container. Unless `--strict` is given, the hook exits so in only
+//! three cases: a volume is half relabelled and a retry will get further with it, the process that did
+//! the work was killed, or the input is not what an OCI runtime sends.
+
+mod args;
+mod input;
+mod log;
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use clap::error::ContextKind;
+use selinux_relabel::node::{Places, Reader, read_limited};
+use selinux_relabel::plan::{Action, Request, Severity, Starting, Target};
+use selinux_relabel::pod::{Options, Prospect, Results, Run, watchdog};
+
+use self::input::{OciState, read_state};
+use self::log::HookLog;
+use crate::format::log::to_system_and_stderr;
+use crate::format::{Fatal, escape, exit_code};
+use crate::process::{Abort, time_limit};
+use crate::state::hook_runs::HookRuns;
+use crate::state::remember;
+
+pub use self::args::{HookArgs, accepts};
+
+/// A stalled log holds up a container for no longer than this, and nor do our own files.
+const RECORDING_LIMIT: Duration = Duration::from_secs(1);
+
+/// One call of the hook.
+struct HookCall {
+    started: Instant,
+    verbose: bool,
+    places: Places,
+    log: HookLog,
+}
+
+pub fn run(args: &HookArgs, verbose: bool) -> Severity {
+    let hook = HookCall::new(args.node.places(), Instant::now(), verbose);
+    // Without `--verbose` the log is opened last, under its own time limit.
+    if verbose {
+        to_system_and_stderr(verbose);
+    }
+    let options =
+        Options { is_quick: args.audit && !args.verify, ..args.walk.options(Some(args.timeout())) };
+    let state = read_state().map_err(|cause| {
+        Fatal::bad_input(format!("stdin is not an OCI state: {}", escape::text(cause.to_string())))
+    });
+    let has_bad_input = state.is_err();
+    let result = state.and_then(|state| hook.label(&state, args, options));
+    time_limit::lift();
+    let wants_a_retry =
+        |results: &Results| results.prospect().is_some_and(Prospect::is_worth_a_retry);
+    let must_fail = has_bad_input || result.as_ref().is_ok_and(wants_a_retry);
+    hook.end(result, !args.audit && (args.strict || must_fail))
+}
+
+/// Ends a hook whose work was given up, or died.
+pub fn aborted(args: &HookArgs, abort: Abort, started: Instant, verbose: bool) -> Severity {
+    // A worker that died may have left a volume half relabelled.
+    let may_fail = !args.audit && (args.strict || abort == Abort::WorkerDied);
+    HookCall::new(args.node.places(), started, verbose).end(Err(abort.into()), may_fail)
+}
+
+/// Returns true, to let the container start, if `error` is about a flag that this release lacks.
+///
+/// After an upgrade or a rollback, the hook's entry can be of another release than the binary, and
+/// would fail every container on the node. The unknown flag may have been meant to hold the hook back,
+/// as `--audit` does, so nothing is labelled.
+pub fn stand_aside(error: &clap::Error) -> bool {
+    let is_unknown = matches!(
+        error.kind(),
+        clap::error::ErrorKind::UnknownArgument | clap::error::ErrorKind::TooManyValues
+    );
+    let flag =
+        error.get(ContextKind::InvalidArg).filter(|_| is_unknown && !io::stdin().is_terminal());
+    let Some(flag) = flag else { return false };
+    // Stdin is drained, or the runtime's write of the container's state would fail.
+    _ = read_limited(io::stdin());
+    let fatal = Fatal::bad_input(format!(
+        "the hook's entry has {}, which this release does not know, so no label was changed \
+         (run `relabel-helper install` again)",
+        escape::text(flag.to_string())
+    ));
+    let places = Places { kubelet_root: PathBuf::new(), engine_roots: Vec::new() };
+    HookCall::new(places, Instant::now(), false).end(Err(fatal), false);
+    true
+}
+
+impl HookCall {
+    fn new(places: Places, started: Instant, verbose: bool) -> Self {
+        Self { started, verbose, places, log: HookLog::default() }
+    }
+
+    fn label(&self, state: &OciState, args: &HookArgs, options: Options) -> Result<Results, Fatal> {
+        if state.status.as_deref() == Some("stopped") {
+            let message = "the container has stopped, so there is nothing to do".into();
+            return Err(Fatal { severity: Severity::Fine, message });
+        }
+        let (reader, container) = Reader::for_hook(&self.places, &state.bundle)?;
+        let resolve = |directory: &PathBuf| {
+            reader
+                .snapshot()
+                .mounts
+                .resolve(std::path::absolute(directory).as_ref().unwrap_or(directory))
+        };
+        let starting = Starting {
+            is_in_scope: args.scope.admits(container.pod.as_ref().ok()),
+            container,
+            verify: args.verify,
+            allowed_host_paths: args.allow_host_path.iter().map(resolve).collect(),
+            is_the_engines: false,
+        };
+        let action = if args.audit { Action::Check } else { Action::Apply };
+        let request = Request::new(Target::Container(starting), action);
+        Ok(Run::new(request, reader, options)?.finish(&self.log))
+    }
+
+    /// Records the result in the log, and in the files that `status` and `watch` read. Returns what
+    /// the hook exits with.
+    ///
+    /// The log comes first, so that no container fails in silence. Each has a time limit of its own,
+    /// so that neither is lost if the other stalls.
+    fn end(self, result: Result<Results, Fatal>, may_fail: bool) -> Severity {
+        let Self { started, verbose, places, log } = self;
+        let severity = result.as_ref().map_or_else(|fatal| fatal.severity, Results::severity);
+        let (severity, elapsed) =
+            (if may_fail { severity } else { Severity::Fine }, started.elapsed());
+        let logged = Arc::new((result, places));
+        let saved = Arc::clone(&logged);
+        watchdog::within(RECORDING_LIMIT, move || {
+            let (result, places) = &*logged;
+            to_system_and_stderr(verbose);
+            log.write(result, severity, places);
+        });
+        watchdog::within(RECORDING_LIMIT, move || {
+            let (result, places) = &*saved;
+            let mut last_run = log::last_run(result, exit_code(severity), elapsed);
+            if let Ok(results) = result
+                && let Ok(true) = remember::problems_of(results, places)
+            {
+                let pod =
+                    results.starting.as_ref().and_then(|container| container.pod.as_ref().ok());
+                last_run.remembered_for = pod.map(|pod| pod.uid.clone());
+            }
+            _ = last_run.save();
+            _ = HookRuns::add(last_run.had_problem, severity != Severity::Fine, elapsed);
+        });
+        severity
+    }
+}

@@ -1,0 +1,230 @@
+//! The JSON files in hooks.d: writes ours, and validates any of them as CRI-O and Podman would.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fmt, fs, io};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::format::escape;
+use crate::hook::accepts;
+
+const SCHEMA: &str = "1.0.0";
+const OLD_SCHEMA: &str = "0.1.0";
+const STAGES: [&str; 6] =
+    ["prestart", "createRuntime", "createContainer", "startContainer", "poststart", "poststop"];
+
+/// A file in hooks.d. The engines' Go decoder lets any field be missing, so this type does too.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HookFile {
+    version: String,
+    pub hook: Hook,
+    when: When,
+    stages: Option<Vec<String>>,
+}
+
+/// A hook as the OCI spec has it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hook {
+    pub path: PathBuf,
+    /// The arguments, starting with the program's name.
+    pub args: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub env: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<i64>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct When {
+    always: Option<bool>,
+    #[serde(skip_serializing, rename = "hasbindmounts")]
+    has_bind_mounts: Option<bool>,
+    #[serde(skip_serializing)]
+    annotations: BTreeMap<String, String>,
+    #[serde(skip_serializing)]
+    commands: Vec<String>,
+}
+
+/// What decides whether a file of the 0.1.0 schema is accepted.
+#[derive(Deserialize)]
+struct OldFile {
+    hook: PathBuf,
+    #[serde(alias = "stage")]
+    stages: Vec<String>,
+}
+
+/// Why an engine would refuse or skip a file, or our entry would label nothing.
+#[derive(Debug)]
+pub enum Fault {
+    Unreadable(io::Error),
+    UnknownVersion(String),
+    Lacks(&'static str),
+    UnknownStage(String),
+    OldSchema,
+    MissingBinary(PathBuf),
+    NotTheHook,
+    /// The hook has the `refused` flags, and so would label nothing.
+    BadFlags {
+        accepted: Vec<String>,
+        refused: Vec<String>,
+    },
+    WrongStages,
+    MatchesNothing,
+}
+
+impl HookFile {
+    /// An entry for the stage `prestart`, the only one that every CRI-O since 1.16 runs. Naming a
+    /// second stage would run the hook twice.
+    pub fn new(hook: Hook) -> Self {
+        let when = When { always: Some(true), ..When::default() };
+        Self { version: SCHEMA.into(), hook, when, stages: Some(vec![STAGES[0].into()]) }
+    }
+
+    pub fn text(&self) -> String {
+        format!("{:#}\n", json!(self))
+    }
+
+    pub fn read(path: &Path) -> Result<Self, Fault> {
+        let value = read_as_go_does(path).map_err(Fault::Unreadable)?;
+        let malformed = |error: serde_json::Error| Fault::Unreadable(error.into());
+        let version = Option::<String>::deserialize(&value["version"]).map_err(malformed)?;
+        match version.as_deref().unwrap_or_default() {
+            SCHEMA => Self::deserialize(value).map_err(malformed),
+            "" if value["hook"].is_object() => Err(Fault::Lacks("version")),
+            "" | OLD_SCHEMA => {
+                let OldFile { hook: path, stages } =
+                    OldFile::deserialize(value).map_err(malformed)?;
+                let hook = Hook { path, ..Hook::default() };
+                Ok(Self { hook, stages: Some(stages), ..Self::default() })
+            }
+            other => Err(Fault::UnknownVersion(other.into())),
+        }
+    }
+
+    /// Makes the engines' checks, in their order. A missing binary only makes them skip the file.
+    /// `own_stages` are stages that this engine accepts besides the standard ones.
+    pub fn validate(&self, own_stages: &[&str]) -> Result<(), Fault> {
+        if self.hook.path.as_os_str().is_empty() {
+            return Err(Fault::Lacks("hook.path"));
+        }
+        if !self.hook.path.exists() {
+            return Err(Fault::MissingBinary(self.hook.path.clone()));
+        }
+        let is_known = |stage: &str| STAGES.contains(&stage) || own_stages.contains(&stage);
+        let stages = self.stages.as_ref().ok_or(Fault::Lacks("stages"))?;
+        let unknown = stages.iter().find(|stage| !is_known(stage));
+        unknown.map_or(Ok(()), |stage| Err(Fault::UnknownStage(stage.clone())))
+    }
+
+    /// The binary that our entry runs, or why it would not label anything.
+    pub fn into_binary(self) -> Result<PathBuf, Fault> {
+        self.validate(&[])?;
+        let When { always, has_bind_mounts, annotations, commands } = &self.when;
+        let flags = [*always, *has_bind_mounts];
+        let has_condition = flags != [None; 2] || !annotations.is_empty() || !commands.is_empty();
+        if self.version != SCHEMA {
+            Err(Fault::OldSchema)
+        } else if !matches!(self.stages.as_deref(), Some([one]) if STAGES[..2].contains(&&**one)) {
+            Err(Fault::WrongStages)
+        } else if !has_condition || flags.contains(&Some(false)) {
+            Err(Fault::MatchesNothing)
+        } else {
+            self.hook.into_binary()
+        }
+    }
+}
+
+impl Hook {
+    /// The hook in our entry at `path`, or `None` if the file is too damaged to tell.
+    pub fn read(path: &Path) -> Option<Self> {
+        let hook = HookFile::read(path).ok()?.hook;
+        (hook.path.is_absolute() && hook.command_position().is_some()).then_some(hook)
+    }
+
+    /// The arguments other than the program's name and the command.
+    pub fn flags(&self) -> Vec<String> {
+        let Some(command) = self.command_position() else { return Vec::new() };
+        [&self.args[1..command], &self.args[command + 1..]].concat()
+    }
+
+    /// The flags that this release accepts, and those that it does not, each with its values.
+    pub fn split_flags(&self) -> (Vec<String>, Vec<String>) {
+        let (mut accepted, mut refused) = (Vec::new(), Vec::new());
+        for flag in self.flags().chunk_by(|_, next| !next.starts_with('-')) {
+            let is_accepted = accepts(&[&accepted, flag].concat());
+            if is_accepted { &mut accepted } else { &mut refused }.extend_from_slice(flag);
+        }
+        (accepted, refused)
+    }
+
+    fn command_position(&self) -> Option<usize> {
+        (1..self.args.len()).find(|&index| self.args[index] == "hook")
+    }
+
+    /// The binary that it runs, or why that would not label anything.
+    pub fn into_binary(self) -> Result<PathBuf, Fault> {
+        let (accepted, refused) = self.split_flags();
+        if !self.path.is_absolute() || !self.path.is_file() {
+            Err(Fault::MissingBinary(self.path))
+        } else if self.command_position().is_none() {
+            Err(Fault::NotTheHook)
+        } else if !refused.is_empty() {
+            Err(Fault::BadFlags { accepted, refused })
+        } else {
+            Ok(self.path)
+        }
+    }
+}
+
+/// Reads a JSON object, with its keys in lower case and without nulls. Go's decoder ignores case,
+/// and takes null for an empty value.
+pub fn read_as_go_does(path: &Path) -> io::Result<Value> {
+    fn tidy(value: Value) -> Value {
+        match value {
+            Value::Object(fields) => (fields.into_iter().filter(|(_, value)| !value.is_null()))
+                .map(|(key, value)| (key.to_ascii_lowercase(), tidy(value)))
+                .collect(),
+            Value::Array(items) => items.into_iter().map(tidy).collect(),
+            Value::Null => "".into(),
+            other => other,
+        }
+    }
+    // Reading a FIFO could block for ever.
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    match serde_json::from_str(&String::from_utf8_lossy(&fs::read(path)?))? {
+        object @ Value::Object(_) => Ok(tidy(object)),
+        _ => Err(io::Error::other("it is not a JSON object")),
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreadable(cause) => f.write_str(&escape::text(cause.to_string())),
+            Self::UnknownVersion(version) => write!(f, "unknown version {version:?}"),
+            Self::Lacks(field) => write!(f, "it has no {field}"),
+            Self::UnknownStage(stage) => write!(f, "unknown stage {stage:?}"),
+            Self::OldSchema => {
+                f.write_str("it has the schema 0.1.0, and the hook's entry needs 1.0.0")
+            }
+            Self::MissingBinary(path) => write!(f, "its binary {} is missing", escape::text(path)),
+            Self::NotTheHook => {
+                f.write_str("its args must be the program's name and then \"hook\"")
+            }
+            Self::BadFlags { refused, .. } => {
+                write!(f, "this release does not accept {}", escape::words(refused))
+            }
+            Self::WrongStages => {
+                f.write_str("it needs exactly one stage, prestart or createRuntime")
+            }
+            Self::MatchesNothing => f.write_str("its condition matches no container"),
+        }
+    }
+}

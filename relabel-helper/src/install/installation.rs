@@ -1,0 +1,118 @@
+//! Plans and carries out one `install`. The steps are ordered so that containers can start at any
+//! moment in between.
+
+use std::path::PathBuf;
+
+use super::binary::{self, BinaryCopy};
+use super::engines::crio_config::{DROP_INS, our_drop_in};
+use super::hook_file::HookFile;
+use super::hooks_dir::{self, FILE_NAME, Readers};
+use super::search::IN_ETC;
+use super::try_skip::{self, DropIn};
+use crate::format::Fatal;
+
+pub struct Installation {
+    /// Whether this binary is first copied to the path that the entry names.
+    pub copies: bool,
+    pub entry: HookFile,
+    /// The flags of the hook that was installed before, if they differ from the new ones.
+    pub old_flags: Option<Vec<String>>,
+    pub directory: PathBuf,
+    pub superseded: Vec<PathBuf>,
+    pub skip: Skip,
+    /// `None` if a directory was named, and the configuration cannot be read.
+    pub readers: Option<Readers>,
+}
+
+/// What becomes of CRI-O's drop-in.
+pub enum Skip {
+    AsItIs,
+    On(DropIn),
+    Off,
+}
+
+/// Whether each of these files was changed.
+pub struct Changes {
+    pub binary: bool,
+    pub drop_in: bool,
+}
+
+impl Installation {
+    /// `named` is an absolute directory to use instead of the best of the engine's.
+    pub fn plan(
+        entry: HookFile,
+        old_flags: Option<Vec<String>>,
+        copies: bool,
+        named: Option<PathBuf>,
+        skip: Skip,
+    ) -> Result<Self, Fatal> {
+        let (directory, readers) = match (named, Readers::find()) {
+            (Some(directory), readers) => (directory, readers.ok()),
+            (None, readers) => {
+                let readers = readers?;
+                (readers.best()?.into(), Some(readers))
+            }
+        };
+        let copy = copies.then_some(&*entry.hook.path);
+        let superseded = readers.as_ref().map(|readers| readers.superseded(&directory, copy));
+        let superseded = superseded.transpose()?.unwrap_or_default();
+        let old_flags = old_flags.filter(|old| *old != entry.hook.flags());
+        Ok(Self { copies, entry, old_flags, directory, superseded, skip, readers })
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.directory.join(FILE_NAME)
+    }
+
+    pub fn removes_drop_in(&self) -> bool {
+        matches!(self.skip, Skip::Off) && our_drop_in().symlink_metadata().is_ok()
+    }
+
+    /// Writes the files. Every check that can
+    /// refuse the installation is made before the first write.
+    pub fn carry_out(&self) -> Result<Changes, Fatal> {
+        let copy = self.copies.then(|| BinaryCopy::plan(&self.entry.hook.path)).transpose()?;
+        self.check()?;
+
+        let binary = copy.map(|copy| copy.write()).transpose()? == Some(true);
+        hooks_dir::write(&self.entry, &self.path())?;
+        hooks_dir::remove(&self.superseded)?;
+        let drop_in = match &self.skip {
+            Skip::AsItIs => false,
+            Skip::On(drop_in) => drop_in.write()?,
+            Skip::Off => try_skip::remove()?,
+        };
+        Ok(Changes { binary, drop_in })
+    }
+
+    fn check(&self) -> Result<(), Fatal> {
+        let path = &self.entry.hook.path;
+        // If no engine here reads the directory, it may be part of an image that is being built, and
+        // the binary may come later.
+        if !self.copies && (self.is_live() || path.exists()) {
+            binary::check_runnable(path)?;
+        }
+        let remedy = format!(
+            "leave out --hooks-dir, or give it a writable directory that the engine's hooks_dir \
+             names, such as {IN_ETC}"
+        );
+        hooks_dir::require_writable(&self.directory, &remedy)?;
+        if self.path().is_dir() {
+            return Err(binary::not_a_file(&self.path()));
+        }
+        if matches!(&self.skip, Skip::On(drop_in) if !drop_in.is_written())
+            || self.removes_drop_in()
+        {
+            let remedy =
+                "change CRI-O's drop-in in the node's image or configuration; --print shows it";
+            hooks_dir::require_writable(DROP_INS.as_ref(), remedy)?;
+        }
+        Ok(())
+    }
+
+    fn is_live(&self) -> bool {
+        self.readers.as_ref().is_none_or(|Readers { main, podman }| {
+            podman.iter().chain([main]).any(|search| search.reads(&self.directory))
+        })
+    }
+}

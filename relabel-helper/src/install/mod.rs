@@ -1,0 +1,205 @@
+//! `install` and `uninstall`: the binary's copy, the hook's entry in hooks.d, and CRI-O's drop-in.
+
+mod args;
+mod base_spec;
+mod binary;
+mod containerd;
+mod crio_program;
+mod engines;
+mod hook_file;
+mod hooks_dir;
+mod installation;
+mod no_skip;
+mod search;
+pub mod status;
+mod text;
+mod try_skip;
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args};
+use selinux_relabel::plan::Severity;
+
+pub use self::args::{EntryArgs, InstallArgs};
+use self::base_spec::Spec;
+use self::binary::BinaryCopy;
+use self::engines::containerd_config::MainFile;
+use self::engines::crio_config::{CrioConfig, OUR_DROP_IN};
+use self::hook_file::{Hook, HookFile};
+use self::installation::{Installation, Skip};
+use self::no_skip::NoSkip;
+use self::try_skip::DropIn;
+use crate::format::{Fatal, escape, note};
+use crate::hook::HookArgs;
+
+/// How much longer the runtime's timeout for the hook is than the hook's own. The runtime kills the
+/// hook at its timeout, so the hook must stop first to be able to log.
+const RUNTIME_MARGIN_SECONDS: u64 = 15;
+
+/// `given` holds the matches that `args` was parsed from.
+pub fn install(args: &InstallArgs, given: &ArgMatches) -> Result<Severity, Fatal> {
+    if args.containerd {
+        return for_containerd(args, &hook(args, given, None)?);
+    }
+    let directory = args.entry.hooks_dir.as_deref().map(absolute).transpose()?;
+    let installed = hooks_dir::entry_in_force(directory.as_deref());
+    let entry = HookFile::new(hook(args, given, installed.as_deref())?);
+    let old_flags = installed.as_deref().and_then(Hook::read).map(|hook| hook.flags());
+    let plan =
+        Installation::plan(entry, old_flags, args.copy_to.is_some(), directory, skip(args)?)?;
+    let remarks = text::remarks(&plan, args.print);
+    if args.print {
+        text::files(&plan, args.entry.json)?;
+    } else {
+        text::installed(&plan, &plan.carry_out()?, args.entry.json)?;
+    }
+    remarks.into_iter().for_each(note);
+    Ok(Severity::Fine)
+}
+
+pub fn uninstall(args: &EntryArgs, binary: Option<&Path>) -> Result<Severity, Fatal> {
+    let directories = match &args.hooks_dir {
+        Some(directory) => vec![directory.clone()],
+        None => hooks_dir::ever_named(|problem| note(problem)),
+    };
+    let mut removed = hooks_dir::entries_in(&directories, binary);
+    hooks_dir::remove(&removed)?;
+    // The drop-in names no binary. So if one was given, the drop-in is removed only together with
+    // an entry that names that binary.
+    let had_drop_in = (binary.is_none() || !removed.is_empty()) && try_skip::remove()?;
+    removed.extend(had_drop_in.then(|| OUR_DROP_IN.into()));
+    text::removed(&removed, args.json)?;
+    if had_drop_in {
+        text::drop_in_removed();
+    }
+    tell_of_base_specs(binary);
+    Ok(Severity::Fine)
+}
+
+/// Points out containerd's base specs that still run the hook. They are the operator's files, so
+/// they are not edited.
+fn tell_of_base_specs(binary: Option<&Path>) {
+    let file = MainFile::find();
+    let paths = file.read().into_iter().flat_map(|config| config.base_specs.into_values());
+    for path in paths.collect::<BTreeSet<_>>() {
+        let Ok(spec) = Spec::read(&path) else { continue };
+        let mut binaries = spec.our_hooks().map(|(_, hook)| hook.path);
+        if let Some(found) = binaries.find(|found| binary.is_none_or(|meant| meant == found)) {
+            containerd::still_runs(&path, &found, &file);
+        }
+    }
+}
+
+fn for_containerd(args: &InstallArgs, hook: &Hook) -> Result<Severity, Fatal> {
+    if args.try_skip {
+        return Err(Fatal::bad_input(
+            "containerd cannot skip its walk of a volume; --try-skip is only for CRI-O",
+        ));
+    }
+    if args.copy_to.is_some() && !args.print {
+        note(text::copied(&hook.path, BinaryCopy::plan(&hook.path)?.write()?));
+    }
+    containerd::snippet(hook, &MainFile::find())?;
+    Ok(Severity::Fine)
+}
+
+fn skip(args: &InstallArgs) -> Result<Skip, Fatal> {
+    if !args.try_skip {
+        return Ok(if args.no_try_skip { Skip::Off } else { Skip::AsItIs });
+    }
+    match DropIn::plan(&CrioConfig::read()?) {
+        Err(NoSkip::NoCrio) if args.print => Err(Fatal::bad_input(
+            "the drop-in of --try-skip copies a node's runtime handlers, and there is no crio on PATH \
+             here; print it on a node, and use it on all that have the same CRI-O and configuration",
+        )),
+        plan => Ok(Skip::On(plan?)),
+    }
+}
+
+/// The hook that the engine is to run. `installed` is the entry that it runs now.
+fn hook(args: &InstallArgs, given: &ArgMatches, installed: Option<&Path>) -> Result<Hook, Fatal> {
+    let flags = hook_flags(given)?;
+    // With --copy-to the command describes the whole installation. The DaemonSet relies on that to
+    // take away the last of the hook's flags.
+    let only_switches_skipping =
+        (args.try_skip || args.no_try_skip) && flags.is_empty() && args.copy_to.is_none();
+    let kept = installed.filter(|_| only_switches_skipping).map(hook_to_keep).transpose()?;
+    let path = match (&args.copy_to, &args.binary, &kept) {
+        (Some(path), ..) => absolute(path)?,
+        (_, Some(path), _) if path.is_absolute() => path.clone(),
+        (_, Some(path), _) => {
+            let path = escape::text(path);
+            return Err(Fatal::bad_input(format!(
+                "--binary needs an absolute path, and {path} is not one"
+            )));
+        }
+        (.., Some(kept)) => kept.path.clone(),
+        _ if given.get_flag("on_node") => {
+            return Err(Fatal::bad_input(
+                "the engine cannot run this binary where it is, in a container; give --copy-to PATH, \
+                 or --binary PATH for one that is on the node",
+            ));
+        }
+        _ => binary::own_path()?,
+    };
+    utf8(path.as_ref())?;
+    // A copy replaces whatever is at its path, so only the directory counts.
+    match binary::check_place(path.parent().filter(|_| args.copy_to.is_some()).unwrap_or(&path)) {
+        // What is printed may be for another machine.
+        Err(cause) if args.print => note(format!("on this machine, {cause}")),
+        result => result?,
+    }
+    if let Some(kept) = kept {
+        return Ok(Hook { path, ..kept });
+    }
+    let words = ["relabel-helper".into(), "hook".into()].into_iter().chain(flags);
+    let timeout = Some((args.hook.timeout().as_secs() + RUNTIME_MARGIN_SECONDS).cast_signed());
+    Ok(Hook { path, args: words.collect(), env: Vec::new(), timeout })
+}
+
+fn hook_to_keep(entry: &Path) -> Result<Hook, Fatal> {
+    Hook::read(entry).filter(|hook| hook.split_flags().1.is_empty()).ok_or_else(|| {
+        Fatal::bad_input(format!(
+            "cannot read the hook from {}, or it has a flag that this release lacks, so its flags \
+             cannot be kept; first run `relabel-helper install` with the flags that it is to have",
+            escape::text(entry)
+        ))
+    })
+}
+
+/// The hook's flags that were given to `install`. They are taken from clap's definitions, so that a
+/// new flag is passed on with no change here.
+fn hook_flags(given: &ArgMatches) -> Result<Vec<String>, Fatal> {
+    let mut words = Vec::new();
+    for argument in HookArgs::augment_args(clap::Command::default()).get_arguments() {
+        let (id, flag) =
+            (argument.get_id().as_str(), format!("--{}", argument.get_long().unwrap_or_default()));
+        if given.value_source(id) != Some(ValueSource::CommandLine) {
+            continue;
+        }
+        if !argument.get_action().takes_values() {
+            words.push(flag);
+            continue;
+        }
+        let is_path = given.try_get_many::<PathBuf>(id).is_ok();
+        for value in given.get_raw(id).into_iter().flatten() {
+            // Paths are made absolute, since the runtime runs the hook in the container's bundle.
+            let value = if is_path { absolute(value.as_ref())?.into() } else { value.to_owned() };
+            words.extend([flag.clone(), utf8(&value)?.into()]);
+        }
+    }
+    Ok(words)
+}
+
+fn absolute(path: &Path) -> Result<PathBuf, Fatal> {
+    std::path::absolute(path).map_err(|error| Fatal::input("resolve", path, error))
+}
+
+fn utf8(word: &OsStr) -> Result<&str, Fatal> {
+    word.to_str().ok_or_else(|| {
+        Fatal::bad_input(format!("{} is not UTF-8, so JSON cannot hold it", escape::text(word)))
+    })
+}

@@ -1,0 +1,185 @@
+//! What `install` and `uninstall` say.
+
+use std::path::{Path, PathBuf};
+
+use selinux_relabel::node::Engine;
+use serde_json::{Value, json};
+
+use super::containerd::WAY_IN;
+use super::engines;
+use super::engines::crio_config::OUR_DROP_IN;
+use super::hooks_dir::is_lasting;
+use super::installation::{Changes, Installation, Skip};
+use super::search::Search;
+use super::try_skip::RESTART;
+use crate::format::{Fatal, escape, note, print, print_json, without_controls};
+
+pub fn installed(done: &Installation, changes: &Changes, as_json: bool) -> Result<(), Fatal> {
+    let Installation { entry, skip, .. } = done;
+    let removed = removals(done, changes.drop_in);
+    if as_json {
+        let try_skip = match skip {
+            Skip::On(plan) => json!({
+                "path": OUR_DROP_IN,
+                "changed": changes.drop_in,
+                "handlers": plan.skipping(),
+                "opted_out": plan.opted_out,
+            }),
+            Skip::AsItIs | Skip::Off => Value::Null,
+        };
+        let copy = json!({ "path": entry.hook.path, "changed": changes.binary });
+        print_json(&json!({
+            "installed": escape::json(done.path()),
+            "entry": entry,
+            "changed_flags": changed_flags(done),
+            "try_skip": try_skip,
+            "copy": done.copies.then_some(copy),
+            "removed": as_strings(&removed),
+            "exit_code": 0,
+        }))?;
+    } else {
+        let arguments = escape::words(&entry.hook.args[1..]);
+        let mut lines =
+            Vec::from_iter(done.copies.then(|| copied(&entry.hook.path, changes.binary)));
+        lines.extend([
+            format!("installed {}", escape::text(done.path())),
+            format!("new containers run: {} {arguments}", escape::shell(&entry.hook.path)),
+        ]);
+        lines.extend(from_old_to_new(done).map(|how| format!("the hook's flags changed {how}")));
+        if let Skip::On(plan) = skip {
+            lines.extend([format!("installed {OUR_DROP_IN}"), plan.summary()]);
+        }
+        lines.extend(removed.iter().map(|path| format!("removed {}", escape::text(path))));
+        print(&lines)?;
+    }
+    match (skip, changes.drop_in) {
+        (Skip::On(_), true) => {
+            note(format!("{RESTART}; it skips only for pods that start after that"));
+        }
+        (Skip::On(_), false) => {
+            note(format!("the drop-in is as it was; if not yet done, {RESTART}"));
+        }
+        (Skip::Off, true) => drop_in_removed(),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// `install --print`.
+pub fn files(plan: &Installation, as_json: bool) -> Result<(), Fatal> {
+    let mut files = vec![(plan.path(), plan.entry.text())];
+    if let Skip::On(drop_in) = &plan.skip {
+        files.push((OUR_DROP_IN.into(), drop_in.text()));
+    }
+    let (binary, removed) = (&plan.entry.hook.path, removals(plan, plan.removes_drop_in()));
+    if as_json {
+        let file =
+            |(path, text)| json!({ "path": escape::json(path), "mode": "0644", "contents": text });
+        return print_json(&json!({
+            "files": files.into_iter().map(file).collect::<Value>(),
+            "binary": binary,
+            "changed_flags": changed_flags(plan),
+            "would_remove": as_strings(&removed),
+            "exit_code": 0,
+        }));
+    }
+    for (path, text) in files {
+        print(&[format!("# {}", escape::text(path)), without_controls(text.trim_end())])?;
+    }
+    note(format!("nothing was written; the binary must be at {} first", escape::text(binary)));
+    if let Some(how) = from_old_to_new(plan) {
+        note(format!("the hook's flags would change {how}"));
+    }
+    for path in removed {
+        note(format!("{} would be removed", escape::text(path)));
+    }
+    Ok(())
+}
+
+pub fn copied(path: &Path, has_changed: bool) -> String {
+    let path = escape::text(path);
+    if has_changed {
+        format!("copied this binary to {path}")
+    } else {
+        format!("{path} is this binary already")
+    }
+}
+
+pub fn drop_in_removed() {
+    note(format!("{RESTART}; it keeps skipping until then"));
+}
+
+pub fn removed(paths: &[PathBuf], as_json: bool) -> Result<(), Fatal> {
+    if as_json {
+        print_json(&json!({ "removed": as_strings(paths), "exit_code": 0 }))
+    } else if paths.is_empty() {
+        print(&["the hook was not installed".into()])
+    } else {
+        let lines = paths.iter().map(|path| format!("removed {}", escape::text(path)));
+        print(&lines.collect::<Vec<_>>())
+    }
+}
+
+fn changed_flags(plan: &Installation) -> Option<Value> {
+    Some(json!({ "old": plan.old_flags.as_ref()?, "new": plan.entry.hook.flags() }))
+}
+
+fn from_old_to_new(plan: &Installation) -> Option<String> {
+    let shown =
+        |flags: &[String]| if flags.is_empty() { "none".into() } else { escape::words(flags) };
+    Some(format!("from {} to {}", shown(plan.old_flags.as_ref()?), shown(&plan.entry.hook.flags())))
+}
+
+fn removals(plan: &Installation, drop_in_changes: bool) -> Vec<PathBuf> {
+    let drop_in = (matches!(plan.skip, Skip::Off) && drop_in_changes).then(|| OUR_DROP_IN.into());
+    plan.superseded.iter().cloned().chain(drop_in).collect()
+}
+
+fn as_strings(paths: &[PathBuf]) -> Vec<String> {
+    paths.iter().map(escape::json).collect()
+}
+
+/// What the operator should know of the directory that the entry goes to. Call this before anything is
+/// written, since it checks which paths do not exist yet.
+///
+/// Files that are only printed may be for another machine, so most remarks do not apply to them.
+pub fn remarks(plan: &Installation, is_printed: bool) -> Vec<String> {
+    let (directory, mut remarks) = (&plan.directory, Vec::new());
+    let not_read = |search: &Search| {
+        let (engine, how) = (search.engine_name(), search.how_to_add(directory));
+        format!("{engine}'s hooks_dir does not name this directory; unless a flag does, {how}")
+    };
+    let is_containerd = engines::containerd().is_some();
+    let readers = plan.readers.as_ref().filter(|_| !is_containerd);
+    let main = readers.map(|readers| &readers.main).filter(|main| main.reads(directory));
+    if let Some(main) = main.filter(|_| !is_lasting(directory)) {
+        let way = if main.directories.iter().any(|one| is_lasting(one)) {
+            format!("{} also reads another, which a reboot keeps", main.engine_name())
+        } else {
+            main.way_to_a_directory()
+        };
+        remarks.push(format!("a reboot empties this directory; {way}"));
+    } else if !is_printed
+        && !directory.is_dir()
+        && main.is_some_and(|it| it.engine != Some(Engine::Podman))
+    {
+        // CRI-O watches only the directories that existed when it started.
+        remarks.push("the directory is new; restart CRI-O if it is running, so that it notices the directory".into());
+    }
+    if is_printed {
+        return remarks;
+    }
+    if is_containerd {
+        remarks.push(format!("the engine here is containerd, which reads no hooks.d; {WAY_IN}"));
+    }
+    let searches =
+        readers.iter().flat_map(|readers| [&readers.main].into_iter().chain(&readers.podman));
+    remarks.extend(searches.filter(|search| !search.reads(directory)).map(not_read));
+    if !plan.copies && !plan.entry.hook.path.exists() {
+        remarks.push(format!(
+            "{} does not exist here; an engine skips the entry unless the binary is there first",
+            escape::text(&plan.entry.hook.path)
+        ));
+    }
+    remarks
+}

@@ -1,0 +1,74 @@
+//! The long walks that are going on, in a file for each run, which `status` shows.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use selinux_relabel::pod::Underway;
+use serde::{Deserialize, Serialize};
+
+use super::run_file::RunFile;
+use crate::format::walk::Walk;
+
+const DIRECTORY: &str = "walks";
+/// Later versions may add fields, but must keep these.
+const VERSION: u32 = 1;
+/// A shorter walk is not shown.
+const LONG: Duration = Duration::from_millis(500);
+/// A run saves its file this often.
+const SAVE_EVERY: Duration = Duration::from_millis(500);
+/// A file that has not been saved for this long belongs to a run that was killed.
+const LIFETIME: Duration = Duration::from_secs(3);
+
+#[derive(Serialize, Deserialize)]
+struct SavedWalks {
+    version: u32,
+    walks: Vec<Walk>,
+}
+
+/// Keeps one run's file up to date, and removes it at the end.
+#[derive(Default)]
+pub struct WalkFile {
+    /// The file and when it was last saved, while the run has a long walk.
+    saved: RefCell<Option<(RunFile, Instant)>>,
+}
+
+impl WalkFile {
+    /// Returns the walks that are long enough to be shown.
+    pub fn update(&self, underway: &[Underway]) -> Vec<Walk> {
+        static RUNS: AtomicU64 = AtomicU64::new(0);
+        let long = underway.iter().filter(|one| one.began.elapsed() >= LONG);
+        let walks: Vec<_> = long.map(Walk::of).collect();
+        let mut saved = self.saved.borrow_mut();
+        if walks.is_empty() {
+            saved.take().iter().for_each(|(file, _)| file.remove());
+        } else if saved.as_ref().is_none_or(|(_, at)| at.elapsed() >= SAVE_EVERY) {
+            let file = saved.take().map_or_else(
+                || {
+                    RunFile::prune(DIRECTORY, 10 * LIFETIME);
+                    let (process, run) = (std::process::id(), RUNS.fetch_add(1, Relaxed));
+                    RunFile::named(format!("{DIRECTORY}/{process}-{run}.json"))
+                },
+                |(file, _)| file,
+            );
+            _ = file.save(&SavedWalks { version: VERSION, walks: walks.clone() });
+            *saved = Some((file, Instant::now()));
+        }
+        walks
+    }
+}
+
+impl Drop for WalkFile {
+    fn drop(&mut self) {
+        self.update(&[]);
+    }
+}
+
+/// The walks of all live runs, the longest-running first.
+pub fn going_on() -> Vec<Walk> {
+    let files = RunFile::all_in(DIRECTORY).filter(|file| file.was_saved_within(LIFETIME));
+    let records = files.filter_map(|file| file.load::<SavedWalks>().ok().flatten());
+    let mut walks: Vec<_> = records.flat_map(|record| record.walks).collect();
+    walks.sort_by_key(|walk| std::cmp::Reverse(walk.seconds));
+    walks
+}

@@ -1,0 +1,406 @@
+//! Makes a snapshot of the node, and brings it up to date by reading only what has changed.
+//!
+//! A pod is *stale*, and is built anew, when it has gained or lost a bundle or its mounts have
+//! changed. Most commands read every pod. A hook holds up a container, so it starts with that
+//! container's bundle alone, and reads other pods only if they may mount a tree that it examines.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::bundle::Bundle;
+use super::catalogue::{BundleOwner, Catalogue, Keep, News};
+use super::engine::{self, unreadable};
+use super::{csi, index, life};
+use crate::kubelet::{self, Root, VolumeKind};
+use crate::node::{
+    Container, Engine, Freshness, Holders, Life, PodId, PodInfo, Role, Snapshot, Volumes, reaches,
+};
+use crate::{MountTable, Policy, Result};
+
+const SNAPSHOT_LASTS: Duration = Duration::from_secs(1);
+/// Podman can start a container without changing its store's directory or our mount table. So even
+/// on a quiet node, whether each outsider is running is checked again after this long.
+const OUTSIDERS_LAST: Duration = Duration::from_secs(1);
+
+/// Where to look, beyond the engines' usual places.
+#[derive(Clone, Debug)]
+pub struct Places {
+    /// Kubelet's `--root-dir`.
+    pub kubelet_root: PathBuf,
+    /// The state directories of engines that are not in their usual place.
+    pub engine_roots: Vec<PathBuf>,
+}
+
+impl Places {
+    /// These places, plus the engine root that `container`'s bundle is in.
+    #[must_use]
+    pub fn with_root_of(&self, container: &Container) -> Self {
+        let own = engine::unusual_root(container.engine, &container.bundle);
+        let mut places = self.clone();
+        places
+            .engine_roots
+            .extend(own.map(PathBuf::from).filter(|own| !self.engine_roots.contains(own)));
+        places
+    }
+}
+
+/// Reads a [`Snapshot`] from the engines' bundles, and keeps it up to date.
+#[derive(Clone, Debug)]
+pub struct Reader {
+    snapshot: Arc<Snapshot>,
+    engine_roots: Vec<PathBuf>,
+    /// The container that a hook runs for. A hook reads only the pods that matter to it.
+    starting: Option<Arc<Container>>,
+    /// `None` until someone asks for the bundles.
+    catalogue: Option<Catalogue>,
+    /// The pods whose bundles a hook has looked for, whether or not it found any.
+    sought: BTreeSet<Box<str>>,
+    /// The pods whose mounts have changed since their volumes were listed.
+    remounted: BTreeSet<Box<str>>,
+    outsiders: Vec<Arc<Bundle>>,
+    outsiders_seen_at: Option<Instant>,
+    remembers: bool,
+    /// When the latest refresh for a volume ended. Timed from its start, one on a starved CPU could
+    /// be out of date as soon as it was done.
+    refreshed_at: Option<Instant>,
+}
+
+impl Reader {
+    /// Reads the mount table, and no bundle yet.
+    ///
+    /// # Errors
+    /// If the mount table cannot be read.
+    pub fn new(places: &Places) -> Result<Self> {
+        Self::with_root(Root::new(&places.kubelet_root), places.engine_roots.clone())
+    }
+
+    /// Like [`new`](Self::new), for a long-lived reader. Its pods remember exited containers even
+    /// after containerd has deleted their bundles.
+    ///
+    /// # Errors
+    /// If the mount table cannot be read.
+    pub fn for_watch(places: &Places) -> Result<Self> {
+        Ok(Self { remembers: true, ..Self::new(places)? })
+    }
+
+    /// Reads one bundle and its pod's directory, which is all that most hooks need.
+    ///
+    /// # Errors
+    /// If that bundle or the mount table cannot be read.
+    pub fn for_hook(places: &Places, bundle: &Path) -> Result<(Self, Arc<Container>)> {
+        let kubelet = Root::new(&places.kubelet_root);
+        let read = Bundle::read(bundle, &kubelet).map_err(|e| unreadable(bundle, e))?;
+        let container = read.container_with(Life::Running);
+        let mut reader = Self::with_root(kubelet, places.with_root_of(&container).engine_roots)?;
+        reader.starting = Some(Arc::clone(&container));
+        if let Ok(id) = &container.pod {
+            reader.put_pod(&id.uid, Vec::new());
+            if container.labels_ahead() {
+                reader.read_lifecycles(&id.uid);
+            }
+        }
+        Ok((reader, container))
+    }
+
+    fn read_lifecycles(&mut self, uid: &str) {
+        let Snapshot { mounts, kubelet, .. } = &*self.snapshot;
+        let volumes = self.snapshot.pod(uid).into_iter().flat_map(PodInfo::volumes);
+        self.snapshot_mut().lifecycles = volumes
+            .filter(|volume| volume.kind() == VolumeKind::Csi && !volume.is_sub_path())
+            .filter_map(|v| Some((v.path().into(), csi::lifecycle(v, kubelet, mounts)?)))
+            .collect();
+    }
+
+    fn with_root(kubelet: Root, engine_roots: Vec<PathBuf>) -> Result<Self> {
+        let mut snapshot = Snapshot::new(MountTable::read()?.into(), kubelet, Policy::loaded());
+        snapshot.engine_state = engine::state_in(&engine_roots);
+        Ok(Self {
+            snapshot: snapshot.into(),
+            engine_roots,
+            starting: None,
+            catalogue: None,
+            sought: BTreeSet::new(),
+            remounted: BTreeSet::new(),
+            outsiders: Vec::new(),
+            outsiders_seen_at: None,
+            remembers: false,
+            refreshed_at: None,
+        })
+    }
+
+    /// The node as it was last read.
+    pub fn snapshot(&self) -> &Arc<Snapshot> {
+        &self.snapshot
+    }
+
+    fn snapshot_mut(&mut self) -> &mut Snapshot {
+        Arc::make_mut(&mut self.snapshot)
+    }
+
+    /// Also looks for rootless Podman's containers.
+    ///
+    /// Any account can fake such a container, so they may count as neighbours only of a path that
+    /// an operator names.
+    pub fn include_rootless_containers(&mut self) {
+        self.catalogue.get_or_insert_default().more_stores =
+            engine::rootless_stores(&self.snapshot.mounts);
+    }
+
+    /// The containers that belong to no pod, including those that have stopped.
+    pub fn outsiders(&self) -> impl Iterator<Item = &Container> {
+        self.outsiders.iter().map(|bundle| &bundle.container)
+    }
+
+    /// Brings everything up to date, and returns the uids of the pods whose bundles or mounts have
+    /// changed.
+    ///
+    /// # Errors
+    /// If the mount table cannot be read.
+    pub fn read_everything(&mut self) -> Result<BTreeSet<Box<str>>> {
+        self.read(None, None)
+    }
+
+    /// Rereads what can change without a change to any bundle or mount: whether these pods'
+    /// containers run, what is in the pods' directories, and the policy's booleans.
+    pub fn read_again(&mut self, uids: &BTreeSet<Box<str>>) {
+        let mut catalogue = self.catalogue.take().unwrap_or_default();
+        self.read_pods(uids, &mut catalogue);
+        self.catalogue = Some(catalogue);
+        self.snapshot_mut().policy = Policy::loaded();
+    }
+
+    /// Whether a container can have come to the tree at `path` with no new bundle to show it. That
+    /// is so if we cannot see all bundles, and for Podman, which starts a container again from its
+    /// old one.
+    fn may_miss_a_container(&self, path: &Path, catalogue: &Catalogue) -> bool {
+        let mounts = &self.snapshot.mounts;
+        let Some(tree) = mounts.locate(path) else { return true };
+        let points = OnceCell::new();
+        let reaches_the_tree = |source: PathBuf| {
+            let points = points.get_or_init(|| self.snapshot.points_outside_kubelet(&tree));
+            reaches(&source, &tree, points, mounts)
+        };
+        let stopped = self.outsiders().filter(|container| !self.snapshot.has_outsider(container));
+        let binds = stopped.flat_map(|container| &container.binds);
+        !self.snapshot.sees_sandboxes
+            || catalogue.unreadable().next().is_some()
+            || binds.map(|bind| mounts.resolve(&bind.source)).any(reaches_the_tree)
+    }
+
+    /// With `only_containers_of`, a fresh mount table is kept unless a container may have come to
+    /// that tree.
+    fn read(
+        &mut self,
+        only_around: Option<&Path>,
+        only_containers_of: Option<&Path>,
+    ) -> Result<BTreeSet<Box<str>>> {
+        let kubelet = self.snapshot.kubelet.clone();
+        let keep = if only_around.is_some() { Keep::OnlyOwners } else { Keep::Everything };
+        let (mut catalogue, news) = match self.catalogue.take() {
+            None if keep == Keep::OnlyOwners => {
+                let catalogue = index::catalogue(&self.engine_roots, &kubelet);
+                (catalogue, News { has_any: true, ..News::default() })
+            }
+            catalogue => {
+                let mut catalogue = catalogue.unwrap_or_default();
+                let news = catalogue.refresh(&self.engine_roots, &kubelet, keep);
+                (catalogue, news)
+            }
+        };
+        // The mounts are read after the bundles, so that they include those of every new container.
+        let keeps_mounts = only_containers_of.is_some_and(|path| {
+            !news.has_any
+                && self.snapshot.mounts.is_fresh()
+                && (self.snapshot.mounts.is_current()
+                    || !self.may_miss_a_container(path, &catalogue))
+        });
+        // The news is told only once, so it is taken in even if the mounts cannot be read.
+        let mounts_read = if keeps_mounts { Ok(()) } else { self.read_mounts() };
+        let mut stale = mem::take(&mut self.remounted);
+        stale.extend(news.pods);
+
+        if let Some(path) = only_around {
+            stale.retain(|uid| self.sought.contains(uid));
+            let unread = self.pods_around(path, &catalogue).into_iter();
+            stale.extend(unread.filter(|uid| !self.sought.contains(uid)));
+            self.sought.extend(stale.iter().cloned());
+        }
+        self.read_pods(&stale, &mut catalogue);
+        if news.has_any {
+            self.snapshot_mut().engine_state = engine::state_in(&self.engine_roots);
+            self.outsiders =
+                catalogue.bundles(&kubelet, |owner| matches!(owner, BundleOwner::Outsider));
+            self.snapshot_mut().sees_sandboxes = catalogue
+                .owners()
+                .any(|owner| matches!(owner, BundleOwner::Pod { is_sandbox: true, .. }));
+        }
+        if news.has_any || self.outsiders_seen_at.is_none_or(|at| at.elapsed() > OUTSIDERS_LAST) {
+            self.read_outsiders();
+        }
+        self.snapshot_mut().unreadable = catalogue.unreadable().cloned().collect();
+        self.catalogue = Some(catalogue);
+        mounts_read.map(|()| stale)
+    }
+
+    fn read_outsiders(&mut self) {
+        let mounts = &self.snapshot.mounts;
+        let running =
+            self.outsiders.iter().filter(|bundle| life::of(bundle, mounts) != Life::Finished);
+        let running = running.map(|bundle| {
+            let mut container = Container { life: Life::Running, ..bundle.container.clone() };
+            // Kubelet's engines resolve a mount's source, but Podman leaves it as it was typed.
+            for bind in &mut container.binds {
+                bind.source = mounts.resolve(&bind.source);
+            }
+            Arc::new(container)
+        });
+        let running = running.collect();
+        self.snapshot_mut().put_outsiders(running);
+        self.outsiders_seen_at = Some(Instant::now());
+    }
+
+    /// Brings the mount table up to date. The pods that this affects are only noted, and are read
+    /// at the next refresh.
+    fn read_mounts(&mut self) -> Result<()> {
+        if self.snapshot.mounts.is_current() {
+            return Ok(());
+        }
+        self.outsiders_seen_at = None;
+        let before = self.snapshot_mut().put_mounts(MountTable::read()?);
+        let Snapshot { mounts, kubelet, .. } = &*self.snapshot;
+        let has_changed = |pod: &&PodInfo| {
+            let directory = kubelet.pod_directory(&pod.id.uid);
+            !before.mount_points_beneath(&directory).eq(mounts.mount_points_beneath(&directory))
+                || pod.volumes().iter().any(|v| v.location() != mounts.locate(v.path()).as_ref())
+        };
+        let changed = self.snapshot.pods().filter(has_changed);
+        self.remounted.extend(changed.map(|pod| pod.id.uid.as_str().into()));
+        Ok(())
+    }
+
+    /// The uids of the pods that matter to the tree at `path`: the starting container's own pod,
+    /// the pods that have a mount of the tree, and those with a hostPath that overlaps it.
+    fn pods_around(&self, path: &Path, catalogue: &Catalogue) -> BTreeSet<Box<str>> {
+        let Snapshot { mounts, kubelet, .. } = &*self.snapshot;
+        let own = self.starting.iter().flat_map(|container| &container.pod).map(|pod| &*pod.uid);
+        let Some(tree) = &mounts.locate(path) else { return own.map(Box::from).collect() };
+        let by_mount = (mounts.overlapping(tree))
+            .filter_map(|point| kubelet.any_pod_path(point))
+            .filter_map(|found| found.uid().to_str());
+        let points = self.snapshot.points_outside_kubelet(tree);
+        let overlaps = |source: &PathBuf| reaches(source, tree, &points, mounts);
+        let by_source = catalogue.owners().filter_map(|owner| match owner {
+            BundleOwner::Pod { uid, other_sources, .. } if other_sources.iter().any(overlaps) => {
+                Some(&**uid)
+            }
+            _ => None,
+        });
+        own.chain(by_mount).chain(by_source).map(Box::from).collect()
+    }
+
+    fn read_pods(&mut self, uids: &BTreeSet<Box<str>>, catalogue: &mut Catalogue) {
+        if uids.is_empty() {
+            return;
+        }
+        let is_wanted = |owner: &BundleOwner| matches!(owner, BundleOwner::Pod { uid, .. } if uids.contains(uid));
+        let mut by_uid: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for bundle in catalogue.bundles(&self.snapshot.kubelet, is_wanted) {
+            if let Ok(pod) = &bundle.container.pod {
+                by_uid.entry(pod.uid.clone()).or_default().push(Arc::clone(&bundle));
+            }
+        }
+        for uid in uids {
+            self.put_pod(uid, by_uid.remove(&**uid).unwrap_or_default());
+        }
+    }
+
+    /// Builds the pod from the bundles of its current sandbox only, since every new sandbox gets
+    /// new categories.
+    fn put_pod(&mut self, uid: &str, mut bundles: Vec<Arc<Bundle>>) {
+        let starting =
+            self.starting.as_ref().filter(|c| c.pod.as_ref().is_ok_and(|pod| pod.uid == uid));
+        let member = starting.filter(|container| container.role != Role::Outsider);
+        bundles.sort_by_key(|bundle| bundle.container.created);
+        let newest = member.map(|c| &**c).or(bundles.last().map(|bundle| &bundle.container));
+        // If an outsider mounts a pod's volumes, that pod's directory is listed even if the pod has
+        // no bundle.
+        let Some(newest) = newest.or(starting.map(|container| &**container)) else {
+            return self.snapshot_mut().remove_pod(uid);
+        };
+        let id = newest.pod.clone().unwrap_or(PodId::unnamed(uid));
+
+        let mut names = BTreeSet::from_iter(member.map(|c| (c.is_sandbox(), &c.name)));
+        let current =
+            bundles.iter().rev().filter(|bundle| bundle.container.sandbox_id == newest.sandbox_id);
+        let newest_attempts = current
+            .filter(|bundle| names.insert((bundle.container.is_sandbox(), &bundle.container.name)))
+            .map(|bundle| bundle.container_with(life::of(bundle, &self.snapshot.mounts)));
+        let (mut sandboxes, mut containers): (Vec<_>, Vec<_>) =
+            member.cloned().into_iter().chain(newest_attempts).partition(|c| c.is_sandbox());
+        containers.reverse();
+        let sandbox = sandboxes.pop();
+        containers.splice(..0, self.departed(uid, &newest.sandbox_id, &containers));
+        // A container that succeeded and has a successor is taken for an init container. If the
+        // newest one has succeeded, the running pod may still restart it.
+        if sandbox.as_ref().is_some_and(|sandbox| sandbox.life == Life::Running)
+            && let Some(last) = containers.last_mut().filter(|last| last.life == Life::Finished)
+        {
+            Arc::make_mut(last).life = Life::Resting;
+        }
+        let pod = PodInfo::new(id, sandbox, containers, self.volumes(uid));
+        self.snapshot_mut().put_pod(pod);
+    }
+
+    /// The containers that were seen earlier, and whose bundles containerd has deleted since.
+    ///
+    /// A container that crashes at once has a bundle only for a moment, and nothing else shows its
+    /// mounts.
+    fn departed(
+        &self,
+        uid: &str,
+        sandbox: &str,
+        present: &[Arc<Container>],
+    ) -> Vec<Arc<Container>> {
+        let earlier = self.snapshot.pod(uid).into_iter().flat_map(|pod| &pod.containers);
+        earlier
+            .filter(|c| self.remembers && c.engine == Engine::Containerd && c.sandbox_id == sandbox)
+            .filter(|c| present.iter().all(|other| other.name != c.name))
+            .map(|c| Arc::new(Container { life: Life::Vanished, ..Container::clone(c) }))
+            .collect()
+    }
+
+    fn volumes(&self, uid: &str) -> Volumes {
+        let directory = self.snapshot.kubelet.pod_directory(uid);
+        match kubelet::Pod::open(directory).map(|pod| pod.volumes(&self.snapshot.mounts)) {
+            Ok(Ok(volumes)) => Volumes::Listed(volumes),
+            Err(error) if matches!(error.errno(), None | Some(libc::ENOENT | libc::ENOTDIR)) => {
+                Volumes::NoDirectory(error)
+            }
+            Ok(Err(error)) | Err(error) => Volumes::Unreadable(error),
+        }
+    }
+}
+
+impl Holders for Reader {
+    fn current(&self) -> Arc<Snapshot> {
+        Arc::clone(&self.snapshot)
+    }
+
+    fn refresh(&mut self, tree: &Path, freshness: Freshness) -> Result<()> {
+        let is_recent = self.refreshed_at.is_some_and(|at| at.elapsed() <= SNAPSHOT_LASTS);
+        if freshness.needs_latest_containers || !is_recent {
+            let only_around = self.starting.as_ref().map(|_| tree);
+            self.read(only_around, (!freshness.needs_latest_mounts).then_some(tree))?;
+            self.refreshed_at = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    fn refresh_mounts(&mut self) -> Result<()> {
+        self.read_mounts()
+    }
+}

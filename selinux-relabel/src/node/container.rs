@@ -1,0 +1,187 @@
+//! A container, reduced to the facts that a pod's author cannot forge.
+//!
+//! Each is read from a *bundle*, the directory in which an engine keeps a container's
+//! `config.json`. A *sandbox* is the container that holds a pod's namespaces. An *outsider* is a
+//! container that kubelet does not know of.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use super::{Party, PodId};
+use crate::{Accessor, Label, Relabelling, Result};
+
+/// A container of this name asks the hook to label its pod's persistent volumes *ahead*, that is,
+/// before the containers that mount them are created.
+const AHEAD: &str = "selinux-relabel";
+
+/// A container or a sandbox, of any engine.
+#[derive(Clone, Debug)]
+pub struct Container {
+    /// The directory of its `config.json`, which is unique to this container.
+    pub bundle: PathBuf,
+    /// The engine that made it.
+    pub engine: Engine,
+    /// What it is to its pod.
+    pub role: Role,
+    /// The container's pod. For an outsider, this is the pod whose volumes it mounts.
+    pub pod: Result<PodId, NoPod>,
+    /// Its name in the pod, or else its id.
+    pub name: String,
+    pub(crate) sandbox_id: String,
+    /// The creation time that the engine recorded, then the mtime of `config.json` to break a tie.
+    pub(crate) created: (SystemTime, SystemTime),
+    pub(crate) labels: Labels,
+    /// What it mounts.
+    pub binds: Vec<Bind>,
+    /// Whether kubelet asked for a relabel of any of its mounts. Only CRI-O records the answer.
+    pub(crate) was_asked_to_relabel: Option<bool>,
+    /// Whether it runs.
+    pub life: Life,
+}
+
+/// What has made a container.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    /// CRI-O.
+    CriO,
+    /// containerd, also under Docker.
+    Containerd,
+    /// Podman.
+    Podman,
+    /// A runtime that was called directly.
+    Other,
+}
+
+/// What a container is to its pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// What holds a pod's namespaces and its level while its containers come and go.
+    Sandbox,
+    /// A container that kubelet asked for.
+    Member,
+    /// A container that kubelet does not know of, such as Podman's or Docker's.
+    Outsider,
+}
+
+/// Whether a container runs, or will again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Life {
+    /// It runs, or is being created.
+    Running,
+    /// It may be running, or have crashed and be waiting for its restart.
+    Unknown,
+    /// It has succeeded, but is the newest container of a running pod, which may restart it.
+    Resting,
+    /// Its process is gone after a first attempt, but nothing tells how it ended.
+    Vanished,
+    /// It will not run again: a pod's container that succeeded, or an outsider that has stopped.
+    Finished,
+}
+
+/// Why no pod can be named for a container.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NoPod {
+    /// It mounts nothing from any pod's directory.
+    NoSource,
+    /// It mounts from several pods' directories, and no trusted annotation names its own.
+    SeveralSources,
+    /// Its pod has this uid, which is not one directory name.
+    BadUid(String),
+}
+
+/// A file or directory of the host that a container mounts, other than the engine's own.
+#[derive(Clone, Debug)]
+pub struct Bind {
+    /// The path on the host.
+    pub source: PathBuf,
+    /// Chosen by the pod's author. It never selects what is labelled.
+    pub destination: PathBuf,
+    /// Whether the container can only read it.
+    pub is_read_only: bool,
+    /// What kubelet asked of the engine, if that was recorded.
+    pub relabelling: Option<Relabelling>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Labels {
+    mount: Option<Result<Label>>,
+    accessor: Option<Accessor>,
+}
+
+impl Labels {
+    pub fn new(role: Role, process: Option<Label>, mount: Option<Result<Label>>) -> Self {
+        let own: Option<Label> = mount.clone().and_then(Result::ok);
+        let accessor = match process {
+            Some(process) => Some(Accessor::new(process, own)),
+            // If one container of a pod is privileged, the sandbox has no process label, although
+            // the pod's other containers are still confined.
+            None if role == Role::Sandbox => own.map(Accessor::with_mount_label),
+            None => None,
+        };
+        Self { mount, accessor }
+    }
+
+    /// For a container that its runtime describes.
+    pub fn of(accessor: Accessor, mount: Label) -> Self {
+        Self { mount: Some(Ok(mount)), accessor: Some(accessor) }
+    }
+}
+
+impl Container {
+    /// A container of a pod, as its runtime knows it without a bundle.
+    pub(crate) fn running(pod: PodId, name: String, labels: Labels, binds: Vec<Bind>) -> Self {
+        Self {
+            bundle: PathBuf::new(),
+            engine: Engine::Other,
+            role: Role::Member,
+            pod: Ok(pod),
+            name,
+            sandbox_id: String::new(),
+            created: (SystemTime::UNIX_EPOCH, SystemTime::UNIX_EPOCH),
+            labels,
+            binds,
+            was_asked_to_relabel: Some(true),
+            life: Life::Running,
+        }
+    }
+
+    /// Whether its role is [`Role::Sandbox`].
+    pub fn is_sandbox(&self) -> bool {
+        self.role == Role::Sandbox
+    }
+
+    /// Whether this container exists to have the volumes of its pod's later containers labelled.
+    ///
+    /// A pod's author chooses the container's name, but only the engine says which pod it is in.
+    pub(crate) fn labels_ahead(&self) -> bool {
+        self.role == Role::Member && self.name == AHEAD
+    }
+
+    /// The label that the engine gives this container's files, if it is well-formed.
+    pub fn mount_label(&self) -> Option<&Label> {
+        self.labels.mount.as_ref()?.as_ref().ok()
+    }
+
+    /// The same, or why it is malformed. `None` if the engine gave none.
+    pub(crate) fn given_mount_label(&self) -> Option<&Result<Label>> {
+        self.labels.mount.as_ref()
+    }
+
+    pub(crate) fn party(&self) -> Party {
+        Party {
+            pod: self.pod.clone().ok().filter(|_| self.role != Role::Outsider),
+            container: (!self.is_sandbox()).then(|| self.name.clone()),
+            level: self.confinement().map(|process| process.level().clone()),
+        }
+    }
+
+    /// The container's process as SELinux sees it. `None` if the engine gave the process no label.
+    pub fn accessor(&self) -> Option<&Accessor> {
+        self.labels.accessor.as_ref()
+    }
+
+    /// The container's process, if SELinux confines it to its categories.
+    pub(crate) fn confinement(&self) -> Option<&Accessor> {
+        self.accessor().filter(|accessor| accessor.is_confined())
+    }
+}

@@ -1,0 +1,52 @@
+//! The one way in which a run learns who else mounts a tree.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Snapshot;
+use crate::Result;
+
+/// A source of the node's containers: the engines' bundles, or a runtime's own memory.
+///
+/// A *holder* of a tree is a container that mounts it, and that runs or will run again.
+pub trait Holders {
+    /// What is known now. It reads nothing.
+    fn current(&self) -> Arc<Snapshot>;
+
+    /// Brings the holders of `tree` up to date. A run calls this once it has the tree's lock.
+    ///
+    /// # Errors
+    /// If they cannot be known. The tree is then left as it is.
+    fn refresh(&mut self, tree: &Path, freshness: Freshness) -> Result<()>;
+
+    /// Brings the mount table up to date.
+    ///
+    /// # Errors
+    /// If it cannot be read.
+    fn refresh_mounts(&mut self) -> Result<()>;
+}
+
+/// What a [refresh](Holders::refresh) must not miss. Anything else may be a second old.
+#[derive(Clone, Copy, Debug)]
+pub struct Freshness {
+    /// A container that has just been created.
+    pub needs_latest_containers: bool,
+    /// A mount that no container has yet. On a busy node some mount has always just changed, so
+    /// asking for this at each volume would take quadratic time.
+    pub needs_latest_mounts: bool,
+}
+
+/// A node that stays as it was read, for dry runs that must agree with each other.
+impl Holders for Arc<Snapshot> {
+    fn current(&self) -> Arc<Snapshot> {
+        Arc::clone(self)
+    }
+
+    fn refresh(&mut self, _: &Path, _: Freshness) -> Result<()> {
+        Ok(())
+    }
+
+    fn refresh_mounts(&mut self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! An index of which containers mount which files.
+//!
+//! Its key is a [`Location`], the place of the files on their filesystem, so two bind mounts of one
+//! directory are found together whatever their paths.
+
+use std::collections::BTreeMap;
+use std::iter;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Container, Life, PodInfo, Use};
+use crate::kubelet::Root;
+use crate::{Access, Location, MountTable};
+
+/// A container that is running or will run again, and one of its mounts.
+#[derive(Clone, Debug)]
+pub struct Holding {
+    pub container: Arc<Container>,
+    pub source: PathBuf,
+    pub needs: Access,
+    pub held_as: HeldAs,
+}
+
+/// In what way a holder mounts its files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HeldAs {
+    /// The files are a volume of the holder's pod, so they ought to have the holder's label.
+    Volume,
+    /// The holder mounts the files, but kubelet would not have them labelled for it.
+    HostPath,
+    /// The files are on a mount beneath a `HostPath` source.
+    BeneathHostPath,
+}
+
+#[derive(Debug)]
+pub struct Holdings(BTreeMap<Location, Vec<Holding>>);
+
+impl Holdings {
+    pub fn new<'a>(
+        pods: impl Iterator<Item = &'a PodInfo>,
+        outsiders: &[Arc<Container>],
+        mounts: &MountTable,
+        kubelet: &Root,
+    ) -> Self {
+        let mut holdings = Self(BTreeMap::new());
+        for pod in pods {
+            for volume in pod.volumes() {
+                let held_as =
+                    if volume.kind().is_managed() { HeldAs::Volume } else { HeldAs::HostPath };
+                holdings.add(volume.path(), &pod.holders(volume), held_as, mounts);
+            }
+            for (source, uses) in pod.other_sources() {
+                holdings.add_host_path(source, uses, mounts, kubelet);
+            }
+        }
+        for (source, uses) in Use::by_source(outsiders, &[]) {
+            holdings.add_host_path(&source, &uses, mounts, kubelet);
+        }
+        holdings
+    }
+
+    /// Engines bind recursively, so a container also has the disks that are mounted beneath.
+    fn add_host_path(&mut self, source: &Path, uses: &[Use], mounts: &MountTable, kubelet: &Root) {
+        self.add(source, uses, HeldAs::HostPath, mounts);
+        if uses.iter().any(|user| user.container.confinement().is_some()) {
+            for point in
+                mounts.mount_points_beneath(source).filter(|point| !kubelet.contains(point))
+            {
+                self.add(point, uses, HeldAs::BeneathHostPath, mounts);
+            }
+        }
+    }
+
+    fn add(&mut self, source: &Path, uses: &[Use], held_as: HeldAs, mounts: &MountTable) {
+        let Some(location) = mounts.locate(source).filter(|_| !uses.is_empty()) else { return };
+        let living = uses.iter().filter(|user| user.container.life != Life::Finished);
+        self.0.entry(location).or_default().extend(living.map(|user| Holding {
+            container: Arc::clone(&user.container),
+            source: source.into(),
+            needs: user.needs,
+            held_as,
+        }));
+    }
+
+    /// The holders of `tree`, of a part of it, or of a directory above it, grouped by what they
+    /// mount.
+    pub fn overlapping<'a>(
+        &'a self,
+        tree: &Location,
+    ) -> impl Iterator<Item = (&'a Location, &'a [Holding])> {
+        let within = self.0.range(tree..).take_while(|(location, _)| tree.contains(location));
+        let above = iter::successors(tree.parent(), Location::parent)
+            .filter_map(|location| self.0.get_key_value(&location));
+        within.chain(above).map(|(location, holders)| (location, &**holders))
+    }
+}
+
+/// Whether a container that mounts `source` has any of `tree`, directly or through one of `points`.
+pub(crate) fn reaches(
+    source: &Path,
+    tree: &Location,
+    points: &[&Path],
+    mounts: &MountTable,
+) -> bool {
+    points.iter().any(|point| point.starts_with(source))
+        || mounts.locate(source).is_some_and(|location| location.overlaps(tree))
+}

@@ -1,0 +1,166 @@
+//! What is known of the node at one moment. No method here reads a file.
+
+use std::collections::BTreeMap;
+use std::iter;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use super::holdings::Holdings;
+use super::{Container, Holding, Life, PodInfo};
+use crate::kubelet::Root;
+use crate::{Error, Location, MountTable, Policy};
+
+/// Whether a CSI volume outlives its pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lifecycle {
+    Persistent,
+    Inline,
+}
+
+/// The node at one moment.
+///
+/// A clone shares its pods with the original, and so is cheap: `watch` makes one for each repair.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    /// The node's mounts.
+    pub mounts: Arc<MountTable>,
+    /// Kubelet's directory.
+    pub kubelet: Root,
+    /// What tells who can use a label.
+    pub policy: Policy,
+    /// Why bundles were passed over.
+    pub unreadable: Vec<Error>,
+    /// Whether any bundle is a sandbox's. If none is, we are probably looking in the wrong place.
+    pub(crate) sees_sandboxes: bool,
+    /// The image and container directories of engines in unusual roots, which must not be labelled.
+    pub(crate) engine_state: Vec<PathBuf>,
+    /// The lifecycle of each CSI volume, by its path, where known. It is read only if the starting
+    /// container [labels ahead](Container::labels_ahead).
+    pub(crate) lifecycles: BTreeMap<PathBuf, Lifecycle>,
+    /// The pods by uid. A hook's snapshot has only the pods that may matter to its volumes.
+    pods: BTreeMap<String, Arc<PodInfo>>,
+    outsiders: Vec<Arc<Container>>,
+    /// Made when it is first needed after a change.
+    holdings: OnceLock<Arc<Holdings>>,
+}
+
+impl Snapshot {
+    /// A node without containers.
+    pub(crate) fn new(mounts: Arc<MountTable>, kubelet: Root, policy: Policy) -> Self {
+        Self {
+            mounts,
+            engine_state: Vec::new(),
+            kubelet,
+            policy,
+            unreadable: Vec::new(),
+            sees_sandboxes: false,
+            lifecycles: BTreeMap::new(),
+            pods: BTreeMap::new(),
+            outsiders: Vec::new(),
+            holdings: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn put_pod(&mut self, pod: PodInfo) {
+        self.holdings.take();
+        self.pods.insert(pod.id.uid.clone(), Arc::new(pod));
+    }
+
+    pub(crate) fn put_outsiders(&mut self, outsiders: Vec<Arc<Container>>) {
+        let key = |container: &Arc<Container>| (container.bundle.clone(), container.created);
+        if !outsiders.iter().map(key).eq(self.outsiders.iter().map(key)) {
+            self.holdings.take();
+            self.outsiders = outsiders;
+        }
+    }
+
+    /// Whether `container` is among the outsiders that run.
+    pub(crate) fn has_outsider(&self, container: &Container) -> bool {
+        self.outsiders.iter().any(|running| running.bundle == container.bundle)
+    }
+
+    pub(crate) fn remove_pod(&mut self, uid: &str) {
+        self.holdings.take();
+        self.pods.remove(uid);
+    }
+
+    /// Returns the table that is replaced.
+    pub(crate) fn put_mounts(&mut self, mounts: MountTable) -> Arc<MountTable> {
+        self.holdings.take();
+        std::mem::replace(&mut self.mounts, Arc::new(mounts))
+    }
+
+    /// The mount points that overlap `tree`, and that a hostPath above them would include.
+    pub(crate) fn points_outside_kubelet(&self, tree: &Location) -> Vec<&Path> {
+        let Snapshot { mounts, kubelet, .. } = self;
+        mounts.overlapping(tree).filter(|point| !kubelet.contains(point)).collect()
+    }
+
+    /// The pod with this uid.
+    pub fn pod(&self, uid: &str) -> Option<&PodInfo> {
+        self.pods.get(uid).map(Arc::as_ref)
+    }
+
+    /// Every pod that has a bundle, by uid.
+    pub fn pods(&self) -> impl Iterator<Item = &PodInfo> {
+        self.pods.values().map(Arc::as_ref)
+    }
+
+    /// The pods that kubelet has a directory for, by name.
+    pub fn kubelets_pods(&self) -> Vec<&PodInfo> {
+        let mut pods: Vec<_> = self.pods().filter(|pod| pod.has_directory()).collect();
+        pods.sort_by_key(|pod| &pod.id);
+        pods
+    }
+
+    /// The holders of `tree`, of a part of it, or of a directory above it, grouped by what they
+    /// mount.
+    pub fn holders<'a>(
+        &'a self,
+        tree: &'a Location,
+    ) -> impl Iterator<Item = (&'a Location, &'a [Holding])> {
+        self.holdings().overlapping(tree)
+    }
+
+    /// The holders of anything in the filesystem that `tree` is in.
+    pub(crate) fn holders_in_the_filesystem_of(&self, tree: &Location) -> Vec<&Holding> {
+        let root = iter::successors(Some(tree.clone()), Location::parent).last();
+        let groups = root.iter().flat_map(|root| self.holdings().overlapping(root));
+        groups.flat_map(|(_, holders)| holders).collect()
+    }
+
+    fn holdings(&self) -> &Holdings {
+        self.holdings.get_or_init(|| {
+            let pods = self.pods().filter(|pod| !self.has_ended(pod));
+            Arc::new(Holdings::new(pods, &self.outsiders, &self.mounts, &self.kubelet))
+        })
+    }
+
+    /// Whether the pod has run to its end. CRI-O keeps the bundles of such a pod, so the sign is
+    /// that nothing in it runs and kubelet has removed its volumes.
+    pub fn has_ended(&self, pod: &PodInfo) -> bool {
+        let has_volumes = if pod.has_directory() {
+            pod.volumes().iter().any(|volume| !volume.kind().is_pod_file())
+        } else {
+            let in_its_directory = |source: &Path| source.iter().any(|n| *n == *pod.id.uid);
+            (pod.other_sources())
+                .any(|(source, _)| in_its_directory(source) && self.mounts.is_mount_point(source))
+        };
+        let may_run = |sandbox: &Arc<Container>| sandbox.life != Life::Vanished;
+        !has_volumes
+            && !pod.sandbox.as_ref().map_or(pod.has_directory(), may_run)
+            && pod.containers.iter().all(|container| container.life != Life::Running)
+    }
+
+    /// Whether a pod could be running although no bundle tells of it.
+    pub(crate) fn may_miss_a_pod(&self) -> bool {
+        !self.unreadable.is_empty() || !self.sees_sandboxes
+    }
+
+    /// Whether the engine has recorded kubelet's requests, and none of them asks for a relabel.
+    pub fn kubelet_asks_for_no_relabel(&self) -> bool {
+        let pods = self.pods().filter(|pod| pod.has_directory());
+        let answers = pods.flat_map(|pod| &pod.containers).filter_map(|c| c.was_asked_to_relabel);
+        answers.max() == Some(false)
+    }
+}

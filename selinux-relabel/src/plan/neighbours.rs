@@ -1,0 +1,424 @@
+//! Whether a neighbour stands in the way of a label.
+//!
+//! A file has one label, so labelling a tree for one container can take it from another. A *holder*
+//! of a tree is a container on this node that mounts the tree, a part of it, or a directory above
+//! it, and that is running or will run again. A *rival* is a confined holder that could not use the
+//! new label. The tree is left alone if:
+//!
+//! 1. a rival can use it now, and would lose that access ([`Clash::LocksOut`]);
+//! 2. nobody can use it yet, and it is a rival's volume as much as ours ([`Clash::BothNeedIt`]);
+//! 3. kubelet wants no relabel of it, and a container at another level mounts it too
+//!    ([`Clash::SharedAsItIs`]).
+//!
+//! "We" are the container that the new label is for, or the operator who gave the label. A rival is
+//! *entitled* to the tree if the tree is a volume of its pod, and not just a hostPath. The *top* of a tree
+//! is its outermost directory.
+//!
+//! A volume that we can use under another's label, as at `s0`, is no conflict. If it has no categories, pods
+//! on other nodes may be using it too, so it is taken only for someone who names it.
+//!
+//! Take a volume that the pods A and B mount, at different levels, and that has no container label
+//! yet. `--all-pods` has no reason to prefer either pod, so by rule 2 neither gets the volume. A's
+//! hook does have a reason: A is starting. Once A has the volume, B's hook is stopped by rule 1.
+//! Had A's hook run out of time halfway, the top would have a mark that A can use, so B's hook
+//! yields then too. Otherwise each retry would undo the other's work, and neither pod would start.
+//!
+//! Two exceptions keep a hostPath from vetoing the labels of a whole node. First, a volume that
+//! kubelet made for one pod, such as its token, is not held through another pod's hostPath. Second,
+//! a container that mounts a directory above a pod's volume, as a monitor mounts `/`, holds that
+//! volume only if the volume has a label for containers. Being able to read it under a host's
+//! label, as with files in `/opt`, is not enough.
+
+use std::collections::BTreeSet;
+use std::iter;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{
+    Action, Claim, Clash, Conflict, Item, Problem, Reason, Request, Starting, Step, Subject, Target,
+};
+use crate::kubelet::Volume;
+use crate::node::{Container, Disk, Freshness, HeldAs, Holding, Life, Party, Role, Snapshot};
+use crate::{Access, Accessor, Label, Location, Relabelling};
+
+/// Whether the neighbours must be read. False if no neighbour can object.
+///
+/// None can if a hook is labelling a volume that no other pod can share, and the tops of the volume
+/// and its subPaths have the label already. That is the usual case on a healthy node.
+pub fn needs_the_neighbours(
+    item: &Item,
+    request: &Request,
+    snapshot: &Snapshot,
+    disk: &impl Disk,
+) -> bool {
+    let (Target::Container(_), Some(claim), Some(volume)) =
+        (&request.target, item.claim(), item.subject.volume())
+    else {
+        return true;
+    };
+    let pod = item.pod.as_ref().and_then(|id| snapshot.pod(&id.uid));
+    let tops = iter::once(volume).chain(pod.into_iter().flat_map(|pod| pod.sub_paths(volume)));
+    let is_right = |path| disk.label(path).is_some_and(|found| found.is_equivalent(&claim.label));
+    volume.can_be_shared() || !tops.map(Volume::path).all(is_right)
+}
+
+/// How up to date the holders must be.
+pub fn freshness(item: &Item, request: &Request) -> Freshness {
+    // Another pod may have been given a shared volume a moment before our turn came. And even for a
+    // check, a hook has so far read only the neighbours of its other volumes.
+    let is_hook = matches!(request.target, Target::Container(_));
+    let needs_latest_containers =
+        item.subject.can_be_shared() && (is_hook || request.action != Action::Check);
+    // Rule 3 counts a mount that no container has yet, and so does `watch`. A hook or a path has few
+    // trees, and so can afford that anyway.
+    let needs_latest_mounts = !matches!(request.target, Target::AllPods | Target::Pods(_))
+        || item.claim().is_some_and(|claim| claim.relabelling == Relabelling::NotWanted);
+    Freshness { needs_latest_containers, needs_latest_mounts }
+}
+
+/// What to do instead of labelling `item`, if anything stands in the way.
+pub fn objection(
+    item: &Item,
+    request: &Request,
+    snapshot: &Snapshot,
+    disk: &impl Disk,
+) -> Option<Step> {
+    let (claim, path) = item.claim().zip(item.subject.path())?;
+    let tree = snapshot.mounts.locate(path)?;
+    let neighbours = Neighbours { item, claim, target: &request.target, tree, snapshot };
+    let current = disk.label(path);
+    let usable = current.as_ref().filter(|top| neighbours.works_with(top));
+    let is_open = usable.is_some_and(|top| !top.level().has_categories());
+    if is_open && item.subject.can_be_shared() && !neighbours.is_named() {
+        return Some(Step::Leave(Reason::WorksAsItIs));
+    }
+    if request.action == Action::Force {
+        return Some(Step::Leave(Reason::GivenTo(Box::new(neighbours.newer_rival()?))));
+    }
+    let (clash, rival) = neighbours.clash(current.clone(), disk)?;
+    if usable.is_some() {
+        return Some(Step::Leave(Reason::WorksAsItIs));
+    }
+    let has_finished = claim.by.as_ref().is_some_and(|us| us.life == Life::Finished);
+    if claim.accessor().is_none() || has_finished {
+        return Some(Step::Leave(Reason::LeftTo(Box::new(rival))));
+    }
+    Some(Step::Fail(Problem::Conflict(Box::new(Conflict { us: item.party(claim), rival, clash }))))
+}
+
+/// The parties that lose access to the item's tree if it gets its label despite any objection.
+///
+/// If an unfinished relabel has taken the tree already, these are the rivals that are entitled to it.
+pub fn victims(item: &Item, snapshot: &Snapshot, disk: &impl Disk) -> Vec<Party> {
+    let Some((claim, path)) = item.claim().zip(item.subject.path()) else { return Vec::new() };
+    let Some(tree) = snapshot.mounts.locate(path) else { return Vec::new() };
+    let neighbours = Neighbours { item, claim, target: &Target::AllPods, tree, snapshot };
+    let current = disk.label(path);
+    let entitled =
+        neighbours.entitled_rivals().filter(|_| current.as_ref().is_some_and(Label::is_unfinished));
+    let holders = neighbours.locked_out(current.as_ref(), disk).chain(entitled);
+    let holders = holders.chain(neighbours.moved_here(current.as_ref(), disk));
+    let parties = holders.map(|holder| holder.container.party());
+    parties.chain(neighbours.unseen_holder(disk)).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+struct Neighbours<'a> {
+    item: &'a Item,
+    claim: &'a Claim,
+    target: &'a Target,
+    tree: Location,
+    snapshot: &'a Snapshot,
+}
+
+impl Neighbours<'_> {
+    /// Whether the container can do with this label on the top, which is at another level than its own.
+    fn works_with(&self, top: &Label) -> bool {
+        let us = self.claim.by.as_ref().and_then(|us| us.confinement());
+        top.level().high() != self.claim.label.level().high()
+            && top.is_for_containers()
+            && us.is_some_and(|us| self.access(us, Some(top)) >= self.claim.needs)
+    }
+
+    /// Whether the operator has asked for this very tree, or the engine is about to label it anyway.
+    fn is_named(&self) -> bool {
+        match self.target {
+            Target::Pods(_) | Target::Paths(..) => true,
+            Target::AllPods | Target::Watched(_) => false,
+            Target::Container(Starting { container: us, is_the_engines, .. }) => {
+                let engine_labels_it = (*is_the_engines || us.labels_ahead())
+                    && us.was_asked_to_relabel == Some(true)
+                    && self.claim.relabelling == Relabelling::Wanted;
+                engine_labels_it || matches!(self.item.subject, Subject::HostPath(_))
+            }
+        }
+    }
+
+    fn clash(&self, current: Option<Label>, disk: &impl Disk) -> Option<(Clash, Party)> {
+        let of = |clash, holder: &Holding| (clash, holder.container.party());
+        let moved = || self.moved_here(current.as_ref(), disk).into_iter().next();
+        if let Some(holder) = self.locked_out(current.as_ref(), disk).next().or_else(moved) {
+            return Some(of(Clash::LocksOut, holder));
+        }
+        if let Some(party) =
+            self.unseen_holder(disk).or_else(|| self.pod_with_the_label(current.as_ref()?))
+        {
+            return Some((Clash::LocksOut, party));
+        }
+        // A tree whose top is already ours, at our level, stays ours, and may be repaired.
+        let us = Accessor::with_mount_label(self.claim.label.clone());
+        let at_our_level = current.filter(|current| current.level().high() == us.level().high());
+        if self.access(&us, at_our_level.as_ref()) == Access::Write {
+            return None;
+        }
+        let is_declined = self.claim.relabelling == Relabelling::NotWanted;
+        let sharer = is_declined.then(|| self.sharer()).flatten();
+        (sharer.map(|party| (Clash::SharedAsItIs, party)))
+            .or_else(|| Some(of(Clash::BothNeedIt, self.equal_rival(disk)?)))
+            .or_else(|| Some((Clash::BothNeedIt, self.owning_pod()?)))
+    }
+
+    /// Rule 1: the rivals that would have less access afterwards.
+    fn locked_out<'s>(
+        &'s self,
+        current: Option<&'s Label>,
+        disk: &'s impl Disk,
+    ) -> impl Iterator<Item = &'s Holding> {
+        self.snapshot.holders(&self.tree).flat_map(move |(location, holders)| {
+            let mut others = self.confined_others(holders).peekable();
+            let read = others.peek().map(|(first, _)| disk.examine(&first.source));
+            let is_unknown = read.as_ref().is_some_and(Result::is_err);
+            let top = read.and_then(Result::ok).flatten();
+            let losers = others.filter(move |(holder, accessor)| {
+                let (top, new) = (top.as_ref(), &self.claim.label);
+                let in_use = if !self.tree.contains(location) {
+                    let can_pass = top.is_none_or(|top| accessor.can_pass(top));
+                    current.filter(|current| can_pass && self.counts_from_above(current))
+                } else if is_unknown {
+                    // A mount that cannot be examined may give access.
+                    holder.container.mount_label()
+                } else if holder.held_as == HeldAs::BeneathHostPath {
+                    top.filter(|top| self.counts_from_above(top))
+                } else if holder.held_as == HeldAs::HostPath
+                    && self.access(accessor, top) == Access::None
+                    && self.has_files_in(holder, disk)
+                {
+                    // The holder cannot use the top, but some entries have its label: an operator
+                    // may have labelled only the parts of a hostPath that the holder uses.
+                    holder.container.mount_label()
+                } else {
+                    top
+                };
+                let policy = &self.snapshot.policy;
+                in_use.is_some_and(|old| policy.would_lose(accessor, holder.needs, old, new))
+            });
+            losers.map(|(holder, _)| holder)
+        })
+    }
+
+    /// Rule 1 for an operator's path, which a rival's hostPath may have been moved to.
+    ///
+    /// The container's own mount table tells where that is now. Without it, a source that is gone or
+    /// has been made anew may be here if the rival's label is on the top or one of the first entries.
+    fn moved_here(&self, current: Option<&Label>, disk: &impl Disk) -> Vec<&Holding> {
+        let Snapshot { mounts, policy, kubelet, .. } = self.snapshot;
+        let Subject::Path { resolved: path, .. } = &self.item.subject else { return Vec::new() };
+        let would_lose = |holder: &&Holding| {
+            let Holding { container, source, needs, held_as } = holder;
+            let Some((accessor, own)) = container.confinement().zip(container.mount_label()) else {
+                return false;
+            };
+            let loses = |old| policy.would_lose(accessor, *needs, old, &self.claim.label);
+            if *held_as != HeldAs::HostPath || kubelet.contains(source) || !loses(own) {
+                return false;
+            }
+            match disk.mounted_from(container, source) {
+                Some(now) if mounts.locate(source).as_ref() == Some(&now) => false,
+                Some(now) => {
+                    self.tree.contains(&now)
+                        || (now.contains(&self.tree) && current.is_some_and(loses))
+                }
+                None => {
+                    disk.has_moved(source, container.created.1)
+                        && (current.is_some_and(|top| top.is_equivalent(own))
+                            || disk.begins_with(path, own, mounts))
+                }
+            }
+        };
+        let nearby = self.snapshot.holders_in_the_filesystem_of(&self.tree);
+        nearby.into_iter().filter(would_lose).collect()
+    }
+
+    /// Whether a container that mounts a directory above a file with this label holds that file.
+    /// Against an operator's label it always does. Against another container's label it does only
+    /// if the file has a type for containers.
+    fn counts_from_above(&self, file: &Label) -> bool {
+        self.claim.by.is_none() || file.is_for_containers()
+    }
+
+    /// Rule 1 for a pod that has mounts but no bundles. Such a pod normally runs nothing, so it
+    /// counts only if there may be bundles that we cannot see.
+    fn unseen_holder(&self, disk: &impl Disk) -> Option<Party> {
+        if !self.snapshot.may_miss_a_pod() {
+            return None;
+        }
+        let would_lose = |found: Label| {
+            let (policy, new) = (&self.snapshot.policy, &self.claim.label);
+            let stranger = Accessor::with_mount_label(new.with_level(found.level().high()));
+            policy.would_lose(&stranger, Access::Write, &found, new)
+        };
+        let is_unseen =
+            |uid| self.snapshot.pod(uid).is_none_or(|pod| pod.bundles().next().is_none());
+        let (uid, _) = (self.other_pods_mounts())
+            .find(|(uid, point)| is_unseen(uid) && disk.label(point).is_some_and(would_lose))?;
+        Some(Party::unseen(uid))
+    }
+
+    /// Rule 1 for `watch`: another pod whose label the tree has, although none of its containers is
+    /// seen to mount the tree. Such a container may be on its way, since the engine labels a volume
+    /// before it writes the container's bundle.
+    fn pod_with_the_label(&self, current: &Label) -> Option<Party> {
+        let is_anothers = current.level() != self.claim.label.level();
+        if !is_anothers || !matches!(self.target, Target::Watched(_)) {
+            return None;
+        }
+        let pods = self.other_pods_mounts().filter_map(|(uid, _)| self.snapshot.pod(uid));
+        let mut sandboxes = pods.filter_map(|pod| pod.sandbox.as_deref());
+        let has_it = |sandbox: &&Container| {
+            sandbox.life == Life::Running
+                && sandbox.mount_label().is_some_and(|own| own.is_equivalent(current))
+        };
+        sandboxes.find(has_it).map(Container::party)
+    }
+
+    /// Rule 2: a rival that has the tree as a volume, and that we cannot put after us. A starting
+    /// pod goes before any other, unless that one's walk has begun. Pods of one run are equal.
+    fn equal_rival(&self, disk: &impl Disk) -> Option<&Holding> {
+        self.entitled_rivals().find(|holder| match self.target {
+            Target::Container(us) => {
+                us.container.role == Role::Outsider || self.has_files_in(holder, disk)
+            }
+            _ => self.is_in_the_same_run(holder),
+        })
+    }
+
+    /// Rule 2 when we are an outsider, such as a Podman container: the pod whose volume this is,
+    /// even if none of its containers mounts the volume yet.
+    fn owning_pod(&self) -> Option<Party> {
+        if self.claim.by.as_ref()?.role != Role::Outsider || self.item.subject.volume().is_none() {
+            return None;
+        }
+        let pod = self.snapshot.pod(&self.item.pod.as_ref()?.uid)?;
+        let would_lose = |container: &&Arc<Container>| {
+            container
+                .confinement()
+                .is_some_and(|a| self.access(a, Some(&self.claim.label)) < Access::Write)
+        };
+        Some(pod.bundles().find(would_lose).filter(|_| !self.snapshot.has_ended(pod))?.party())
+    }
+
+    /// Rule 3: someone else who mounts the tree, even if it is unconfined or has not started yet.
+    fn sharer(&self) -> Option<Party> {
+        let is_at_another_level = |container: &Container| {
+            container.mount_label().map(Label::level) != Some(self.claim.label.level())
+        };
+        let within = self.snapshot.holders(&self.tree).filter(|(held, _)| self.tree.contains(held));
+        let holders = within.flat_map(|(_, holders)| holders);
+        let mut containers =
+            holders.filter(|h| h.held_as != HeldAs::BeneathHostPath).map(|h| &h.container);
+        if self.item.subject.can_be_shared()
+            && let Some(container) =
+                containers.find(|c| !self.is_of_our_pod(c) && is_at_another_level(c))
+        {
+            return Some(container.party());
+        }
+        self.other_pods_mounts().find_map(|(uid, _)| {
+            match self.snapshot.pod(uid).and_then(|pod| pod.bundles().next()) {
+                Some(container) => is_at_another_level(container).then(|| container.party()),
+                None => Some(Party::unseen(uid)),
+            }
+        })
+    }
+
+    /// Under `--force`: the newer container that this same run gives the tree to.
+    fn newer_rival(&self) -> Option<Party> {
+        let us = self.claim.by.as_ref()?;
+        let mut newer =
+            self.entitled_rivals().filter(|holder| holder.container.created > us.created);
+        Some(newer.find(|holder| self.is_in_the_same_run(holder))?.container.party())
+    }
+
+    /// Whether the request asks for the holder's label just as it asks for ours.
+    fn is_in_the_same_run(&self, holder: &Holding) -> bool {
+        match self.target {
+            Target::Container(_) | Target::Paths(..) => false,
+            Target::Pods(_) => self.is_of_our_pod(&holder.container),
+            Target::AllPods | Target::Watched(_) => true,
+        }
+    }
+
+    /// The rivals whose pod has the tree as a volume.
+    fn entitled_rivals(&self) -> impl Iterator<Item = &Holding> {
+        let all = self.snapshot.holders(&self.tree);
+        all.flat_map(|(_, holders)| self.confined_others(holders))
+            .filter(|(holder, accessor)| {
+                holder.held_as == HeldAs::Volume
+                    && self.access(accessor, Some(&self.claim.label)) < holder.needs
+            })
+            .map(|(holder, _)| holder)
+    }
+
+    /// Those of `holders` that are confined, count for this tree, and do not have our very label.
+    fn confined_others<'h>(
+        &self,
+        holders: &'h [Holding],
+    ) -> impl Iterator<Item = (&'h Holding, &'h Accessor)> {
+        let counts = |container: &Container| {
+            container.mount_label() != Some(&self.claim.label)
+                && !self.is_us(container)
+                && (self.item.subject.can_be_shared()
+                    || container.role == Role::Outsider
+                    || self.is_of_our_pod(container))
+        };
+        let counted = holders.iter().filter(move |holder| counts(&holder.container));
+        counted.filter_map(|holder| Some((holder, holder.container.confinement()?)))
+    }
+
+    /// The mount points of other pods that overlap the tree, with the pod's uid.
+    fn other_pods_mounts(&self) -> impl Iterator<Item = (&str, &Path)> {
+        let Snapshot { mounts, kubelet, .. } = self.snapshot;
+        let points = self.item.subject.can_be_shared().then(|| mounts.overlapping(&self.tree));
+        points.into_iter().flatten().filter_map(|point| {
+            let found = kubelet.any_pod_path(point)?;
+            Some((found.uid().to_str().filter(|uid| !self.is_our_pod(uid))?, point))
+        })
+    }
+
+    /// Whether `other` is the container that the label is for. That container's sandbox and its
+    /// earlier attempts count as the same.
+    fn is_us(&self, other: &Container) -> bool {
+        self.claim.by.as_ref().is_some_and(|us| match us.role {
+            Role::Outsider => us.bundle == other.bundle,
+            _ => self.is_of_our_pod(other) && (us.name == other.name || other.is_sandbox()),
+        })
+    }
+
+    fn is_of_our_pod(&self, container: &Container) -> bool {
+        container.role != Role::Outsider
+            && container.pod.as_ref().is_ok_and(|pod| self.is_our_pod(&pod.uid))
+    }
+
+    fn is_our_pod(&self, uid: &str) -> bool {
+        self.item.pod.as_ref().is_some_and(|pod| pod.uid == uid)
+    }
+
+    /// Whether one of the first entries in the holder's source has the holder's label, as after a
+    /// walk that was cut short.
+    fn has_files_in(&self, holder: &Holding, disk: &impl Disk) -> bool {
+        let own = holder.container.mount_label();
+        own.is_some_and(|own| disk.begins_with(&holder.source, own, &self.snapshot.mounts))
+    }
+
+    fn access(&self, accessor: &Accessor, file: Option<&Label>) -> Access {
+        file.map_or(Access::None, |file| self.snapshot.policy.permission(accessor, file).access)
+    }
+}

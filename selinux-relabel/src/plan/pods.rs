@@ -1,0 +1,75 @@
+//! The plan for a pod on the node: each volume takes the label of the containers that mount it.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use super::item::{exemption, never_labelled};
+use super::selection::directory_problem;
+use super::{Item, Reason, Step, Subject};
+use crate::kubelet::Volume;
+use crate::node::{PodInfo, Snapshot, Use};
+
+pub fn plan(pod: &PodInfo, snapshot: &Snapshot) -> Vec<Item> {
+    let whole_pod = |step| vec![Item::whole(Some(&pod.id), step)];
+    let exemptions: Option<Vec<_>> = pod.containers.iter().map(|c| exemption(c)).collect();
+    if let Some(reason) = exemptions.and_then(|mut reasons| reasons.pop()) {
+        return whole_pod(Step::Leave(reason));
+    }
+    if let Some(problem) = directory_problem(pod, snapshot) {
+        return whole_pod(Step::Fail(problem));
+    }
+
+    let mut items = Vec::new();
+    for volume in pod.volumes() {
+        items.extend(steps(pod, volume).into_iter().map(|s| Item::of_volume(&pod.id, volume, s)));
+    }
+    // Kubelet has removed the volumes of a pod that has ended, but its bundles still name them.
+    for (source, uses) in pod.other_sources().filter(|_| !snapshot.has_ended(pod)) {
+        let is_kubelets = snapshot.kubelet.pod_path(source).is_some();
+        let reason = if is_kubelets { Reason::NotItsVolume } else { Reason::HostPath };
+        let step = Step::ReadTop(reason, uses.to_vec());
+        items.push(Item::new(Some(&pod.id), Subject::HostPath(source.into()), step));
+    }
+    items
+}
+
+/// One step for each distinct label among the volume's users.
+fn steps(pod: &PodInfo, volume: &Volume) -> Vec<Step> {
+    let users = pod.users(volume);
+    if users.is_empty() && (volume.kind().is_pod_file() || volume.is_sub_path()) {
+        // Nothing mounts this file or subPath, so it is left over from a container's earlier
+        // attempt.
+        return Vec::new();
+    }
+    if let Some(reason) = never_labelled(volume) {
+        return vec![Step::ReadTop(reason, users)];
+    }
+    let mut steps: Vec<_> = one_for_each_label(users).map(|user| Step::for_use(&user)).collect();
+    if steps.len() > 1 {
+        steps.retain(|step| !matches!(step, Step::Leave(_)));
+    }
+    if steps.is_empty() {
+        let has_parts = pod.sub_paths(volume).next().is_some();
+        steps.push(Step::Leave(if has_parts {
+            Reason::OnlySubPathsMounted
+        } else {
+            Reason::NotMounted
+        }));
+    }
+    steps
+}
+
+/// Merges the uses that have the same label. The newest confined container represents each group,
+/// or the newest container if none is confined.
+fn one_for_each_label(mut users: Vec<Use>) -> impl Iterator<Item = Use> {
+    users.sort_by_key(|user| user.container.confinement().is_some());
+    let mut by_label = BTreeMap::new();
+    for user in users.into_iter().rev() {
+        let label = user.container.mount_label().filter(|_| exemption(&user.container).is_none());
+        match by_label.entry(label.cloned()) {
+            Entry::Vacant(entry) => _ = entry.insert(user),
+            Entry::Occupied(mut entry) => entry.get_mut().include(user),
+        }
+    }
+    by_label.into_values()
+}

@@ -1,0 +1,97 @@
+//! What a run is asked to do.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::Label;
+use crate::kubelet::Volume;
+use crate::node::Container;
+
+/// What a run is asked to do.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// Which trees it is for.
+    pub target: Target,
+    /// What to do with them.
+    pub action: Action,
+    /// If given, the paths of the only trees to take of those in `target`.
+    pub only: Option<Vec<PathBuf>>,
+}
+
+/// Which trees a run is for.
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// The volumes of one container that is being created.
+    Container(Starting),
+    /// Some pods, each named by its uid or `namespace/name`.
+    Pods(Vec<String>),
+    /// Every pod on the node.
+    AllPods,
+    /// These pods, by uid, for a run that nobody attends. It is no error if one has gone.
+    Watched(Vec<String>),
+    /// The operator's paths, with the operator's label.
+    Paths(Vec<NamedPath>, Label),
+}
+
+/// A container that is being created, and how far the run may go for it.
+#[derive(Clone, Debug)]
+pub struct Starting {
+    /// The container.
+    pub container: Arc<Container>,
+    /// False if the operator has limited the hook to other namespaces.
+    pub is_in_scope: bool,
+    /// Whether to walk a volume even if its top has the right label.
+    pub verify: bool,
+    /// The directories in which hostPaths may be labelled, with symlinks resolved.
+    pub allowed_host_paths: Vec<PathBuf>,
+    /// Whether the run is the engine's own relabel, and not a hook's that follows it.
+    pub is_the_engines: bool,
+}
+
+/// A path that the operator gave.
+#[derive(Clone, Debug)]
+pub struct NamedPath {
+    pub(crate) given: PathBuf,
+    pub(crate) resolved: PathBuf,
+    /// If the path is in a pod's directory, under any kubelet root: that directory and its volumes.
+    pub(crate) pod: Option<(PathBuf, Vec<Volume>)>,
+}
+
+/// What a run does with its trees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    /// Compares their labels, and changes nothing.
+    Check,
+    /// Labels them.
+    Apply,
+    /// Labels them, even on a protected path or at a neighbour's cost.
+    Force,
+}
+
+impl Request {
+    /// A request for all the trees of `target`.
+    pub fn new(target: Target, action: Action) -> Self {
+        Self { target, action, only: None }
+    }
+
+    pub(crate) fn starting(&self) -> Option<&Arc<Container>> {
+        if let Target::Container(starting) = &self.target {
+            Some(&starting.container)
+        } else {
+            None
+        }
+    }
+
+    /// Whether the right label on a volume's top is taken to mean that the whole tree is right,
+    /// where the volume allows that.
+    pub(crate) fn trusts_tops(&self) -> bool {
+        matches!(&self.target, Target::Container(starting) if !starting.verify)
+    }
+}
+
+impl NamedPath {
+    /// Whether the path is in a pod's directory, so that its plan depends on that pod's containers.
+    pub fn is_in_a_pod(&self) -> bool {
+        self.pod.is_some()
+    }
+}

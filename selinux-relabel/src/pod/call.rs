@@ -1,0 +1,103 @@
+//! One call of [`PodRelabel`](crate::PodRelabel), as a [`Run`].
+//!
+//! A run's workers are other threads, but the runtime's callbacks must be called on its own. So the
+//! run goes on beside the calling thread, which answers its [`Event`]s.
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use super::holder::InMemory;
+use super::runner::{OnVolume, Template};
+use super::{Options, Results, Run};
+use crate::kubelet::Volume;
+use crate::node::{PodInfo, Snapshot};
+use crate::plan::{Action, Request, Starting, Target};
+use crate::{Activity, Holder, Relabel};
+
+pub(super) struct Call<'a> {
+    pub relabel: &'a Relabel,
+    /// The node without any container.
+    pub node: Snapshot,
+    /// The pod, with the starting container alone.
+    pub own: PodInfo,
+    pub verify: bool,
+}
+
+enum Event {
+    WhoHolds(Volume, mpsc::Sender<Vec<Holder>>),
+    Progress(Volume, Option<Activity>),
+    Ended(Results),
+}
+
+impl Call<'_> {
+    pub fn carry_out(
+        &self,
+        mut ask: impl FnMut(&Volume) -> Vec<Holder>,
+        on_volume: OnVolume,
+    ) -> Results {
+        let may_start_threads = self.relabel.threads != Some(NonZeroUsize::MIN);
+        let beside = may_start_threads.then(|| self.beside_this_thread(&mut ask, &on_volume));
+        beside.flatten().unwrap_or_else(|| {
+            self.plan(|volume: &Volume| Some(ask(volume)), on_volume).finish_here()
+        })
+    }
+
+    /// `None` if no thread can be started.
+    fn beside_this_thread(
+        &self,
+        mut ask: impl FnMut(&Volume) -> Vec<Holder>,
+        on_volume: &OnVolume,
+    ) -> Option<Results> {
+        let (events, received) = mpsc::channel();
+        let (questions, news) = (events.clone(), events.clone());
+        let ask_the_caller = move |volume: &Volume| {
+            let (reply, answer) = mpsc::channel();
+            questions.send(Event::WhoHolds(volume.clone(), reply)).ok()?;
+            answer.recv().ok()
+        };
+        let tell = move |volume: &Volume, activity| {
+            _ = news.send(Event::Progress(volume.clone(), activity));
+        };
+        let run = self.plan(ask_the_caller, Arc::new(tell));
+        thread::scope(|scope| {
+            let work = move || _ = events.send(Event::Ended(run.finish(&())));
+            thread::Builder::new().spawn_scoped(scope, work).ok()?;
+            received.into_iter().find_map(|event| {
+                match event {
+                    Event::WhoHolds(volume, reply) => _ = reply.send(ask(&volume)),
+                    Event::Progress(volume, activity) => on_volume(&volume, activity),
+                    Event::Ended(results) => return Some(results),
+                }
+                None
+            })
+        })
+    }
+
+    fn plan<F: FnMut(&Volume) -> Option<Vec<Holder>>>(
+        &self,
+        ask: F,
+        on_volume: OnVolume,
+    ) -> Run<InMemory<F>> {
+        let starting = Starting {
+            container: Arc::clone(&self.own.containers[0]),
+            is_in_scope: true,
+            verify: self.verify,
+            allowed_host_paths: Vec::new(),
+            is_the_engines: true,
+        };
+        let options = Options {
+            deadline: self.relabel.deadline,
+            cancel: self.relabel.cancel.clone().unwrap_or_default(),
+            is_dry_run: self.relabel.is_dry_run,
+            ..Options::default()
+        };
+        let holders =
+            InMemory::new(self.node.clone(), self.own.clone(), self.relabel.label.clone(), ask);
+        let template =
+            Template { relabel: Relabel { progress: None, ..self.relabel.clone() }, on_volume };
+        let request = Request::new(Target::Container(starting), Action::Apply);
+        Run::plan(request, holders, options, Some(template))
+            .expect("a container's plan has no error")
+    }
+}

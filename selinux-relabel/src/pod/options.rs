@@ -1,0 +1,80 @@
+//! How a run walks, and when it stops.
+
+use std::fmt;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::StuckCalls;
+use crate::{FirstChange, Label, Recording, Relabel, Result};
+
+/// How a run walks, and when it stops. Most fields are the [`Relabel`] setting of the same name.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// See [`Relabel::threads`].
+    pub threads: Option<NonZeroUsize>,
+    /// See [`Relabel::max_rate`].
+    pub max_rate: Option<NonZeroU64>,
+    /// When the run stops.
+    pub deadline: Option<Instant>,
+    /// Stops the run once it is set.
+    pub cancel: Arc<AtomicBool>,
+    /// Sets `cancel` once all the trees in progress have stood still for this long.
+    pub patience: Option<Duration>,
+    /// See [`Relabel::exclude`].
+    pub excludes: Vec<String>,
+    /// See [`Relabel::dry_run`].
+    pub is_dry_run: bool,
+    /// For a check or a dry run: judge a volume that may be large by its top.
+    pub is_quick: bool,
+    /// For a quick dry run: suppose that each tree has an entry with this label.
+    pub supposed: Option<Label>,
+    /// Where to record old labels, if the run is forced or has a path outside kubelet's directory.
+    pub record_in: Option<PathBuf>,
+    /// Who is told of each tree's first write.
+    pub listener: Option<Arc<dyn ChangeListener>>,
+    /// Share this between runs, so that they pass over a filesystem in which one of them is stuck.
+    pub stuck_calls: Arc<StuckCalls>,
+}
+
+/// Is told of a tree's first write. The run waits for it, so what it stores outlasts any kill.
+pub trait ChangeListener: fmt::Debug + Send + Sync {
+    /// `is_recorded` says whether the run keeps the old labels.
+    fn note(&self, change: FirstChange, is_recorded: bool);
+}
+
+impl Options {
+    pub(super) fn must_stop(&self) -> bool {
+        self.cancel.load(Relaxed) || self.deadline.is_some_and(|end| Instant::now() >= end)
+    }
+
+    /// These options as the settings for one tree.
+    ///
+    /// # Errors
+    /// If the label or a pattern is unfit.
+    pub fn relabel(&self, label: &Label) -> Result<Relabel> {
+        let mut relabel = Relabel::new(label)?.cancel_on(Arc::clone(&self.cancel));
+        for pattern in &self.excludes {
+            relabel = relabel.exclude(pattern)?;
+        }
+        if let Some(threads) = self.threads {
+            relabel = relabel.threads(threads);
+        }
+        if let Some(rate) = self.max_rate {
+            relabel = relabel.max_rate(rate);
+        }
+        if let Some(deadline) = self.deadline {
+            relabel = relabel.deadline(deadline);
+        }
+        if let Some(directory) = &self.record_in {
+            relabel = relabel.record_in(directory, Recording::Always);
+        }
+        if let Some(listener) = self.listener.clone() {
+            let is_recorded = self.record_in.is_some();
+            relabel = relabel.on_first_change(move |change| listener.note(change, is_recorded));
+        }
+        Ok(if self.is_dry_run { relabel.dry_run() } else { relabel })
+    }
+}

@@ -34,6 +34,7 @@ test:
 lint:
 	@.ci/packages build lint
 	$(CARGO) fmt --all --check
+	tests/layers
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) clippy --locked --no-default-features --all-targets -- -D warnings
 	$(CARGO) clippy --locked -p selinux-relabel --all-targets -- -D warnings
@@ -42,7 +43,7 @@ lint:
 	git grep -lE '^#!/(usr/)?bin/(env ba)?sh' -- ':!*.md' | xargs shellcheck tests/guest/cluster-files/*.sh
 
 test-enforcing: dist
-	tests/guest/run enforcing
+	tests/guest/run enforcing $(TESTS)
 
 test-cluster: dist
 	@.ci/packages image

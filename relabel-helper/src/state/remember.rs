@@ -1,4 +1,4 @@
-//! Brings the record of lasting problems up to date with the results of a run.
+//! Brings the recorded problems up to date with the results of a run.
 
 use std::collections::HashMap;
 use std::io;

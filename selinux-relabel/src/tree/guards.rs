@@ -9,13 +9,12 @@ use nix::errno::Errno;
 use super::checkpoint::Checkpoint;
 use super::ending::{Ending, end, stop_reason};
 use super::job::Job;
-use super::labelling::{self, Ground};
-use super::passes;
 use super::phases::Phase;
 use super::protected::ProtectedPaths;
 use super::relabel::Accepts;
 use super::top::OpenTop;
 use super::turn::take_turn;
+use super::{labelling, passes};
 use crate::fs::lock::Wait;
 use crate::fs::mount::Mount;
 use crate::fs::walk::Place;
@@ -93,36 +92,23 @@ pub(super) fn decide(
         return Ok(Outcome::Declined);
     }
 
-    let checkpoint_file = turn.is_some().then_some(Checkpoint::file(options, &top)?);
-    let was_right = found.as_ref().is_ok_and(|found| found.as_ref() == Some(&options.label));
-    let ground = Ground { top, excludes, checkpoint_file };
-    let outcome = match found {
-        Ok(found) if writes => {
-            labelling::label(options, ground, found, (control, turn), accepts, report)?
-        }
-        found => {
-            let Ground { top, excludes, .. } = ground;
-            let job = Job::new(
-                options,
-                top,
-                found.clone().ok().flatten(),
-                excludes,
-                false,
-                control,
-                turn,
-            );
-            let ending = match found {
-                Ok(_) if stays_at_the_top => passes::check_top(options, &job),
-                Ok(_) if would_write => passes::dry_run(options, &job, accepts, report)?,
-                Ok(_) => passes::check(options, &job, applies)?,
-                // Without the old label there is no telling which mark would be harmless.
-                Err(errno) => {
-                    job.failed(Operation::Read, errno, Place::TOP);
-                    Ending::Complete
-                }
-            };
-            end(&job, applies && !would_write, ending, report)
-        }
+    let top_label = found.clone().ok().flatten();
+    let was_right = top_label.as_ref() == Some(&options.label);
+    let job = Job::new(options, top, top_label, excludes, writes && found.is_ok(), control, turn);
+    let outcome = if job.writes {
+        labelling::label(options, &job, accepts, report)?
+    } else {
+        let ending = match found {
+            Ok(_) if stays_at_the_top => passes::check_top(options, &job),
+            Ok(_) if would_write => passes::dry_run(options, &job, accepts, report)?,
+            Ok(_) => passes::check(options, &job, applies)?,
+            // Without the old label there is no telling which mark would be harmless.
+            Err(errno) => {
+                job.failed(Operation::Read, errno, Place::TOP);
+                Ending::Complete
+            }
+        };
+        end(&job, applies && !would_write, ending, report)
     };
     report.interruption.has_advanced |= has_seen_advance && !was_right;
     let is_unchecked = outcome == Outcome::AlreadyRight && stays_at_the_top;
@@ -159,7 +145,7 @@ fn settled_by_top(
 }
 
 /// Whether a run may have labelled `top`, but not yet all beneath it. That can be so inside a
-/// larger tree that is unfinished, and during a run's [last look](Phase::AfterTop).
+/// larger tree that is unfinished, and while a run looks for late entries [after its top](Phase::AfterTop).
 ///
 /// Ask after reading the top's label, since a run marks its own top before it writes any other.
 fn may_be_unfinished(options: &Relabel, top: &OpenTop) -> Result<bool> {

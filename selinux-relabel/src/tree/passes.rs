@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::checkpoint::Unfinished;
 use super::ending::Ending;
 use super::job::{Job, Write};
-use super::phase_walker::{PhaseEnd, PhaseWalker};
+use super::phase_walker::{PhaseWalker, StoppedWalk};
 use super::phases::{Phase, Phases, TopWas};
 use super::relabel::Accepts;
+use super::resume::Resume;
 use super::survey;
 use crate::fs::cache_file::CacheFile;
 use crate::fs::mutex::locked;
@@ -35,14 +35,18 @@ pub(super) fn check(
     if only_if_top_is_right && job.counts().wrong > 0 {
         return Ok(Ending::Complete);
     }
-    Ok(match PhaseWalker::new(options, job)?.walk_phase(&mut Phases::new(TopWas::Exact), None) {
-        PhaseEnd::Clean | PhaseEnd::Failed => Ending::Complete,
-        PhaseEnd::Stopped { walk, is_stuck } => Ending::Interrupted(Interruption {
-            stage: walk.scope.stage(),
-            is_stuck,
-            ..Interruption::default()
-        }),
-    })
+    let walked = PhaseWalker::new(options, job)?.walk_phase(&mut Phases::new(TopWas::Exact), None);
+    Ok(walked.map_or_else(
+        |stopped| {
+            let (walk, is_stuck) = *stopped;
+            Ending::Interrupted(Interruption {
+                stage: walk.scope.stage(),
+                is_stuck,
+                ..Interruption::default()
+            })
+        },
+        |()| Ending::Complete,
+    ))
 }
 
 /// Counts what [`apply`] would change as wrong.
@@ -62,40 +66,34 @@ pub(super) fn dry_run(
 }
 
 /// Labels the tree.
-pub(super) fn apply(
-    options: &Relabel,
-    job: &Arc<Job>,
-    checkpoint_file: Option<CacheFile>,
-) -> Result<Ending> {
+pub(super) fn apply(options: &Relabel, job: &Arc<Job>, saved: Option<CacheFile>) -> Result<Ending> {
     let mut walker = PhaseWalker::new(options, job)?;
-    let loaded =
-        checkpoint_file.filter(|_| walker.has_contents()).and_then(|s| walker.resume.load(s));
+    let loaded = saved.filter(|_| walker.walks.has_contents()).and_then(|s| walker.resume.load(s));
     let (mut phases, mut interrupted) = match loaded {
         Some((phases, walk)) => (phases, Some(walk)),
         None => (first_phases(options, job), None),
     };
     loop {
-        // The last look follows the top's write, and takes that back only if an entry fails.
+        // This phase follows the top's write, and takes that back only if an entry fails.
         if phases.phase == Phase::AfterTop {
             job.mark_with(|| None);
         }
         let succeeded = match phases.phase {
             Phase::Contents | Phase::LateEntries | Phase::AfterTop => {
-                match walker.walk_phase(&mut phases, interrupted.take()) {
-                    PhaseEnd::Clean => true,
-                    PhaseEnd::Failed => false,
-                    // No retry could succeed, or would know of the failure.
-                    PhaseEnd::Stopped { walk, .. }
-                        if !phases.meets_failures_again(walk.scope) && job.counts().failed > 0 =>
-                    {
-                        false
-                    }
-                    PhaseEnd::Stopped { walk, is_stuck } => {
-                        return Ok(Ending::Interrupted(interrupt(
-                            job, &walker, &phases, walk, is_stuck,
-                        )));
-                    }
+                let walked = walker.walk_phase(&mut phases, interrupted.take());
+                let has_failed = job.counts().failed > 0;
+                // After a failure that a retry would not meet again, the run ends as failed.
+                if let Err(stopped) = walked
+                    && (!has_failed || phases.meets_failures_again(stopped.0.scope))
+                {
+                    return Ok(Ending::Interrupted(interrupt(
+                        job,
+                        &walker.resume,
+                        &phases,
+                        *stopped,
+                    )));
                 }
+                !has_failed
             }
             Phase::Top => {
                 let is_written = job.write_to_top(Write::Top);
@@ -144,10 +142,9 @@ fn first_phases(options: &Relabel, job: &Job) -> Phases {
 
 fn interrupt(
     job: &Job,
-    PhaseWalker { resume, .. }: &PhaseWalker<'_>,
+    resume: &Resume<'_>,
     phases: &Phases,
-    walk: Unfinished,
-    is_stuck: bool,
+    (walk, is_stuck): StoppedWalk,
 ) -> Interruption {
     let stage = walk.scope.stage();
     // A run that halted itself met a failure that the next attempt would meet too, so only one that

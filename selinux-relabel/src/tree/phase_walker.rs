@@ -1,9 +1,9 @@
 //! Carries out the walks that a run's [phases](super::phases) call for.
 
 use std::mem;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
 
 use nix::sys::stat::fstat;
 
@@ -11,12 +11,13 @@ use super::checkpoint::Unfinished;
 use super::job::Job;
 use super::phases::{Observed, Phases, Scope, TopWas};
 use super::resume::Resume;
-use super::supervisor::{Checkpointer, Supervision};
+use super::supervisor::{Timer, Walks};
 use super::visitor::Pass;
 use crate::fs::clock::{self, Moment};
+use crate::fs::lock::Turn;
 use crate::fs::mutex::locked;
-use crate::fs::walk::{Boundary, Frontier, Place, Stopped, open_directory_itself, walk};
-use crate::{Operation, Relabel, Result};
+use crate::fs::walk::{Frontier, Stopped};
+use crate::{Relabel, Result};
 
 /// A tree with up to this many entries is walked again in full if it changes during the run. The
 /// volumes that kubelet writes are all this small.
@@ -25,62 +26,76 @@ const SMALL_TREE: u64 = 4096;
 /// same one.
 const CLOCK_TICK: Moment = 10_000_000;
 
-pub(super) enum PhaseEnd {
-    /// Nothing was left undone.
-    Clean,
-    /// The phase got to the end, but an entry failed.
-    Failed,
-    Stopped {
-        walk: Unfinished,
-        is_stuck: bool,
-    },
-}
+/// The most work that a run loses if it is killed.
+const SAVE_EVERY: Duration = Duration::from_secs(1);
+
+/// A walk that was stopped, and whether its workers were stuck.
+pub(super) type StoppedWalk = (Unfinished, bool);
 
 pub(super) struct PhaseWalker<'a> {
-    options: &'a Relabel,
     job: &'a Arc<Job>,
-    /// `None` if the top is no directory, and so has nothing to walk.
-    boundary: Option<Arc<Boundary>>,
-    supervision: Supervision,
+    pub walks: Walks<'a>,
+    pub resume: Resume<'a>,
+    saving: Timer,
     /// How many labels had been changed when the latest walk began.
     changed_before: u64,
-    pub resume: Resume<'a>,
 }
 
 impl<'a> PhaseWalker<'a> {
     pub fn new(options: &'a Relabel, job: &'a Arc<Job>) -> Result<Self> {
-        let (boundary, resume) = (job.top.boundary()?, Resume::new(job));
-        Ok(Self {
-            options,
-            job,
-            boundary,
-            supervision: Supervision::new(),
-            changed_before: 0,
-            resume,
-        })
+        let (walks, resume) = (Walks::new(options, job)?, Resume::new(job));
+        Ok(Self { job, walks, resume, saving: Timer::every(SAVE_EVERY), changed_before: 0 })
     }
 
-    pub fn has_contents(&self) -> bool {
-        self.boundary.is_some()
-    }
-
-    /// Does the walks of the present phase, after the rest of one that was `interrupted`.
+    /// Does the walks of the present phase, after the rest of one that was `interrupted`. A walk in
+    /// which an entry fails is the last.
     pub fn walk_phase(
         &mut self,
         phases: &mut Phases,
-        mut interrupted: Option<Unfinished>,
-    ) -> PhaseEnd {
-        let Some(boundary) = self.boundary.clone() else { return PhaseEnd::Clean };
-        loop {
-            let is_continued = interrupted.is_some();
-            let Some(next) = interrupted.take().or_else(|| self.next_walk(phases)) else { break };
-            if let swept @ (PhaseEnd::Failed | PhaseEnd::Stopped { .. }) =
-                self.walk(&boundary, phases, next, is_continued)
-            {
-                return swept;
-            }
+        interrupted: Option<Unfinished>,
+    ) -> Result<(), Box<StoppedWalk>> {
+        if let Some(walk) = interrupted {
+            self.walk(phases, walk, true)?;
         }
-        self.end()
+        while self.walks.has_contents()
+            && self.job.counts().failed == 0
+            && let Some(walk) = self.next_walk(phases)
+        {
+            self.walk(phases, walk, false)?;
+        }
+        Ok(())
+    }
+
+    fn walk(
+        &mut self,
+        phases: &Phases,
+        Unfinished { scope, sought, left }: Unfinished,
+        is_continued: bool,
+    ) -> Result<(), Box<StoppedWalk>> {
+        let Self { job, walks, resume, saving, .. } = self;
+        if scope != Scope::First {
+            job.may_write_unread.store(false, Relaxed);
+        }
+        let unfinished = |left| Unfinished { scope, sought: sought.clone(), left };
+        let pass = Pass {
+            job: Arc::clone(job),
+            scope,
+            sought: sought.clone(),
+            is_continued,
+            samples: AtomicU32::new(0),
+        };
+        let mut visits = job.control.visits();
+        let on_report = |left: &dyn Fn() -> Frontier| {
+            if mem::replace(&mut visits, job.control.visits()) < visits && resume.is_half_changed()
+            {
+                job.turn.iter().for_each(Turn::advance);
+            }
+            if saving.is_due() {
+                resume.save_during_a_walk(phases, || unfinished(left()));
+            }
+        };
+        let walked = walks.walk(scope.stage(), left, pass, on_report);
+        walked.map_err(|Stopped { left, is_stuck }| Box::new((unfinished(left), is_stuck)))
     }
 
     fn next_walk(&mut self, phases: &mut Phases) -> Option<Unfinished> {
@@ -103,47 +118,6 @@ impl<'a> PhaseWalker<'a> {
         }
         let scope = scope.filter(|_| self.job.counts().failed == 0)?;
         Some(Unfinished { scope, sought, left: Frontier::whole() })
-    }
-
-    fn walk(
-        &mut self,
-        boundary: &Arc<Boundary>,
-        phases: &Phases,
-        Unfinished { scope, sought, left }: Unfinished,
-        is_continued: bool,
-    ) -> PhaseEnd {
-        let Self { options, job, ref resume, ref mut supervision, .. } = *self;
-        if scope != Scope::First {
-            job.may_write_unread.store(false, Relaxed);
-        }
-        let top = match open_directory_itself(job.top.fd.as_fd()) {
-            Ok(top) => top,
-            Err(errno) => {
-                job.failed(Operation::Open, errno, Place::TOP);
-                return PhaseEnd::Failed;
-            }
-        };
-        let pass = Pass {
-            job: Arc::clone(job),
-            scope,
-            sought: sought.clone(),
-
-            is_continued,
-
-            samples: AtomicU32::new(0),
-        };
-        let mut checkpointer =
-            Checkpointer { supervision, options, job, resume, phases, scope, sought: &sought };
-        match walk(top, left, pass, boundary, &job.control, options.threads, &mut checkpointer) {
-            Ok(()) => self.end(),
-            Err(Stopped { left, is_stuck }) => {
-                PhaseEnd::Stopped { walk: Unfinished { scope, sought, left }, is_stuck }
-            }
-        }
-    }
-
-    fn end(&self) -> PhaseEnd {
-        if self.job.counts().failed == 0 { PhaseEnd::Clean } else { PhaseEnd::Failed }
     }
 
     /// The top's modification time, which moves when an entry is added to it, removed or renamed.

@@ -31,17 +31,17 @@ impl<'a> Resume<'a> {
         Self { job, place: None, changed_earlier: 0, false_starts: 0, is_continued: false }
     }
 
-    /// Keeps checkpoints in `checkpoint_file` from now on. If that holds a checkpoint for the same
+    /// Keeps checkpoints in `saved` from now on. If that holds a checkpoint for the same
     /// [`RunIdentity`], this takes it over, and returns the phases and the walk to continue.
-    pub fn load(&mut self, checkpoint_file: CacheFile) -> Option<(Phases, Unfinished)> {
+    pub fn load(&mut self, saved: CacheFile) -> Option<(Phases, Unfinished)> {
         let job = self.job;
         // Without `statx` there is no telling one top from another, so no checkpoint is kept.
         let top =
             sys::identity(job.top.address(&mut Vec::new())).ok().filter(|top| top.inode != 0)?;
         let subject =
             RunIdentity::new(top, &job.top, job.found.as_ref(), &job.wanted, &job.excludes);
-        let found = Checkpoint::load(&checkpoint_file);
-        self.place = Some((checkpoint_file, subject.clone()));
+        let found = Checkpoint::load(&saved);
+        self.place = Some((saved, subject.clone()));
         let Checkpoint { mut phases, mut walk, .. } = match found? {
             found if found.subject == subject => {
                 (self.false_starts, self.is_continued) = (found.false_starts, true);
@@ -83,12 +83,12 @@ impl<'a> Resume<'a> {
 
     /// Saves the checkpoint of a run that has stopped, and returns whether that worked.
     pub fn save_at_the_end(&self, phases: &Phases, walk: Unfinished) -> bool {
-        self.place.iter().for_each(|(checkpoint_file, _)| checkpoint_file.prune_others());
+        self.place.iter().for_each(|(saved, _)| saved.prune_others());
         self.save(phases, || walk, self.job.may_write_unread.load(Relaxed))
     }
 
     pub fn discard(&self) {
-        self.place.iter().for_each(|(checkpoint_file, _)| checkpoint_file.clear());
+        self.place.iter().for_each(|(saved, _)| saved.clear());
     }
 
     fn save(
@@ -97,7 +97,7 @@ impl<'a> Resume<'a> {
         walk: impl FnOnce() -> Unfinished,
         may_write_unread: bool,
     ) -> bool {
-        let Some((checkpoint_file, subject)) = &self.place else { return false };
+        let Some((saved, subject)) = &self.place else { return false };
         // What is left of the walk is taken first, so that the totals, which are read afterwards,
         // cover every entry that the walk has passed.
         let walk = walk();
@@ -120,10 +120,7 @@ impl<'a> Resume<'a> {
             may_write_unread,
         };
         drop(totals);
-        checkpoint
-            .save(checkpoint_file)
-            .inspect_err(|error| tracing::debug!(%error, "no checkpoint"))
-            .is_ok()
+        checkpoint.save(saved).inspect_err(|error| tracing::debug!(%error, "no checkpoint")).is_ok()
     }
 }
 

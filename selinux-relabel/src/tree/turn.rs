@@ -1,6 +1,6 @@
 //! The wait for a run's *turn*, which is the lock on its tree.
 
-use super::supervisor::Timer;
+use super::supervisor::{REPORT_EVERY, Timer};
 use super::top::OpenTop;
 use crate::fs::lock::{Turn, Wait};
 use crate::fs::walk::Control;
@@ -12,7 +12,7 @@ pub(crate) fn take_turn(
     control: &Control,
     report: &mut Report,
 ) -> Result<Wait> {
-    let mut timer = Timer::for_reports();
+    let mut timer = Timer::every(REPORT_EVERY);
     let tick = || {
         if let Some(tell) = options.activity.as_ref().filter(|_| timer.is_due()) {
             tell(Activity { stage: Stage::Waiting, ..Activity::default() });

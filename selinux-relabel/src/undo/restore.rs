@@ -25,7 +25,7 @@ use crate::tree::ending::{conclude, stop_reason};
 use crate::tree::exclude::Excludes;
 use crate::tree::job::{Job, Unwritten, Write, usable_mark};
 use crate::tree::record::{RecordFile, Tag, Value};
-use crate::tree::supervisor::Supervision;
+use crate::tree::supervisor::Walks;
 use crate::tree::top::OpenTop;
 use crate::tree::turn::take_turn;
 use crate::{
@@ -83,12 +83,10 @@ pub(crate) fn undo(
     if control.must_stop() {
         return Ok(stop_reason(&control));
     }
-    let checkpoint_file = turn.is_some().then_some(Checkpoint::file(options, &top)?);
+    let saved = turn.is_some().then_some(Checkpoint::file(options, &top)?);
     let found = top.label().context("read the label of", &top.shown)?;
-    let earlier = checkpoint_file
-        .as_ref()
-        .and_then(|checkpoint_file| checkpoint_file.get(BOOKMARK_HEADER))
-        .filter(|earlier: &Bookmark| {
+    let earlier =
+        saved.as_ref().and_then(|saved| saved.get(BOOKMARK_HEADER)).filter(|earlier: &Bookmark| {
             (earlier.record, &earlier.top_label)
                 == (record.summary.began, &found.as_ref().map(Label::to_string))
                 && earlier.left.is_well_formed()
@@ -96,7 +94,7 @@ pub(crate) fn undo(
     if earlier.is_none() {
         file.segments(0).try_for_each(|segment| segment.map(drop)).context("read", &record.path)?;
     }
-    checkpoint_file.iter().for_each(CacheFile::clear);
+    saved.iter().for_each(CacheFile::clear);
     let job = Job::new(options, top, found, Excludes::default(), true, control, turn);
     // A top that the run left alone, or that someone has relabelled since, stays as it is.
     let old = record.old_label();
@@ -117,9 +115,7 @@ pub(crate) fn undo(
     match &bookmark {
         Some(bookmark) => {
             report.interruption.can_continue = !has_failed
-                && checkpoint_file.is_some_and(|checkpoint_file| {
-                    checkpoint_file.put(BOOKMARK_HEADER, bookmark).is_ok()
-                });
+                && saved.is_some_and(|saved| saved.put(BOOKMARK_HEADER, bookmark).is_ok());
         }
         // The top does not get a container's label back while entries beneath it have failed, since
         // that container would take the tree for finished.
@@ -149,8 +145,8 @@ fn restore_entries(
     if let Some(Bookmark { counts: [already_right, wrong], .. }) = earlier {
         locked(&job.totals).counts = Counts { already_right, wrong, ..Counts::default() };
     }
-    let (mut supervision, first) =
-        (Supervision::new(), earlier.as_ref().map_or(0, |found| found.segment));
+    let (mut walks, first) =
+        (Walks::new(options, job)?, earlier.as_ref().map_or(0, |found| found.segment));
     // Late entries go first: if one was surveyed too, its later label is the one that was replaced.
     let late_entries = late.map_or(0, |late| late.places().count());
     let segments = late.into_iter().flat_map(|late| late.segments(first));
@@ -166,9 +162,7 @@ fn restore_entries(
             is_late: segment < late_entries,
             superseded: Arc::clone(&superseded),
         };
-        if let Err(Stopped { left, .. }) =
-            supervision.over(options, job, Stage::Walking, work, restorer)?
-        {
+        if let Err(Stopped { left, .. }) = walks.walk(Stage::Walking, work, restorer, |_| ()) {
             let totals = locked(&job.totals);
             let Counts { changed, already_right, wrong, .. } = totals.counts;
             return Ok(Some(Bookmark {

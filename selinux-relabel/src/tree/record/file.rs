@@ -125,9 +125,7 @@ impl RecordPaths {
     }
 
     pub fn keep_directories(&self, began: Moment, met: &Directories) {
-        let mut options = File::options();
-        options.write(true).create(true).truncate(true).mode(0o600);
-        let file = options.open(self.partial().with_extension(DIRECTORIES));
+        let file = create_private(&self.partial().with_extension(DIRECTORIES));
         _ = file.and_then(|file| file.write_all_at(&seal(DIRECTORIES_HEADER, &(began, met)), 0));
     }
 
@@ -152,9 +150,7 @@ impl RecordPaths {
 
     pub fn create(&self) -> io::Result<RecordFile> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
-        let mut options = File::options();
-        let file =
-            options.write(true).create(true).truncate(true).mode(0o600).open(self.partial())?;
+        let file = create_private(&self.partial())?;
         file.write_all_at(HEADER, 0)?;
         let start = HEADER.len() as u64;
         Ok(RecordFile { file: file.into(), start, end: start })
@@ -289,6 +285,10 @@ impl RecordFile {
         self.file.read_exact_at(&mut bytes, offset)?;
         Ok(bytes)
     }
+}
+
+fn create_private(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
 fn with_length(part: &impl BorshSerialize) -> io::Result<(Vec<u8>, [u8; 4])> {

@@ -14,7 +14,7 @@ use super::job::Job;
 use super::record::{Gaps, LateRecord, Links, RecordPaths, Recorded, Summary};
 use super::relabel::Accepts;
 use super::subject::RunIdentity;
-use super::supervisor::Supervision;
+use super::supervisor::Walks;
 use crate::error::Context;
 use crate::fs::cache_file::CacheFile;
 use crate::fs::mutex::locked;
@@ -33,17 +33,17 @@ pub(crate) enum Surveyed {
 
 /// Makes sure that the old labels are recorded in `directory`.
 ///
-/// `job` writes nothing, and `checkpoint_file` has the checkpoint of the labelling.
+/// `job` writes nothing, and `saved` has the checkpoint of the labelling.
 pub(crate) fn record(
     options: &Relabel,
     directory: &Path,
     job: &Arc<Job>,
-    checkpoint_file: Option<&CacheFile>,
+    saved: Option<&CacheFile>,
     accepts: Accepts<'_>,
     report: &mut Report,
 ) -> Result<Surveyed> {
     let (paths, fresh) = (RecordPaths::new(directory, &job.top.resolved), summary(job)?);
-    if is_continued(options, checkpoint_file, &fresh.subject)
+    if is_continued(options, saved, &fresh.subject)
         && let Some((path, summary)) = paths.latest()
     {
         report.recorded = Some(summary.links.outside().into());
@@ -138,15 +138,9 @@ fn decline_links(job: &Job, summary: &Summary, accepts: Accepts<'_>) -> Option<E
 }
 
 /// Whether an earlier attempt has already begun to label the tree, and so has had its survey.
-fn is_continued(
-    options: &Relabel,
-    checkpoint_file: Option<&CacheFile>,
-    subject: &RunIdentity,
-) -> bool {
+fn is_continued(options: &Relabel, saved: Option<&CacheFile>, subject: &RunIdentity) -> bool {
     (options.only_rechecks && subject.top_label.as_ref() == Some(&subject.wanted))
-        || checkpoint_file
-            .and_then(Checkpoint::load)
-            .is_some_and(|checkpoint| checkpoint.subject == *subject)
+        || saved.and_then(Checkpoint::load).is_some_and(|checkpoint| checkpoint.subject == *subject)
 }
 
 /// A summary that covers only the top, for a survey to start from.
@@ -181,7 +175,7 @@ fn walk(
     job: &Arc<Job>,
     notes: &Arc<Mutex<Notes>>,
     left: Option<Frontier>,
-) -> Result<std::result::Result<(), Stopped>> {
+) -> Result<Result<(), Stopped>> {
     if left.is_none() {
         job.check_top();
     }
@@ -192,13 +186,8 @@ fn walk(
     }
     let surveyor = Surveyor { job: Arc::clone(job), is_preview, notes: Arc::clone(notes) };
     let stage = if is_preview { Stage::Walking } else { Stage::Recording };
-    let walked = Supervision::new().over(
-        options,
-        job,
-        stage,
-        left.unwrap_or_else(Frontier::whole),
-        surveyor,
-    )?;
+    let work = left.unwrap_or_else(Frontier::whole);
+    let walked = Walks::new(options, job)?.walk(stage, work, surveyor, |_| ());
     locked(notes).write_drafts();
     // A failure that left no gap is that of opening the top.
     if job.counts().failed > 0 {

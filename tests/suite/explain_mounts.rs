@@ -4,12 +4,14 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::json;
 
 use crate::support::command::with_input;
 use crate::support::node::{CRIO_BUNDLES, Node};
 use crate::support::scene::*;
+use crate::support::server::{Latency, Server};
 use crate::support::*;
 
 tests! {
@@ -36,6 +38,7 @@ tests! {
         every_command_for_the_captured_node_works,
     ],
     Root: [a_dead_mount_holds_up_nothing],
+    Storage: [only_a_few_dead_servers_are_waited_for],
 }
 
 const DATA: &str = "name=\"data\" dev=\"sda3\"";
@@ -469,4 +472,27 @@ fn a_dead_mount_holds_up_nothing() {
     answer.exits(0).says("dead (csi)").says("does not answer").never_says("--pod shop/web");
     answer.says(&format!("{A} {}", config.display()));
     helper("explain --pod shop/web").exits(0).says("does not answer").says("cfg (configMap)");
+}
+
+fn only_a_few_dead_servers_are_waited_for() {
+    tree("/srv/stored", 1, 1, WRONG);
+    let (mut servers, mut log) = (Vec::new(), String::new());
+    for number in 1..=8 {
+        let level = &*format!("s0:c0,c{number}").leak();
+        let pod = Pod::new(format!("web-{number}").leak(), level);
+        let config = pod.volume("configmap/config", "var_lib_t:s0");
+        let dead = pod.directory.join("volumes/kubernetes.io~csi/dead/mount");
+        let server = Server::mount("/srv/stored", &dead, Latency::default());
+        pod.run(&[(&config, "/config"), (&dead, "/dead")]);
+        server.state.is_hung.store(true, Relaxed);
+        server.state.label_calls.store(0, Relaxed);
+        servers.push(server);
+        let process = format!("system_r:container_t:{level}");
+        log += &denied_to(&process, "open file", "path=\"/config/data\"", "var_lib_t:s0");
+    }
+    let answer = with_input("explain --json", log.into_bytes()).json();
+    let findings = answer["findings"].as_array().unwrap();
+    assert_eq!(findings.iter().filter(|it| it["commands"][0].is_string()).count(), 8, "{answer}");
+    let asked = servers.iter().filter(|server| server.state.label_calls.load(Relaxed) > 0);
+    assert_eq!(asked.count(), 3);
 }

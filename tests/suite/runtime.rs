@@ -9,7 +9,8 @@ use std::{fs, io};
 
 use selinux_relabel::kubelet::{self, VolumeKind};
 use selinux_relabel::{
-    Accessor, ErrorKind, Holder, MountTable, Outcome, PodRelabel, PodReport, VolumeReport,
+    Access, Accessor, ErrorKind, Holder, MountTable, Need, Outcome, PodRelabel, PodReport, Policy,
+    Relabelling, VolumeReport,
 };
 
 use crate::support::node::*;
@@ -43,6 +44,10 @@ tests! {
         the_async_example_stops_when_its_future_is_dropped,
         callbacks_come_on_the_calling_thread,
         a_volumes_path_keeps_its_guards,
+        a_slow_answer_is_not_taken_for_another_volumes,
+        a_holder_of_an_empty_dir_counts_under_any_name,
+        a_directory_beside_a_lone_pod_is_no_pod,
+        a_tree_that_a_container_can_use_is_left,
     ],
     Storage: [a_dead_volume_holds_up_no_other],
 }
@@ -294,6 +299,55 @@ fn a_volumes_path_keeps_its_guards() {
     assert_eq!(relabel(A).apply(&source).unwrap().outcome(), Outcome::Labelled);
     mounts::unmount(&source);
     assert_eq!(refusal(&source), ErrorKind::NotMounted);
+}
+
+fn a_slow_answer_is_not_taken_for_another_volumes() {
+    let pod = Pod::new("web", LEVEL);
+    let disks = ["/mnt/a", "/mnt/b"];
+    for (disk, name) in disks.into_iter().zip(["a", "b"]) {
+        tree(disk, 1, 1, B);
+        mounts::bind(disk, pod.directory.join(format!("volumes/kubernetes.io~csi/{name}/mount")));
+    }
+    // With so little time, the second volume is begun while the first waits for its answer.
+    let relabel = PodRelabel::new(relabel(A).timeout(Duration::from_secs(2)));
+    let holders = |volume: &kubelet::Volume| {
+        std::thread::sleep(Duration::from_millis(if volume.name() == "a" { 400 } else { 0 }));
+        [holder(B, &format!("/mnt/{}", volume.name().display()))]
+    };
+    for _ in 0..5 {
+        let report = without_writing(&disks, || relabel.apply(&open(&pod.directory), holders));
+        assert_eq!(report.unwrap().problems().count(), 2);
+    }
+}
+
+fn a_holder_of_an_empty_dir_counts_under_any_name() {
+    let pod = Pod::new("web", LEVEL);
+    let scratch = pod.volume("empty-dir/scratch", &format!("container_file_t:{OTHER_LEVEL}"));
+    mounts::bind(&scratch, "/mnt/alias");
+    let report = without_writing(&[&scratch], || apply(&for_a(), &pod, &[holder(B, "/mnt/alias")]));
+    let refused = report.problems().next().unwrap();
+    assert_eq!(
+        (outcome(refused), refused.holders()[0].source()),
+        (Err(ErrorKind::InUse), "/mnt/alias".as_ref())
+    );
+}
+
+fn a_directory_beside_a_lone_pod_is_no_pod() {
+    mounts::tmpfs("/mnt/disk");
+    tree(CLAIM, 1, 1, WRONG);
+    set_label("/mnt/disk", SHARED);
+    mounts::bind(CLAIM, "/mnt/lone/volumes/kubernetes.io~csi/pv/mount");
+    assert!(for_a().apply(&open("/mnt/lone".as_ref()), |_| []).unwrap().is_success());
+    assert_all(CLAIM, A);
+}
+
+fn a_tree_that_a_container_can_use_is_left() {
+    let accessor = Accessor::with_mount_label(A.parse().unwrap());
+    let need = Need::new(Some(accessor), Access::Write, Relabelling::NotWanted, Policy::assumed());
+    for (found, expected) in [(SHARED, Outcome::Usable), (B, Outcome::Labelled)] {
+        tree(CLAIM, 1, 1, found);
+        assert_eq!(relabel(A).usable_by(need.clone()).apply(CLAIM).unwrap().outcome(), expected);
+    }
 }
 
 fn a_dead_volume_holds_up_no_other() {

@@ -6,7 +6,6 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 use std::sync::Arc;
 
 use selinux_relabel::kubelet::Volume;
@@ -34,8 +33,8 @@ type Cache<K, V> = RefCell<HashMap<K, V>>;
 pub struct DryRuns<'a> {
     node: &'a Node,
     probe: &'a Probe<'a>,
-    /// The rows of `apply --pod` as the tops are, by the pod's uid.
-    pods: Cache<String, Rc<[Row]>>,
+    /// The rows of `apply --pod` as the tops are, by the pod's uid. `None` if a volume does not answer.
+    pods: Cache<String, Option<Vec<Row>>>,
     /// The answers of [`on_path`](Self::on_path), by its arguments.
     paths: Cache<(PathBuf, Label, Action), Option<NoFix>>,
     /// The answers of [`for_volume`](Self::for_volume), by its arguments.
@@ -74,26 +73,38 @@ impl<'a> DryRuns<'a> {
             self.node.snapshot(),
             Request::new(Target::Pods(vec![pod.id.uid.clone()]), Action::Apply),
         );
+        // The probe limits how long all dead storage together is waited for.
+        let answers = |path: &Path| {
+            let owned = path.to_owned();
+            !node.mounts.can_hold_labels(path)
+                || self.probe.ask(path, move || _ = Label::of_path(owned)).is_some()
+        };
+        if !answers(path) {
+            return Err(NoFix::Doubt(Doubt::NotAnswering));
+        }
         let own = self.run(
             node,
             Request { only: Some(vec![path.into()]), ..whole.clone() },
             Some(found),
-            [path],
+            path,
         )?;
         let mut pods = self.pods.borrow_mut();
         if !pods.contains_key(&pod.id.uid) {
-            let rows = self.run(node, whole, None, pod.volumes().iter().map(Volume::path))?;
-            pods.insert(pod.id.uid.clone(), rows.into());
+            let can_run = pod.volumes().iter().map(Volume::path).all(answers);
+            pods.insert(
+                pod.id.uid.clone(),
+                can_run.then(|| self.run(node, whole, None, path)).transpose()?,
+            );
         }
-        let all = &pods[&pod.id.uid];
+        let all = pods[&pod.id.uid].as_deref();
         let is_ours = |row: &&Row| row.item.claim().is_some_and(|it| it.label.level() == level);
         let row = own
             .iter()
             .max_by_key(is_ours)
-            .or(all.iter().find(|row| row.item.subject.path().is_none()));
+            .or(all.into_iter().flatten().find(|row| row.item.subject.path().is_none()));
         let row = row.ok_or(Obstacle::NeverRelabelled)?;
         let label = match (no_fix(row), row.item.claim()) {
-            (None, _) if all.iter().all(lets_the_command_succeed) => {
+            (None, _) if all.is_some_and(|rows| rows.iter().all(lets_the_command_succeed)) => {
                 return Ok(Fix::Pod(pod.id.clone()));
             }
             (None, Some(claim)) => claim.label.clone(),
@@ -118,26 +129,25 @@ impl<'a> DryRuns<'a> {
                 label.clone(),
             );
             let rows =
-                self.run(node, Request::new(target, action), Some(&types::unlabelled()), [path])?;
+                self.run(node, Request::new(target, action), Some(&types::unlabelled()), path)?;
             rows.iter().find_map(no_fix).map_or(Ok(()), Err)
         };
         let key = (path.to_owned(), label.clone(), action);
         self.paths.borrow_mut().entry(key).or_insert_with(|| judge().err()).clone()
     }
 
-    fn run<'p>(
+    fn run(
         &self,
         node: &Arc<Snapshot>,
         request: Request,
         supposed: Option<&Label>,
-        paths: impl IntoIterator<Item = &'p Path>,
+        path: &Path,
     ) -> Result<Vec<Row>, Problem> {
-        let touched = paths.into_iter().filter(|path| node.mounts.can_hold_labels(path));
         let options = Options {
             is_dry_run: true,
             is_quick: true,
             supposed: supposed.cloned(),
-            patience: touched.map(|path| self.probe.patience(path)).min(),
+            patience: Some(self.probe.patience(path)),
             stuck_calls: Arc::clone(&self.probe.stuck_calls),
             ..Options::default()
         };

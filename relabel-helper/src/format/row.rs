@@ -84,7 +84,7 @@ pub fn result(row: &Row) -> String {
                         format!("{outcome} while reading the old labels, before any was changed")
                     }
                     Some(Stage::LookingAgain) => {
-                        format!("{outcome} in a last look for changes, after {so_far}")
+                        format!("{outcome} in a last walk for changes, after {so_far}")
                     }
                     _ => format!("{outcome} after {so_far}"),
                 }

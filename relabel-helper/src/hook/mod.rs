@@ -114,7 +114,7 @@ impl HookCall {
             container,
             verify: args.verify,
             allowed_host_paths: args.allow_host_path.iter().map(resolve).collect(),
-            is_the_engines: false,
+            is_run_by_the_engine: false,
         };
         let action = if args.audit { Action::Check } else { Action::Apply };
         let request = Request::new(Target::Container(starting), action);

@@ -14,7 +14,7 @@ pub struct WatchArgs {
     #[arg(long)]
     pub repair: bool,
 
-    /// Look at every pod this often; a pod that changes gets a quick check right away
+    /// Check every pod this often; a pod that changes is checked right away
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = interval)]
     pub interval: Duration,
 

@@ -1,4 +1,4 @@
-//! What the latest look at each pod has found, and which pods need another.
+//! What the latest quick check of each pod has found, and which pods need another.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Instant;
@@ -20,7 +20,7 @@ pub struct WatchedPod {
     pub id: PodId,
     /// The findings for the volumes that are in trouble, may be large, or are shared at two levels.
     pub volumes: Vec<VolumeFinding>,
-    /// When to look at a troubled pod again. Many problems are gone a moment later, once the engine
+    /// When to check a troubled pod again. Many problems are gone a moment later, once the engine
     /// or the hook has done its work.
     check_again: Option<Backoff>,
 }
@@ -61,7 +61,7 @@ impl Findings {
         waiting.chain(neighbours).map(Box::from).chain(changed.iter().cloned()).collect()
     }
 
-    /// Stores the `rows` of a quick check at `watched`. The other pods in `due` are forgotten, since they
+    /// Stores the `rows` of a quick check of `watched`. The other pods in `due` are forgotten, since they
     /// are gone or are not ours to watch.
     pub fn replace(
         &mut self,
@@ -85,7 +85,7 @@ impl Findings {
             let earlier = old.map_or(&[][..], |old| &old.volumes);
             let volumes = compare(pod, earlier, by_uid.remove(uid).unwrap_or_default(), args);
             let waited = old.and_then(|old| old.check_again).filter(|_| !changed.contains(uid));
-            // The wait may grow beyond the interval. From then on the rounds alone look at the pod.
+            // The wait may grow beyond the interval. From then on the rounds alone check the pod.
             let check_again = (volumes.iter().any(|found| found.trouble.is_some()))
                 .then(|| Backoff::after(waited, 2 * args.interval, now));
             self.0.insert(uid.into(), WatchedPod { id: pod.id.clone(), volumes, check_again });

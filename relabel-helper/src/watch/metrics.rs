@@ -98,7 +98,10 @@ pub fn pages(shared: SharedFigures, interval: Duration) -> impl FnMut(&str) -> P
             Some((at, _)) if at.elapsed() <= 2 * interval + QUICK_CHECK_LIMIT => {
                 Page::plain("200 OK", "ok\n")
             }
-            _ => Page::plain("503 Service Unavailable", "no recent look at all pods is complete\n"),
+            _ => Page::plain(
+                "503 Service Unavailable",
+                "no recent quick check of all pods is complete\n",
+            ),
         },
         _ => Page::plain("404 Not Found", "there are /metrics and /healthz\n"),
     }
@@ -158,7 +161,7 @@ fn render(figures: &Figures, hook_runs: &HookRuns) -> String {
         gauge("walks_in_progress", "The long walks of all runs on this node.", walks),
         gauge(
             "last_complete_look_timestamp_seconds",
-            "When a quick check at all pods last ended, or 0.",
+            "When a quick check of all pods last ended, or 0.",
             [(Vec::new(), last_round.unwrap_or_default().as_secs_f64())],
         ),
         gauge("pods", "The pods that are seen on this node.", [(Vec::new(), figures.pods as f64)]),

@@ -29,7 +29,8 @@ impl Root {
         Self { resolved: resolve(&given), resolved_pods: resolve(&given_pods), given, given_pods }
     }
 
-    /// The root that a pod's directory is in. One that is not named `pods/UID` is taken to be alone.
+    /// The root that a pod's directory is in. If that is not named `pods/UID`, only the directory that
+    /// holds the pods is known.
     pub(crate) fn of_pod(directory: &Path) -> Self {
         let pods = directory.parent().unwrap_or(directory);
         let root = pods.parent().filter(|_| pods.ends_with(PODS)).unwrap_or(directory);
@@ -72,6 +73,13 @@ impl Root {
     /// any other kubelet root, by its layout.
     pub fn any_pod_path<'a>(&self, path: &'a Path) -> Option<PodPath<'a>> {
         self.pod_path(path).or_else(|| PodPath::anywhere(path))
+    }
+
+    /// Like [`any_pod_path`](Self::any_pod_path), but only for a path in a volume or a subPath.
+    pub(crate) fn volume_path<'a>(&self, path: &'a Path) -> Option<PodPath<'a>> {
+        let is_in_a_volume =
+            |found: &PodPath<'_>| matches!(found.area(), Area::Volume | Area::SubPath);
+        self.pod_path(path).filter(is_in_a_volume).or_else(|| PodPath::anywhere(path))
     }
 
     /// Whether `path` starts with this root or its `pods`, as they are with symlinks resolved.

@@ -10,14 +10,14 @@ use crate::Result;
 ///
 /// A *holder* of a tree is a container that mounts it, and that runs or will run again.
 pub trait Holders {
-    /// What is known now. It reads nothing.
+    /// What is known without reading anything: the mounts, and the pods that the request is for.
     fn current(&self) -> Arc<Snapshot>;
 
-    /// Brings the holders of `tree` up to date. A run calls this once it has the tree's lock.
+    /// Returns a snapshot in which the holders of `tree` are up to date. A run calls this once it has the tree's lock.
     ///
     /// # Errors
     /// If they cannot be known. The tree is then left as it is.
-    fn refresh(&mut self, tree: &Path, freshness: Freshness) -> Result<()>;
+    fn refresh(&mut self, tree: &Path, freshness: Freshness) -> Result<Arc<Snapshot>>;
 
     /// Brings the mount table up to date.
     ///
@@ -42,8 +42,8 @@ impl Holders for Arc<Snapshot> {
         Arc::clone(self)
     }
 
-    fn refresh(&mut self, _: &Path, _: Freshness) -> Result<()> {
-        Ok(())
+    fn refresh(&mut self, _: &Path, _: Freshness) -> Result<Arc<Snapshot>> {
+        Ok(self.current())
     }
 
     fn refresh_mounts(&mut self) -> Result<()> {

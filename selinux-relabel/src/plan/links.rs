@@ -31,7 +31,7 @@ pub fn link_victims(
 }
 
 /// The conflict with the first of those containers.
-pub fn link_objection(item: &Item, victims: BTreeSet<Party>) -> Option<Step> {
-    let (us, rival) = (item.party(item.claim()?), victims.into_iter().next()?);
+pub fn link_objection(item: &Item, victims: &BTreeSet<Party>) -> Option<Step> {
+    let (us, rival) = (item.party(item.claim()?), victims.first()?.clone());
     Some(Step::Fail(Problem::Conflict(Box::new(Conflict { us, rival, clash: Clash::HardLink }))))
 }

@@ -144,8 +144,8 @@ impl Neighbours<'_> {
         match self.target {
             Target::Pods(_) | Target::Paths(..) => true,
             Target::AllPods | Target::Watched(_) => false,
-            Target::Container(Starting { container: us, is_the_engines, .. }) => {
-                let engine_labels_it = (*is_the_engines || us.labels_ahead())
+            Target::Container(Starting { container: us, is_run_by_the_engine, .. }) => {
+                let engine_labels_it = (*is_run_by_the_engine || us.labels_ahead())
                     && us.was_asked_to_relabel == Some(true)
                     && self.claim.relabelling == Relabelling::Wanted;
                 engine_labels_it || matches!(self.item.subject, Subject::HostPath(_))
@@ -388,7 +388,7 @@ impl Neighbours<'_> {
         let Snapshot { mounts, kubelet, .. } = self.snapshot;
         let points = self.item.subject.can_be_shared().then(|| mounts.overlapping(&self.tree));
         points.into_iter().flatten().filter_map(|point| {
-            let found = kubelet.any_pod_path(point)?;
+            let found = kubelet.volume_path(point)?;
             Some((found.uid().to_str().filter(|uid| !self.is_our_pod(uid))?, point))
         })
     }

@@ -45,7 +45,7 @@ pub struct Starting {
     /// The directories in which hostPaths may be labelled, with symlinks resolved.
     pub allowed_host_paths: Vec<PathBuf>,
     /// Whether the run is the engine's own relabel, and not a hook's that follows it.
-    pub is_the_engines: bool,
+    pub is_run_by_the_engine: bool,
 }
 
 /// A path that the operator gave.

@@ -53,7 +53,7 @@ pub fn directory_problem(pod: &PodInfo, snapshot: &Snapshot) -> Option<Problem> 
 }
 
 /// A problem if the pod's containers mount its files from another directory than the one that was
-/// listed. That happens when the node's directories are mounted under a prefix like `/owning_pod`.
+/// listed. That happens when the node's directories are mounted under a prefix like `/host`.
 pub fn other_root(pod: &PodInfo, snapshot: &Snapshot) -> Option<Problem> {
     let in_use = snapshot.kubelet.pod_directory(&pod.id.uid);
     let sources = || pod.containers.iter().flat_map(|c| &c.binds).map(|bind| &bind.source);

@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use super::holder::InMemory;
+use super::in_memory::InMemory;
 use super::runner::{OnVolume, Template};
 use super::{Options, Results, Run};
 use crate::kubelet::Volume;
@@ -57,7 +57,10 @@ impl Call<'_> {
             answer.recv().ok()
         };
         let tell = move |volume: &Volume, activity| {
-            _ = news.send(Event::Progress(volume.clone(), activity));
+            // The caller has gone, as after a panic in its callback, and no walk may go on without it.
+            if news.send(Event::Progress(volume.clone(), activity)).is_err() {
+                std::panic::resume_unwind(Box::new(()));
+            }
         };
         let run = self.plan(ask_the_caller, Arc::new(tell));
         thread::scope(|scope| {
@@ -84,7 +87,7 @@ impl Call<'_> {
             is_in_scope: true,
             verify: self.verify,
             allowed_host_paths: Vec::new(),
-            is_the_engines: true,
+            is_run_by_the_engine: true,
         };
         let options = Options {
             deadline: self.relabel.deadline,

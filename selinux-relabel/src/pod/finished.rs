@@ -10,14 +10,14 @@
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use super::Options;
 use crate::fs::cache_file::CacheFile;
 use crate::fs::encoding::encoded;
-use crate::fs::lock::open_if_private;
+use crate::fs::lock::{self, open_if_private};
 use crate::fs::mutex::locked;
 use crate::kubelet::VolumeKind;
 use crate::plan::{Action, Item, Request, Target};
@@ -52,10 +52,10 @@ pub enum Left {
     Failures(u64),
 }
 
+#[derive(Default)]
 pub struct FinishedTrees {
     /// `None` for a check or a dry run, which is never continued.
     file: Option<CacheFile>,
-    directory: PathBuf,
     attempts: Trees,
     this_run: Mutex<Trees>,
     has_deadline: bool,
@@ -77,7 +77,13 @@ impl Left {
 }
 
 impl FinishedTrees {
-    pub fn load(request: &Request, options: &Options, directory: PathBuf) -> Self {
+    /// For a runtime, whose next call may have other sources and settings, and so is no retry.
+    pub fn of_one_call() -> Self {
+        Self { is_hook: true, tells_paths_apart: true, ..Self::default() }
+    }
+
+    pub fn load(request: &Request, options: &Options) -> Self {
+        let directory = lock::directory(None);
         let excludes = &options.excludes;
         let writes = request.action != Action::Check && !options.is_dry_run;
         let command = writes.then(|| match &request.target {
@@ -97,7 +103,6 @@ impl FinishedTrees {
         Self {
             attempts: trusted.and_then(|file| file.get(HEADER)).unwrap_or_default(),
             file,
-            directory,
             this_run: Mutex::default(),
             has_deadline: options.deadline.is_some(),
             is_hook: matches!(request.target, Target::Container(_)),
@@ -153,7 +158,7 @@ impl FinishedTrees {
         let this_run = locked(&self.this_run).clone();
         let has_failure = this_run.values().any(|tree| tree.failed > 0);
         let trees: Trees = self.attempts.clone().into_iter().chain(this_run).collect();
-        if trees.is_empty() || open_if_private(&self.directory).is_err() {
+        if trees.is_empty() || open_if_private(&lock::directory(None)).is_err() {
             return false;
         }
         file.prune_others();

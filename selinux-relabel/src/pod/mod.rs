@@ -6,6 +6,7 @@
 mod call;
 mod finished;
 pub(crate) mod holder;
+mod in_memory;
 mod named_path;
 mod observer;
 mod options;

@@ -10,8 +10,7 @@ use crate::kubelet::Volume;
 use crate::node::Party;
 use crate::plan::Problem;
 use crate::{
-    Accessor, Counts, Error, ErrorKind, Holder, Interruption, Label, Level, Outcome, Relabel,
-    Report, Result,
+    Accessor, Error, ErrorKind, Holder, Interruption, Label, Outcome, Relabel, Report, Result,
 };
 
 /// The result of [`PodRelabel::apply`](crate::PodRelabel::apply).
@@ -43,8 +42,11 @@ impl PodReport {
             let row =
                 by_path.get(&Some(path)).or(by_path.get(&None)).expect("each mount has a row");
             let named = named.get(path).map_or(&[][..], Vec::as_slice);
-            let holders: Vec<_> =
-                row.rivals.iter().filter_map(|rival| holder(rival, named, path, relabel)).collect();
+            let holders: Vec<_> = row
+                .rivals
+                .iter()
+                .filter_map(|rival| holder(rival, named, &volume, relabel))
+                .collect();
             VolumeReport { result: result(row, &volume, &holders, relabel), volume, holders }
         };
         Self(volumes.into_iter().map(report).collect())
@@ -104,27 +106,28 @@ impl fmt::Display for VolumeReport {
         report.outcome().fmt(f)?;
         if !report.outcome().is_success() {
             report.remedy().iter().try_for_each(|remedy| write!(f, "; {remedy}"))?;
+            if report.outcome() == Outcome::Wrong && report.found().is_some() {
+                f.write_str(
+                    "; the pod cannot use some of its files, but others may need its top as it is",
+                )?;
+            }
             report.failures().iter().try_for_each(|group| write!(f, "; {group}"))?;
         }
         Ok(())
     }
 }
 
-/// The holder that a side of a conflict stands for.
-fn holder(rival: &Party, named: &[Holder], volume: &Path, relabel: &Relabel) -> Option<Holder> {
-    let Some(name) = &rival.container else {
-        let found = Label::of_path(volume).ok().flatten();
-        let level = found.map_or_else(Level::shared, |found| found.level().high());
-        let presumed = Accessor::with_mount_label(relabel.label.with_level(level));
-        return Some(Holder::new(&rival.pod.as_ref()?.uid, presumed, volume));
-    };
-    let mounts = relabel.fresh_mounts().ok()?;
-    let overlaps = |holder: &&Holder| {
-        let both = mounts.locate(mounts.resolve(holder.source())).zip(mounts.locate(volume));
-        both.is_some_and(|(held, tree)| held.overlaps(&tree))
-    };
-    let mut namesakes = named.iter().filter(|holder| holder.name() == name);
-    namesakes.clone().find(overlaps).or(namesakes.next()).cloned()
+/// The holder that a side of a conflict stands for: one of those `named`, or a pod that is presumed to
+/// run at the level of its files.
+fn holder(rival: &Party, named: &[Holder], volume: &Volume, relabel: &Relabel) -> Option<Holder> {
+    if let Some(position) = &rival.container {
+        return named.get(position.parse::<usize>().ok()?).cloned();
+    }
+    let (uid, mounts) = (&rival.pod.as_ref()?.uid, relabel.fresh_mounts().ok()?);
+    let is_its_own = |point: &&Path| point.iter().any(|name| *name == **uid);
+    let source = mounts.overlapping(volume.location()?).find(is_its_own)?;
+    let level = Label::of_path(source).ok()??.level().high();
+    Some(Holder::new(uid, Accessor::with_mount_label(relabel.label.with_level(level)), source))
 }
 
 fn result(row: &Row, volume: &Volume, holders: &[Holder], relabel: &Relabel) -> Result<Report> {
@@ -160,11 +163,9 @@ fn result(row: &Row, volume: &Volume, holders: &[Holder], relabel: &Relabel) -> 
             return Err(Error::about(path, ErrorKind::InUse, message));
         }
         RowResult::Problem(Problem::Error(error)) => return Err(error.clone()),
-        RowResult::Problem(Problem::FailedEarlier(failed)) => Report {
-            counts: Counts { failed: *failed, ..Counts::default() },
-            ..report(Outcome::Failed)
-        },
+
         RowResult::Problem(Problem::Panicked(message)) => panic!("{message}"),
+        // The others can only come from bundles or from an operator's request.
         RowResult::Problem(other) => {
             return Err(Error::about(path, ErrorKind::InvalidInput, format!("{other:?}")));
         }

@@ -11,7 +11,6 @@ use std::sync::{Arc, Mutex};
 use super::finished::{FinishedTrees, Left, inode_of};
 use super::row::lacks_only_categories;
 use super::{Options, Row, RowResult, VolumeSize};
-use crate::fs::lock;
 use crate::fs::mutex::locked;
 use crate::kubelet::{Volume, VolumeKind};
 use crate::node::{Disk, Holders, Party, RealDisk, Snapshot, Use, has_link};
@@ -23,7 +22,7 @@ pub(super) struct Runner<H> {
     pub options: Options,
     pub finished: FinishedTrees,
     template: Option<Template>,
-    /// All workers share this lock, so it is never held during a call to a volume, which may hang.
+    /// All workers share this lock, so no label is read or written while it is held.
     holders: Mutex<H>,
     /// Kept so that the policy is asked once for a pod's label, not for each of its volumes.
     prepared: Mutex<Option<(Label, Result<Relabel>)>>,
@@ -38,10 +37,20 @@ pub(super) struct Template {
 /// Is told when a volume is begun, with `None`, and then of its progress.
 pub(super) type OnVolume = Arc<dyn Fn(&Volume, Option<Activity>) + Send + Sync>;
 
+#[derive(Default)]
+struct Answer {
+    objection: Option<Step>,
+    /// Those who would lose the tree, where the result is to name them all.
+    victims: BTreeSet<Party>,
+}
+
 impl<H: Holders> Runner<H> {
     pub fn new(request: Request, holders: H, options: Options, template: Option<Template>) -> Self {
-        let chosen = template.as_ref().and_then(|it| it.relabel.lock_directory.as_deref());
-        let finished = FinishedTrees::load(&request, &options, lock::directory(chosen));
+        let finished = if template.is_some() {
+            FinishedTrees::of_one_call()
+        } else {
+            FinishedTrees::load(&request, &options)
+        };
         Self {
             request,
             options,
@@ -155,15 +164,33 @@ impl<H: Holders> Runner<H> {
         Ok(relabel.mount_table(Arc::clone(&snapshot.mounts)))
     }
 
-    fn objection(&self, item: &Item) -> Option<Step> {
-        if !plan::needs_the_neighbours(item, &self.request, &self.snapshot(), &RealDisk) {
-            return None;
+    /// What the neighbour rule says to the item's label, or to its effect on these hard `links`.
+    fn ask_the_neighbours(&self, item: &Item, path: &Path, links: Option<&OutsideLinks>) -> Answer {
+        if links.is_none()
+            && !plan::needs_the_neighbours(item, &self.request, &self.snapshot(), &RealDisk)
+        {
+            return Answer::default();
         }
-        let freshness = plan::freshness(item, &self.request);
-        if let Err(error) = locked(&self.holders).refresh(item.subject.path()?, freshness) {
-            return Some(Step::Fail(error.into()));
-        }
-        plan::objection(item, &self.request, &self.snapshot(), &RealDisk)
+        // Another worker may refresh the holders for its own tree at any time, so every question goes
+        // to this one snapshot.
+        let refreshed = locked(&self.holders).refresh(path, plan::freshness(item, &self.request));
+        let snapshot = match refreshed {
+            Ok(snapshot) => snapshot,
+            Err(error) => {
+                return Answer { objection: Some(Step::Fail(error.into())), ..Answer::default() };
+            }
+        };
+        let is_forced = self.request.action == Action::Force;
+        let Some(links) = links else {
+            let objection = plan::objection(item, &self.request, &snapshot, &RealDisk);
+            let names_them = is_forced || (objection.is_some() && self.template.is_some());
+            let victims = names_them.then(|| plan::victims(item, &snapshot, &RealDisk));
+            return Answer { objection, victims: victims.into_iter().flatten().collect() };
+        };
+        let victims = plan::link_victims(item, links, &snapshot, |source, is_meant| {
+            has_link(source, links, is_meant, || self.options.must_stop())
+        });
+        Answer { objection: plan::link_objection(item, &victims).filter(|_| !is_forced), victims }
     }
 
     fn describe_the_top(&self, row: &mut Row, claim: &Claim, path: &Path) {
@@ -193,17 +220,9 @@ impl<H: Holders> Runner<H> {
             relabel.check(top)?
         } else {
             relabel.apply_if_links(top, |links| {
-                let by_links = links.map(|links| self.link_victims(item, links));
-                match (by_links, self.request.action) {
-                    (Some(by_links), Action::Force) => victims.extend(by_links),
-                    (Some(by_links), _) => objection = plan::link_objection(item, by_links),
-                    (None, action) => {
-                        objection = self.objection(item);
-                        if action == Action::Force {
-                            victims.extend(plan::victims(item, &self.snapshot(), &RealDisk));
-                        }
-                    }
-                }
+                let answer = self.ask_the_neighbours(item, path, links);
+                objection = answer.objection;
+                victims.extend(answer.victims);
                 objection.is_none()
             })?
         };
@@ -211,7 +230,7 @@ impl<H: Holders> Runner<H> {
         // check for a container also reports a neighbour that would prevent the repair.
         let is_a_containers = item.claim().is_some_and(|claim| claim.by.is_some());
         if report.outcome() == Outcome::Wrong && is_a_containers && !self.options.is_dry_run {
-            objection = self.objection(item);
+            objection = self.ask_the_neighbours(item, path, None).objection;
         }
         row.found = report.found().cloned();
         if objection.take_if(|step| matches!(step, Step::Leave(Reason::WorksAsItIs))).is_some()
@@ -232,21 +251,13 @@ impl<H: Holders> Runner<H> {
             (_, Some(step)) => RowResult::from(step),
             (_, None) => RowResult::Walked(report.into()),
         };
-        if let Some(Conflict { rival, .. }) = row.conflict().filter(|_| self.template.is_some()) {
-            let others = plan::victims(item, &self.snapshot(), &RealDisk).into_iter();
-            row.rivals =
-                [rival.clone()].into_iter().chain(others.filter(|it| it != rival)).collect();
-        }
-        if row.report().is_some() && !row.was_right() {
+        if let Some(Conflict { rival, .. }) = row.conflict() {
+            victims.remove(rival);
+            row.rivals = [rival.clone()].into_iter().chain(victims).collect();
+        } else if row.report().is_some() && !row.was_right() {
             row.locked_out = victims.into_iter().collect();
         }
         Ok(())
-    }
-
-    fn link_victims(&self, item: &Item, links: &OutsideLinks) -> BTreeSet<Party> {
-        plan::link_victims(item, links, &self.snapshot(), |source, is_meant| {
-            has_link(source, links, is_meant, || self.options.must_stop())
-        })
     }
 }
 

@@ -1,7 +1,7 @@
 //! The queue of the runs that wait for a turn, and the signs of progress that they watch meanwhile.
 //!
 //! A run wants some *places*: its own tree exclusively, and each directory above it shared. The
-//! byte range of one file is divided into *ranges*, one for each place and way of holding it. A
+//! bytes of one file are divided into *ranges*, one for each place and way of holding it. A
 //! waiting run locks one byte in each of its ranges, at an offset that is its time of arrival. It
 //! lets any run go first that has an earlier byte in a conflicting range.
 //!

@@ -52,7 +52,7 @@ fn of_crios(bundle: &Bundle) -> Life {
 }
 
 /// Tries several signs of life, since none is always there: a container in a Podman pod, or with
-/// `--ipc=owning_pod`, has no `/dev/shm` of its own, and a rootless container's mounts are in another
+/// `--ipc=host`, has no `/dev/shm` of its own, and a rootless container's mounts are in another
 /// namespace.
 fn of_podmans(bundle: &Bundle, mounts: &MountTable) -> Life {
     let directory = &bundle.container.bundle;

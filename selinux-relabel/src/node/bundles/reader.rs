@@ -390,14 +390,14 @@ impl Holders for Reader {
         Arc::clone(&self.snapshot)
     }
 
-    fn refresh(&mut self, tree: &Path, freshness: Freshness) -> Result<()> {
+    fn refresh(&mut self, tree: &Path, freshness: Freshness) -> Result<Arc<Snapshot>> {
         let is_recent = self.refreshed_at.is_some_and(|at| at.elapsed() <= SNAPSHOT_LASTS);
         if freshness.needs_latest_containers || !is_recent {
             let only_around = self.starting.as_ref().map(|_| tree);
             self.read(only_around, (!freshness.needs_latest_mounts).then_some(tree))?;
             self.refreshed_at = Some(Instant::now());
         }
-        Ok(())
+        Ok(self.current())
     }
 
     fn refresh_mounts(&mut self) -> Result<()> {

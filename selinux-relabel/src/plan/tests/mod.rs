@@ -157,7 +157,7 @@ impl World {
             verify: false,
             allowed_host_paths: Vec::new(),
             is_in_scope: true,
-            is_the_engines: false,
+            is_run_by_the_engine: false,
         })
     }
 

@@ -32,7 +32,7 @@ use crate::tree::subject::RunIdentity;
 const HEADER: &[u8] = b"selinux-relabel record 1\n";
 const LATE_HEADER: &[u8] = b"selinux-relabel late 1\n";
 const LATE: &str = "late";
-const DIRECTORIES_HEADER: &[u8] = b"selinux-relabel directories 1\n";
+const DIRECTORIES_HEADER: &[u8] = b"selinux-relabel directories 2\n";
 const DIRECTORIES: &str = "directories";
 const FINISHED: &str = "labels";
 const LENGTH: u64 = size_of::<u32>() as u64;

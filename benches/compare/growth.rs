@@ -99,32 +99,42 @@ fn cpu_time(programs: &Programs, node: &Node, (command, code, labels): Run) -> D
 fn hooks_at_once(programs: &Programs) {
     let mut node = Node::empty();
     let states: Vec<_> = (0..PODS).map(|pod| node.add_full_pod(pod)).collect();
-    let (mut times, mut most_memory) = (Vec::new(), 0);
-    for _ in 0..ROUNDS {
-        node.spoil_labels();
-        // As after a boot, no hook has left anything behind.
-        _ = fs::remove_dir_all("/run/selinux-relabel");
-        let before = children_cpu();
-        let hook = |state| start(programs, "hook --strict", File::open(state).unwrap());
-        let mut hooks: Vec<_> = states[..HOOKS].iter().map(hook).collect();
-        while !hooks.is_empty() {
-            let parents = hooks.iter().map(Child::id);
-            let processes = parents.clone().chain(parents.filter_map(process::child_of));
-            most_memory = most_memory.max(processes.map(own_memory).sum());
-            thread::sleep(Duration::from_millis(50));
-            hooks.retain_mut(|hook| {
-                hook.try_wait().unwrap().inspect(|s| assert!(s.success())).is_none()
-            });
-        }
-        times.push(children_cpu().saturating_sub(before));
-        node.verify(HOOKS * 7);
-    }
     println!("\n{HOOKS} hooks at once on {PODS} full pods, median of {ROUNDS}");
-    println!(
-        "  {:.2} CPU seconds, at most {} MB together",
-        median(&mut times).as_secs_f64(),
-        most_memory / 1000
-    );
+    for has_index in [true, false] {
+        let (mut times, mut most_memory) = (Vec::new(), 0);
+        for _ in 0..ROUNDS {
+            node.spoil_labels();
+            // As after a boot, no hook has left anything behind.
+            _ = fs::remove_dir_all("/run/selinux-relabel");
+            if !has_index {
+                // A directory in its place keeps each file from being written.
+                for name in ["bundles.json", "bundles.lock"] {
+                    fs::create_dir_all(Path::new("/run/selinux-relabel").join(name)).unwrap();
+                }
+            }
+            let before = children_cpu();
+            let hook = |state| start(programs, "hook --strict", File::open(state).unwrap());
+            let mut hooks: Vec<_> = states[..HOOKS].iter().map(hook).collect();
+            while !hooks.is_empty() {
+                let parents = hooks.iter().map(Child::id);
+                let processes = parents.clone().chain(parents.filter_map(process::child_of));
+                most_memory = most_memory.max(processes.map(own_memory).sum());
+                thread::sleep(Duration::from_millis(50));
+                hooks.retain_mut(|hook| {
+                    hook.try_wait().unwrap().inspect(|s| assert!(s.success())).is_none()
+                });
+            }
+            times.push(children_cpu().saturating_sub(before));
+            node.verify(HOOKS * 7);
+        }
+        println!(
+            "  {} the index of bundles: {:.2} CPU seconds, at most {} MB together",
+            if has_index { "with" } else { "without" },
+            median(&mut times).as_secs_f64(),
+            most_memory / 1000
+        );
+    }
+    fs::remove_dir_all("/run/selinux-relabel").unwrap();
 }
 
 fn start(programs: &Programs, command: &str, input: impl Into<Stdio>) -> Child {

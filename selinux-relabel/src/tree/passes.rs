@@ -80,10 +80,10 @@ pub(super) fn apply(options: &Relabel, job: &Arc<Job>, saved: Option<CacheFile>)
         }
         let succeeded = match phases.phase {
             Phase::Contents | Phase::LateEntries | Phase::AfterTop => {
-                let walked = walker.walk_phase(&mut phases, interrupted.take());
+                let attempt = walker.walk_phase(&mut phases, interrupted.take());
                 let has_failed = job.counts().failed > 0;
                 // After a failure that a retry would not meet again, the run ends as failed.
-                if let Err(stopped) = walked
+                if let Err(stopped) = attempt
                     && (!has_failed || phases.meets_failures_again(stopped.0.scope))
                 {
                     return Ok(Ending::Interrupted(interrupt(

@@ -3,6 +3,7 @@
 //! Each dry run reads no more than the tops of its trees, and supposes that they hold the label that
 //! was denied.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -82,24 +83,27 @@ impl<'a> DryRuns<'a> {
         if !answers(path) {
             return Err(NoFix::Doubt(Doubt::NotAnswering));
         }
-        let own = self.run(
-            node,
-            Request { only: Some(vec![path.into()]), ..whole.clone() },
-            Some(found),
-            path,
-        )?;
         let mut pods = self.pods.borrow_mut();
         if !pods.contains_key(&pod.id.uid) {
             let can_run = pod.volumes().iter().map(Volume::path).all(answers);
             pods.insert(
                 pod.id.uid.clone(),
-                can_run.then(|| self.run(node, whole, None, path)).transpose()?,
+                can_run.then(|| self.run(node, whole.clone(), None, path)).transpose()?,
             );
         }
         let all = pods[&pod.id.uid].as_deref();
+        // If the top itself has the denied label, there is nothing to suppose.
+        let as_it_is = all.filter(|_| self.probe.label(path).as_ref() == Some(found));
+        let own = match as_it_is {
+            Some(rows) => Cow::Borrowed(rows),
+            None => self
+                .run(node, Request { only: Some(vec![path.into()]), ..whole }, Some(found), path)?
+                .into(),
+        };
         let is_ours = |row: &&Row| row.item.claim().is_some_and(|it| it.label.level() == level);
         let row = own
             .iter()
+            .filter(|row| row.item.subject.path() == Some(path))
             .max_by_key(is_ours)
             .or(all.into_iter().flatten().find(|row| row.item.subject.path().is_none()));
         let row = row.ok_or(Obstacle::NeverRelabelled)?;

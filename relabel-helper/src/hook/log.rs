@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::io;
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ use selinux_relabel::plan::{Action, Severity};
 use selinux_relabel::pod::{Observer, Prospect, Results, Underway};
 use tracing::{info, warn};
 
+use super::cgroup::PodCgroup;
 use crate::format::{Fatal, log, row, suggest, walk};
 use crate::state::last_run::LastRun;
 use crate::state::walks::WalkFile;
@@ -21,6 +23,7 @@ const LOG_PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// else is kept for the end.
 #[derive(Default)]
 pub struct HookLog {
+    pub cgroup: Arc<PodCgroup>,
     unwatched: OnceCell<String>,
     walk_file: WalkFile,
     logging: RefCell<Option<JoinHandle<()>>>,
@@ -84,6 +87,11 @@ impl HookLog {
     pub fn write(&self, result: &Result<Results, Fatal>, severity: Severity, places: &Places) {
         if let Some(line) = self.unwatched.get() {
             warn!("{line}");
+        }
+        if let Some(cause) = self.cgroup.why_not_left() {
+            warn!(
+                "the walk ran under the pod's CPU and memory limits, since it could not move to CRI-O's cgroup: {cause}"
+            );
         }
         let consequence =
             if severity == Severity::Fine { "the container starts" } else { "the container fails" };

@@ -6,6 +6,7 @@
 //! the work was killed, or the input is not what an OCI runtime sends.
 
 mod args;
+mod cgroup;
 mod input;
 mod log;
 
@@ -46,8 +47,11 @@ pub fn run(args: &HookArgs, verbose: bool) -> Severity {
     if verbose {
         to_system_and_stderr(verbose);
     }
-    let options =
-        Options { is_quick: args.audit && !args.verify, ..args.walk.options(Some(args.timeout())) };
+    let options = Options {
+        is_quick: args.audit && !args.verify,
+        listener: Some(Arc::clone(&hook.log.cgroup) as _),
+        ..args.walk.options(Some(args.timeout()))
+    };
     let state = read_state().map_err(|cause| {
         Fatal::bad_input(format!("stdin is not an OCI state: {}", escape::text(cause.to_string())))
     });
@@ -103,6 +107,9 @@ impl HookCall {
             return Err(Fatal { severity: Severity::Fine, message });
         }
         let (reader, container) = Reader::for_hook(&self.places, &state.bundle)?;
+        if let Ok(pod) = &container.pod {
+            _ = self.log.cgroup.pod_uid.set(pod.uid.clone());
+        }
         let resolve = |directory: &PathBuf| {
             reader
                 .snapshot()

@@ -24,7 +24,7 @@ mod undo;
 pub mod watchdog;
 
 pub use self::observer::Observer;
-pub use self::options::{ChangeListener, Options};
+pub use self::options::{Options, WalkListener};
 pub use self::results::{Prospect, Results};
 pub use self::row::{Row, RowResult};
 pub use self::run::Run;

@@ -33,16 +33,20 @@ pub struct Options {
     pub supposed: Option<Label>,
     /// Where to record old labels, if the run is forced or has a path outside kubelet's directory.
     pub record_in: Option<PathBuf>,
-    /// Who is told of each tree's first write.
-    pub listener: Option<Arc<dyn ChangeListener>>,
+    /// Who is told what each tree's walk is about to do.
+    pub listener: Option<Arc<dyn WalkListener>>,
     /// Share this between runs, so that they pass over a filesystem in which one of them is stuck.
     pub stuck_calls: Arc<StuckCalls>,
 }
 
-/// Is told of a tree's first write. The run waits for it, so what it stores outlasts any kill.
-pub trait ChangeListener: fmt::Debug + Send + Sync {
-    /// `is_recorded` says whether the run keeps the old labels.
-    fn note(&self, change: FirstChange, is_recorded: bool);
+/// Is told, on any thread, what a tree's walk is about to do. The walk waits for it.
+pub trait WalkListener: fmt::Debug + Send + Sync {
+    /// See [`Relabel::on_first_change`]. `is_recorded` says whether the run keeps the old labels.
+    fn first_change(&self, _change: FirstChange, _is_recorded: bool) {}
+
+    /// The walk has gone past its first few hundred entries or its first few milliseconds, and has
+    /// not yet counted the cores that it may use.
+    fn grows_long(&self) {}
 }
 
 impl Options {
@@ -72,8 +76,9 @@ impl Options {
             relabel = relabel.record_in(directory, Recording::Always);
         }
         if let Some(listener) = self.listener.clone() {
-            let is_recorded = self.record_in.is_some();
-            relabel = relabel.on_first_change(move |change| listener.note(change, is_recorded));
+            let (told, is_recorded) = (Arc::clone(&listener), self.record_in.is_some());
+            relabel = relabel.on_first_change(move |change| told.first_change(change, is_recorded));
+            relabel.on_long_walk = Some(Arc::new(move || listener.grows_long()));
         }
         Ok(if self.is_dry_run { relabel.dry_run() } else { relabel })
     }

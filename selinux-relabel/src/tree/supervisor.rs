@@ -92,6 +92,10 @@ impl<F: FnMut(&dyn Fn() -> Frontier)> Supervisor for Supervised<'_, '_, F> {
         }
     }
 
+    fn grows_long(&mut self) {
+        self.walks.options.on_long_walk.iter().for_each(|tell| tell());
+    }
+
     /// If the file that counts the shares cannot be used, only the run's own limits apply.
     fn most_workers(&mut self) -> usize {
         let Walks { options, share, .. } = self.walks;

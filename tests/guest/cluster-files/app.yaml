@@ -6,12 +6,13 @@ spec:
   nodeName: node1
   dnsPolicy: Default
   terminationGracePeriodSeconds: 1
-  securityContext: {seLinuxOptions: {level: "LEVEL"}}
+  securityContext: {}
   initContainers: []
   containers:
     - name: app
       image: localhost/lab:1
       tty: true
+      resources: {}
       command: [/bin/busybox, sleep, "1000000"]
       volumeMounts: [{name: data, mountPath: /data, subPath: ""}]
   volumes: [{name: data, persistentVolumeClaim: {claimName: CLAIM}}]

@@ -1,8 +1,8 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034,SC2154 # the other files read these variables, and set theirs
 # The cluster test's engine, where it is containerd.
 
+engine=containerd
 socket=/run/containerd/containerd.sock
-# shellcheck disable=SC2034 # fleet.sh applies it
 overlay=deploy/containerd
 
 start_engine() {
@@ -23,6 +23,15 @@ switch_hook_on() {
     ctr oci spec | sed '/"rlimits": \[/,/\],/d; $d' >/etc/containerd/spec.json
     echo ",${hooks#\{}" >>/etc/containerd/spec.json
     echo 'base_runtime_spec = "/etc/containerd/spec.json"' >>containerd.toml
+    restart_containerd
+}
+
+switch_hook_off() {
+    sed -i /^base_runtime_spec/d containerd.toml
+    restart_containerd
+}
+
+restart_containerd() {
     kill "$containerd"
     wait "$containerd" || true
     run_containerd

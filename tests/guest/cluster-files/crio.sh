@@ -1,16 +1,15 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034,SC2154 # the other files read these variables, and set theirs
 # The cluster test's engine, where it is CRI-O.
 
-# shellcheck disable=SC2034 # node.sh gives it to kubelet
+engine=CRI-O
 socket=/run/crio/crio.sock
-# shellcheck disable=SC2034 # fleet.sh applies it
 overlay=deploy/crio
 
 start_engine() {
     # The reference policy's own domain for CRI-O is too tight for a cluster, so it runs unconfined.
     chcon -t bin_t /usr/local/bin/crio /usr/bin/{conmon,crun}
     install -D -m 644 -t /etc/crio crio.conf /etc/containers/policy.json
-    mkdir -p /usr/share/containers/oci/hooks.d
+    mkdir -p /usr/share/containers/oci/hooks.d /etc/crio/crio.conf.d
     # udev would change a new interface's address, and CRI-O refuses a pod whose address has changed.
     ln -s /dev/null /etc/systemd/network/99-default.link
     udevadm control --reload
@@ -34,3 +33,16 @@ restart_crio() {
 switch_hook_on() {
     show relabel-helper install
 }
+
+switch_hook_off() {
+    show relabel-helper uninstall
+    restart_crio
+}
+
+switch_skipping_on() {
+    show relabel-helper install --try-skip
+    restart_crio
+}
+
+# Asks about the volume $1 of the pod that started last.
+crio_skipped() { grep -o "Skipping relabel for [^ ]*/$uid/volumes/[^ ]*/$1, as TrySkip[^\"]*" "$logs/crio"; }

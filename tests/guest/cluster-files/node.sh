@@ -4,6 +4,8 @@
 export KUBECONFIG=$PWD/kubeconfig
 
 start_cluster() {
+    mount /dev/vdc /srv
+    chcon system_u:object_r:var_t:s0 /srv
     mkdir -p "$logs" /etc/cni/net.d /srv/image/bin /var/lib/kubelet/pods
     chcon -R -t var_lib_t /var/lib/kubelet
     install programs/* /usr/local/bin
@@ -23,18 +25,22 @@ start_cluster() {
     mount --make-private /sys/fs/selinux
 }
 
-# With a selinuxfs that is `ro`, kubelet takes SELinux for off and asks for no relabel.
+# With a selinuxfs that is `ro`, kubelet takes SELinux for off and asks for no relabel. Further
+# arguments go to kubelet.
 start_kubelet() {
     unshare --mount --propagation unchanged sh -c "mount -o remount,bind,$1 /sys/fs/selinux &&
         exec kubelet --config kubelet.yaml --kubeconfig kubeconfig --node-ip 192.0.2.1 \
-            --container-runtime-endpoint unix://$socket" &>>"$logs/kubelet" &
+            --container-runtime-endpoint unix://$socket ${*:2}" &>>"$logs/kubelet" &
     kubelet=$!
     eventually "the node has joined" kubectl get node node1
 }
 
-stop_kubelet() {
+# shellcheck disable=SC2120 # some callers have flags for it
+restart_kubelet() {
     kill "$kubelet"
     wait "$kubelet" || true
+    start_kubelet rw "$@"
+    eventually "kubelet is up" busybox wget -q -O - http://127.0.0.1:10248/healthz
 }
 
 # Only what a DaemonSet needs. Nothing takes away the taint that a new node has.

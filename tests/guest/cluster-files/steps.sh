@@ -2,12 +2,21 @@
 # How the cluster test runs a scenario, waits, and fails.
 
 logs=/var/log/cluster
-passed=0
+passed=0 skipped=0
 
 scenario() {
     printf '\n== %s (at %d s)\n' "${1//_/ }" $SECONDS
     "$1"
     passed=$((passed + 1))
+}
+
+csi_scenario() {
+    if has_a_driver; then
+        scenario "$1"
+    else
+        printf '\n== %s: skipped, since CSI_DIR is not set\n' "${1//_/ }"
+        skipped=$((skipped + 1))
+    fi
 }
 
 show() {
@@ -32,6 +41,8 @@ expect() {
     "${@:2}" || fail "expected that $1"
     echo "-- $1"
 }
+
+not() { ! "$@"; }
 
 eventually() {
     local started=$SECONDS

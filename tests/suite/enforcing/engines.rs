@@ -15,6 +15,7 @@ tests! {
     Guest: [
         crio_alone_may_not_relabel,
         crio_enters_the_hooks_domain,
+        a_long_walk_leaves_the_pods_cgroup,
         podman_with_crun,
         podman_with_runc,
         a_running_container_outlasts_a_killed_walk,
@@ -162,6 +163,44 @@ fn crio_enters_the_hooks_domain() {
     sh("restorecon -R /run/selinux-relabel").exits(0);
     installed("status").exits(0);
     installed("uninstall").exits(0);
+}
+
+fn a_long_walk_leaves_the_pods_cgroup() {
+    const SLICE: &str = "/etc/systemd/system/engine.service.d";
+    const STAYED: &str = "ran under the pod's CPU and memory limits";
+    Policy::WithModule.load();
+    let pod = BrokenPod::new("a-1");
+    let volume = format!("{PODS}/a-1/volumes/kubernetes.io~local-volume/pv");
+    tree("/mnt/limited", 2, 400, WRONG);
+    mounts::bind("/mnt/limited", &volume);
+    let walks_in = |slice: &str| {
+        fs::create_dir_all(SLICE).unwrap();
+        fs::write(format!("{SLICE}/slice.conf"), format!("[Service]\nSlice={slice}\n")).unwrap();
+        set_labels(&volume, WRONG);
+        let ran = crio_hook("a-1", &pod, &[&volume]);
+        fs::remove_dir_all(SLICE).unwrap();
+        ran.exits(0);
+        assert_all(&volume, A);
+        ran
+    };
+    walks_in("kubepods-poda_1.slice").says(STAYED).says("has crio.service");
+
+    // This stand-in has stopped itself, so any time that its cgroup uses is the hook's.
+    let unit = "[Service]\nExecStart=/bin/sh -c 'kill -STOP $$$$'\n";
+    fs::write("/run/systemd/system/crio.service", unit).unwrap();
+    sh("systemctl daemon-reload; systemctl start crio").exits(0);
+    let is_stopped = "ps -o state= $(systemctl show --value -p MainPID crio) | grep T";
+    wait_until("the stand-in has stopped", || sh(is_stopped).code == Some(0));
+    let used = || fs::read_to_string("/sys/fs/cgroup/system.slice/crio.service/cpu.stat").unwrap();
+    let before = used();
+    walks_in("elsewhere.slice").never_says(STAYED);
+    assert_eq!(used(), before);
+    assert_hook_ran_confined_and_undenied(|| {
+        _ = walks_in("kubepods-poda_1.slice").never_says(STAYED)
+    });
+    assert_ne!(used(), before);
+    sh("systemctl stop crio; rm /run/systemd/system/crio.service; systemctl daemon-reload")
+        .exits(0);
 }
 
 fn podman_with(runtime: &str) {

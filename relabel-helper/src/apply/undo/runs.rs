@@ -17,7 +17,7 @@ use std::{env, fs};
 use jiff::Timestamp;
 use nix::unistd::geteuid;
 use selinux_relabel::plan::Severity;
-use selinux_relabel::pod::ChangeListener;
+use selinux_relabel::pod::WalkListener;
 use selinux_relabel::{FirstChange, Record};
 use serde::{Deserialize, Serialize};
 
@@ -132,9 +132,9 @@ impl Attempt {
     }
 }
 
-impl ChangeListener for Attempt {
+impl WalkListener for Attempt {
     /// Becomes the latest `apply` before its first write, since it may be killed right after.
-    fn note(&self, change: FirstChange, is_recorded: bool) {
+    fn first_change(&self, change: FirstChange, is_recorded: bool) {
         self.has_changed.fetch_or(change == FirstChange::Made, Relaxed);
         self.was_unrecorded.get_or_init(|| {
             let was_unrecorded = is_unrecorded();

@@ -105,6 +105,8 @@ pub(crate) trait Visitor: Send + Sync + 'static {
 pub(crate) trait Supervisor {
     /// Called often during the walk. Calling `left` gives the work that remains.
     fn tick(&mut self, left: &dyn Fn() -> Frontier);
+    /// Called once, if the walk turns out to be long, and before it has any workers.
+    fn grows_long(&mut self);
     /// How many workers the walk may have now. This is not asked until the walk needs workers.
     fn most_workers(&mut self) -> usize;
 }

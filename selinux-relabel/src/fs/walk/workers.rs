@@ -33,13 +33,16 @@ pub(super) fn run<V: Visitor>(
     supervisor: &mut dyn Supervisor,
 ) -> bool {
     let most = fixed.map_or(most, |fixed| most.min(fixed.get()));
-    let mut may_start_workers = most > 1;
+    let (mut may_start_workers, mut is_long) = (most > 1, false);
     let (started, earlier_visits) = (Instant::now(), walk.control.visits());
     let mut alone = Stepper::new(walk, Thread::Caller);
     while !walk.control.must_stop() && alone.step() {
         supervisor.tick(&|| Frontier::of(&walk.queue.describe()));
-        let is_long = walk.control.visits() - earlier_visits >= ENTRIES_ALONE
-            || started.elapsed() >= TIME_ALONE;
+        let visits = walk.control.visits() - earlier_visits;
+        if !is_long && (visits >= ENTRIES_ALONE || started.elapsed() >= TIME_ALONE) {
+            is_long = true;
+            supervisor.grows_long();
+        }
         if may_start_workers && is_long && walk.queue.has_work() {
             let mut workers = Workers::new(walk);
             if workers.supervise(fixed.is_none(), most, supervisor) {

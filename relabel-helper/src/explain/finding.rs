@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use selinux_relabel::kubelet::{Volume, VolumeKind};
-use selinux_relabel::node::PodId;
+use selinux_relabel::node::{ContextOption, PodId};
 use selinux_relabel::plan::Problem;
 use selinux_relabel::{Label, Level};
 
@@ -168,6 +168,8 @@ pub struct Diagnosis {
     pub is_permissive: bool,
     /// For a slow relabel: whether the engine can be told to skip it, as CRI-O can.
     pub can_skip: bool,
+    /// The option that the volume's driver was given, if its mount lacks it.
+    pub dropped_context: Option<ContextOption>,
     /// `None` unless the denied process is one of the host's own.
     pub of_the_host: Option<HostDenial>,
     /// Every pod or container that the finding may be about. Several can run at one level.

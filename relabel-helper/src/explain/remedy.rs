@@ -47,8 +47,13 @@ impl<'a> Remedies<'a> {
         let level = cause.level.clone().unwrap_or_else(Level::shared);
         let own = source.uses_at(&level).find_map(|user| user.container.mount_label()).cloned();
         let is_anothers = found.is_container_file() && !level.dominates(found.level());
+        let dropped = match (user.kind, source.volume) {
+            (Kind::Pod(pod), Some(volume)) => snapshot.dropped_context(pod, volume),
+            _ => None,
+        };
         let mut cause = Diagnosis {
             verdict: record::in_a_volume(found),
+            dropped_context: dropped.cloned(),
             holders: if is_anothers { self.users.owners_at(found.level()) } else { Vec::new() },
             suspects: [user.suspect(source)].into(),
             wanted: own.or(cause.wanted),

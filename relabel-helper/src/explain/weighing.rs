@@ -128,6 +128,7 @@ impl Weighing<'_, '_> {
             if (other.verdict, other.obstacle) == (cause.verdict, cause.obstacle) {
                 cause.suspects.extend(other.suspects);
                 cause.fixes.extend(other.fixes);
+                cause.dropped_context = cause.dropped_context.take().or(other.dropped_context);
             } else {
                 is_ambiguous = true;
             }
@@ -163,7 +164,7 @@ impl Weighing<'_, '_> {
             && !self.denial.asks_for(&["execute", "entrypoint", "execmod", "map", "watch"])
             && found.is_some_and(|found| !found.is_assumed && found.access >= self.denial.needs())
         {
-            let cause = Diagnosis { obstacle: None, ..finding.cause };
+            let cause = Diagnosis { obstacle: None, dropped_context: None, ..finding.cause };
             finding.cause = cause.with(Verdict::AlreadyFixed, Some(Doubt::Circumstantial));
         }
         finding

@@ -1,7 +1,7 @@
 //! Volumes and pods in JSON. Fields may be added, but never change.
 
 use selinux_relabel::kubelet::Volume;
-use selinux_relabel::node::{Party, PodId};
+use selinux_relabel::node::{ContextOption, Party, PodId};
 use selinux_relabel::plan::{Clash, Conflict, Problem, Severity};
 use selinux_relabel::pod::{Row, RowResult, VolumeSize};
 use selinux_relabel::{Access, Counts, Found, Group, Mismatch, Mode, Outcome, Report};
@@ -95,7 +95,14 @@ pub fn volume(row: &Row) -> Value {
     if !row.shared_by.is_empty() {
         volume["shared_at_levels"] = row.shared_by.iter().map(party).collect();
     }
+    if let Some(option) = &row.dropped_context {
+        volume["dropped_context"] = context_option(option);
+    }
     volume
+}
+
+pub fn context_option(option: &ContextOption) -> Value {
+    json!({ "driver": option.driver, "context": option.label.to_string() })
 }
 
 fn found(found: &Found) -> Value {

@@ -11,7 +11,7 @@ use selinux_relabel::plan::{Problem, Severity, Subject};
 use selinux_relabel::pod::{Results, Row, RowResult, VolumeSize};
 use selinux_relabel::{Access, Counts, Example, Found, Group, Level, Outcome, Report, Stage};
 
-use super::{counted, escape, number, sentences, short, time};
+use super::{Trouble, counted, escape, number, sentences, short, time};
 
 /// A pod can make a path of any length. `--json` has all of it.
 pub const LONGEST_PATH: usize = 160;
@@ -168,6 +168,18 @@ fn sharing(row: &Row) -> Option<String> {
     })
 }
 
+/// Once a volume is labelled, it does not matter that its driver dropped the option.
+fn dropped_context(row: &Row) -> Option<String> {
+    let option = row.dropped_context.as_ref()?;
+    let cause = sentences::dropped_context(option);
+    match Trouble::of(row)? {
+        Trouble::WrongLabel | Trouble::NotIsolated if !row.is_read_only => {
+            Some(format!("{cause}; {}", sentences::WITHOUT_THE_OPTION))
+        }
+        _ => Some(cause),
+    }
+}
+
 /// `verb` is "locks" or "would lock".
 pub fn locked_out(victims: &[Party], verb: &str) -> Option<String> {
     (!victims.is_empty()).then(|| format!("this {verb} out {}", parties(victims)))
@@ -213,7 +225,8 @@ fn outside_links(row: &Row, report: &Report) -> Vec<String> {
 
 /// What else is worth knowing about a row, other than [`problems`].
 pub fn observations(row: &Row, most_examples: usize) -> Vec<String> {
-    let mut lines: Vec<_> = note(row).into_iter().chain(sharing(row)).collect();
+    let mut lines: Vec<_> =
+        [note(row), sharing(row), dropped_context(row)].into_iter().flatten().collect();
     let Some(report) = row.report() else { return lines };
     for group in report.mismatches() {
         lines.push(describe(group, report, most_examples));

@@ -1,6 +1,6 @@
 //! Reasons, problems and conflicts in words. Whatever a pod could have chosen is escaped.
 
-use selinux_relabel::node::{NoPod, Party, PodId};
+use selinux_relabel::node::{ContextOption, NoPod, Party, PodId};
 use selinux_relabel::plan::{Clash, Conflict, Hint, Problem, Reason};
 use selinux_relabel::{Error, ErrorKind, Level};
 
@@ -9,6 +9,10 @@ use super::escape::text;
 /// Names this similar are offered for a pod that was not found.
 const NEAR: f64 = 0.6;
 const MOST_NEAR: usize = 5;
+/// For a [`dropped_context`] on a mount that can be labelled.
+pub const WITHOUT_THE_OPTION: &str = "have the hook (`relabel-helper install`) or `watch --repair` \
+    label it; or leave it to the engine, with seLinuxChangePolicy: Recursive in the pod or \
+    seLinuxMount: false in the CSIDriver";
 
 pub fn reason(reason: &Reason) -> String {
     String::from(match reason {
@@ -121,6 +125,13 @@ fn hint(hint: &Hint, wanted: &str) -> String {
              pass --kubelet-root"
         }
     })
+}
+
+pub fn dropped_context(option: &ContextOption) -> String {
+    format!(
+        "the CSI driver {} dropped the context= option, which kubelet gave it in place of a relabel",
+        text(&option.driver)
+    )
 }
 
 /// What is wrong, and the ways out.

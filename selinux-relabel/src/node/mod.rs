@@ -7,6 +7,7 @@
 #[cfg(feature = "bundles")]
 mod bundles;
 mod container;
+mod context_option;
 mod disk;
 mod holders;
 mod holdings;
@@ -18,6 +19,7 @@ mod snapshot;
 pub use self::bundles::{CONTAINERD_ROOTS, Places, Reader, read_limited};
 pub(crate) use self::container::Labels;
 pub use self::container::{Bind, Container, Engine, Life, NoPod, Role};
+pub use self::context_option::ContextOption;
 #[cfg(test)]
 pub(crate) use self::disk::Unknown;
 pub(crate) use self::disk::{Disk, RealDisk, has_link};

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Container, Engine, Life, PodId};
+use super::{Container, ContextOption, Engine, Life, PodId};
 use crate::kubelet::{Volume, VolumeKind};
 use crate::{Access, Error, Relabelling};
 
@@ -31,6 +31,8 @@ pub struct PodInfo {
     pub containers: Vec<Arc<Container>>,
     /// What is in its directory.
     pub directory: Volumes,
+    /// What kubelet gave the drivers of its CSI volumes, by the volume's path.
+    pub(super) context_options: HashMap<PathBuf, ContextOption>,
     /// The containers' uses, by the host path that they mount.
     uses: BTreeMap<PathBuf, Vec<Use>>,
     /// For each volume's path, the positions of its subPaths in the list of volumes.
@@ -74,7 +76,8 @@ impl PodInfo {
             || (sandbox.as_ref().is_some_and(|sandbox| sandbox.engine == Engine::Containerd)
                 && volumes.iter().any(has_no_bundle));
         let uses = Use::by_source(&containers, volumes);
-        Self { id, sandbox, containers, directory, uses, parts, lacks_a_bundle }
+        let context_options = HashMap::new();
+        Self { id, sandbox, containers, directory, context_options, uses, parts, lacks_a_bundle }
     }
 
     /// Empty if the directory could not be listed.

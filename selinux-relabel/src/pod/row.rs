@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::VolumeSize;
-use crate::node::Party;
+use crate::node::{ContextOption, Party, Snapshot};
 use crate::plan::{Action, Conflict, Item, Problem, Reason, Severity, Step};
 use crate::{Counts, Found, Mismatch, Outcome, Report};
 
@@ -25,6 +25,8 @@ pub struct Row {
     pub size: Option<VolumeSize>,
     /// One user for each level, if a quick check finds the volume shared at several.
     pub shared_by: Vec<Party>,
+    /// The `context=` option that kubelet gave the volume's driver, if the mount lacks it.
+    pub dropped_context: Option<ContextOption>,
     /// Whether the item is in trouble although its top has the right label.
     pub has_right_top: bool,
     /// Whether the item is in trouble on a mount that `apply` cannot write to.
@@ -76,8 +78,12 @@ impl From<&Step> for RowResult {
 }
 
 impl Row {
-    pub(super) fn before_the_run(item: Item, is_dry_run: bool) -> Self {
+    pub(super) fn before_the_run(item: Item, is_dry_run: bool, snapshot: &Snapshot) -> Self {
+        let pod = item.pod.as_ref().and_then(|id| snapshot.pod(&id.uid));
+        let of_a_pod = pod.zip(item.subject.volume());
+        let dropped = of_a_pod.and_then(|(pod, volume)| snapshot.dropped_context(pod, volume));
         Self {
+            dropped_context: dropped.cloned(),
             result: RowResult::from(&item.step),
             item: Arc::new(item),
             found: None,

@@ -39,7 +39,7 @@ impl<H: Holders> Run<H> {
         let items = plan::plan(snapshot, &request)?;
         options.record_in.take_if(|_| !plan::is_recorded(&items, request.action, snapshot));
         let is_recorded = options.record_in.is_some();
-        let row = |item| Row::before_the_run(item, options.is_dry_run);
+        let row = |item| Row::before_the_run(item, options.is_dry_run, snapshot);
         let mut rows: Vec<_> = items.into_iter().map(row).collect();
         // A hook cannot tell who shares a volume, since it has not read the other pods.
         if options.is_quick && request.action == Action::Check && request.starting().is_none() {

@@ -71,6 +71,11 @@ fn by_verdict(finding: &Finding) -> String {
              `apply` continues it."
                 .into()
         }
+        Verdict::WrongType | Verdict::OtherCategories | Verdict::NotIsolated
+            if cause.dropped_context.is_some() =>
+        {
+            format!("From now on, {}.", sentences::WITHOUT_THE_OPTION)
+        }
         Verdict::OtherCategories => ONE_LEVEL.into(),
         Verdict::NeedsContextMount if is_from_an_option(cause) => {
             format!("To change the option, {}.", mount_with(cause))

@@ -5,7 +5,7 @@ use selinux_relabel::Label;
 use super::{list, name};
 use crate::explain::finding::{Diagnosis, Doubt, Finding, HostDenial, Obstacle, Verdict};
 use crate::explain::input::{Digest, RelabelFailure};
-use crate::format::short;
+use crate::format::{sentences, short};
 
 /// `label` stands for the file's, so that one sentence can serve findings with different ones.
 pub fn reason(finding: &Finding, label: &str) -> String {
@@ -28,7 +28,9 @@ pub fn reason(finding: &Finding, label: &str) -> String {
         Some(Obstacle::NeverRelabelled) => "; kubelet never has this volume relabelled",
         _ => "",
     };
-    format!("{hedge}{sentence}{obstacle}")
+    let dropped = cause.dropped_context.as_ref().map(sentences::dropped_context);
+    let dropped = dropped.map(|why| format!("; {why}")).unwrap_or_default();
+    format!("{hedge}{sentence}{dropped}{obstacle}")
 }
 
 fn of_the_host(kind: HostDenial, verdict: Verdict) -> &'static str {

@@ -10,7 +10,7 @@ use super::{commands, distinct};
 use crate::explain::diagnosis::Explanation;
 use crate::explain::finding::{Basis, Doubt, Finding, Obstacle, Owner, Suspect, Verdict};
 use crate::explain::node::Node;
-use crate::format::json::pod;
+use crate::format::json::{context_option, pod};
 use crate::format::{escape, short, suggest};
 
 pub fn to_json(explanation: &Explanation<'_>, node: &Node) -> Value {
@@ -67,6 +67,7 @@ fn finding(finding: &Finding, places: &Places) -> Value {
         "volumes": volumes.collect::<Value>(),
         "host_paths": host_paths.collect::<Value>(),
         "owners": pods(&cause.holders),
+        "dropped_context": cause.dropped_context.as_ref().map(context_option),
         "names": evidence.names.iter().map(escape::json).collect::<Value>(),
         "programs": evidence.programs.iter().map(escape::json).collect::<Value>(),
         "accesses": evidence.accesses,

@@ -1,46 +1,58 @@
-//! Whether a CSI volume is a persistent one, or an inline one that a pod's manifest spells out.
+//! What kubelet has recorded of a CSI volume: its `context=` option, and its lifecycle.
 //!
-//! Inline volumes are mostly sockets and secrets that a driver shows to many pods at once.
+//! A volume is a persistent one, or an inline one that a pod's manifest spells out. Inline volumes
+//! are mostly sockets and secrets that a driver shows to many pods at once.
 
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 
 use serde::Deserialize;
 
 use super::read_limited;
 use crate::MountTable;
-use crate::kubelet::{Root, Volume};
-use crate::node::Lifecycle;
+use crate::kubelet::{Root, Volume, VolumeKind};
+use crate::node::{ContextOption, Lifecycle};
 
 /// Kubelet writes this file beside the volume's `mount`, before it asks the driver for the volume.
 const RECORD: &str = "vol_data.json";
 const STAGED: &str = "globalmount";
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct VolumeData {
+    driver_name: String,
+    se_linux_mount_context: String,
     volume_lifecycle_mode: String,
 }
 
 /// `None` if neither kubelet's record nor the mount table shows the lifecycle.
 pub fn lifecycle(volume: &Volume, kubelet: &Root, mounts: &MountTable) -> Option<Lifecycle> {
-    let record = volume.link().unwrap_or(volume.path()).with_file_name(RECORD);
     // The record has the same SELinux type as the contents of volumes, so a confined hook may not
     // be allowed to read it.
-    (recorded(&record))
-        .or_else(|| is_staged(volume, kubelet, mounts).then_some(Lifecycle::Persistent))
-}
-
-fn recorded(path: &Path) -> Option<Lifecycle> {
-    let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
-    let file = OpenOptions::new().read(true).custom_flags(flags).open(path).ok()?;
-    let data: VolumeData = serde_json::from_slice(&read_limited(file).ok()?).ok()?;
-    match &*data.volume_lifecycle_mode {
+    match &*recorded(volume).unwrap_or_default().volume_lifecycle_mode {
         "Persistent" => Some(Lifecycle::Persistent),
         "Ephemeral" => Some(Lifecycle::Inline),
-        _ => None,
+        _ => is_staged(volume, kubelet, mounts).then_some(Lifecycle::Persistent),
     }
+}
+
+/// `None` unless kubelet's record shows that it gave the driver one.
+pub fn context_option(volume: &Volume) -> Option<ContextOption> {
+    let data = recorded(volume)?;
+    let label = data.se_linux_mount_context.parse().ok()?;
+    Some(ContextOption { driver: data.driver_name, label })
+}
+
+/// Those of `volumes` that kubelet keeps a record of.
+pub fn among(volumes: &[Volume]) -> impl Iterator<Item = &Volume> {
+    volumes.iter().filter(|volume| volume.kind() == VolumeKind::Csi && !volume.is_sub_path())
+}
+
+fn recorded(volume: &Volume) -> Option<VolumeData> {
+    let path = volume.link().unwrap_or(volume.path()).with_file_name(RECORD);
+    let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
+    let file = OpenOptions::new().read(true).custom_flags(flags).open(path).ok()?;
+    serde_json::from_slice(&read_limited(file).ok()?).ok()
 }
 
 /// Whether the volume is *staged*: mounted once for the whole node, at a `globalmount`. Kubelet has

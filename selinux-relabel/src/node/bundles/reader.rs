@@ -15,7 +15,7 @@ use super::bundle::Bundle;
 use super::catalogue::{BundleOwner, Catalogue, Keep, News};
 use super::engine::{self, unreadable};
 use super::{csi, index, life};
-use crate::kubelet::{self, Root, VolumeKind};
+use crate::kubelet::{self, Root};
 use crate::node::{
     Container, Engine, Freshness, Holders, Life, PodId, PodInfo, Role, Snapshot, Volumes, reaches,
 };
@@ -108,9 +108,8 @@ impl Reader {
 
     fn read_lifecycles(&mut self, uid: &str) {
         let Snapshot { mounts, kubelet, .. } = &*self.snapshot;
-        let volumes = self.snapshot.pod(uid).into_iter().flat_map(PodInfo::volumes);
-        self.snapshot_mut().lifecycles = volumes
-            .filter(|volume| volume.kind() == VolumeKind::Csi && !volume.is_sub_path())
+        let volumes = self.snapshot.pod(uid).map_or(&[][..], PodInfo::volumes);
+        self.snapshot_mut().lifecycles = csi::among(volumes)
             .filter_map(|v| Some((v.path().into(), csi::lifecycle(v, kubelet, mounts)?)))
             .collect();
     }
@@ -351,7 +350,13 @@ impl Reader {
         {
             Arc::make_mut(last).life = Life::Resting;
         }
-        let pod = PodInfo::new(id, sandbox, containers, self.volumes(uid));
+        let mut pod = PodInfo::new(id, sandbox, containers, self.volumes(uid));
+        // These only explain a wrong label, so no container is held up for them.
+        if self.starting.is_none() {
+            pod.context_options = csi::among(pod.volumes())
+                .filter_map(|volume| Some((volume.path().into(), csi::context_option(volume)?)))
+                .collect();
+        }
         self.snapshot_mut().put_pod(pod);
     }
 

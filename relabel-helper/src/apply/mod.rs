@@ -6,11 +6,12 @@ mod progress;
 mod text;
 pub mod undo;
 
+use std::collections::BTreeSet;
 use std::env;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use selinux_relabel::node::Reader;
+use selinux_relabel::node::{Covered, Reader, Snapshot};
 use selinux_relabel::plan::{Action, NamedPath, Request, Severity, Target};
 use selinux_relabel::pod::{Options, Results, Run};
 use selinux_relabel::{Host, Label, Level, Mode};
@@ -19,7 +20,7 @@ use serde_json::{Value, json};
 pub use self::args::{Manner, Targets, UndoArgs};
 use self::progress::Terminal;
 use self::undo::{Attempt, RecordedRun};
-use crate::format::{Fatal, escape, exit_code, json, note, print, print_json};
+use crate::format::{Fatal, escape, exit_code, json, note, print, print_json, sentences};
 use crate::process::time_limit;
 use crate::state::remember;
 
@@ -39,23 +40,32 @@ pub fn apply(targets: &Targets, manner: Manner, verbose: bool) -> Result<Severit
         listener: Some(Arc::clone(&attempt) as _),
         ..options(targets)
     };
-    let results = carry_out(targets, label, action, options)?;
+    let (results, _) = carry_out(targets, label, action, options)?;
     if manner.dry_run {
-        return show(targets, &results, None, verbose, started);
+        return show(targets, &results, None, &[], verbose, started);
     }
     let recorded = attempt.end(results.severity(), results.is_recorded).map(|(run, saved)| {
         saved.unwrap_or_else(note);
         run
     });
     journal::write(verbose, text::journal_lines(&results, recorded.as_ref()));
-    show(targets, &results, recorded.as_ref(), verbose, started)
+    show(targets, &results, recorded.as_ref(), &[], verbose, started)
 }
 
 pub fn check(targets: &Targets, is_quick: bool, verbose: bool) -> Result<Severity, Fatal> {
     let started = Instant::now();
     let options = Options { is_quick, ..options(targets) };
-    let results = carry_out(targets, given_label(targets)?, Action::Check, options)?;
-    show(targets, &results, None, verbose, started)
+    let (results, node) = carry_out(targets, given_label(targets)?, Action::Check, options)?;
+    show(targets, &results, None, &covered(&results, &node), verbose, started)
+}
+
+/// The reports that have a checked pod on either side.
+fn covered(results: &Results, node: &Snapshot) -> Vec<Covered> {
+    let checked = results.rows.iter().flat_map(|row| &row.item.pod);
+    let checked: BTreeSet<_> = checked.map(|pod| &pod.uid).collect();
+    let mut covered = node.covered_pods();
+    covered.retain(|it| it.pod.pod.iter().chain(&it.by.pod).any(|pod| checked.contains(&pod.uid)));
+    covered
 }
 
 fn options(targets: &Targets) -> Options {
@@ -63,12 +73,13 @@ fn options(targets: &Targets) -> Options {
     Options { excludes: targets.exclude.clone(), ..options }
 }
 
+/// Also returns the node that the run was planned for.
 fn carry_out(
     targets: &Targets,
     label: Option<Label>,
     action: Action,
     options: Options,
-) -> Result<Results, Fatal> {
+) -> Result<(Results, Arc<Snapshot>), Fatal> {
     // A bad label or pattern ends the command here, before anything is written.
     let any_label = || Host::detect().file_label(&Level::shared());
     let label_as_spelled =
@@ -79,21 +90,22 @@ fn carry_out(
     // may be just where the problem lies.
     let can_solve = targets.exclude.is_empty() && !options.is_dry_run;
     let (target, reader) = read(targets, label)?;
-    // `--all-pods` has a row for each of these.
-    let passed_over = reader.snapshot().unreadable.clone();
+    let node = Arc::clone(reader.snapshot());
     let run = Run::new(Request::new(target, action), reader, options)?;
-    passed_over.iter().filter(|_| !targets.pod.is_empty()).for_each(note);
+    // `--all-pods` has a row for each of these.
+    node.unreadable.iter().filter(|_| !targets.pod.is_empty()).for_each(note);
     let results = run.finish(&Terminal::default());
     if can_solve {
         remember::forget_the_solved(&results);
     }
-    Ok(results)
+    Ok((results, node))
 }
 
 fn show(
     targets: &Targets,
     results: &Results,
     recorded: Option<&RecordedRun>,
+    covered: &[Covered],
     verbose: bool,
     started: Instant,
 ) -> Result<Severity, Fatal> {
@@ -101,13 +113,14 @@ fn show(
     let (severity, mode) = (results.severity(), Mode::current());
     if targets.json {
         let (code, elapsed) = (exit_code(severity), started.elapsed());
-        print_json(&document(results, recorded, code, mode, elapsed))?;
+        print_json(&document(results, recorded, covered, code, mode, elapsed))?;
         text::closing_notes(results, mode);
     } else {
         text::results(results, targets.all_pods && !verbose, started.elapsed())?;
         text::closing_notes(results, mode);
         recorded.map(|run| print(&[undo::way_back(run)])).transpose()?;
     }
+    covered.iter().map(sentences::covered).for_each(note);
     Ok(severity)
 }
 
@@ -150,6 +163,7 @@ fn read(targets: &Targets, label: Option<Label>) -> Result<(Target, Reader), Fat
 fn document(
     results: &Results,
     recorded: Option<&RecordedRun>,
+    covered: &[Covered],
     exit_code: u8,
     selinux: Mode,
     elapsed: Duration,
@@ -164,6 +178,9 @@ fn document(
     });
     if results.is_dry_run() {
         document["dry_run"] = true.into();
+    }
+    if results.action == Action::Check {
+        document["covered"] = covered.iter().map(json::covered).collect();
     }
     if let Some(run) = recorded {
         document["undo"] = json!({ "run": run.id, "command": undo::command(run) });

@@ -1,7 +1,7 @@
 //! Volumes and pods in JSON. Fields may be added, but never change.
 
 use selinux_relabel::kubelet::Volume;
-use selinux_relabel::node::{ContextOption, Party, PodId};
+use selinux_relabel::node::{ContextOption, Covered, Party, PodId};
 use selinux_relabel::plan::{Clash, Conflict, Problem, Severity};
 use selinux_relabel::pod::{Row, RowResult, VolumeSize};
 use selinux_relabel::{Access, Counts, Found, Group, Mismatch, Mode, Outcome, Report};
@@ -127,6 +127,12 @@ fn conflict(Conflict { rival, clash, .. }: &Conflict) -> Value {
     conflict["has_access"] = matches!(clash, Clash::LocksOut | Clash::HardLink).into();
     conflict["kind"] = kind.into();
     conflict
+}
+
+pub fn covered(Covered { pod, by }: &Covered) -> Value {
+    let mut covered = party(pod);
+    covered["by"] = party(by);
+    covered
 }
 
 pub fn party(party: &Party) -> Value {

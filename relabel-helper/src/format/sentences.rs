@@ -1,6 +1,6 @@
 //! Reasons, problems and conflicts in words. Whatever a pod could have chosen is escaped.
 
-use selinux_relabel::node::{ContextOption, NoPod, Party, PodId};
+use selinux_relabel::node::{ContextOption, Covered, NoPod, Party, PodId};
 use selinux_relabel::plan::{Clash, Conflict, Hint, Problem, Reason};
 use selinux_relabel::{Error, ErrorKind, Level};
 
@@ -131,6 +131,13 @@ pub fn dropped_context(option: &ContextOption) -> String {
     format!(
         "the CSI driver {} dropped the context= option, which kubelet gave it in place of a relabel",
         text(&option.driver)
+    )
+}
+
+pub fn covered(Covered { pod, by }: &Covered) -> String {
+    format!(
+        "the level of {pod} is covered by that of {by}, so SELinux does not keep that pod from its \
+         files; give one of them another level, or recreate the one whose level the engine chose"
     )
 }
 

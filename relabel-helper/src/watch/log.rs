@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use indicatif::HumanDuration;
-use selinux_relabel::node::PodId;
+use selinux_relabel::node::{Covered, PodId};
 use selinux_relabel::plan::{Problem, Reason};
 use selinux_relabel::pod::Row;
 use tracing::{info, warn};
@@ -48,6 +48,11 @@ pub fn not_to_be_repaired(pod: &PodId, volume: &str) {
 
 pub fn solved(pod: &PodId, volume: &str) {
     log::about((Some(pod), Some(volume)), "solved", false, &format!("solved: {pod} {volume}"));
+}
+
+pub fn covered(covered: &Covered) {
+    let line = format!("found: {}", sentences::covered(covered));
+    log::about((covered.pod.pod.as_ref(), None), "covered", true, &line);
 }
 
 pub fn repaired(row: &Row) {

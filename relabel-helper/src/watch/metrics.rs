@@ -11,6 +11,7 @@ use prometheus::{TEXT_FORMAT, TextEncoder};
 use selinux_relabel::node::PodId;
 use serde::Serialize;
 
+use super::covered::CoveredPods;
 use super::findings::Findings;
 use super::http::Page;
 use super::log;
@@ -24,6 +25,7 @@ use crate::state::walks;
 
 const PREFIX: &str = "selinux_relabel_";
 const VOLUME_LABELS: [&str; 3] = ["namespace", "pod", "volume"];
+const COVERED_LABELS: [&str; 4] = ["namespace", "pod", "by_namespace", "by_pod"];
 
 /// The values of [`VOLUME_LABELS`].
 type VolumeKey = [String; 3];
@@ -36,6 +38,8 @@ pub struct Figures {
     pub problems: BTreeMap<VolumeKey, Trouble>,
     pub shared: BTreeSet<VolumeKey>,
     pub entries: BTreeMap<VolumeKey, u64>,
+    /// The namespace and name of each covered pod, and those of the pod that covers it.
+    pub covered: BTreeMap<[String; 2], [String; 2]>,
     pub pods: usize,
     pub unreadable_bundles: usize,
     pub repairs: RepairCount,
@@ -59,12 +63,15 @@ impl SharedFigures {
 impl Figures {
     /// A volume is reported with one problem at most. What the quick check found overrides a recorded
     /// problem, so that the series stays the same while repairs fail.
-    pub fn of(findings: &Findings, recorded: &[RecordedProblem]) -> Self {
+    pub fn of(findings: &Findings, covered: &CoveredPods, recorded: &[RecordedProblem]) -> Self {
         let key = |pod: &PodId, volume: &str| {
             let [namespace, name] = log::namespace_and_name(pod);
             [namespace, name, volume.into()]
         };
         let mut figures = Self::default();
+        for (pod, by) in &covered.0 {
+            figures.covered.insert(log::namespace_and_name(pod), log::namespace_and_name(by));
+        }
         for problem in recorded {
             let volume = problem.volume.as_deref().unwrap_or_default();
             figures.problems.insert(key(&problem.pod(), volume), problem.reason);
@@ -115,6 +122,9 @@ fn render(figures: &Figures, hook_runs: &HookRuns) -> String {
         .problems
         .iter()
         .map(|(key, trouble)| ([of_volume(key), with("reason", &word(trouble))].concat(), 1.0));
+    let covered = figures.covered.iter().map(|(pod, by)| {
+        (COVERED_LABELS.into_iter().zip(pod.iter().chain(by).cloned()).collect(), 1.0)
+    });
     let by_outcome = |counts: [(&str, u64); 3]| {
         counts.map(|(outcome, count)| (with("outcome", outcome), count as f64))
     };
@@ -142,6 +152,11 @@ fn render(figures: &Figures, hook_runs: &HookRuns) -> String {
             "volume_entries",
             "The inodes in use on a volume that is a whole filesystem.",
             figures.entries.iter().map(|(key, entries)| (of_volume(key), *entries as f64)),
+        ),
+        gauge(
+            "pod_level_covered",
+            "1 for a pod whose categories a pod of another namespace has too.",
+            covered,
         ),
         counter(
             "hook_runs_total",

@@ -10,6 +10,7 @@
 
 mod args;
 mod backoff;
+mod covered;
 mod findings;
 mod full_checks;
 pub mod heap;
@@ -33,6 +34,7 @@ use selinux_relabel::plan::{Problem, Severity};
 use selinux_relabel::pod::RowResult;
 
 pub use self::args::WatchArgs;
+use self::covered::CoveredPods;
 use self::findings::Findings;
 use self::full_checks::FullChecks;
 use self::jobs::{FinishedJob, JobKind, Jobs};
@@ -61,6 +63,7 @@ struct Watch {
     runs: Runs,
     stopping: StoppingPods,
     findings: Findings,
+    covered: CoveredPods,
     /// The problems that hooks and jobs have recorded, and when those last changed.
     recorded: Vec<RecordedProblem>,
     recorded_at: Option<SystemTime>,
@@ -87,6 +90,7 @@ pub fn run(args: &WatchArgs, verbose: bool) -> Result<Severity, Fatal> {
         runs: Runs::new(Arc::clone(stop)),
         stopping: StoppingPods::default(),
         findings: Findings::default(),
+        covered: CoveredPods::default(),
         recorded: Vec::new(),
         recorded_at: None,
         jobs: Jobs::default(),
@@ -177,6 +181,7 @@ impl Watch {
         }
         remember::forget_the_solved(&results);
         self.findings.replace(due, changed, &watched, results.rows, &self.args);
+        self.covered.observe(snapshot, &self.findings);
         Ok(())
     }
 
@@ -223,7 +228,7 @@ impl Watch {
             unreadable_bundles: snapshot.unreadable.len(),
             repairs: self.repairs.count,
             last_complete_round: self.last_complete_round,
-            ..Figures::of(&self.findings, &self.recorded)
+            ..Figures::of(&self.findings, &self.covered, &self.recorded)
         });
     }
 }

@@ -8,6 +8,7 @@
 mod bundles;
 mod container;
 mod context_option;
+mod covering;
 mod disk;
 mod holders;
 mod holdings;
@@ -20,6 +21,7 @@ pub use self::bundles::{CONTAINERD_ROOTS, Places, Reader, read_limited};
 pub(crate) use self::container::Labels;
 pub use self::container::{Bind, Container, Engine, Life, NoPod, Role};
 pub use self::context_option::ContextOption;
+pub use self::covering::Covered;
 #[cfg(test)]
 pub(crate) use self::disk::Unknown;
 pub(crate) use self::disk::{Disk, RealDisk, has_link};

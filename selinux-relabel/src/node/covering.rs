@@ -1,0 +1,71 @@
+//! Which pods SELinux does not keep from a pod of another namespace.
+//!
+//! A level *covers* another if it has all of that one's categories. The engines only avoid giving
+//! out the same pair twice, so a namespace's `s0:c1,c300,c600,c900` can meet a pod at `s0:c1,c600`.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{Container, Life, Party, PodInfo, Snapshot};
+use crate::Level;
+
+/// A confined pod whose files SELinux would let a confined pod of another namespace use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Covered {
+    /// The pod, at its level.
+    pub pod: Party,
+    /// One of the pods whose level covers that.
+    pub by: Party,
+}
+
+/// A confined container, and what is needed of its pod.
+#[derive(Clone, Copy)]
+struct Member<'a> {
+    namespace: &'a str,
+    level: &'a Level,
+    container: &'a Container,
+}
+
+impl Snapshot {
+    /// One report for each covered pod that has categories, in the order of their names.
+    pub fn covered_pods(&self) -> Vec<Covered> {
+        let running = self.kubelets_pods().into_iter().filter(|pod| !self.has_ended(pod));
+        let pods: Vec<_> = running.map(members).collect();
+        // Of two namespaces one is always another, so two members can stand for all at a level.
+        let mut by_level: BTreeMap<_, Vec<Member<'_>>> = BTreeMap::new();
+        for member in pods.iter().flatten() {
+            let known = by_level.entry(member.level).or_default();
+            if known.len() < 2 && known.iter().all(|other| other.namespace != member.namespace) {
+                known.push(*member);
+            }
+        }
+        let mut by_category: HashMap<_, Vec<_>> = HashMap::new();
+        for member in by_level.values().flatten() {
+            for category in member.level.categories() {
+                by_category.entry(category).or_default().push(member);
+            }
+        }
+        let covered = |us: &Member<'_>| {
+            // Whoever covers us has even the rarest of our categories.
+            let lists = us.level.categories().filter_map(|category| by_category.get(&category));
+            let mut others = lists.min_by_key(|list| list.len())?.iter();
+            let by =
+                others.find(|it| it.namespace != us.namespace && it.level.dominates(us.level))?;
+            Some(Covered { pod: us.container.party(), by: by.container.party() })
+        };
+        pods.iter().filter_map(|members| members.iter().find_map(covered)).collect()
+    }
+}
+
+/// The sandbox counts only in place of the containers, since it looks confined even if none of them is.
+fn members(pod: &PodInfo) -> Vec<Member<'_>> {
+    let mut containers: Vec<_> =
+        pod.containers.iter().filter(|container| container.life != Life::Finished).collect();
+    if containers.is_empty() {
+        containers.extend(&pod.sandbox);
+    }
+    let members = containers.into_iter().filter_map(|container| {
+        let (namespace, _) = pod.id.namespace_and_name()?;
+        Some(Member { namespace, level: container.confinement()?.level(), container })
+    });
+    members.collect()
+}

@@ -4,7 +4,10 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [policy.yaml, binding.yaml]
 
-# The settings. The container only has to exit 0, but a pod waits for an image that its node cannot
+components:
+  # - ../settings/v1beta1   # for Kubernetes 1.34 and 1.35
+
+# The container only has to exit 0, but a pod waits for an image that its node cannot
 # pull. Each value is a CEL expression, hence the two kinds of quotes.
 patches:
   - target: {kind: MutatingAdmissionPolicy, name: selinux-relabel}

@@ -1,4 +1,4 @@
-apiVersion: admissionregistration.k8s.io/v1beta1
+apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata:
   name: selinux-relabel
@@ -83,6 +83,9 @@ spec:
     # What the cluster admits for the pod's first container, it admits for ours.
     - name: first
       expression: object.spec.containers[0]
+    # OpenShift refuses a user outside the namespace's range, and gives one to a container that has none.
+    - name: choosesUser
+      expression: "!namespaceObject.metadata.?annotations[?'openshift.io/sa.scc.uid-range'].hasValue()"
     - name: user
       expression: >-
         [variables.first.?securityContext.?runAsUser.orValue(0),
@@ -97,8 +100,9 @@ spec:
         + ['cpu', 'memory', 'ephemeral-storage']
           .filter(r, variables.first.?resources.?limits[?r].hasValue())
           .map(r, '/resources/limits/' + r)
-        + (variables.first.?securityContext.?seLinuxOptions.hasValue()
-          ? ['/securityContext/seLinuxOptions'] : [])
+        + ['seLinuxOptions', 'runAsUser', 'runAsNonRoot']
+          .filter(field, variables.first.?securityContext[?field].hasValue())
+          .map(field, '/securityContext/' + field)
     - name: hasSeccomp
       expression: >-
         variables.first.?securityContext.?seccompProfile.hasValue()
@@ -118,13 +122,14 @@ spec:
               'command': dyn(variables.command),
               'resources': dyn({'requests': {}, 'limits': {}}),
               'securityContext': dyn({
-                'runAsUser': dyn(variables.user),
-                'runAsNonRoot': dyn(true),
                 'allowPrivilegeEscalation': dyn(false),
                 'readOnlyRootFilesystem': dyn(true),
                 'capabilities': dyn({'drop': ['ALL']})})}}]
           + variables.copied.map(path, JSONPatch{
               op: 'copy', from: '/spec/containers/0' + path, path: '/spec/initContainers/0' + path})
+          + (variables.choosesUser
+            ? [JSONPatch{op: 'add', path: '/spec/initContainers/0/securityContext/runAsUser', value: variables.user},
+               JSONPatch{op: 'add', path: '/spec/initContainers/0/securityContext/runAsNonRoot', value: true}] : [])
           + (variables.hasSeccomp
             ? [JSONPatch{op: 'add', path: '/spec/initContainers/0/securityContext/seccompProfile',
                 value: {'type': 'RuntimeDefault'}}] : [])

@@ -1,0 +1,22 @@
+# Gives pods with a claim their namespace's SELinux level, in namespaces that have the label
+# selinux-relabel/levels=enabled. docs/levels.md describes it.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [give.yaml, check-pods.yaml, check-namespaces.yaml]
+
+# Each line is a setting.
+components:
+  # - ../settings/v1beta1         # for Kubernetes 1.34 and 1.35
+  # - ../settings/enforce-level   # refuse a pod or container that sets another level
+  # - ../settings/fs-group        # make fsGroupChangePolicy: OnRootMismatch the default
+
+# Policies cannot share variables, so the checks get copies.
+replacements:
+  - source: {kind: MutatingAdmissionPolicy, name: selinux-relabel-levels, fieldPath: spec.variables}
+    targets:
+      - select: {kind: ValidatingAdmissionPolicy, name: selinux-relabel-levels}
+        fieldPaths: [spec.variables]
+  - source: {kind: MutatingAdmissionPolicy, name: selinux-relabel-levels, fieldPath: "spec.variables.[name=complaint]"}
+    targets:
+      - select: {kind: ValidatingAdmissionPolicy, name: selinux-relabel-annotation}
+        fieldPaths: ["spec.variables.[name=complaint]"]

@@ -8,7 +8,7 @@ ROOT = $(DESTDIR)$(PREFIX)
 SOURCES := Cargo.toml Cargo.lock $(shell find selinux-relabel relabel-helper -name '*.rs' -o -name Cargo.toml)
 export CARGO TARGET
 
-.PHONY: build demo test lint test-enforcing test-cluster test-prelabel test-deploy test-image bench \
+.PHONY: build demo test lint test-enforcing test-cluster test-admission test-deploy test-image bench \
 	bench-guest install uninstall dist image policy install-policy install-policy-inherit uninstall-policy
 
 build: $(GENERATED)/relabel-helper.1 policy
@@ -50,9 +50,9 @@ test-cluster: dist
 	deploy/image/build $(TARGET)/image/guest.tar amd64
 	tests/guest/run cluster $(SCENARIOS)
 
-test-prelabel:
+test-admission:
 	@.ci/packages apiserver
-	tests/prelabel/run
+	tests/admission/run
 
 test-deploy:
 	@.ci/packages build apiserver promtool

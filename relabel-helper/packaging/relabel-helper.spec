@@ -16,6 +16,9 @@ A command and an OCI hook. The hook stays off until "relabel-helper install".
 mkdir -p %{buildroot}
 cp -a %{staged}/usr %{buildroot}
 
+%post
+/usr/bin/relabel-helper renew-drop-in || :
+
 %preun
 if [ "$1" -eq 0 ]; then
     /usr/bin/relabel-helper uninstall --binary /usr/bin/relabel-helper || :

@@ -113,6 +113,8 @@ Examples:
 The flags that you give replace those of an installed hook. But --try-skip and --no-try-skip leave
 the hook as it is, unless you also give --copy-to or a flag of the hook's.
 
+--try-skip writes a drop-in for CRI-O, and adds to crio.service that each start renews it.
+
 Examples:
   relabel-helper install
   relabel-helper install --try-skip
@@ -121,7 +123,17 @@ Examples:
   relabel-helper install --containerd")]
     Install(InstallArgs),
 
-    /// Remove the hook's entry and CRI-O's drop-in; labels stay as they are
+    /// Write CRI-O's drop-in anew from its runtime handlers, or remove it if that fails
+    #[command(after_help = "\
+After `install --try-skip`, systemd runs this each time CRI-O starts, but not when it is reloaded.
+Otherwise it does nothing.
+
+Examples:
+  relabel-helper renew-drop-in
+  journalctl -u crio                 what it did when CRI-O started")]
+    RenewDropIn,
+
+    /// Remove the hook's entry and the files of --try-skip; labels stay as they are
     #[command(after_help = "\
 Examples:
   relabel-helper uninstall
@@ -130,7 +142,7 @@ Examples:
         #[command(flatten)]
         entry: EntryArgs,
 
-        /// Remove only an entry that runs this binary, as a package does when it is removed
+        /// Remove only what runs this binary, as a package does when it is removed
         #[arg(long, value_name = "PATH")]
         binary: Option<PathBuf>,
     },
@@ -156,7 +168,10 @@ impl Cli {
             | Command::Status(entry) => entry.json,
             Command::Undo(args) => args.json,
             Command::Explain(args) => args.json,
-            Command::Hook(_) | Command::Watch(_) | Command::Generate { .. } => false,
+            Command::Hook(_)
+            | Command::Watch(_)
+            | Command::RenewDropIn
+            | Command::Generate { .. } => false,
         }
     }
 }

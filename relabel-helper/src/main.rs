@@ -131,7 +131,10 @@ fn dispatch(cli: &Cli, matches: &ArgMatches) -> Result<Severity, Fatal> {
         Command::Install(args) => {
             install::install(args, matches.subcommand().map_or(matches, |s| s.1))
         }
-        Command::Uninstall { entry, binary } => install::uninstall(entry, binary.as_deref()),
+        Command::RenewDropIn => install::renew(cli.global.on_node),
+        Command::Uninstall { entry, binary } => {
+            install::uninstall(entry, binary.as_deref(), cli.global.on_node)
+        }
         Command::Status(args) => install::status::run(args),
         Command::Generate { directory } => generate::run(directory),
     }

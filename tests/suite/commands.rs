@@ -160,7 +160,9 @@ fn a_closed_pipe_is_no_error_but_a_full_disk_is() {
 
 fn every_command_has_examples_and_a_man_page() {
     helper("generate /mnt/out").exits(0);
-    for command in ["apply", "check", "explain", "hook", "install", "uninstall", "status"] {
+    for command in
+        ["apply", "check", "explain", "hook", "install", "renew-drop-in", "uninstall", "status"]
+    {
         helper(&format!("{command} --help"))
             .exits(0)
             .says(&format!("Examples:\n  relabel-helper {command}"));

@@ -141,22 +141,27 @@ fn printing_shows_what_installing_writes() {
     assert_eq!(head, "# /usr/share/hooks/relabel-helper.json");
     let hook = json!({ "path": "/opt/none", "args": ["relabel-helper", "hook", "--strict"], "timeout": 105 });
     assert_eq!(serde_json::from_str::<serde_json::Value>(text).unwrap()["hook"], hook);
-    run(&format!("{elsewhere} --try-skip")).exits(2).logs("print it on a node");
+    let print =
+        |flags| without_writing(&TOUCHED, || run(&format!("{elsewhere} --try-skip {flags}")));
+    print("").exits(0).says("\"/opt/none\" renew-drop-in").logs("out of an image");
+    let printed = print("--json").exits(0).json();
+    assert!(printed["files"][1]["path"] == UNIT && printed["drop_in"].is_null(), "{printed}");
 
     crio_reads(&[IN_ETC]);
     program("crio", "echo 'crio version 1.34.11'; echo '[crio.runtime.runtimes.crun]'");
     let install = "install --try-skip --copy-to /srv/bin/helper";
     let print = |flags| without_writing(&TOUCHED, || run(&format!("{install} --print {flags}")));
-    let (as_text, files) = (print(""), print("--json").exits(0).json()["files"].take());
+    let (as_text, printed) = (print(""), print("--json").exits(0).json());
     run(install).exits(0);
-    assert_eq!(files.as_array().unwrap().len(), 2);
-    for file in files.as_array().unwrap() {
+    let files = printed["files"].as_array().unwrap();
+    assert_eq!(files.iter().map(|file| &file["path"]).collect::<Vec<_>>(), [IN_ETC, UNIT]);
+    for file in files.iter().chain([&printed["drop_in"]]) {
         let path = file["path"].as_str().unwrap();
         let written = fs::read_to_string(path).unwrap();
         assert_eq!(file["contents"], written);
         as_text.says(&format!("# {path}\n{written}"));
     }
-    assert_eq!(print("--no-try-skip --json").json()["would_remove"], json!([files[1]["path"]]));
+    assert_eq!(print("--no-try-skip --json").json()["would_remove"], json!([DROP_IN, UNIT]));
 }
 
 fn the_named_binary_must_be_one_that_runs() {

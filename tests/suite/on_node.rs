@@ -17,6 +17,7 @@ use crate::support::*;
 tests! {
     Mounts: [
         it_works_on_the_engines_mounts_and_copies_the_containers_binary,
+        the_daemonset_removes_only_the_drop_in_that_it_wrote,
         what_the_pod_lacks_is_named,
         the_first_process_stays_behind_asleep_and_passes_signals_on,
         killing_either_process_ends_both,
@@ -65,6 +66,38 @@ fn it_works_on_the_engines_mounts_and_copies_the_containers_binary() {
     assert!(fs::read("/srv/helper").unwrap() == fs::read(BINARY).unwrap());
     assert_hook("installed", IN_USR);
     finish(start("", "install --no-try-skip")).exits(0).says("run: /srv/helper hook");
+}
+
+fn the_daemonset_removes_only_the_drop_in_that_it_wrote() {
+    fresh();
+    program("crio", "echo 'crio version 1.34.11'; echo '[crio.runtime.runtimes.crun]'");
+    program("systemctl", "echo $* >> /srv/asked");
+    fs::create_dir_all("/run/systemd/system").unwrap();
+    let pod = |line| _ = finish(start("env PATH=/mnt/bin", line)).exits(0);
+    let files = || [DROP_IN, UNIT].map(|path| fs::exists(path).unwrap());
+    let ways_off =
+        ["install --copy-to /srv/helper --no-try-skip", "uninstall --binary /srv/helper"];
+    for off in ways_off {
+        pod("install --copy-to /srv/helper --try-skip");
+        assert!(fs::read_to_string(UNIT).unwrap().contains("\"/srv/helper\" renew-drop-in"));
+        pod(off);
+        assert_eq!(files(), [false; 2]);
+    }
+    assert_eq!(fs::read_to_string("/srv/asked").unwrap(), "daemon-reload\n".repeat(4));
+
+    // An operator switches skipping on beside the DaemonSet's hook, with this release or with 0.2.0.
+    for has_unit in [true, false] {
+        pod(ways_off[0]);
+        run("install --try-skip").exits(0).says("run: /srv/helper hook");
+        if !has_unit {
+            fs::remove_file(UNIT).unwrap();
+        }
+        ways_off.into_iter().for_each(pod);
+        assert_eq!(files(), [true, has_unit]);
+    }
+    pod(ways_off[0]);
+    pod("renew-drop-in");
+    assert!(fs::read_to_string(UNIT).unwrap().contains("\"/srv/helper\" renew-drop-in"));
 }
 
 fn what_the_pod_lacks_is_named() {

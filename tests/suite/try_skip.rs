@@ -1,4 +1,4 @@
-//! `install --try-skip`, and what `uninstall` and `status` make of its drop-in.
+//! `install --try-skip`, the renewal of its drop-in, and what `uninstall` and `status` make of it.
 //!
 //! A script stands in for `crio`, which no distribution of the tests has. `make test-cluster`
 //! compares the configuration that a real one ends up with.
@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use serde_json::{Value, json};
 
-use crate::support::host::{IN_ETC, LASTING_BINARY, read_json, run};
+use crate::support::host::{IN_ETC, LASTING_BINARY, UNIT, read_json, run};
 use crate::support::*;
 
 tests! {
@@ -29,12 +29,17 @@ tests! {
         a_flag_of_the_hooks_or_a_copy_replaces_all_flags,
         status_notices_what_has_changed_underneath,
         status_tells_whether_crio_has_restarted,
+        each_start_of_crio_renews_the_drop_in_or_leaves_none,
+        a_drop_in_without_a_unit_file_is_adopted,
+        only_the_binary_that_renews_it_takes_it_along,
+        systemd_is_reloaded_when_the_unit_file_changes,
+        no_drop_in_is_written_without_its_unit_file,
     ],
 }
 
 const KEY: &str = "io.kubernetes.cri-o.TrySkipVolumeSELinuxLabel";
 const DROP_INS: &str = "/etc/crio/crio.conf.d";
-const OURS: &str = "/etc/crio/crio.conf.d/zz-relabel-helper.conf";
+const OURS: &str = host::DROP_IN;
 const ENTRY: &str = "/usr/share/containers/oci/hooks.d/relabel-helper.json";
 const CRIO: &str = "/mnt/bin/crio";
 const RUNC: &str = "[crio.runtime.runtimes.runc]\nruntime_root = '/run/runc'\n";
@@ -133,6 +138,7 @@ fn a_handlers_own_word_on_skipping_stands() {
     assert_status("on", true, "pods of eager");
     let told = json!({
         "path": OURS, "changed": true, "handlers": ["crun", "eager"], "opted_out": ["careful"],
+        "unit": { "path": UNIT, "binary": LASTING_BINARY },
     });
     assert_eq!(run("install --try-skip --json").exits(0).json()["try_skip"], told);
     assert_eq!(copies().as_object().unwrap().keys().collect::<Vec<_>>(), ["crun"]);
@@ -249,7 +255,7 @@ fn uninstall_takes_the_drop_in_along() {
     run("install --try-skip").exits(0);
     without_writing(&["/etc"], || run("uninstall --binary /usr/bin/another")).exits(0);
     let ran = run(&format!("uninstall --json --binary {LASTING_BINARY}"));
-    assert_eq!(ran.exits(0).logs("restart CRI-O").json()["removed"], json!([ENTRY, OURS]));
+    assert_eq!(ran.exits(0).logs("restart CRI-O").json()["removed"], json!([ENTRY, OURS, UNIT]));
 
     run("install --try-skip").exits(0);
     fs::remove_file(ENTRY).unwrap();
@@ -267,7 +273,7 @@ fn the_last_of_the_two_flags_wins() {
 
     fs::remove_file(CRIO).unwrap();
     let ran = run("install --json --try-skip --no-try-skip --no-try-skip");
-    assert_eq!(ran.exits(0).logs("restart CRI-O").json()["removed"], json!([OURS]));
+    assert_eq!(ran.exits(0).logs("restart CRI-O").json()["removed"], json!([OURS, UNIT]));
     assert!(Path::new(ENTRY).exists() && !Path::new(OURS).exists());
 }
 
@@ -335,7 +341,7 @@ fn status_notices_what_has_changed_underneath() {
         false,
         "crun has changed in runtime_root, but this file still has the old values; runc was",
     );
-    run("status").exits(1).says("PROBLEM  try skip").says("install --try-skip");
+    run("status").exits(1).says("PROBLEM  try skip").says("which renews it");
     fs::remove_file(CRIO).unwrap();
     assert_status("unknown", false, "no crio on PATH");
 }
@@ -349,4 +355,107 @@ fn status_tells_whether_crio_has_restarted() {
     assert_status("awaits_restart", true, "after a restart");
     socket.set_modified(SystemTime::now()).unwrap();
     assert_status("on", true, "pods of crun");
+}
+
+/// Runs the unit file's commands, which a shell reads as systemd does if the path is plain.
+fn start_crio() -> Ran {
+    let unit = fs::read_to_string(UNIT).unwrap();
+    let commands = unit.lines().filter_map(|line| line.strip_prefix("ExecStartPre=-+"));
+    sh(&format!("PATH=/mnt/bin\n{}", commands.collect::<Vec<_>>().join("\n")))
+}
+
+fn each_start_of_crio_renews_the_drop_in_or_leaves_none() {
+    host();
+    run("install --try-skip --copy-to /srv/helper").exits(0).says("/srv/helper renew-drop-in");
+    configure("crio.conf", RUNC);
+    crio("1.35.0", "/run/moved");
+    without_writing(&[UNIT, ENTRY], start_crio).exits(0).says("crun, runc");
+    assert_eq!(copies()["crun"]["runtime_root"], "/run/moved");
+    assert_status("on", true, "crun, runc");
+
+    for renew in [start_crio, || run("renew-drop-in")] {
+        configure("crio.conf.d/zzz", RUNC);
+        renew().exits(4).logs("zzz defines the handler runc").logs("start without it");
+        assert_status("overridden", false, "zzz defines");
+        configure("crio.conf.d/zzz", "");
+        assert_status("missing", false, OURS);
+        renew().exits(0);
+        assert_status("on", true, "crun, runc");
+    }
+
+    fs::remove_file("/srv/helper").unwrap();
+    assert_status("not_renewed", false, "/srv/helper is to renew");
+    start_crio().exits(127);
+    assert!(!Path::new(OURS).exists());
+    run("install --try-skip").exits(0);
+    assert_status("on", true, "crun, runc");
+}
+
+fn a_drop_in_without_a_unit_file_is_adopted() {
+    host();
+    assert_eq!(without_writing(&["/etc"], || run("renew-drop-in")).exits(0).stdout, "");
+    let of_0_2_0 = "# relabel-helper try-skip, format 1\n[crio.runtime.runtimes.gone]\n";
+    host::put(OURS, of_0_2_0);
+    assert_status("not_renewed", false, UNIT);
+    run("status").says("next: run `relabel-helper renew-drop-in`");
+    // This binary is in /run, and there is no hook whose binary could stand in.
+    helper("renew-drop-in").exits(4).logs("--copy-to");
+    assert_status("off", true, "walks");
+
+    host::put(OURS, of_0_2_0);
+    run("renew-drop-in").exits(0).says(&format!("{LASTING_BINARY} renew-drop-in"));
+    assert_status("on", true, "pods of crun");
+    without_writing(&["/etc"], || run("renew-drop-in")).exits(0).says("up to date");
+
+    let later = fs::read_to_string(UNIT).unwrap().replace("format 1", "format 10");
+    fs::write(UNIT, later).unwrap();
+    assert_status("not_renewed", false, "format");
+}
+
+fn only_the_binary_that_renews_it_takes_it_along() {
+    host();
+    let removed = |line: &str| run(&format!("{line} --json")).exits(0).json()["removed"].take();
+    let package = format!("uninstall --binary {LASTING_BINARY}");
+    let odd = r#"/srv/%n$HOME"\'%%"#;
+    run(&format!("install --try-skip --copy-to {odd}")).exits(0);
+    let word = r#" "/srv/%%n$$HOME\"\\'%%%%" "#;
+    assert!(fs::read_to_string(UNIT).unwrap().contains(word));
+    run("install --copy-to /srv/other --no-try-skip").exits(0).logs("drop-in stays");
+    run("install").exits(0);
+    assert_eq!(removed(&package), json!([ENTRY]));
+    assert_eq!(removed(&format!("uninstall --binary {odd}")), json!([OURS, UNIT]));
+
+    // Without a unit file, it goes with the hook.
+    run("install --try-skip").exits(0);
+    fs::remove_file(UNIT).unwrap();
+    assert_eq!(removed("uninstall --binary /srv/other"), json!([]));
+    assert_eq!(removed(&package), json!([ENTRY, OURS]));
+}
+
+fn systemd_is_reloaded_when_the_unit_file_changes() {
+    host();
+    host::program("systemctl", &format!("echo $* {DROP_INS}/* >> /srv/asked"));
+    run("install --try-skip").exits(0);
+    run("uninstall").exits(0);
+    assert!(!Path::new("/srv/asked").exists());
+
+    fs::create_dir_all("/run/systemd/system").unwrap();
+    for line in ["install --try-skip", "install --try-skip", "renew-drop-in", "uninstall"] {
+        run(line).exits(0).never_says("daemon-reload");
+    }
+    // Neither time was there a drop-in.
+    let asked = format!("daemon-reload {DROP_INS}/*\n").repeat(2);
+    assert_eq!(fs::read_to_string("/srv/asked").unwrap(), asked);
+
+    host::program("systemctl", "echo 'Access denied' >&2; exit 1");
+    run("install --try-skip").exits(0).logs("`systemctl daemon-reload` failed (Access denied)");
+}
+
+fn no_drop_in_is_written_without_its_unit_file() {
+    host();
+    let install = || without_writing(&["/etc", "/usr/share"], || run("install --try-skip"));
+    fs::create_dir_all(UNIT).unwrap();
+    install().exits(2).logs("names a directory");
+    mounts::filesystem("tmpfs", "/etc/systemd", "ro");
+    install().exits(4).logs("crio.service.d: Read-only");
 }

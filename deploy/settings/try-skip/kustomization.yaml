@@ -1,4 +1,5 @@
-# Has CRI-O skip a volume whose top is right. The test fails the build unless settings/hook comes first.
+# Has CRI-O skip a volume whose top is right. The node's copy of the binary renews the drop-in at each
+# start of CRI-O. The test fails the build unless settings/hook comes first.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

@@ -31,7 +31,7 @@ pub struct InstallArgs {
     #[arg(long, overrides_with = "try_skip")]
     pub try_skip: bool,
 
-    /// Remove the file that --try-skip wrote; if both flags are given, the last one wins
+    /// Remove the files of --try-skip, or with --copy-to only the copy's own; the last of the two flags wins
     #[arg(long, overrides_with_all = ["try_skip", "no_try_skip"])]
     pub no_try_skip: bool,
 

@@ -1,14 +1,16 @@
 //! Plans and carries out one `install`. The steps are ordered so that containers can start at any
 //! moment in between.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::binary::{self, BinaryCopy};
-use super::engines::crio_config::{DROP_INS, our_drop_in};
+use super::engines::crio_config::DROP_INS;
 use super::hook_file::HookFile;
 use super::hooks_dir::{self, FILE_NAME, Readers};
+use super::renewal;
 use super::search::IN_ETC;
-use super::try_skip::{self, DropIn};
+use super::try_skip::DropIn;
+use super::unit::{UNIT_DIRECTORY, UNIT_FILE, Unit};
 use crate::format::Fatal;
 
 pub struct Installation {
@@ -24,11 +26,13 @@ pub struct Installation {
     pub readers: Option<Readers>,
 }
 
-/// What becomes of CRI-O's drop-in.
+/// What becomes of CRI-O's drop-in and its unit file.
 pub enum Skip {
     AsItIs,
-    On(DropIn),
-    Off,
+    /// The drop-in is `None` if the files are printed where there is no CRI-O.
+    On(Unit, Option<DropIn>),
+    /// These files are removed.
+    Off(Vec<PathBuf>),
 }
 
 /// Whether each of these files was changed.
@@ -64,8 +68,9 @@ impl Installation {
         self.directory.join(FILE_NAME)
     }
 
-    pub fn removes_drop_in(&self) -> bool {
-        matches!(self.skip, Skip::Off) && our_drop_in().symlink_metadata().is_ok()
+    /// The files of `--try-skip` that are removed.
+    pub fn switched_off(&self) -> &[PathBuf] {
+        if let Skip::Off(files) = &self.skip { files } else { &[] }
     }
 
     /// Writes the files. Every check that can
@@ -77,10 +82,10 @@ impl Installation {
         let binary = copy.map(|copy| copy.write()).transpose()? == Some(true);
         hooks_dir::write(&self.entry, &self.path())?;
         hooks_dir::remove(&self.superseded)?;
+        renewal::remove(self.switched_off())?;
         let drop_in = match &self.skip {
-            Skip::AsItIs => false,
-            Skip::On(drop_in) => drop_in.write()?,
-            Skip::Off => try_skip::remove()?,
+            Skip::On(unit, Some(drop_in)) => unit.write().and_then(|()| drop_in.write())?,
+            _ => false,
         };
         Ok(Changes { binary, drop_in })
     }
@@ -100,14 +105,16 @@ impl Installation {
         if self.path().is_dir() {
             return Err(binary::not_a_file(&self.path()));
         }
-        if matches!(&self.skip, Skip::On(drop_in) if !drop_in.is_written())
-            || self.removes_drop_in()
-        {
-            let remedy =
-                "change CRI-O's drop-in in the node's image or configuration; --print shows it";
-            hooks_dir::require_writable(DROP_INS.as_ref(), remedy)?;
+        let mut changed: Vec<_> = self.switched_off().iter().filter_map(|it| it.parent()).collect();
+        if let Skip::On(unit, Some(drop_in)) = &self.skip {
+            if Path::new(UNIT_FILE).is_dir() {
+                return Err(binary::not_a_file(UNIT_FILE.as_ref()));
+            }
+            changed.extend((!unit.is_written()).then_some(Path::new(UNIT_DIRECTORY)));
+            changed.extend((!drop_in.is_written()).then_some(Path::new(DROP_INS)));
         }
-        Ok(())
+        let remedy = "change the file in the node's image or configuration; --print shows it";
+        changed.into_iter().try_for_each(|directory| hooks_dir::require_writable(directory, remedy))
     }
 
     fn is_live(&self) -> bool {

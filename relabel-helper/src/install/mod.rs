@@ -1,4 +1,5 @@
-//! `install` and `uninstall`: the binary's copy, the hook's entry in hooks.d, and CRI-O's drop-in.
+//! `install` and `uninstall`: the binary's copy, the hook's entry in hooks.d, and CRI-O's drop-in with
+//! the unit file that renews it.
 
 mod args;
 mod base_spec;
@@ -10,10 +11,12 @@ mod hook_file;
 mod hooks_dir;
 mod installation;
 mod no_skip;
+mod renewal;
 mod search;
 pub mod status;
 mod text;
 mod try_skip;
+mod unit;
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -27,11 +30,13 @@ pub use self::args::{EntryArgs, InstallArgs};
 use self::base_spec::Spec;
 use self::binary::BinaryCopy;
 use self::engines::containerd_config::MainFile;
-use self::engines::crio_config::{CrioConfig, OUR_DROP_IN};
+use self::engines::crio_config::CrioConfig;
 use self::hook_file::{Hook, HookFile};
 use self::installation::{Installation, Skip};
 use self::no_skip::NoSkip;
+pub use self::renewal::renew;
 use self::try_skip::DropIn;
+use self::unit::Unit;
 use crate::format::{Fatal, escape, note};
 use crate::hook::HookArgs;
 
@@ -48,8 +53,8 @@ pub fn install(args: &InstallArgs, given: &ArgMatches) -> Result<Severity, Fatal
     let installed = hooks_dir::entry_in_force(directory.as_deref());
     let entry = HookFile::new(hook(args, given, installed.as_deref())?);
     let old_flags = installed.as_deref().and_then(Hook::read).map(|hook| hook.flags());
-    let plan =
-        Installation::plan(entry, old_flags, args.copy_to.is_some(), directory, skip(args)?)?;
+    let skip = skip(args, &entry.hook.path, given.get_flag("on_node"))?;
+    let plan = Installation::plan(entry, old_flags, args.copy_to.is_some(), directory, skip)?;
     let remarks = text::remarks(&plan, args.print);
     if args.print {
         text::files(&plan, args.entry.json)?;
@@ -60,19 +65,24 @@ pub fn install(args: &InstallArgs, given: &ArgMatches) -> Result<Severity, Fatal
     Ok(Severity::Fine)
 }
 
-pub fn uninstall(args: &EntryArgs, binary: Option<&Path>) -> Result<Severity, Fatal> {
+pub fn uninstall(
+    args: &EntryArgs,
+    binary: Option<&Path>,
+    is_on_node: bool,
+) -> Result<Severity, Fatal> {
     let directories = match &args.hooks_dir {
         Some(directory) => vec![directory.clone()],
         None => hooks_dir::ever_named(|problem| note(problem)),
     };
     let mut removed = hooks_dir::entries_in(&directories, binary);
     hooks_dir::remove(&removed)?;
-    // The drop-in names no binary. So if one was given, the drop-in is removed only together with
-    // an entry that names that binary.
-    let had_drop_in = (binary.is_none() || !removed.is_empty()) && try_skip::remove()?;
-    removed.extend(had_drop_in.then(|| OUR_DROP_IN.into()));
+    // A drop-in without an owner goes with the hook. But the DaemonSet may not have written it.
+    let takes_ownerless = !removed.is_empty() && !is_on_node;
+    let skipping = binary.map_or_else(renewal::files, |it| renewal::files_of(it, takes_ownerless));
+    renewal::remove(&skipping)?;
+    removed.extend_from_slice(&skipping);
     text::removed(&removed, args.json)?;
-    if had_drop_in {
+    if !skipping.is_empty() {
         text::drop_in_removed();
     }
     tell_of_base_specs(binary);
@@ -106,17 +116,27 @@ fn for_containerd(args: &InstallArgs, hook: &Hook) -> Result<Severity, Fatal> {
     Ok(Severity::Fine)
 }
 
-fn skip(args: &InstallArgs) -> Result<Skip, Fatal> {
+/// `binary` is the hook's.
+fn skip(args: &InstallArgs, binary: &Path, is_on_node: bool) -> Result<Skip, Fatal> {
+    if args.no_try_skip {
+        // The DaemonSet gives these two flags whenever its own setting is off.
+        let is_copy = args.copy_to.is_some();
+        return Ok(Skip::Off(if is_copy {
+            renewal::files_of(binary, false)
+        } else {
+            renewal::files()
+        }));
+    }
     if !args.try_skip {
-        return Ok(if args.no_try_skip { Skip::Off } else { Skip::AsItIs });
+        return Ok(Skip::AsItIs);
     }
-    match DropIn::plan(&CrioConfig::read()?) {
-        Err(NoSkip::NoCrio) if args.print => Err(Fatal::bad_input(
-            "the drop-in of --try-skip copies a node's runtime handlers, and there is no crio on PATH \
-             here; print it on a node, and use it on all that have the same CRI-O and configuration",
-        )),
-        plan => Ok(Skip::On(plan?)),
-    }
+    let drop_in = match DropIn::plan(&CrioConfig::read()?) {
+        Err(NoSkip::NoCrio) if args.print => None,
+        plan => Some(plan?),
+    };
+    let is_named = args.copy_to.is_some() || args.binary.is_some();
+    let own = renewal::own_binary(is_on_node).filter(|_| !is_named);
+    Ok(Skip::On(Unit { binary: own.unwrap_or_else(|| binary.into()) }, drop_in))
 }
 
 /// The hook that the engine is to run. `installed` is the entry that it runs now.

@@ -12,20 +12,22 @@ use super::hooks_dir::is_lasting;
 use super::installation::{Changes, Installation, Skip};
 use super::search::Search;
 use super::try_skip::RESTART;
+use super::unit::UNIT_FILE;
 use crate::format::{Fatal, escape, note, print, print_json, without_controls};
 
 pub fn installed(done: &Installation, changes: &Changes, as_json: bool) -> Result<(), Fatal> {
     let Installation { entry, skip, .. } = done;
-    let removed = removals(done, changes.drop_in);
+    let removed = removals(done);
     if as_json {
         let try_skip = match skip {
-            Skip::On(plan) => json!({
+            Skip::On(unit, Some(plan)) => json!({
                 "path": OUR_DROP_IN,
                 "changed": changes.drop_in,
                 "handlers": plan.skipping(),
                 "opted_out": plan.opted_out,
+                "unit": { "path": UNIT_FILE, "binary": unit.binary },
             }),
-            Skip::AsItIs | Skip::Off => Value::Null,
+            _ => Value::Null,
         };
         let copy = json!({ "path": entry.hook.path, "changed": changes.binary });
         print_json(&json!({
@@ -46,20 +48,21 @@ pub fn installed(done: &Installation, changes: &Changes, as_json: bool) -> Resul
             format!("new containers run: {} {arguments}", escape::shell(&entry.hook.path)),
         ]);
         lines.extend(from_old_to_new(done).map(|how| format!("the hook's flags changed {how}")));
-        if let Skip::On(plan) = skip {
+        if let Skip::On(unit, Some(plan)) = skip {
+            lines.extend([format!("installed {UNIT_FILE}"), unit.summary()]);
             lines.extend([format!("installed {OUR_DROP_IN}"), plan.summary()]);
         }
         lines.extend(removed.iter().map(|path| format!("removed {}", escape::text(path))));
         print(&lines)?;
     }
     match (skip, changes.drop_in) {
-        (Skip::On(_), true) => {
+        (Skip::On(..), true) => {
             note(format!("{RESTART}; it skips only for pods that start after that"));
         }
-        (Skip::On(_), false) => {
+        (Skip::On(..), false) => {
             note(format!("the drop-in is as it was; if not yet done, {RESTART}"));
         }
-        (Skip::Off, true) => drop_in_removed(),
+        (Skip::Off(files), _) if !files.is_empty() => drop_in_removed(),
         _ => {}
     }
     Ok(())
@@ -68,25 +71,34 @@ pub fn installed(done: &Installation, changes: &Changes, as_json: bool) -> Resul
 /// `install --print`.
 pub fn files(plan: &Installation, as_json: bool) -> Result<(), Fatal> {
     let mut files = vec![(plan.path(), plan.entry.text())];
-    if let Skip::On(drop_in) = &plan.skip {
-        files.push((OUR_DROP_IN.into(), drop_in.text()));
+    let mut drop_in = None;
+    if let Skip::On(unit, planned) = &plan.skip {
+        files.push((UNIT_FILE.into(), unit.text()));
+        drop_in = planned.as_ref().map(|it| (OUR_DROP_IN.into(), it.text()));
     }
-    let (binary, removed) = (&plan.entry.hook.path, removals(plan, plan.removes_drop_in()));
+    let (binary, removed) = (&plan.entry.hook.path, removals(plan));
     if as_json {
         let file =
             |(path, text)| json!({ "path": escape::json(path), "mode": "0644", "contents": text });
         return print_json(&json!({
             "files": files.into_iter().map(file).collect::<Value>(),
+            "drop_in": drop_in.map(file),
             "binary": binary,
             "changed_flags": changed_flags(plan),
             "would_remove": as_strings(&removed),
             "exit_code": 0,
         }));
     }
-    for (path, text) in files {
+    for (path, text) in files.into_iter().chain(drop_in) {
         print(&[format!("# {}", escape::text(path)), without_controls(text.trim_end())])?;
     }
     note(format!("nothing was written; the binary must be at {} first", escape::text(binary)));
+    if matches!(plan.skip, Skip::On(..)) {
+        note(format!(
+            "each start of CRI-O writes {OUR_DROP_IN} anew from that node's own handlers, so keep it \
+             out of an image or a MachineConfig"
+        ));
+    }
     if let Some(how) = from_old_to_new(plan) {
         note(format!("the hook's flags would change {how}"));
     }
@@ -130,9 +142,8 @@ fn from_old_to_new(plan: &Installation) -> Option<String> {
     Some(format!("from {} to {}", shown(plan.old_flags.as_ref()?), shown(&plan.entry.hook.flags())))
 }
 
-fn removals(plan: &Installation, drop_in_changes: bool) -> Vec<PathBuf> {
-    let drop_in = (matches!(plan.skip, Skip::Off) && drop_in_changes).then(|| OUR_DROP_IN.into());
-    plan.superseded.iter().cloned().chain(drop_in).collect()
+fn removals(plan: &Installation) -> Vec<PathBuf> {
+    [&plan.superseded, plan.switched_off()].concat()
 }
 
 fn as_strings(paths: &[PathBuf]) -> Vec<String> {

@@ -32,7 +32,7 @@ const FORMAT: &str = "# relabel-helper try-skip, format 1";
 const NOTICE: &str = "\
 # Written by `relabel-helper install --try-skip`, and removed by `relabel-helper uninstall`.
 # Each table is a copy of a runtime handler's, with one default annotation added, and hides the
-# original. Do not edit it: change the original, run that command again, and restart CRI-O.
+# original. Do not edit it: change the original and restart CRI-O, which renews this file.
 ";
 pub const RESTART: &str = "restart CRI-O, as with `systemctl restart crio`";
 
@@ -162,17 +162,6 @@ pub fn installed() -> Result<Option<Tables>, Fatal> {
         )));
     }
     ConfigFile::parse(Engine::CriO, path.into(), &text)?.tables(&HANDLERS).map(Some)
-}
-
-/// Removes the drop-in, and returns whether there was one.
-pub fn remove() -> Result<bool, Fatal> {
-    let path = our_drop_in();
-    // On a read-only /etc, removing a file fails even if the file does not exist.
-    if path.symlink_metadata().is_err() {
-        return Ok(false);
-    }
-    fs::remove_file(path).map_err(|error| Fatal::io("remove", path, error))?;
-    Ok(true)
 }
 
 /// Whether a handler's table turns skipping on or off, or `None` if it does not say. CRI-O skips

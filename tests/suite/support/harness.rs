@@ -90,12 +90,18 @@ fn isolate() {
     for directory in ["/mnt", "/srv", "/var/lib"] {
         mounts::tmpfs(directory);
     }
-    // `uninstall` removes a drop-in from the first, and entries from where Podman's files say.
+    // `uninstall` removes files from CRI-O's and systemd's directories, and from where Podman's files
+    // say. The machine's systemd is out of reach already, since its socket is in `/run`.
     let homes = [
         env::var_os("XDG_CONFIG_HOME").map(Into::into),
         env::home_dir().map(|h| h.join(".config")),
     ];
     let podmans = homes.into_iter().flatten().map(|home: PathBuf| home.join("containers"));
-    ["/etc/crio".into()].into_iter().chain(podmans).filter(|d| d.is_dir()).for_each(mounts::tmpfs);
+    ["/etc/crio", "/etc/systemd"]
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(podmans)
+        .filter(|d| d.is_dir())
+        .for_each(mounts::tmpfs);
     env::set_current_dir("/mnt").unwrap();
 }

@@ -12,6 +12,8 @@ use super::{Ran, mounts, sh};
 pub const IN_USR: &str = "/usr/share/containers/oci/hooks.d/relabel-helper.json";
 pub const IN_ETC: &str = "/etc/containers/oci/hooks.d/relabel-helper.json";
 pub const IN_RUN: &str = "/run/containers/oci/hooks.d/relabel-helper.json";
+pub const DROP_IN: &str = "/etc/crio/crio.conf.d/zz-relabel-helper.conf";
+pub const UNIT: &str = "/etc/systemd/system/crio.service.d/zz-relabel-helper.conf";
 
 /// Where [`fresh`] puts a copy of the binary, since `install` refuses one in `/run`.
 pub const LASTING_BINARY: &str = "/usr/share/relabel-helper";

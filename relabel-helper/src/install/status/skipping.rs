@@ -2,7 +2,7 @@
 //!
 //! `install --try-skip` sets that up with a drop-in file, which holds a copy of each of CRI-O's
 //! runtime handlers (see [`try_skip`]). The copies hide the originals, so this also checks that
-//! they are still up to date.
+//! they are still up to date, and that CRI-O's next start will renew them.
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
@@ -16,28 +16,57 @@ use crate::install::engines::crio_config::{
 };
 use crate::install::no_skip::NoSkip;
 use crate::install::try_skip::{self, DropIn, RESTART};
-use crate::install::{crio_program, engines};
+use crate::install::unit::{UNIT_FILE, Unit};
+use crate::install::{binary, crio_program, engines, renewal};
 
 const AGAIN: &str = "run `relabel-helper install --try-skip`, and restart CRI-O";
 
-/// Runs `crio` only if the drop-in is there, or a handler has the annotation's newer name.
+/// Runs `crio` only if a file of ours is there, or a handler has the annotation's newer name.
 pub fn check() -> Check {
-    match try_skip::installed() {
-        Ok(Some(copies)) => with_drop_in(&copies).unwrap_or_else(|cause| {
+    if renewal::files().is_empty() {
+        return match engines::containerd() {
+            Some(_) => Check::ok("off", "off: containerd cannot skip its walk of a volume"),
+            None => without_drop_in(),
+        };
+    }
+    let copies = match try_skip::installed() {
+        Ok(copies) => copies,
+        Err(fatal) => return Check::problem("broken", fatal.message).next(AGAIN),
+    };
+    not_renewed().unwrap_or_else(|| {
+        compared(copies.as_ref()).unwrap_or_else(|cause| {
             let state = match cause {
                 NoSkip::Overridden(_) => "overridden",
                 NoSkip::NoCrio | NoSkip::Unknown(_) => "unknown",
                 NoSkip::Unfit(_) => "broken",
             };
-            Check::problem(state, Fatal::from(cause).message)
-                .next(format!("correct that and {AGAIN}; or remove {OUR_DROP_IN}"))
-        }),
-        Ok(None) if engines::containerd().is_some() => {
-            Check::ok("off", "off: containerd cannot skip its walk of a volume")
-        }
-        Ok(None) => without_drop_in(),
-        Err(fatal) => Check::problem("broken", fatal.message).next(AGAIN),
+            Check::problem(state, Fatal::from(cause).message).next(
+                "correct that and restart CRI-O; or run `relabel-helper install --no-try-skip`",
+            )
+        })
+    })
+}
+
+/// Why CRI-O's next start would not renew the drop-in.
+fn not_renewed() -> Option<Check> {
+    let problem = |detail, command| {
+        Some(Check::problem("not_renewed", detail).next(format!("run `relabel-helper {command}`")))
+    };
+    if !renewal::has_unit_file() {
+        let detail = format!("nothing renews {OUR_DROP_IN}, since {UNIT_FILE} is missing");
+        return problem(detail, "renew-drop-in");
     }
+    let detail = match Unit::read() {
+        None => format!("{UNIT_FILE} does not have the format that this release writes"),
+        Some(Unit { binary }) if binary::check_runnable(&binary).is_ok() => return None,
+        Some(Unit { binary }) => {
+            format!(
+                "{} is to renew the drop-in, but is gone or cannot be run",
+                escape::text(binary)
+            )
+        }
+    };
+    problem(detail, "install --try-skip")
 }
 
 /// Ignores a configuration that cannot be read, since the check of the hook's entry reports that.
@@ -54,16 +83,24 @@ fn without_drop_in() -> Check {
     Check::ok("on", format!("on, by its own configuration: {skips}"))
 }
 
-fn with_drop_in(copies: &Tables) -> Result<Check, NoSkip> {
+/// Compares the `copies` in the drop-in, if there is one, with what a renewal would write.
+fn compared(copies: Option<&Tables>) -> Result<Check, NoSkip> {
     let config = CrioConfig::read()?;
     let plan = DropIn::plan(&config)?;
+    let Some(copies) = copies else {
+        let detail = format!(
+            "{OUR_DROP_IN} is missing, so CRI-O walks each volume; if a renewal failed, \
+             `journalctl -u crio` says why"
+        );
+        return Ok(Check::problem("missing", detail).next(AGAIN));
+    };
     let names: BTreeSet<_> = copies.keys().chain(plan.copies.keys()).collect();
     let describe =
         |name| Some(format!("{} {}", escape::text(name), difference(name, copies, &plan)?));
     let differences: Vec<_> = names.into_iter().filter_map(describe).collect();
     if !differences.is_empty() {
         let detail = format!("{OUR_DROP_IN} is out of date: {}", differences.join("; "));
-        return Ok(Check::problem("outdated", detail).next(AGAIN));
+        return Ok(Check::problem("outdated", detail).next(format!("{RESTART}, which renews it")));
     }
     let socket = config.setting(&["crio", "api", "listen"])?.unwrap_or(PathBuf::from(SOCKET));
     // CRI-O makes its socket as it starts, so a socket older than the drop-in means that CRI-O has

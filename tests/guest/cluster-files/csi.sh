@@ -22,8 +22,9 @@ start_the_driver() {
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata: {name: $driver}
-spec: {attachRequired: false, seLinuxMount: true}
+spec: {attachRequired: false, seLinuxMount: false}
 EOF
+    show kubectl patch csidriver $driver -p 'spec: {seLinuxMount: true}'
     eventually "the driver is registered" is_registered
 }
 

@@ -4,6 +4,7 @@
 
 entry=/usr/share/containers/oci/hooks.d/relabel-helper.json
 drop_in=/etc/crio/crio.conf.d/zz-relabel-helper.conf
+unit_file=/etc/systemd/system/crio.service.d/zz-relabel-helper.conf
 installed=/usr/local/libexec/selinux-relabel/relabel-helper
 
 # Does what the engine does for each container, several times a second: reads the entry if there is
@@ -52,20 +53,25 @@ the_hook_is_upgraded_and_rolled_back() {
     roll_out
     expect "the node has the new binary" cmp next/usr/bin/relabel-helper "$installed"
     expect "and the drop-in" grep -q TrySkipVolumeSELinuxLabel "$drop_in"
+    rm "$drop_in"
+    restart_crio
+    expect "the copy renews it as CRI-O starts" grep -q TrySkipVolumeSELinuxLabel "$drop_in"
     a_new_pod_is_spared upgraded
 
     set_tag "$version"
     switch_off try-skip
     roll_out
     expect "the node has the old binary again" cmp this-release "$installed"
-    expect "and no drop-in" test ! -e "$drop_in"
+    expect "and neither file of --try-skip" test ! -e "$drop_in" -a ! -e "$unit_file"
     a_new_pod_is_spared rolled-back
 }
 
 the_hook_goes_away() {
+    install -D /dev/null "$drop_in"
     switch_off hook
     roll_out
     expect "the entry is gone" test ! -e "$entry"
+    expect "a drop-in that the DaemonSet did not write stays" rm "$drop_in"
     touch stop-trying
     wait "$trier"
     expect "the entry could be run each of $(wc -l <tries) times" \

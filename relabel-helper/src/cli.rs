@@ -49,7 +49,7 @@ Examples:
   relabel-helper apply --pod kube-system/coredns
   relabel-helper apply --all-pods
   relabel-helper apply --pod shop/web --force --dry-run
-  relabel-helper apply --level s0:c26,c5 --max-rate 5000 --exclude .snapshot /mnt/builds")]
+  relabel-helper apply --level s0:c5,c26 --max-rate 5000 --exclude .snapshot /mnt/builds")]
     Apply {
         #[command(flatten)]
         targets: Targets,
@@ -73,7 +73,7 @@ Examples:
 Examples:
   relabel-helper check --all-pods
   relabel-helper check --quick --all-pods
-  relabel-helper check --level s0:c26,c5 --json /mnt/builds")]
+  relabel-helper check --level s0:c5,c26 --json /mnt/builds")]
     Check {
         #[command(flatten)]
         targets: Targets,

@@ -68,6 +68,8 @@ fn a_slow_start_leads_to_the_set_up_for_large_volumes() {
     let containerds = "failed to reserve container name \"app_web_shop_uid-web_0\": name is taken";
     with_input("explain", containerds)
         .says("shop/web")
+        .says("advice  Give the pod a level that lasts, with the admission policy deploy/levels")
+        .says("seLinuxMount: true and the hook")
         .says("cannot skip")
         .never_says("--try-skip");
 

@@ -88,7 +88,7 @@ fn a_read_only_volume_is_labelled_for_the_one_pod_that_cannot_read_it() {
     with_csi(&node, "descending-level.app", SOCKETS, "ro", [false, true]);
     without_writing(&[SOCKETS], || node.hook("coredns.coredns", "--strict"))
         .exits(3)
-        .logs("default/descending-level (app, s0:c5,c26) and kube-system/coredns")
+        .logs("default/descending-level (app, s0:c26,c5) and kube-system/coredns")
         .logs("apply --shared");
     helper(&format!("apply --shared {}", volume.display())).exits(0);
     for container in ["coredns.coredns", "descending-level.app"] {

@@ -8,7 +8,7 @@ use selinux_relabel::kubelet::{Area, Volume, VolumeKind};
 use selinux_relabel::node::{Engine, PodId, PodInfo, Snapshot};
 
 use super::finding::{Basis, Diagnosis, Doubt, Evidence, Finding, Owner, Suspect, Verdict};
-use super::input::{Denial, Digest, Message, RelabelFailure, Said, Tally};
+use super::input::{Denial, Digest, Message, RelabelFailure, Said, Tally, level_of};
 use super::node::Node;
 use super::users::Users;
 
@@ -103,12 +103,13 @@ impl Events<'_> {
             }
             Said::SlowElsewhere => cause.unknown(Doubt::SlowElsewhere),
             Said::LabelConflict { volume, labels } => {
-                let holders = labels.iter().flat_map(|label| self.users.owners_at(label.level()));
+                let levels: BTreeSet<_> = labels.iter().filter_map(|it| level_of(it)).collect();
+                let holders = levels.iter().flat_map(|level| self.users.owners_at(level));
                 let holders = holders.filter(|holder| !cause.parties.contains(holder)).collect();
                 let suspects = volume.iter().map(|name| named(&cause, name.as_ref())).collect();
-                let (target, wanted) = (labels.first().cloned(), labels.get(1).cloned());
+                let target = labels.first().and_then(|label| label.parse().ok());
                 let cause = cause.with(Verdict::LabelConflict, None);
-                Diagnosis { target, wanted, holders, suspects, ..cause }
+                Diagnosis { target, conflicting: labels.clone(), holders, suspects, ..cause }
             }
             Said::ContextMountFailed => cause.with(Verdict::ContextMountDenied, probably),
             Said::ProcessLabelRefused => cause.with(Verdict::ProcessLabel, probably),

@@ -9,7 +9,7 @@ use selinux_relabel::node::{ContextOption, PodId};
 use selinux_relabel::plan::Problem;
 use selinux_relabel::{Label, Level};
 
-use super::input::{Denial, Digest, Occurrences, RelabelFailure};
+use super::input::{Denial, Digest, Occurrences, RelabelFailure, level_of};
 use super::types::System;
 
 /// The most file names that a finding keeps as examples, and likewise programs and permissions.
@@ -168,6 +168,8 @@ pub struct Diagnosis {
     pub is_permissive: bool,
     /// For a slow relabel: whether the engine can be told to skip it, as CRI-O can.
     pub can_skip: bool,
+    /// For a label conflict: the labels, as its message spells them.
+    pub conflicting: Vec<String>,
     /// The option that the volume's driver was given, if its mount lacks it.
     pub dropped_context: Option<ContextOption>,
     /// `None` unless the denied process is one of the host's own.
@@ -237,6 +239,12 @@ impl Diagnosis {
 
     pub(super) fn unknown(self, doubt: Doubt) -> Self {
         self.with(Verdict::Unknown, Some(doubt))
+    }
+
+    /// Whether the conflicting labels have one level, in two spellings.
+    pub fn has_two_spellings(&self) -> bool {
+        let [a, b] = &self.conflicting[..] else { return false };
+        level_of(a) == level_of(b) && a.split(':').skip(3).ne(b.split(':').skip(3))
     }
 
     /// Whether the finding is about an *outsider*: a container that belongs to no pod.

@@ -162,7 +162,8 @@ fn sharing(row: &Row) -> Option<String> {
     (!row.shared_by.is_empty()).then(|| {
         format!(
             "shared at different levels by {}; under Kubernetes' SELinuxMount only one level can \
-             mount it, so give them one level, or seLinuxChangePolicy: Recursive",
+             mount it, so give them one level, as deploy/levels does within a namespace, or \
+             seLinuxChangePolicy: Recursive",
             parties(&row.shared_by)
         )
     })

@@ -2,13 +2,16 @@
 
 use selinux_relabel::node::{ContextOption, Covered, NoPod, Party, PodId};
 use selinux_relabel::plan::{Clash, Conflict, Hint, Problem, Reason};
-use selinux_relabel::{Error, ErrorKind, Level};
+use selinux_relabel::{Error, ErrorKind};
 
 use super::escape::text;
 
 /// Names this similar are offered for a pod that was not found.
 const NEAR: f64 = 0.6;
 const MOST_NEAR: usize = 5;
+/// The first remedy for a level that changes with each pod.
+pub const NAMESPACE_LEVEL: &str = "the admission policy deploy/levels (`kubectl apply -k \
+    deploy/levels`, and the namespace label selinux-relabel/levels=enabled)";
 /// For a [`dropped_context`] on a mount that can be labelled.
 pub const WITHOUT_THE_OPTION: &str = "have the hook (`relabel-helper install`) or `watch --repair` \
     label it; or leave it to the engine, with seLinuxChangePolicy: Recursive in the pod or \
@@ -136,8 +139,8 @@ pub fn dropped_context(option: &ContextOption) -> String {
 
 pub fn covered(Covered { pod, by }: &Covered) -> String {
     format!(
-        "the level of {pod} is covered by that of {by}, so SELinux does not keep that pod from its \
-         files; give one of them another level, or recreate the one whose level the engine chose"
+        "the level of {by} covers that of {pod}, so SELinux does not keep the first from the \
+         second's files; give one of them another level, or recreate the one whose level the engine chose"
     )
 }
 
@@ -148,10 +151,15 @@ pub fn conflict(conflict: &Conflict) -> String {
     let has_outsider =
         [us, rival].iter().any(|side| side.pod.is_none() && side.container.is_some());
     let one_level = |of: &Party| {
-        let level =
-            of.level.as_ref().or(us.level.as_ref()).map(Level::to_string).unwrap_or_default();
-        let setting = if has_outsider { "" } else { "seLinuxOptions.level: " };
-        format!("give both one level, such as {setting}\"{level}\"")
+        let level = of.level_as_spelled().or_else(|| us.level_as_spelled()).unwrap_or_default();
+        let how = match (&us.pod, &rival.pod) {
+            _ if has_outsider => "such as".into(),
+            (Some(a), Some(b)) if a != b && namespace(a) == namespace(b) => {
+                format!("with {NAMESPACE_LEVEL} or with seLinuxOptions.level:")
+            }
+            _ => "such as seLinuxOptions.level:".into(),
+        };
+        format!("give both one level, {how} \"{level}\"")
     };
     let what = match clash {
         Clash::LocksOut => {
@@ -176,6 +184,10 @@ pub fn conflict(conflict: &Conflict) -> String {
         ),
     };
     what + ", or use apply --force"
+}
+
+fn namespace(pod: &PodId) -> Option<&str> {
+    Some(pod.namespace_and_name()?.0)
 }
 
 fn near(wanted: &str, pods: &[PodId]) -> Vec<String> {

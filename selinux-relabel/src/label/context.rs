@@ -21,7 +21,7 @@ const PROCESS_TYPES: [&str; 5] =
 /// ```
 /// use selinux_relabel::Label;
 ///
-/// let label: Label = "system_u:object_r:container_file_t:s0:c26,c5".parse()?;
+/// let label: Label = "system_u:object_r:container_file_t:s0:c5,c26".parse()?;
 /// assert_eq!(label.type_name(), "container_file_t");
 /// assert_eq!(label.mount_option(), r#"context="system_u:object_r:container_file_t:s0:c5,c26""#);
 /// # Ok::<(), selinux_relabel::Error>(())

@@ -22,9 +22,9 @@ const SENSITIVITIES: u16 = 16;
 /// ```
 /// use selinux_relabel::Level;
 ///
-/// let pod: Level = "s0:c26,c5".parse()?;
-/// assert_eq!(pod.to_string(), "s0:c5,c26");
-/// assert_eq!("s0:c1,c2,c3".parse::<Level>()?, "s0:c1.c3".parse()?);
+/// let pod: Level = "s0:c5,c26".parse()?;
+/// assert_eq!("s0:c1,c2,c3".parse::<Level>()?.to_string(), "s0:c1.c3");
+/// assert_eq!("s0:c4.c5".parse::<Level>()?, "s0:c4,c5".parse()?);
 /// assert!(pod.dominates(&Level::shared()));
 ///
 /// let other: Level = "s0:c1,c2".parse()?;

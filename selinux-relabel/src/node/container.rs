@@ -105,11 +105,15 @@ pub struct Bind {
 #[derive(Clone, Debug)]
 pub(crate) struct Labels {
     mount: Option<Result<Label>>,
+    /// The mount label's level as the pod's author spelled it, which both engines pass on.
+    spelling: Option<Box<str>>,
     accessor: Option<Accessor>,
 }
 
 impl Labels {
-    pub fn new(role: Role, process: Option<Label>, mount: Option<Result<Label>>) -> Self {
+    pub fn new(role: Role, process: Option<Label>, mount: Option<&str>) -> Self {
+        let spelling = mount.and_then(|text| Some(text.splitn(4, ':').nth(3)?.trim().into()));
+        let mount = mount.map(str::parse);
         let own: Option<Label> = mount.clone().and_then(Result::ok);
         let accessor = match process {
             Some(process) => Some(Accessor::new(process, own)),
@@ -118,12 +122,12 @@ impl Labels {
             None if role == Role::Sandbox => own.map(Accessor::with_mount_label),
             None => None,
         };
-        Self { mount, accessor }
+        Self { mount, spelling, accessor }
     }
 
     /// For a container that its runtime describes.
     pub fn of(accessor: Accessor, mount: Label) -> Self {
-        Self { mount: Some(Ok(mount)), accessor: Some(accessor) }
+        Self { mount: Some(Ok(mount)), spelling: None, accessor: Some(accessor) }
     }
 }
 
@@ -172,6 +176,7 @@ impl Container {
             pod: self.pod.clone().ok().filter(|_| self.role != Role::Outsider),
             container: (!self.is_sandbox()).then(|| self.name.clone()),
             level: self.confinement().map(|process| process.level().clone()),
+            spelling: self.labels.spelling.clone(),
         }
     }
 

@@ -22,6 +22,8 @@ pub struct Party {
     pub container: Option<String>,
     /// `None` for an unconfined container, or a pod whose bundles could not be read.
     pub level: Option<Level>,
+    /// What its bundle has for a level. It counts only if it is a spelling of `level`.
+    pub(crate) spelling: Option<Box<str>>,
 }
 
 impl PodId {
@@ -36,9 +38,18 @@ impl PodId {
 }
 
 impl Party {
+    /// Its level as its bundle spells it. Kubelet compares levels as strings, so a pod that is to
+    /// share a `context=` mount with this one needs that very spelling.
+    pub fn level_as_spelled(&self) -> Option<String> {
+        let level = self.level.as_ref()?;
+        let own =
+            self.spelling.as_deref().filter(|it| Level::parse_exact(it).as_ref() == Ok(level));
+        Some(own.map_or_else(|| level.to_string(), String::from))
+    }
+
     /// A pod of which nothing but its mounts can be seen.
     pub(crate) fn unseen(uid: &str) -> Self {
-        Self { pod: Some(PodId::unnamed(uid)), container: None, level: None }
+        Self { pod: Some(PodId::unnamed(uid)), container: None, level: None, spelling: None }
     }
 }
 
@@ -50,7 +61,7 @@ impl fmt::Display for PodId {
 
 impl fmt::Display for Party {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let level = self.level.as_ref().map_or("level unknown".into(), Level::to_string);
+        let level = self.level_as_spelled().unwrap_or_else(|| "level unknown".into());
         match (&self.pod, self.container.as_deref().map(escaped)) {
             (Some(pod), Some(container)) => write!(f, "{pod} ({container}, {level})"),
             (Some(pod), None) => write!(f, "{pod} ({level})"),

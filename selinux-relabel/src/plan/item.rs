@@ -85,7 +85,12 @@ impl Item {
     /// The side that the item is to be labelled for, as it is named in a conflict.
     pub(super) fn party(&self, claim: &Claim) -> Party {
         let by = claim.by.as_deref().map(Container::party);
-        let by = by.unwrap_or(Party { pod: self.pod.clone(), container: None, level: None });
+        let by = by.unwrap_or(Party {
+            pod: self.pod.clone(),
+            container: None,
+            level: None,
+            spelling: None,
+        });
         Party { level: Some(claim.label.level().clone()), ..by }
     }
 }

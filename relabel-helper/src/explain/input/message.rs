@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use selinux_relabel::Label;
+use selinux_relabel::Level;
 
 use super::passage::Passage;
 
@@ -106,7 +106,8 @@ pub enum Said {
     Deadline,
     LabelConflict {
         volume: Option<String>,
-        labels: Vec<Label>,
+        /// As they are spelled, since that alone can be the conflict.
+        labels: Vec<String>,
     },
     ContextMountFailed,
     ProcessLabelRefused,
@@ -225,11 +226,16 @@ fn conflict(text: &str) -> Option<Said> {
     CONFLICTS.iter().find(|phrase| text.contains(*phrase))?;
     let leads = ["labels of volume ", "SetUp failed for volume ", "unmount of volume "];
     let volume = leads.iter().find_map(|lead| after(text, lead)).map(name);
-    let labels: BTreeSet<Label> = text.split('"').filter_map(|word| word.parse().ok()).collect();
+    let labels: BTreeSet<_> = text.split('"').filter(|word| level_of(word).is_some()).collect();
     Some(Said::LabelConflict {
         volume: volume.filter(|name| !name.is_empty()).map(String::from),
-        labels: labels.into_iter().collect(),
+        labels: labels.into_iter().take(2).map(String::from).collect(),
     })
+}
+
+/// The controller manager leaves a label's other fields empty, as in `:::s0:c1,c2`.
+pub fn level_of(label: &str) -> Option<Level> {
+    label.splitn(4, ':').nth(3)?.parse().ok()
 }
 
 /// Recognises the error that a process reports when it has been denied something.

@@ -13,7 +13,7 @@ mod tally;
 mod time;
 
 pub use self::denial::Denial;
-pub use self::message::{Digest, Message, RelabelFailure, Said};
+pub use self::message::{Digest, Message, RelabelFailure, Said, level_of};
 pub use self::scan::Unreadable;
 pub use self::tally::{Filter, Occurrences, Tally};
 pub use self::time::moment;

@@ -8,6 +8,7 @@ use crate::explain::finding::{Diagnosis, Doubt, Finding, Fix, HostDenial, Obstac
 use crate::explain::input::{Digest, RelabelFailure};
 use crate::explain::types::System;
 use crate::format::row::SHARED_OR_FIXED;
+use crate::format::sentences::NAMESPACE_LEVEL;
 use crate::format::{escape, sentences};
 
 /// container-selinux's switches, by the type that each opens to containers.
@@ -20,8 +21,8 @@ const BOOLEANS: [(&str, &str); 7] = [
     ("dri_device_t", "container_use_dri_devices"),
     ("xserver_misc_device_t", "container_use_xserver_devices"),
 ];
-const ONE_LEVEL: &str =
-    "No allow rule can fix this. Pods that share a volume need one seLinuxOptions.level.";
+const NO_WALK: &str = "With a level, a CSI driver's seLinuxMount: true and the hook (`relabel-helper \
+    install`) spare later pods the relabel, on containerd too.";
 const TAKEN_FROM_THE_HOST: &str = "In a pod's volume that is as it should be. If a directory of the \
     host's was labelled by mistake, as with :Z on a home, `restorecon -RF DIR` resets it; without -F \
     it keeps a container's label. If `apply` labelled it, see `relabel-helper undo --list`.";
@@ -34,7 +35,8 @@ pub fn advice(finding: &Finding) -> String {
         _ if cause.of_the_host == Some(HostDenial::OnAContainersFile) => TAKEN_FROM_THE_HOST.into(),
         _ if cause.of_the_host.is_some() => String::new(),
         (Some(Obstacle::Conflict), Some(conflict)) => {
-            format!("It is a conflict: {}.", sentences::problem(conflict))
+            let next = if cause.is_an_outsiders() { "" } else { NO_WALK };
+            format!("It is a conflict: {}. {next}", sentences::problem(conflict)).trim_end().into()
         }
         (Some(Obstacle::Refused), Some(problem)) => {
             format!("`apply` would fail: {}.", sentences::problem(problem))
@@ -63,6 +65,13 @@ fn has_a_wrong_label(cause: &Diagnosis) -> bool {
     matches!(cause.verdict, Verdict::HostPath | Verdict::OtherCategories)
 }
 
+fn one_level() -> String {
+    format!(
+        "Give the pods that share the volume one level, with {NAMESPACE_LEVEL} or with \
+         seLinuxOptions.level, spelled alike in each."
+    )
+}
+
 fn by_verdict(finding: &Finding) -> String {
     let cause = &finding.cause;
     match cause.verdict {
@@ -76,7 +85,9 @@ fn by_verdict(finding: &Finding) -> String {
         {
             format!("From now on, {}.", sentences::WITHOUT_THE_OPTION)
         }
-        Verdict::OtherCategories => ONE_LEVEL.into(),
+        Verdict::OtherCategories => {
+            format!("No allow rule can fix this. {} {NO_WALK}", one_level())
+        }
         Verdict::NeedsContextMount if is_from_an_option(cause) => {
             format!("To change the option, {}.", mount_with(cause))
         }
@@ -118,12 +129,14 @@ fn by_verdict(finding: &Finding) -> String {
                 .into()
         }
         Verdict::SlowRelabel => slow_relabel(cause.can_skip),
-        Verdict::LabelConflict => {
-            "Give everything that uses the volume one seLinuxOptions.level. If \
-            the labels must differ, as beside a privileged pod, set seLinuxChangePolicy: Recursive \
-            in each pod. If the other pod is being deleted, this passes once it has gone."
-                .into()
+        Verdict::LabelConflict if cause.has_two_spellings() => {
+            "Spell seLinuxOptions.level as the pod that already has the volume does.".into()
         }
+        Verdict::LabelConflict => format!(
+            "{} If the labels must differ, as beside a privileged pod, set seLinuxChangePolicy: \
+             Recursive in each pod. If the other pod is being deleted, this passes once it has gone.",
+            one_level()
+        ),
         Verdict::KubeletBlind => {
             "Allow kubelet that access in a policy module. Until then, `relabel-helper install` \
             has the hook label each pod's volumes."
@@ -156,8 +169,10 @@ fn without_the_container(cause: &Diagnosis) -> String {
     match (cause.verdict, cause.system) {
         (Verdict::HostFile, _) => host_files(cause),
         (Verdict::OtherCategories, _) => format!(
-            "{ONE_LEVEL} If the other pod has gone, the engine relabels the volume when this one is \
-             recreated. With Podman or Docker, share a directory with :z, not :Z."
+            "No allow rule can fix this. {} If the other pod has gone, the engine relabels the \
+             volume when this one is recreated. With Podman or Docker, share a directory with :z, \
+             not :Z.",
+            one_level()
         ),
         (_, System::Talos | System::Bottlerocket) => format!(
             "If it is in a CSI volume, {}. If it is in an emptyDir, recreate the pod, and keep the \
@@ -308,15 +323,14 @@ fn relabel_failed(failure: RelabelFailure, cause: &Diagnosis) -> String {
 
 fn slow_relabel(can_skip: bool) -> String {
     let skip = if can_skip {
-        "Then run `relabel-helper install --try-skip` and restart CRI-O, so that it skips a volume \
-         that has that level."
+        "For any other volume, run `relabel-helper install --try-skip` and restart CRI-O, so that \
+         it skips one that has the pod's level."
     } else {
-        "containerd cannot skip its walk."
+        "containerd cannot skip its walk of any other volume."
     };
     format!(
-        "Set seLinuxOptions.level, so that the pod keeps its level. {skip} A CSI driver with \
-         seLinuxMount: true needs no walk at all. The guide's section on large volumes has the whole \
-         set-up (docs/guide.md, docs/large-volumes.md)."
+        "Give the pod a level that lasts, with {NAMESPACE_LEVEL} or with seLinuxOptions.level. \
+         {NO_WALK} {skip} docs/large-volumes.md has the whole set-up."
     )
 }
 

@@ -5,7 +5,7 @@ use selinux_relabel::Label;
 use super::{list, name};
 use crate::explain::finding::{Diagnosis, Doubt, Finding, HostDenial, Obstacle, Verdict};
 use crate::explain::input::{Digest, RelabelFailure};
-use crate::format::{sentences, short};
+use crate::format::{escape, sentences, short};
 
 /// `label` stands for the file's, so that one sentence can serve findings with different ones.
 pub fn reason(finding: &Finding, label: &str) -> String {
@@ -109,17 +109,18 @@ fn fault(cause: &Diagnosis, label: &str) -> String {
             it creates the container, and kubelet stopped waiting"
             .into(),
         Verdict::LabelConflict => {
-            let labels = if cause.wanted.is_some() {
-                format!(" ({label} and {wanted})")
+            let labels = match &cause.conflicting[..] {
+                [a, b] => format!(" ({} and {})", escape::text(a), escape::text(b)),
+                _ => String::new(),
+            };
+            let why = if cause.has_two_spellings() {
+                "which spell one level in two ways, and kubelet compares them as strings"
             } else {
-                String::new()
+                "but a context= mount can have only one"
             };
             let other =
                 if holders.is_empty() { holders } else { format!("; it concerns {holders}") };
-            format!(
-                "one volume is wanted with conflicting SELinux labels{labels}, but a context= mount \
-                 can have only one{other}"
-            )
+            format!("one volume is wanted with conflicting SELinux labels{labels}, {why}{other}")
         }
         Verdict::NotIsolated => {
             format!("no categories: it is {label}, so the pod can use it, but so can any other")

@@ -165,7 +165,7 @@ impl Bundle {
             name,
             sandbox_id: sandbox_id.into(),
             created: (created, modified),
-            labels: Labels::new(role, process_label, mount_label.map(|text| text.parse())),
+            labels: Labels::new(role, process_label, mount_label.as_deref()),
             binds,
             was_asked_to_relabel: requests.iter().filter_map(|r| r.selinux_relabel).max(),
             life: Life::Unknown,

@@ -22,7 +22,9 @@ mod commands;
 mod containerd;
 mod continuing;
 mod copy_to;
+mod covering;
 mod crowds;
+mod dropped_context;
 mod ending;
 mod enforcing;
 mod engines;
@@ -52,6 +54,7 @@ mod repairs;
 mod runtime;
 mod shared_volumes;
 mod snapshots;
+mod spelling;
 mod support;
 mod try_skip;
 mod undo;
@@ -81,6 +84,9 @@ fn main() -> std::process::ExitCode {
         engines::TESTS,
         usable::TESTS,
         shared_volumes::TESTS,
+        dropped_context::TESTS,
+        covering::TESTS,
+        spelling::TESTS,
         full_node::TESTS,
         install::TESTS,
         released::TESTS,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::command::with_input;
-use super::node::{CRIO_BUNDLES, write_bundle};
+use super::node::{CONTAINERD_BUNDLES, CRIO_BUNDLES, write_bundle};
 use super::{at, file, mounts, set_labels, sh};
 
 pub const LEVEL: &str = "s0:c10,c20";
@@ -57,6 +57,32 @@ impl Pod {
         self.bundle("app")
     }
 
+    /// Changes the configuration of its sandbox and of its container.
+    pub fn edit(&self, change: impl Fn(&mut Value)) {
+        for (container, mut spec) in self.specs() {
+            change(&mut spec);
+            write_bundle(self.bundle(container), &spec);
+        }
+    }
+
+    /// Replaces its bundles with those that containerd would have made.
+    pub fn move_to_containerd(&self) {
+        for (container, mut spec) in self.specs() {
+            let kind = if container == "POD" { "sandbox" } else { "container" };
+            let old = spec["annotations"].take();
+            spec["annotations"] = json!({
+                "io.kubernetes.cri.sandbox-uid": old["io.kubernetes.pod.uid"],
+                "io.kubernetes.cri.sandbox-namespace": old["io.kubernetes.pod.namespace"],
+                "io.kubernetes.cri.sandbox-name": self.name,
+                "io.kubernetes.cri.sandbox-id": old["io.kubernetes.cri-o.SandboxID"],
+                "io.kubernetes.cri.container-type": kind,
+                "io.kubernetes.cri.container-name": container,
+            });
+            write_bundle(format!("{CONTAINERD_BUNDLES}/{container}-{}", self.name), &spec);
+            fs::remove_dir_all(self.bundle(container).parent().unwrap()).unwrap();
+        }
+    }
+
     /// Removes the container, if there is one.
     pub fn stop(&self) {
         _ = fs::remove_dir_all(self.bundle("app").parent().unwrap());
@@ -70,6 +96,13 @@ impl Pod {
         let points = table.lines().rev().map(|line| Path::new(line.split(' ').nth(4).unwrap()));
         points.filter(|point| point.starts_with(&self.directory)).for_each(mounts::unmount);
         fs::remove_dir_all(self.directory).unwrap();
+    }
+
+    fn specs(&self) -> impl Iterator<Item = (&'static str, Value)> {
+        ["POD", "app"].into_iter().filter_map(|container| {
+            let text = fs::read(self.bundle(container).join("config.json")).ok()?;
+            Some((container, serde_json::from_slice(&text).unwrap()))
+        })
     }
 
     fn bundle(&self, container: &str) -> PathBuf {

@@ -196,7 +196,7 @@ fn a_long_walk_leaves_the_pods_cgroup() {
     walks_in("elsewhere.slice").never_says(STAYED);
     assert_eq!(used(), before);
     assert_hook_ran_confined_and_undenied(|| {
-        _ = walks_in("kubepods-poda_1.slice").never_says(STAYED)
+        _ = walks_in("kubepods-poda_1.slice").never_says(STAYED);
     });
     assert_ne!(used(), before);
     sh("systemctl stop crio; rm /run/systemd/system/crio.service; systemctl daemon-reload")

@@ -252,7 +252,11 @@ fn container(Made(uid, traits): Made, age: u64, root: &Root) -> Arc<Container> {
         name: if has(Trait::Ahead) { "selinux-relabel".into() } else { format!("c{age}") },
         sandbox_id: uid.into(),
         created: (UNIX_EPOCH + Duration::from_secs(age), UNIX_EPOCH),
-        labels: Given::new(role, process.filter(|_| !has(Trait::Privileged)), Some(Ok(mount))),
+        labels: Given::new(
+            role,
+            process.filter(|_| !has(Trait::Privileged)),
+            Some(&mount.to_string()),
+        ),
         binds: binds.collect(),
         was_asked_to_relabel,
         life: life.unwrap_or(Life::Running),

@@ -109,12 +109,13 @@ impl HookLog {
             Prospect::Continues | Prospect::Rereads => "out of time",
             Prospect::StartedOver => {
                 "out of time, after starting over because the pod's level or the label of the \
-                 volume's top changed after the last attempt; seLinuxOptions.level keeps the level \
-                 the same"
+                 volume's top changed after the last attempt; deploy/levels or seLinuxOptions.level \
+                 keeps the level the same"
             }
             Prospect::AlwaysStartsOver => {
                 "out of time, and every attempt has to start over, because the pod's level or the \
-                 label of the volume's top keeps changing; set seLinuxOptions.level, or raise --timeout"
+                 label of the volume's top keeps changing; use deploy/levels or \
+                 seLinuxOptions.level, or raise --timeout"
             }
             Prospect::NoHeadway => "out of time with nothing written",
         };

@@ -91,7 +91,7 @@ install: build
 	install -D -m 644 $(GENERATED)/relabel-helper.bash "$(ROOT)/share/bash-completion/completions/relabel-helper"
 	install -D -m 644 -t "$(ROOT)/share/zsh/site-functions" $(GENERATED)/_relabel-helper
 	install -D -m 644 -t "$(ROOT)/share/fish/vendor_completions.d" $(GENERATED)/relabel-helper.fish
-	$(if $(DESTDIR),,-"$(ROOT)/bin/relabel-helper" renew-drop-in)
+	$(if $(DESTDIR),,-PATH="$$PATH:/usr/local/sbin:/usr/local/bin" "$(ROOT)/bin/relabel-helper" renew-drop-in)
 
 uninstall:
 	$(if $(DESTDIR),,-"$(ROOT)/bin/relabel-helper" uninstall --binary "$(ROOT)/bin/relabel-helper")

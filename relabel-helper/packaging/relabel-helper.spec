@@ -17,7 +17,8 @@ mkdir -p %{buildroot}
 cp -a %{staged}/usr %{buildroot}
 
 %post
-/usr/bin/relabel-helper renew-drop-in || :
+# It runs `crio`, which may have been installed by hand.
+PATH=/usr/local/sbin:/usr/local/bin:$PATH /usr/bin/relabel-helper renew-drop-in || :
 
 %preun
 if [ "$1" -eq 0 ]; then

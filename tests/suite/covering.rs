@@ -49,6 +49,8 @@ fn check_reports_it_for_either_pod() {
         helper("check --pod shop/web --json").json()["covered"],
         json!([{ "pod": pod, "container": "app", "level": LEVEL, "by": by }])
     );
+    running("bank", "db-2", WIDE);
+    helper("check --pod bank/db-2").exits(0).logs("the level of bank/db-2 (");
 }
 
 fn only_confined_pods_of_two_namespaces_count() {

@@ -98,6 +98,11 @@ fn the_daemonset_removes_only_the_drop_in_that_it_wrote() {
     pod(ways_off[0]);
     pod("renew-drop-in");
     assert!(fs::read_to_string(UNIT).unwrap().contains("\"/srv/helper\" renew-drop-in"));
+
+    // An operator does so from the DaemonSet's pod, so that the DaemonSet's binary renews it.
+    pod("install --try-skip");
+    ways_off.into_iter().for_each(pod);
+    assert_eq!(files(), [true; 2]);
 }
 
 fn what_the_pod_lacks_is_named() {

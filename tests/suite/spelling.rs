@@ -30,7 +30,7 @@ fn a_neighbours_level_is_spelled_as_in_its_bundle() {
     let neighbour = neighbours();
     let advice = format!("{POLICY}) or with seLinuxOptions.level: \"s0:c26,c5\"");
     helper("apply --pod shop/web").exits(3).logs("shop/batch (app, s0:c26,c5)").logs(&advice);
-    helper("explain --pod shop/web").says(&advice).says("seLinuxMount: true");
+    helper("explain --pod shop/web").says(&advice);
     let rows = helper("apply --pod shop/web --json").json()["volumes"].take();
     let row = rows.as_array().unwrap().iter().find(|row| row["volume"] == "pv").unwrap();
     assert_eq!(row["conflict"]["level"], "s0:c5,c26");

@@ -367,6 +367,9 @@ fn start_crio() -> Ran {
 fn each_start_of_crio_renews_the_drop_in_or_leaves_none() {
     host();
     run("install --try-skip --copy-to /srv/helper").exits(0).says("/srv/helper renew-drop-in");
+    let reworded = fs::read_to_string(OURS).unwrap().replace("# Each table", "# Every table");
+    fs::write(OURS, reworded).unwrap();
+    without_writing(&[OURS], || run("renew-drop-in")).exits(0).says("is up to date");
     configure("crio.conf", RUNC);
     crio("1.35.0", "/run/moved");
     without_writing(&[UNIT, ENTRY], start_crio).exits(0).says("crun, runc");

@@ -63,9 +63,7 @@ pub fn check(targets: &Targets, is_quick: bool, verbose: bool) -> Result<Severit
 fn covered(results: &Results, node: &Snapshot) -> Vec<Covered> {
     let checked = results.rows.iter().flat_map(|row| &row.item.pod);
     let checked: BTreeSet<_> = checked.map(|pod| &pod.uid).collect();
-    let mut covered = node.covered_pods();
-    covered.retain(|it| it.pod.pod.iter().chain(&it.by.pod).any(|pod| checked.contains(&pod.uid)));
-    covered
+    node.covered_pods(|pod| checked.contains(&pod.uid))
 }
 
 fn options(targets: &Targets) -> Options {

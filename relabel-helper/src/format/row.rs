@@ -174,7 +174,7 @@ fn dropped_context(row: &Row) -> Option<String> {
     let option = row.dropped_context.as_ref()?;
     let cause = sentences::dropped_context(option);
     match Trouble::of(row)? {
-        Trouble::WrongLabel | Trouble::NotIsolated if !row.is_read_only => {
+        Trouble::WrongLabel if !row.is_read_only => {
             Some(format!("{cause}; {}", sentences::WITHOUT_THE_OPTION))
         }
         _ => Some(cause),

@@ -90,7 +90,8 @@ impl HookLog {
         }
         if let Some(cause) = self.cgroup.why_not_left() {
             warn!(
-                "the walk ran under the pod's CPU and memory limits, since it could not move to CRI-O's cgroup: {cause}"
+                "the walk stayed in the pod's cgroup, under any limits that the pod has, since it \
+                 could not move to CRI-O's: {cause}"
             );
         }
         let consequence =

@@ -76,9 +76,9 @@ pub fn uninstall(
     };
     let mut removed = hooks_dir::entries_in(&directories, binary);
     hooks_dir::remove(&removed)?;
-    // A drop-in without an owner goes with the hook. But the DaemonSet may not have written it.
-    let takes_ownerless = !removed.is_empty() && !is_on_node;
-    let skipping = binary.map_or_else(renewal::files, |it| renewal::files_of(it, takes_ownerless));
+    // A drop-in without an owner goes with the hook.
+    let skipping = binary
+        .map_or_else(renewal::files, |it| renewal::files_of(it, is_on_node, !removed.is_empty()));
     renewal::remove(&skipping)?;
     removed.extend_from_slice(&skipping);
     text::removed(&removed, args.json)?;
@@ -118,11 +118,11 @@ fn for_containerd(args: &InstallArgs, hook: &Hook) -> Result<Severity, Fatal> {
 
 /// `binary` is the hook's.
 fn skip(args: &InstallArgs, binary: &Path, is_on_node: bool) -> Result<Skip, Fatal> {
+    let is_copy = args.copy_to.is_some();
     if args.no_try_skip {
         // The DaemonSet gives these two flags whenever its own setting is off.
-        let is_copy = args.copy_to.is_some();
         return Ok(Skip::Off(if is_copy {
-            renewal::files_of(binary, false)
+            renewal::files_of(binary, is_on_node, false)
         } else {
             renewal::files()
         }));
@@ -134,9 +134,10 @@ fn skip(args: &InstallArgs, binary: &Path, is_on_node: bool) -> Result<Skip, Fat
         Err(NoSkip::NoCrio) if args.print => None,
         plan => Some(plan?),
     };
-    let is_named = args.copy_to.is_some() || args.binary.is_some();
+    let is_named = is_copy || args.binary.is_some();
     let own = renewal::own_binary(is_on_node).filter(|_| !is_named);
-    Ok(Skip::On(Unit { binary: own.unwrap_or_else(|| binary.into()) }, drop_in))
+    let binary = own.unwrap_or_else(|| binary.into());
+    Ok(Skip::On(Unit { binary, is_by_daemon_set: is_on_node && is_copy }, drop_in))
 }
 
 /// The hook that the engine is to run. `installed` is the entry that it runs now.

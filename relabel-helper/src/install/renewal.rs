@@ -12,7 +12,7 @@ use super::search::is_same;
 use super::try_skip::DropIn;
 use super::unit::{self, UNIT_FILE, Unit};
 use super::{binary, hooks_dir};
-use crate::format::{Fatal, escape, note, print};
+use crate::format::{Fatal, note, print};
 
 /// `renew-drop-in`. It says nothing if skipping is off, since every package's installation runs it.
 pub fn renew(is_on_node: bool) -> Result<Severity, Fatal> {
@@ -42,7 +42,7 @@ fn write(is_on_node: bool) -> Result<Vec<String>, Fatal> {
                  with --copy-to",
             )
         })?;
-        let unit = Unit { binary };
+        let unit = Unit { binary, is_by_daemon_set: false };
         unit.write()?;
         lines.extend([format!("installed {UNIT_FILE}"), unit.summary()]);
     }
@@ -64,19 +64,21 @@ pub fn files() -> Vec<PathBuf> {
     existing(&[OUR_DROP_IN, UNIT_FILE])
 }
 
-/// The [`files`], if they are `binary`'s to remove. A drop-in without a unit file names no binary,
-/// so `takes_ownerless` decides.
-pub fn files_of(binary: &Path, takes_ownerless: bool) -> Vec<PathBuf> {
-    let is_owner = Unit::read().is_some_and(|unit| is_same(&unit.binary, binary));
-    if is_owner || takes_ownerless && !has_unit_file() {
+/// The [`files`], if they are `binary`'s to remove. The DaemonSet, which runs `--on-node`, removes only
+/// what it wrote. A drop-in without a unit file names no binary, so `takes_ownerless` decides.
+pub fn files_of(binary: &Path, is_on_node: bool, takes_ownerless: bool) -> Vec<PathBuf> {
+    let is_owner = match Unit::read() {
+        Some(unit) => is_same(&unit.binary, binary) && (unit.is_by_daemon_set || !is_on_node),
+        None => takes_ownerless && !is_on_node && !has_unit_file(),
+    };
+    if is_owner {
         return files();
     }
     if !files().is_empty() {
-        note(format!(
-            "CRI-O's drop-in stays, since {} does not renew it; `relabel-helper install \
-             --no-try-skip` removes it",
-            escape::text(binary)
-        ));
+        note(
+            "CRI-O's drop-in stays, since it belongs to another installation; `relabel-helper \
+             install --no-try-skip` removes it",
+        );
     }
     Vec::new()
 }

@@ -120,15 +120,21 @@ impl DropIn {
         names
     }
 
-    pub fn text(&self) -> String {
+    fn settings(&self) -> Table {
         let copies = self.copies.clone().into_iter().map(|(name, copy)| (name, copy.into()));
         let nest = |inner: Table, key: &&str| Table::from_iter([((*key).into(), inner.into())]);
-        let settings = HANDLERS.iter().rev().fold(copies.collect(), nest);
-        format!("{FORMAT}\n{NOTICE}\n{settings}")
+        HANDLERS.iter().rev().fold(copies.collect(), nest)
     }
 
+    pub fn text(&self) -> String {
+        format!("{FORMAT}\n{NOTICE}\n{}", self.settings())
+    }
+
+    /// Another release's comment is no reason to rewrite the file, and so to ask for a restart.
     pub fn is_written(&self) -> bool {
-        fs::read(our_drop_in()).is_ok_and(|old| old == self.text().as_bytes())
+        fs::read_to_string(our_drop_in()).is_ok_and(|old| {
+            old.lines().next() == Some(FORMAT) && old.parse() == Ok(self.settings())
+        })
     }
 
     /// Returns false if the file was like this already.

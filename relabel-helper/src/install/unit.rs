@@ -17,6 +17,7 @@ const FORMAT: &str = "# relabel-helper try-skip unit, format 1";
 const NOTICE: &str = "\
 # Written by `relabel-helper install --try-skip`, and removed by `relabel-helper uninstall`.
 # The old drop-in goes first, so that a renewal that fails leaves none, and CRI-O still starts.";
+const BY_DAEMON_SET: &str = "# The DaemonSet wrote this, and removes it when its setting is off.\n";
 /// With `-` a failure does not stop CRI-O, and with `+` the service's own restrictions do not apply.
 const RUN: &str = "ExecStartPre=-+";
 /// CRI-O's unit has no time limit of its own for starting.
@@ -26,6 +27,8 @@ const AFTER_BINARY: &str = " renew-drop-in";
 pub struct Unit {
     /// The binary that renews the drop-in, and so owns both files.
     pub binary: PathBuf,
+    /// An operator can name the DaemonSet's binary too, so that alone does not tell.
+    pub is_by_daemon_set: bool,
 }
 
 impl Unit {
@@ -37,15 +40,16 @@ impl Unit {
             line.strip_prefix(RUN)?.strip_prefix(BEFORE_BINARY)?.strip_suffix(AFTER_BINARY)
         })?;
         let binary = serde_json::from_str(&word.replace("%%", "%").replace("$$", "$")).ok()?;
-        Some(Self { binary })
+        Some(Self { binary, is_by_daemon_set: text.contains(BY_DAEMON_SET) })
     }
 
     pub fn text(&self) -> String {
         // systemd reads every escape of a JSON string, and then expands `%` and `$`.
         let quoted = Value::from(escape::json(&self.binary)).to_string();
         let word = quoted.replace('%', "%%").replace('$', "$$");
+        let author = if self.is_by_daemon_set { BY_DAEMON_SET } else { "" };
         format!(
-            "{FORMAT}\n{NOTICE}\n[Service]\n{RUN}/bin/rm -f {OUR_DROP_IN}\n\
+            "{FORMAT}\n{NOTICE}\n{author}[Service]\n{RUN}/bin/rm -f {OUR_DROP_IN}\n\
              {RUN}{BEFORE_BINARY}{word}{AFTER_BINARY}\n"
         )
     }

@@ -16,7 +16,7 @@ impl CoveredPods {
     /// Logs a pod when it becomes covered, and not again if only the covering pod changes.
     pub fn observe(&mut self, snapshot: &Snapshot, findings: &Findings) {
         let before = mem::take(&mut self.0);
-        for covered in snapshot.covered_pods() {
+        for covered in snapshot.covered_pods(|_| true) {
             let watched = covered.pod.pod.clone().filter(|pod| findings.has(&pod.uid));
             let Some((pod, by)) = watched.zip(covered.by.pod.clone()) else { continue };
             if !before.contains_key(&pod) {

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Container, Life, Party, PodInfo, Snapshot};
+use super::{Container, Life, Party, PodId, PodInfo, Snapshot};
 use crate::Level;
 
 /// A confined pod whose files SELinux would let a confined pod of another namespace use.
@@ -23,16 +23,20 @@ struct Member<'a> {
     namespace: &'a str,
     level: &'a Level,
     container: &'a Container,
+    is_asked_about: bool,
 }
 
 impl Snapshot {
-    /// One report for each covered pod that has categories, in the order of their names.
-    pub fn covered_pods(&self) -> Vec<Covered> {
+    /// One report for each covered pod that has categories, in the order of their names. A report
+    /// has a pod that `is_asked_about` on one side at least.
+    pub fn covered_pods(&self, is_asked_about: impl Fn(&PodId) -> bool) -> Vec<Covered> {
         let running = self.kubelets_pods().into_iter().filter(|pod| !self.has_ended(pod));
-        let pods: Vec<_> = running.map(members).collect();
+        let pods: Vec<_> = running.map(|pod| members(pod, is_asked_about(&pod.id))).collect();
+        let mut candidates: Vec<_> = pods.iter().flatten().collect();
+        candidates.sort_by_key(|member| !member.is_asked_about);
         // Of two namespaces one is always another, so two members can stand for all at a level.
         let mut by_level: BTreeMap<_, Vec<Member<'_>>> = BTreeMap::new();
-        for member in pods.iter().flatten() {
+        for member in candidates {
             let known = by_level.entry(member.level).or_default();
             if known.len() < 2 && known.iter().all(|other| other.namespace != member.namespace) {
                 known.push(*member);
@@ -47,7 +51,8 @@ impl Snapshot {
         let covered = |us: &Member<'_>| {
             // Whoever covers us has even the rarest of our categories.
             let lists = us.level.categories().filter_map(|category| by_category.get(&category));
-            let mut others = lists.min_by_key(|list| list.len())?.iter();
+            let others = lists.min_by_key(|list| list.len())?.iter();
+            let mut others = others.filter(|it| us.is_asked_about || it.is_asked_about);
             let by =
                 others.find(|it| it.namespace != us.namespace && it.level.dominates(us.level))?;
             Some(Covered { pod: us.container.party(), by: by.container.party() })
@@ -57,7 +62,7 @@ impl Snapshot {
 }
 
 /// The sandbox counts only in place of the containers, since it looks confined even if none of them is.
-fn members(pod: &PodInfo) -> Vec<Member<'_>> {
+fn members(pod: &PodInfo, is_asked_about: bool) -> Vec<Member<'_>> {
     let mut containers: Vec<_> =
         pod.containers.iter().filter(|container| container.life != Life::Finished).collect();
     if containers.is_empty() {
@@ -65,7 +70,12 @@ fn members(pod: &PodInfo) -> Vec<Member<'_>> {
     }
     let members = containers.into_iter().filter_map(|container| {
         let (namespace, _) = pod.id.namespace_and_name()?;
-        Some(Member { namespace, level: container.confinement()?.level(), container })
+        Some(Member {
+            namespace,
+            level: container.confinement()?.level(),
+            container,
+            is_asked_about,
+        })
     });
     members.collect()
 }

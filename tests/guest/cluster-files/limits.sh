@@ -25,7 +25,7 @@ a_pods_limits_do_not_hold_the_walk() {
         expect "it never crashed, and took $tenths tenths of a second" never_crashed limited-$round
         delete_pods
     done
-    expect "each walk could leave" not hook_logged "under the pod's CPU and memory limits"
+    expect "each walk could leave" not hook_logged "stayed in the pod's cgroup"
     printf "\nSeconds of the hook's walk, median of 3: %s with no limit, %s with cpu: 200m and memory: 32Mi\n" \
         "$(median_and_range "$free")" "$(median_and_range "$limited")"
 }

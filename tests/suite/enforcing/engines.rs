@@ -167,7 +167,7 @@ fn crio_enters_the_hooks_domain() {
 
 fn a_long_walk_leaves_the_pods_cgroup() {
     const SLICE: &str = "/etc/systemd/system/engine.service.d";
-    const STAYED: &str = "ran under the pod's CPU and memory limits";
+    const STAYED: &str = "stayed in the pod's cgroup";
     Policy::WithModule.load();
     let pod = BrokenPod::new("a-1");
     let volume = format!("{PODS}/a-1/volumes/kubernetes.io~local-volume/pv");

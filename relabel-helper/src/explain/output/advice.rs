@@ -22,7 +22,8 @@ const BOOLEANS: [(&str, &str); 7] = [
     ("xserver_misc_device_t", "container_use_xserver_devices"),
 ];
 const NO_WALK: &str = "With a level, a CSI driver's seLinuxMount: true and the hook (`relabel-helper \
-    install`) spare later pods the relabel, on containerd too.";
+    install`) spare later pods the relabel, on containerd too. Before Kubernetes 1.37 that takes a \
+    ReadWriteOncePod claim.";
 const TAKEN_FROM_THE_HOST: &str = "In a pod's volume that is as it should be. If a directory of the \
     host's was labelled by mistake, as with :Z on a home, `restorecon -RF DIR` resets it; without -F \
     it keeps a container's label. If `apply` labelled it, see `relabel-helper undo --list`.";
@@ -35,8 +36,7 @@ pub fn advice(finding: &Finding) -> String {
         _ if cause.of_the_host == Some(HostDenial::OnAContainersFile) => TAKEN_FROM_THE_HOST.into(),
         _ if cause.of_the_host.is_some() => String::new(),
         (Some(Obstacle::Conflict), Some(conflict)) => {
-            let next = if cause.is_an_outsiders() { "" } else { NO_WALK };
-            format!("It is a conflict: {}. {next}", sentences::problem(conflict)).trim_end().into()
+            format!("It is a conflict: {}.", sentences::problem(conflict))
         }
         (Some(Obstacle::Refused), Some(problem)) => {
             format!("`apply` would fail: {}.", sentences::problem(problem))
@@ -80,9 +80,7 @@ fn by_verdict(finding: &Finding) -> String {
              `apply` continues it."
                 .into()
         }
-        Verdict::WrongType | Verdict::OtherCategories | Verdict::NotIsolated
-            if cause.dropped_context.is_some() =>
-        {
+        Verdict::WrongType | Verdict::OtherCategories if cause.dropped_context.is_some() => {
             format!("From now on, {}.", sentences::WITHOUT_THE_OPTION)
         }
         Verdict::OtherCategories => {

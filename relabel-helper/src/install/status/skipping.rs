@@ -58,8 +58,8 @@ fn not_renewed() -> Option<Check> {
     }
     let detail = match Unit::read() {
         None => format!("{UNIT_FILE} does not have the format that this release writes"),
-        Some(Unit { binary }) if binary::check_runnable(&binary).is_ok() => return None,
-        Some(Unit { binary }) => {
+        Some(Unit { binary, .. }) if binary::check_runnable(&binary).is_ok() => return None,
+        Some(Unit { binary, .. }) => {
             format!(
                 "{} is to renew the drop-in, but is gone or cannot be run",
                 escape::text(binary)

@@ -17,7 +17,7 @@ tests! {
         check_and_explain_name_the_driver, it_is_named_after_containerd_has_deleted_the_bundle,
         watch_repairs_it_on_crio, watch_repairs_it_on_containerd, the_hook_labels_it,
         a_mount_that_holds_no_labels_is_not_offered_a_relabel, a_driver_is_not_blamed_without_cause,
-        a_drivers_name_is_escaped, a_volume_at_s0_is_offered_what_would_take_it,
+        a_drivers_name_is_escaped, a_volume_that_works_at_s0_needs_no_cure,
     ],
 }
 
@@ -122,13 +122,10 @@ fn the_hook_labels_it() {
     assert_all(DISK, A);
 }
 
-fn a_volume_at_s0_is_offered_what_would_take_it() {
+fn a_volume_that_works_at_s0_needs_no_cure() {
     crashing();
     helper("apply --no-undo --force --shared /mnt/v").exits(0);
-    for command in ["check", "explain"] {
-        let ran = helper(&format!("{command} --pod shop/web"));
-        ran.says(CAUSE).says("apply --pod").never_says("watch --repair");
-    }
+    helper("check --pod shop/web").exits(0).says("usable as it is").never_says("watch --repair");
 }
 
 fn a_mount_that_holds_no_labels_is_not_offered_a_relabel() {

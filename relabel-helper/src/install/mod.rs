@@ -157,7 +157,7 @@ fn hook(args: &InstallArgs, given: &ArgMatches, installed: Option<&Path>) -> Res
                 "--binary needs an absolute path, and {path} is not one"
             )));
         }
-        (.., Some(kept)) => kept.path.clone(),
+        (.., Some(kept)) if kept.path.exists() => kept.path.clone(),
         _ if given.get_flag("on_node") => {
             return Err(Fatal::bad_input(
                 "the engine cannot run this binary where it is, in a container; give --copy-to PATH, \

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154 # pods.sh sets tenths, levels.sh level, and the engine's file engine
 # How long an unedited pod takes to start with each set-up, and who walks its volume.
 
-set_ups=()
+set_ups=() timed=0
 # For each cell of the table, the tenths of a second that its pods took.
 declare -A samples
 # A file deep in the large volume. Only a walk would mend its label.
@@ -23,7 +23,7 @@ time_a_start() {
 time_a_set_up() {
     set_ups+=("$1")
     time_a_walk "$1 first" "$2large" "$3"
-    for _ in {1..5}; do
+    for _ in 1 2 3; do
         time_a_start "$1 empty" "$2empty" /data
         time_a_walk "$1 later" "$2large" "$4"
     done
@@ -90,7 +90,7 @@ show_start_times() {
     local row='%-31s %21s %21s %21s\n' set_up
     # shellcheck disable=SC2059 # one format for all rows
     {
-        printf "\nSeconds until an unedited pod is ready on $engine, median of 5; the large volume has 400,000 files\n"
+        printf "\nSeconds until an unedited pod is ready on $engine, median of 3; the large volume has 400,000 files\n"
         printf "$row" '' 'empty volume' 'large, first pod' 'large, later pods'
         for set_up in "${set_ups[@]}"; do
             printf "$row" "$set_up" "$(median_and_range "${samples[$set_up empty]}")" \

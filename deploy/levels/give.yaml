@@ -60,10 +60,9 @@ spec:
         object.spec.?volumes.orValue([]).exists(v, has(v.persistentVolumeClaim)
           && !variables.containers.exists(c, c.?volumeDevices.orValue([]).exists(d, d.name == v.name)))
 
-    - name: podOptions
-      expression: object.spec.?securityContext.?seLinuxOptions
+    # The pod's options have no variable, since `.?` finds no field in a variable that holds an optional.
     - name: podLevel
-      expression: string(variables.podOptions.?level.orValue(''))
+      expression: string(object.spec.?securityContext.?seLinuxOptions.?level.orValue(''))
     - name: level
       expression: "variables.podLevel != '' ? variables.podLevel : variables.namespaceLevel"
     # A container's options replace the pod's as a whole. A running pod without a level has a random one,
@@ -73,7 +72,7 @@ spec:
         variables.isOurs && variables.hasClaim && (variables.isNew || variables.podLevel != '')
         && !object.spec.?hostPID.orValue(false) && !object.spec.?hostIPC.orValue(false)
         && variables.added.exists(c, !c.?securityContext.?privileged.orValue(false)
-          && [c.?securityContext.?seLinuxOptions.or(variables.podOptions)].all(options,
+          && [c.?securityContext.?seLinuxOptions.or(object.spec.?securityContext.?seLinuxOptions)].all(options,
             options.?type.orValue('') != 'spc_t' && options.?level.orValue('') == ''))
     # Unconfined ones too, since kubelet wants one label from all the containers that mount a volume.
     - name: lacking
@@ -97,7 +96,7 @@ spec:
       jsonPatch:
         expression: >-
           !variables.isWanted || variables.level == '' ? [] :
-          (variables.podOptions.hasValue()
+          (object.spec.?securityContext.?seLinuxOptions.hasValue()
             ? [] : [JSONPatch{op: 'add', path: '/spec/securityContext/seLinuxOptions', value: {}}])
           + variables.owners.map(owner, JSONPatch{
               op: 'add', path: owner + '/securityContext/seLinuxOptions/level', value: variables.level})

@@ -176,7 +176,9 @@ fn a_long_walk_leaves_the_pods_cgroup() {
     let walks_in = |slice: &str| {
         fs::create_dir_all(SLICE).unwrap();
         fs::write(format!("{SLICE}/slice.conf"), format!("[Service]\nSlice={slice}\n")).unwrap();
-        set_labels(&volume, WRONG);
+        for top in [&volume, &pod.config, &pod.token] {
+            set_labels(top, WRONG);
+        }
         let ran = crio_hook("a-1", &pod, &[&volume]);
         fs::remove_dir_all(SLICE).unwrap();
         ran.exits(0);

@@ -55,8 +55,8 @@ pub fn apply(targets: &Targets, manner: Manner, verbose: bool) -> Result<Severit
 pub fn check(targets: &Targets, is_quick: bool, verbose: bool) -> Result<Severity, Fatal> {
     let started = Instant::now();
     let options = Options { is_quick, ..options(targets) };
-    let (results, node) = carry_out(targets, given_label(targets)?, Action::Check, options)?;
-    show(targets, &results, None, &covered(&results, &node), verbose, started)
+    let (results, covered) = carry_out(targets, given_label(targets)?, Action::Check, options)?;
+    show(targets, &results, None, &covered, verbose, started)
 }
 
 /// The reports that have a checked pod on either side.
@@ -71,13 +71,13 @@ fn options(targets: &Targets) -> Options {
     Options { excludes: targets.exclude.clone(), ..options }
 }
 
-/// Also returns the node that the run was planned for.
+/// A check also returns the [`covered`] pods.
 fn carry_out(
     targets: &Targets,
     label: Option<Label>,
     action: Action,
     options: Options,
-) -> Result<(Results, Arc<Snapshot>), Fatal> {
+) -> Result<(Results, Vec<Covered>), Fatal> {
     // A bad label or pattern ends the command here, before anything is written.
     let any_label = || Host::detect().file_label(&Level::shared());
     let label_as_spelled =
@@ -88,15 +88,18 @@ fn carry_out(
     // may be just where the problem lies.
     let can_solve = targets.exclude.is_empty() && !options.is_dry_run;
     let (target, reader) = read(targets, label)?;
-    let node = Arc::clone(reader.snapshot());
-    let run = Run::new(Request::new(target, action), reader, options)?;
     // `--all-pods` has a row for each of these.
-    node.unreadable.iter().filter(|_| !targets.pod.is_empty()).for_each(note);
+    let passed_over = reader.snapshot().unreadable.clone();
+    // The reader has to copy a snapshot that is held, to refresh it. So only a check holds one.
+    let node = (action == Action::Check).then(|| Arc::clone(reader.snapshot()));
+    let run = Run::new(Request::new(target, action), reader, options)?;
+    passed_over.iter().filter(|_| !targets.pod.is_empty()).for_each(note);
     let results = run.finish(&Terminal::default());
     if can_solve {
         remember::forget_the_solved(&results);
     }
-    Ok((results, node))
+    let covered = node.map(|node| covered(&results, &node)).unwrap_or_default();
+    Ok((results, covered))
 }
 
 fn show(

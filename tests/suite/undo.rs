@@ -506,6 +506,8 @@ fn a_forced_volume_goes_back_to_its_pod() {
     helper(force).exits(0);
     helper("undo").exits(0).says("this locks out default/shares-pv");
     assert!(stored(PV) == before);
+    helper(force).exits(0);
+    helper("undo --quiet").exits(0).logs("this locks out default/shares-pv");
 
     // With the pod, its own path to the volume has gone.
     helper(force).exits(0);

@@ -6,10 +6,10 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{fs, io};
-
-use nix::unistd::{Uid, User};
 
 use crate::node::Engine;
 use crate::{Error, MountTable};
@@ -128,14 +128,20 @@ pub fn state_in(roots: &[PathBuf]) -> Vec<PathBuf> {
 pub fn rootless_stores(mounts: &MountTable) -> Vec<PathBuf> {
     let root_of = |name: String| {
         let uid = name.parse().ok().filter(|&uid| rootless_run_root(uid).is_dir())?;
-        let root =
-            mounts.resolve(User::from_uid(Uid::from_raw(uid)).ok()??.dir).join(ROOTLESS_ROOT);
+        let root = mounts.resolve(home_of(uid)?).join(ROOTLESS_ROOT);
         mounts.is_local(&root).then_some(root)
     };
     let roots = subdirectories(USERS.as_ref()).into_iter().flatten().filter_map(root_of);
     let stores_in =
         |root: PathBuf| DRIVERS.map(|driver| root.join(format!("{driver}{STORE_SUFFIX}")));
     roots.flat_map(stores_in).filter(|store| store.is_dir()).collect()
+}
+
+/// Asks the node's `getent`, since a static binary cannot load the modules that know the accounts
+/// of a directory service.
+fn home_of(uid: u32) -> Option<PathBuf> {
+    let account = Command::new("getent").args(["passwd", &uid.to_string()]).output().ok()?.stdout;
+    account.split(|&byte| byte == b':').nth(5).map(|home| OsStr::from_bytes(home).into())
 }
 
 pub fn rootless_run_root(uid: u32) -> PathBuf {

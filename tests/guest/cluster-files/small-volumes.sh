@@ -28,6 +28,8 @@ the_hook_spares_a_new_pod() {
     create coredns coredns-new
     eventually "the new pod serves" has_logged coredns-new CoreDNS-
     show journalctl -t relabel-helper -o cat --no-pager
+    expect "the journal's fields select its lines" \
+        grep config-volume <(journalctl -t relabel-helper -o cat NAMESPACE=kube-system OUTCOME=labelled)
     show kubectl patch configmap coredns -p '{"data":{"Corefile":".:5354 {\n reload 2s\n whoami\n}\n"}}'
     eventually "the new pod has read its updated configMap" has_logged coredns-new 'Reloading complete'
     never_crashed coredns-new

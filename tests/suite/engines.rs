@@ -137,6 +137,15 @@ fn a_rootless_container_holds_its_mounts_too() {
         }
         helper(&format!("apply --shared {store}/overlay-containers")).exits(3).logs("state");
     });
+
+    // A check needs no neighbours, so it does not wait for a directory service.
+    write("/run/bin/getent", "#!/bin/sh\n: >/run/asked\n");
+    let asks_for_accounts = |command: &str| {
+        sh(&format!("chmod +x /run/bin/*; PATH=/run/bin $HELPER {command} /mnt/v")).exits(0);
+        fs::remove_file("/run/asked").is_ok()
+    };
+    assert!(asks_for_accounts("apply --shared"));
+    assert!(!asks_for_accounts("check --shared"));
 }
 
 fn a_named_engine_root_is_protected_but_not_its_volumes() {

@@ -57,6 +57,8 @@ pub struct Reader {
     starting: Option<Arc<Container>>,
     /// `None` until someone asks for the bundles.
     catalogue: Option<Catalogue>,
+    /// Finding them starts a process for each account, so it waits until the bundles are read.
+    wants_rootless_stores: bool,
     /// The pods whose bundles a hook has looked for, whether or not it found any.
     sought: BTreeSet<Box<str>>,
     /// The pods whose mounts have changed since their volumes were listed.
@@ -122,6 +124,7 @@ impl Reader {
             engine_roots,
             starting: None,
             catalogue: None,
+            wants_rootless_stores: false,
             sought: BTreeSet::new(),
             remounted: BTreeSet::new(),
             outsiders: Vec::new(),
@@ -140,13 +143,12 @@ impl Reader {
         Arc::make_mut(&mut self.snapshot)
     }
 
-    /// Also looks for rootless Podman's containers.
+    /// Also looks for rootless Podman's containers, from the next read on.
     ///
     /// Any account can fake such a container, so they may count as neighbours only of a path that
     /// an operator names.
     pub fn include_rootless_containers(&mut self) {
-        self.catalogue.get_or_insert_default().more_stores =
-            engine::rootless_stores(&self.snapshot.mounts);
+        self.wants_rootless_stores = true;
     }
 
     /// The containers that belong to no pod, including those that have stopped.
@@ -206,6 +208,9 @@ impl Reader {
             }
             catalogue => {
                 let mut catalogue = catalogue.unwrap_or_default();
+                if mem::take(&mut self.wants_rootless_stores) {
+                    catalogue.more_stores = engine::rootless_stores(&self.snapshot.mounts);
+                }
                 let news = catalogue.refresh(&self.engine_roots, &kubelet, keep);
                 (catalogue, news)
             }

@@ -139,9 +139,9 @@ fn a_rootless_container_holds_its_mounts_too() {
     });
 
     // A check needs no neighbours, so it does not wait for a directory service.
-    write("/run/bin/getent", "#!/bin/sh\n: >/run/asked\n");
+    host::program("getent", ": >/run/asked");
     let asks_for_accounts = |command: &str| {
-        sh(&format!("chmod +x /run/bin/*; PATH=/run/bin $HELPER {command} /mnt/v")).exits(0);
+        host::run(&format!("{command} /mnt/v")).exits(0);
         fs::remove_file("/run/asked").is_ok()
     };
     assert!(asks_for_accounts("apply --shared"));

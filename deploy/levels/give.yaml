@@ -65,16 +65,14 @@ spec:
       expression: string(object.spec.?securityContext.?seLinuxOptions.?level.orValue(''))
     - name: level
       expression: "variables.podLevel != '' ? variables.podLevel : variables.namespaceLevel"
+    # Unconfined pods too: an engine relabels for them as well, with a random level if they have none.
     # A container's options replace the pod's as a whole. A running pod without a level has a random one,
     # which nothing here can give to its ephemeral containers.
     - name: isWanted
       expression: >-
         variables.isOurs && variables.hasClaim && (variables.isNew || variables.podLevel != '')
-        && !object.spec.?hostPID.orValue(false) && !object.spec.?hostIPC.orValue(false)
-        && variables.added.exists(c, !c.?securityContext.?privileged.orValue(false)
-          && [c.?securityContext.?seLinuxOptions.or(object.spec.?securityContext.?seLinuxOptions)].all(options,
-            options.?type.orValue('') != 'spc_t' && options.?level.orValue('') == ''))
-    # Unconfined ones too, since kubelet wants one label from all the containers that mount a volume.
+        && variables.added.exists(c, c.?securityContext.?seLinuxOptions
+          .or(object.spec.?securityContext.?seLinuxOptions).?level.orValue('') == '')
     - name: lacking
       expression: >-
         variables.added.filter(c, c.?securityContext.?seLinuxOptions.hasValue()

@@ -63,7 +63,7 @@ fn a_pattern_that_cannot_match_is_refused() {
     host::run("install --hooks-dir /mnt/hooks --audit --namespace a-*").exits(0);
     let entry = fs::read_to_string("/mnt/hooks/relabel-helper.json").unwrap();
     let entry: serde_json::Value = serde_json::from_str(&entry).unwrap();
-    assert_eq!(entry["hook"]["args"].as_array().unwrap()[2..], ["--audit", "--namespace", "a-*"]);
+    assert_eq!(host::command_of(&entry["hook"])[2..], ["--audit", "--namespace", "a-*"]);
     helper("status --hooks-dir /mnt/hooks").says("with --audit --namespace 'a-*'").says("nothing");
 }
 

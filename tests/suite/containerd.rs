@@ -97,7 +97,7 @@ fn status_follows_the_base_spec() {
     uninstall("--binary /srv/helper").exits(0).logs("still has the hook");
     uninstall("--binary /srv/another").exits(0).never_says("still has");
     fs::remove_file("/srv/helper").unwrap();
-    assert_hook("broken", "no container can start");
+    assert_hook("broken", "put the binary back");
     put(SPEC, &snippet().to_string().replace("createRuntime", "createContainer"));
     assert_hook("broken", "exactly one stage");
     put(SPEC, r#"{"hooks":{"createRuntime":[{"path":"/bin/true"}]}}"#);

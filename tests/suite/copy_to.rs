@@ -49,7 +49,7 @@ fn the_binary_is_whole_before_the_entry_names_it() {
     let names: Vec<_> = seen.iter().map(|n| if n.starts_with('.') { "draft" } else { n }).collect();
     assert_eq!(names, ["draft", "relabel-helper", "draft", "relabel-helper.json"]);
     assert_is_copy();
-    assert_eq!(read_json(IN_USR)["hook"]["path"], COPY);
+    assert_eq!(host::command_of(&read_json(IN_USR)["hook"])[0], COPY);
     assert_hook("installed", IN_USR);
 }
 
@@ -75,8 +75,8 @@ fn the_copy_can_be_run_throughout_an_upgrade() {
     let upgrades = format!("for each in /mnt/other $HELPER; do $each {INSTALL}; done");
     let upgrades = thread::spawn(move || sh(&upgrades));
     while !upgrades.is_finished() {
-        let binary = read_json(IN_USR)["hook"]["path"].take();
-        Ran::from(Command::new(binary.as_str().unwrap()).arg("-V").output().unwrap()).exits(0);
+        let hook = read_json(IN_USR)["hook"].take();
+        Ran::from(Command::new(host::command_of(&hook)[0]).arg("-V").output().unwrap()).exits(0);
     }
     assert_eq!(upgrades.join().unwrap().exits(0).stdout.matches("copied").count(), 2);
     assert_is_copy();

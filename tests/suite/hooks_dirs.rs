@@ -139,8 +139,9 @@ fn printing_shows_what_installing_writes() {
     let ran = without_writing(&TOUCHED, || run(elsewhere));
     let (head, text) = ran.exits(0).stdout.split_once('\n').unwrap();
     assert_eq!(head, "# /usr/share/hooks/relabel-helper.json");
-    let hook = json!({ "path": "/opt/none", "args": ["relabel-helper", "hook", "--strict"], "timeout": 105 });
-    assert_eq!(serde_json::from_str::<serde_json::Value>(text).unwrap()["hook"], hook);
+    let hook = serde_json::from_str::<serde_json::Value>(text).unwrap()["hook"].take();
+    assert_eq!(host::command_of(&hook), ["/opt/none", "hook", "--strict"]);
+    assert_eq!(hook["timeout"], 105);
     let print =
         |flags| without_writing(&TOUCHED, || run(&format!("{elsewhere} --try-skip {flags}")));
     print("").exits(0).says("\"/opt/none\" renew-drop-in").logs("out of an image");
@@ -180,7 +181,7 @@ fn the_named_binary_must_be_one_that_runs() {
     }
     symlink(LASTING_BINARY, "/srv/link").unwrap();
     run("install --binary /srv/link").exits(0);
-    assert_eq!(read_json(IN_USR)["hook"]["path"], "/srv/link");
+    assert_eq!(host::command_of(&read_json(IN_USR)["hook"])[0], "/srv/link");
     run("install --binary /opt/none --hooks-dir /srv/image").exits(0).logs("does not exist here");
     assert!(Path::new("/srv/image/relabel-helper.json").exists());
 }

@@ -2,16 +2,17 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::command::with_input;
 use crate::support::host::{IN_USR, LASTING_BINARY, read_json, run};
 use crate::support::node::{Node, state};
 use crate::support::*;
 
 tests! {
     Mounts: [
+        containers_start_after_the_binary_is_deleted,
         the_entry_runs_this_binary_with_the_given_flags,
         the_default_directory_is_one_that_crio_reads,
         a_failed_install_leaves_no_file,
@@ -45,15 +46,17 @@ fn the_entry_runs_this_binary_with_the_given_flags() {
     let node = Node::replay();
     host::fresh();
     run("install --hooks-dir hooks --strict --timeout 30 --allow-host-path data").exits(0);
-    let args =
-        ["relabel-helper", "hook", "--strict", "--timeout", "30", "--allow-host-path", "/mnt/data"];
-    let hook = json!({ "path": LASTING_BINARY, "args": args, "timeout": 45 });
-    let entry = json!({ "version": "1.0.0", "hook": hook, "when": { "always": true }, "stages": ["prestart"] });
-    assert_eq!(read_json("/mnt/hooks/relabel-helper.json"), entry);
+    let mut entry = read_json("/mnt/hooks/relabel-helper.json");
+    let hook = entry.as_object_mut().unwrap().remove("hook").unwrap();
+    let flags = "hook --strict --timeout 30 --allow-host-path /mnt/data";
+    assert_eq!(host::command_of(&hook).join(" "), format!("{LASTING_BINARY} {flags}"));
+    assert_eq!(hook["timeout"], 45);
+    assert_eq!(
+        entry,
+        json!({ "version": "1.0.0", "when": { "always": true }, "stages": ["prestart"] })
+    );
     assert_eq!(entries("/mnt/hooks").len(), 2);
-    with_input(&args[1..].join(" "), state(node.bundle("coredns.coredns")))
-        .exits(0)
-        .logs("5 changed");
+    host::as_a_runtime(&hook, &state(node.bundle("coredns.coredns"))).exits(0).logs("5 changed");
 
     helper("uninstall --hooks-dir hooks").exits(0).says("removed");
     helper("uninstall --hooks-dir hooks").exits(0).says("was not installed");
@@ -88,7 +91,7 @@ fn containerd_gets_a_snippet_and_no_file() {
     host::fresh();
     let ran = run("install --containerd --verify");
     let hook = &ran.exits(0).logs("base_runtime_spec").json()["hooks"]["createRuntime"][0];
-    assert_eq!(hook["args"], json!(["relabel-helper", "hook", "--verify"]));
+    assert_eq!(host::command_of(hook), [LASTING_BINARY, "hook", "--verify"]);
     assert!(!Path::new(IN_USR).exists());
 }
 
@@ -259,4 +262,18 @@ fn a_binary_of_another_user_or_group_is_refused() {
     assert_accepted("/usr/local/staff");
     assert_binary_refused("/srv/sticky/helper", "another user");
     run("install --copy-to /srv/sticky/helper").exits(0);
+}
+
+fn containers_start_after_the_binary_is_deleted() {
+    host::fresh();
+    let binary = "/srv/it's $(odd)";
+    let install = ["install", "--strict", "--copy-to", binary];
+    Ran::from(Command::new(LASTING_BINARY).args(install).output().unwrap()).exits(0);
+    let hook = read_json(IN_USR)["hook"].take();
+    host::as_a_runtime(&hook, "no state").exits(2);
+
+    fs::remove_file(binary).unwrap();
+    // More than a pipe holds, as a pod's annotations can be.
+    host::as_a_runtime(&hook, &"x".repeat(100_000)).exits(0);
+    host::assert_hook("broken", "is missing");
 }

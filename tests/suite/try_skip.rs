@@ -291,7 +291,7 @@ fn switching_it_leaves_the_hook_as_it_is() {
         assert_eq!(Path::new(OURS).exists(), flag == "--try-skip");
     }
     run(&format!("install --try-skip --binary {LASTING_BINARY}")).exits(0);
-    entry["hook"]["path"] = LASTING_BINARY.into();
+    entry["hook"]["args"][3] = LASTING_BINARY.into();
     assert_eq!(read_json(ENTRY), entry);
 
     for damaged in [&text[1..], "{}"] {
@@ -318,7 +318,7 @@ fn a_flag_of_the_hooks_or_a_copy_replaces_all_flags() {
     run("install --try-skip --strict").exits(0).says("from --audit to --strict");
     // As the DaemonSet does when its last setting is taken out.
     run("install --copy-to /srv/helper --no-try-skip").exits(0).says("from --strict to none");
-    assert_eq!(read_json(ENTRY)["hook"]["args"], json!(["relabel-helper", "hook"]));
+    assert_eq!(host::command_of(&read_json(ENTRY)["hook"])[1..], ["hook"]);
 }
 
 fn status_notices_what_has_changed_underneath() {

@@ -46,7 +46,8 @@ impl Spec {
     pub fn our_hooks(&self) -> impl Iterator<Item = (&str, Hook)> {
         let stages = self.0["hooks"].as_object().into_iter().flatten();
         let hooks = stages.flat_map(|(stage, hooks)| {
-            let hooks = hooks.as_array().into_iter().flatten().flat_map(Hook::deserialize);
+            let hooks =
+                hooks.as_array().into_iter().flatten().flat_map(<Hook as Deserialize>::deserialize);
             hooks.map(move |hook| (stage.as_str(), hook))
         });
         hooks.filter(|(_, Hook { path, args, .. })| {

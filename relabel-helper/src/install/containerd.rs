@@ -39,8 +39,7 @@ pub fn snippet(hook: &Hook, file: &MainFile) -> Result<(), Fatal> {
 
 pub fn still_runs(spec: &Path, binary: &Path, file: &MainFile) {
     note(format!(
-        "containerd's base spec {} still has the hook; take it out and {} before you remove {}, or \
-         no container will start",
+        "containerd's base spec {} still has the hook; take it out and {}, or it goes on running {}",
         escape::text(spec),
         restart(file),
         escape::text(binary)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::format::escape;
@@ -14,6 +14,12 @@ const SCHEMA: &str = "1.0.0";
 const OLD_SCHEMA: &str = "0.1.0";
 const STAGES: [&str; 6] =
     ["prestart", "createRuntime", "createContainer", "startContainer", "poststart", "poststop"];
+
+/// A runtime fails every container whose hook it cannot run, so a shell runs ours only if the binary
+/// is still there. Otherwise it drains stdin, or the runtime's write to that would fail.
+const IF_IT_EXISTS: [&str; 3] =
+    ["sh", "-c", r#"[ -x "$0" ] && exec "$0" "$@"; while read -r _; do :; done"#];
+const SHELL: &str = "/bin/sh";
 
 /// A file in hooks.d. The engines' Go decoder lets any field be missing, so this type does too.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -25,9 +31,9 @@ pub struct HookFile {
     stages: Option<Vec<String>>,
 }
 
-/// A hook as the OCI spec has it.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+/// A hook as the OCI spec has it, but without the shell that runs ours.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, remote = "Self")]
 pub struct Hook {
     pub path: PathBuf,
     /// The arguments, starting with the program's name.
@@ -36,6 +42,26 @@ pub struct Hook {
     pub env: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<i64>,
+}
+
+impl Serialize for Hook {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let words = IF_IT_EXISTS.map(String::from).into_iter();
+        let words = words.chain([self.path.to_string_lossy().into()]);
+        let args = words.chain(self.args.iter().skip(1).cloned()).collect();
+        Self::serialize(&Self { path: SHELL.into(), args, ..self.clone() }, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Hook {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut hook = Self::deserialize(deserializer)?;
+        let in_the_shell = hook.args.strip_prefix(&IF_IT_EXISTS.map(String::from));
+        if let (Some([binary, rest @ ..]), Some(SHELL)) = (in_the_shell, hook.path.to_str()) {
+            (hook.path, hook.args) = (binary.into(), [&["relabel-helper".into()], rest].concat());
+        }
+        Ok(hook)
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

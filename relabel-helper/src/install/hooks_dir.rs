@@ -12,7 +12,7 @@ use selinux_relabel::node::Engine;
 
 use super::engines::crio_config::{self, CrioConfig};
 use super::engines::{self, podman_config};
-use super::hook_file::{HookFile, read_as_go_does};
+use super::hook_file::{Hook, HookFile, read_as_go_does};
 use super::search::{Search, USUAL, is_same, resolved};
 use crate::format::{Fatal, escape};
 use crate::state::whole_file::{self, check_writable};
@@ -152,7 +152,8 @@ pub fn entries_in(directories: &[PathBuf], binary: Option<&Path>) -> Vec<PathBuf
     let is_meant = |entry: &PathBuf| {
         let runs = |binary| {
             let file = read_as_go_does(entry).unwrap_or_default();
-            file["hook"]["path"].as_str().is_some_and(|path| is_same(path.as_ref(), binary))
+            let hook = <Hook as serde::Deserialize>::deserialize(&file["hook"]);
+            hook.is_ok_and(|hook| is_same(&hook.path, binary))
         };
         entry.symlink_metadata().is_ok() && binary.is_none_or(runs)
     };

@@ -1,8 +1,10 @@
 //! The engines' configuration, on this test's own tmpfs.
 
 use std::fs;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
@@ -46,6 +48,23 @@ pub fn put(path: impl AsRef<Path>, text: &str) {
 
 pub fn read_json(path: &str) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+/// The binary that a hook's shell runs, with its arguments.
+pub fn command_of(hook: &Value) -> Vec<&str> {
+    assert_eq!(hook["path"], "/bin/sh");
+    hook["args"].as_array().unwrap()[3..].iter().map(|word| word.as_str().unwrap()).collect()
+}
+
+/// Runs a hook as a runtime does, which also fails the container if it cannot write the state.
+pub fn as_a_runtime(hook: &Value, state: &str) -> Ran {
+    let mut words = hook["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap());
+    let mut command = Command::new(hook["path"].as_str().unwrap());
+    command.arg0(words.next().unwrap()).args(words).env_clear();
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    child.stdin.take().unwrap().write_all(state.as_bytes()).unwrap();
+    child.wait_with_output().unwrap().into()
 }
 
 /// Has CRI-O read the directories of these entries.

@@ -163,7 +163,7 @@ fn under_containerd(file: &MainFile, others: &mut Checks) -> Result<Checked, Fat
                 if let Fault::BadFlags { accepted, .. } = &fault { &accepted[..] } else { &[] };
             let arguments = escape::words(["--containerd".into()].iter().chain(flags));
             let step = match fault {
-                Fault::MissingBinary(_) => "no container can start: put the binary back".into(),
+                Fault::MissingBinary(_) => "put the binary back, or take the hook out".into(),
                 _ => format!(
                     "correct it as `relabel-helper install {arguments}` says, and {restart}"
                 ),

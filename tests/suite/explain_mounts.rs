@@ -6,6 +6,8 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use serde_json::json;
 
 use crate::support::command::with_input;
@@ -19,7 +21,9 @@ tests! {
         a_host_path_is_named_and_its_command_works,
         a_provisioners_directory_is_found_after_its_pod_has_gone,
         a_protected_path_is_said_to_be_and_only_etcds_is_forced,
-        pods_with_volumes_in_a_host_path_are_named,
+        a_provisioner_gets_its_directory_and_no_volume,
+        a_stray_tree_is_mended_and_nothing_beside_it,
+        a_swapped_directory_leads_no_search_out_of_its_volume,
         one_entry_that_the_host_needs_withdraws_the_command,
         a_bind_mount_gets_the_containers_level_unless_it_is_shared,
         a_path_leads_to_the_innermost_mount,
@@ -93,14 +97,64 @@ fn a_provisioners_directory_is_found_after_its_pod_has_gone() {
     finds_no_command(&denial, "host_path");
 }
 
-fn pods_with_volumes_in_a_host_path_are_named() {
-    directory("/opt/local-path-provisioner", "usr_t:s0");
-    let denial = denied("create dir", "name=\"pvc-2\"", "usr_t:s0");
-    with_input("explain", &denial).says("apply --shared").never_says("It holds volumes");
-    directory("/opt/local-path-provisioner/pvc-1", "container_file_t:s0:c30,c40");
+fn a_provisioner_gets_its_directory_and_no_volume() {
+    const STORAGE: &str = "/opt/local-path-provisioner";
+    Pod::new("helper", LEVEL).run(&[(STORAGE.as_ref(), STORAGE)]);
     let tenant = Pod::new("db", OTHER_LEVEL);
-    tenant.run(&[(&tenant.claim("/opt/local-path-provisioner/pvc-1"), "/db")]);
-    with_input("explain", &denial).says("apply --shared").says("It holds volumes of shop/db");
+    for (name, found) in
+        [("pvc-idle", "usr_t:s0"), ("private", "container_file_t:s0:c7,c8"), ("db", "usr_t:s0")]
+    {
+        let volume = format!("{STORAGE}/{name}");
+        directory(&volume, found);
+        set_label(STORAGE, "system_u:object_r:usr_t:s0");
+        if name == "db" {
+            tenant.run(&[(&tenant.claim(&volume), "/db")]);
+        }
+        let denial = denied("write dir", "name=\"local-path-provisioner\"", "usr_t:s0");
+        let command = without_writing(&[&volume], || is_cured(&denial, "host_path"));
+        assert!(command.ends_with("--exclude '*'") && label(STORAGE) == SHARED, "{command}");
+
+        if name != "private" {
+            set_labels(&volume, B);
+            let denial =
+                denied("read dir", &format!("name=\"{name}\""), "container_file_t:s0:c30,c40");
+            assert_eq!(finds_no_command(&denial, "other_categories")["obstacle"], "another_volume");
+        }
+        fs::rename(&volume, format!("/opt/{name}")).unwrap();
+    }
+}
+
+fn a_stray_tree_is_mended_and_nothing_beside_it() {
+    directory("/srv/shared", "container_file_t:s0");
+    directory("/srv/shared/theirs", "container_file_t:s0:c7,c8");
+    tree("/srv/shared/moved", 2, 2, WRONG);
+    Pod::new("web", LEVEL).run(&[("/srv/shared".as_ref(), "/in")]);
+    let denial = denied("open file", "path=\"/in/moved/d1/f0\"", "var_lib_t:s0");
+    let command = without_writing(&["/srv/shared/theirs"], || is_cured(&denial, "host_path"));
+    assert_eq!(command, "relabel-helper apply --shared /srv/shared/moved --no-follow");
+}
+
+fn a_swapped_directory_leads_no_search_out_of_its_volume() {
+    let pod = Pod::new("web", LEVEL);
+    tree("/mnt/v", 20, 50, A);
+    tree("/srv/outside", 1, 1, B);
+    std::os::unix::fs::symlink("/srv/outside", "/mnt/v/link").unwrap();
+    pod.run(&[(&pod.claim("/mnt/v"), "/in")]);
+    let outside = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).unwrap();
+    outside.add_watch("/srv/outside", AddWatchFlags::IN_OPEN).unwrap();
+
+    let denial = denied("read file", "name=\"wanted\"", "container_file_t:s0:c30,c40");
+    let searches = std::thread::spawn(move || {
+        for _ in 0..30 {
+            with_input("explain --all", &denial).exits(0);
+        }
+    });
+    while !searches.is_finished() {
+        renameat2(AT_FDCWD, "/mnt/v/d9", AT_FDCWD, "/mnt/v/link", RenameFlags::RENAME_EXCHANGE)
+            .unwrap();
+    }
+    searches.join().unwrap();
+    assert_eq!(outside.read_events().map(|events| events.len()), Err(nix::Error::EAGAIN));
 }
 
 fn one_entry_that_the_host_needs_withdraws_the_command() {
@@ -429,6 +483,8 @@ fn every_command_works_on_random_nodes() {
         if finding["obstacle"].is_null() {
             is_cured(&denial, finding["verdict"].as_str().unwrap());
             cured += 1;
+        } else if finding["obstacle"] == "another_volume" {
+            assert!(is_host_path && finding["commands"] == json!([]), "{finding:#}");
         } else {
             assert_eq!(finding["commands"], json!([]));
             let target = if is_host_path { "--shared /mnt/pv" } else { "--pod shop/web" };

@@ -1,6 +1,7 @@
 //! Makes a finding for each denial, message and wrong label, and merges those with the same cause.
 
 use std::cell::OnceCell;
+use std::path::Path;
 
 use selinux_relabel::Level;
 use selinux_relabel::node::{PodId, PodInfo, Snapshot, Unconfined};
@@ -155,7 +156,7 @@ impl Diagnoser<'_> {
                     .then_some(Doubt::Circumstantial);
                 return Finding::of_a_search(Facts { state: State::Usable, doubt, ..facts });
             }
-            Some(Trace::InAMount(tree)) => match tree.mounted {
+            Some(Trace::InAMount(tree, entry)) => match tree.mounted {
                 // The volume is another pod's now, which has it by right or is denied it too.
                 Some((user, source)) if denial.target.is_container_file() => {
                     facts.suspects.insert(Suspect { owner: None, ..user.suspect(source) });
@@ -163,12 +164,14 @@ impl Diagnoser<'_> {
                 Some((user, source)) if source.host_path(self.snapshot).is_none() => {
                     let level = source.uses[0].container.accessor().map(|it| it.level().clone());
                     let facts = Facts { level, doubt: None, ..facts };
-                    return self.remedies.for_source(user, source, &denial.target, facts);
+                    return self.remedies.for_source(user, source, (&entry, &denial.target), facts);
                 }
-                _ => return self.in_a_host_path(tree, None, facts),
+                _ => return self.in_a_host_path(tree, &entry, facts),
             },
             Some(Trace::Likely(tree)) => {
-                return self.in_a_host_path(tree, Some(Doubt::Circumstantial), facts);
+                let mut finding = self.in_a_host_path(tree, &tree.top.path, facts);
+                finding.facts.doubt.get_or_insert(Doubt::Circumstantial);
+                return finding;
             }
             Some(Trace::Somewhere(path)) => facts.suspects.extend([Suspect::host_path(None, path)]),
             None => {}
@@ -187,7 +190,7 @@ impl Diagnoser<'_> {
         Finding { problem: unreadable, ..Finding::new(rule, facts) }
     }
 
-    fn in_a_host_path(&self, tree: &Tree<'_>, doubt: Option<Doubt>, mut facts: Facts) -> Finding {
+    fn in_a_host_path(&self, tree: &Tree<'_>, entry: &Path, mut facts: Facts) -> Finding {
         let user = tree.mounted.map(|(user, _)| user);
         let path = tree.mounted.and_then(|(_, source)| source.host_path(self.snapshot));
         let path = path.unwrap_or_else(|| tree.top.path.clone());
@@ -195,6 +198,8 @@ impl Diagnoser<'_> {
         facts.suspects = [Suspect::host_path(None, &path)].into();
         // Whatever mounts the path next will have another level.
         facts.wanted = facts.wanted.map(|label| label.with_level(Level::shared()));
-        self.remedies.for_host_path(user.map(|user| user.kind), path, Facts { doubt, ..facts })
+        let inside = entry.strip_prefix(&tree.top.path).unwrap_or(Path::new(""));
+        let facts = Facts { doubt: None, ..facts };
+        self.remedies.for_host_path(user.map(|user| user.kind), &path, inside, facts)
     }
 }

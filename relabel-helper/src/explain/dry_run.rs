@@ -107,8 +107,12 @@ impl<'a> DryRuns<'a> {
             .max_by_key(is_ours)
             .or(all.into_iter().flatten().find(|row| row.item.subject.path().is_none()));
         let row = row.ok_or(Obstacle::NeverRelabelled)?;
+        let is_harmless = |other: &Row| {
+            lets_the_command_succeed(other)
+                && (other.item.subject.path() == Some(path) || !self.takes_from_others(other))
+        };
         let label = match (no_fix(row), row.item.claim()) {
-            (None, _) if all.is_some_and(|rows| rows.iter().all(lets_the_command_succeed)) => {
+            (None, _) if all.is_some_and(|rows| rows.iter().all(is_harmless)) => {
                 return Ok(Fix::Pod(pod.id.clone()));
             }
             (None, Some(claim)) => claim.label.clone(),
@@ -119,6 +123,18 @@ impl<'a> DryRuns<'a> {
             (no_fix, _) => return Err(no_fix.unwrap_or(Obstacle::NeverRelabelled.into())),
         };
         self.on_path(path, &label, Action::Apply).map_or(Ok(Fix::Volume(path.into(), label)), Err)
+    }
+
+    /// Whether the row would change the level of a volume that pods on other nodes may be using.
+    fn takes_from_others(&self, row: &Row) -> bool {
+        let Some((claim, path)) = row.item.claim().zip(row.item.subject.path()) else {
+            return false;
+        };
+        let has_another_level =
+            |top: Label| top.is_container_file() && top.level() != claim.label.level();
+        row.item.subject.can_be_shared()
+            && no_fix(row).is_none()
+            && self.probe.label(path).is_some_and(has_another_level)
     }
 
     /// What would stop `apply --context LABEL PATH`. A forced run counts as stopped by a container

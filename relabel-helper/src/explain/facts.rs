@@ -9,6 +9,7 @@ use selinux_relabel::node::{ContextOption, PodId};
 use selinux_relabel::{Label, Level};
 use serde::Serialize;
 
+use super::extent::Extent;
 use super::input::Platform;
 use super::types::System;
 
@@ -41,8 +42,6 @@ pub struct Facts {
     pub parties: Vec<Owner>,
     /// The pods or containers whose categories the file has.
     pub holders: Vec<Owner>,
-    /// The pods whose volumes lie in a host's path, and would lose their categories to the fix.
-    pub tenants: Vec<Owner>,
     pub suspects: BTreeSet<Suspect>,
     pub fixes: BTreeSet<Fix>,
 }
@@ -76,6 +75,8 @@ pub enum State {
     Unusable,
     /// The container can use the top of its mount, but not this entry.
     Stray,
+    /// It is the top of its mount, and has the mark of an unfinished relabel.
+    Unfinished,
     /// It is a socket that the container tried to connect to.
     Socket,
     /// It has no categories, so every container can use it.
@@ -121,6 +122,8 @@ pub enum Obstacle {
     /// A socket, a key, or the logs or runtime state of one of the host's services.
     UsedByTheHost,
     NeverRelabelled,
+    /// The file is in a volume that the container reaches only through a path of the host's.
+    AnotherVolume,
     /// The container is rootless. Any account can forge such a container's bundle, so root should
     /// not label a path just because that bundle names it.
     Rootless,
@@ -132,10 +135,11 @@ pub enum Obstacle {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fix {
     Pod(PodId),
-    /// A single volume by its path, because `apply --pod` would fail on another of the pod's.
+    /// A single volume by its path, because `apply --pod` would fail on another of the pod's, or take
+    /// one from other pods.
     Volume(PathBuf, Label),
     HostPath {
-        path: PathBuf,
+        extent: Extent,
         label: Label,
         is_forced: bool,
     },

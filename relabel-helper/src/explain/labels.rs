@@ -1,6 +1,7 @@
 //! Makes findings from a pod's current labels. It runs `check` to get them, so `explain` and
 //! `check` cannot disagree.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -72,11 +73,12 @@ impl LabelCheck<'_> {
     }
 
     fn wrong_labels(&self, row: &Row, source: &Source<'_>, facts: &Facts) -> Vec<Finding> {
-        let blame_as = |state, found: Option<Label>| {
+        let blame_as = |state, path: &Path, found: Option<Label>| {
             let found = found.unwrap_or_else(types::unlabelled);
-            self.remedies.for_source(self.user, source, &found, Facts { state, ..facts.clone() })
+            let facts = Facts { state, ..facts.clone() };
+            self.remedies.for_source(self.user, source, (path, &found), facts)
         };
-        let blame = |found| blame_as(State::Unusable, found);
+        let blame = |found| blame_as(State::Unusable, &source.path, found);
         let mounts = &self.node.snapshot().mounts;
         let outcome = row.report().map(Report::outcome);
         if let Some(found) = row.found.as_ref().filter(|found| !found.is_enough) {
@@ -98,6 +100,7 @@ impl LabelCheck<'_> {
                 let is_open = group.kind() == Mismatch::NoCategories;
                 let finding = blame_as(
                     if is_open { State::Open } else { State::Unusable },
+                    example.path(),
                     example.found().cloned(),
                 );
                 let inside = example.path().strip_prefix(&source.path).unwrap_or(example.path());

@@ -1,16 +1,14 @@
 //! Reads a volume's entries and their labels, without following links or entering other mounts.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use selinux_relabel::{Label, Level, MountTable};
-
-use super::types;
+use selinux_relabel::node::{Entry, Search};
+use selinux_relabel::{Level, MountTable};
 
 /// `explain` should answer in moments, so a volume with more entries than this is searched only in
 /// part, from the top down.
@@ -20,21 +18,12 @@ const LONGEST_ON_A_SERVER: Duration = Duration::from_secs(1);
 /// The most entries with the same name that are kept from one volume.
 const MOST_NAMESAKES: usize = 32;
 
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub path: PathBuf,
-    pub label: Label,
-    pub inode: u64,
-    pub device: u64,
-    pub file_type: fs::FileType,
-}
-
 pub struct Listing {
     pub top: Entry,
     /// The entries that have a sought name, by its [`key`].
     pub by_name: HashMap<Vec<u8>, Vec<Entry>>,
-    /// The distinct labels of the volume's directories.
-    pub directories: HashSet<Label>,
+    /// For each label that the volume's directories have, the outermost with it.
+    pub directories: Vec<Entry>,
     pub is_cut_short: bool,
 }
 
@@ -46,66 +35,55 @@ pub struct Trail {
     pub has_arrived: bool,
 }
 
-impl Entry {
-    pub fn read(path: &Path) -> Option<Self> {
-        let found = path.symlink_metadata().ok()?;
-        let label = Label::of_path(path).ok()?.unwrap_or_else(types::unlabelled);
-        let (path, inode, device) = (path.into(), found.ino(), found.dev());
-        Some(Self { path, label, inode, device, file_type: found.file_type() })
+pub fn has_class(entry: &Entry, class: &str) -> bool {
+    let kind = entry.file_type;
+    match class {
+        "" => true,
+        "dir" => kind.is_dir(),
+        "file" => kind.is_file(),
+        "lnk_file" => kind.is_symlink(),
+        _ => !(kind.is_dir() || kind.is_file() || kind.is_symlink()),
     }
+}
 
-    pub fn has_class(&self, class: &str) -> bool {
-        let kind = self.file_type;
-        match class {
-            "" => true,
-            "dir" => kind.is_dir(),
-            "file" => kind.is_file(),
-            "lnk_file" => kind.is_symlink(),
-            _ => !(kind.is_dir() || kind.is_file() || kind.is_symlink()),
-        }
-    }
+/// A [`Search`] within the limits of `explain`.
+///
+/// Kubelet's root is skipped if a hostPath contains it, since the volumes of all the other pods
+/// would match by name too.
+pub fn search(
+    top: &Path,
+    wants: impl Fn(&OsStr) -> bool + Send + Sync + 'static,
+    mounts: &Arc<MountTable>,
+    kubelet_root: PathBuf,
+) -> Option<(Vec<Entry>, bool)> {
+    let deadline = (!mounts.is_local(top)).then(|| Instant::now() + LONGEST_ON_A_SERVER);
+    Search { left_out: kubelet_root, most_entries: MOST_ENTRIES, deadline }
+        .beneath(top, mounts, wants)
 }
 
 impl Listing {
     /// Searches the tree at `path` for the `sought` names. `None` if not even the top can be read.
-    ///
-    /// Kubelet's root is skipped if a hostPath contains it, since the volumes of all the other pods
-    /// would match by name too.
     pub fn of(
         path: &Path,
-        sought: &HashSet<Vec<u8>>,
-        mounts: &MountTable,
-        kubelet_root: &Path,
+        sought: &Arc<HashSet<Vec<u8>>>,
+        mounts: &Arc<MountTable>,
+        kubelet_root: PathBuf,
     ) -> Option<Self> {
-        let top = Entry::read(path)?;
-        let mut queue = VecDeque::from_iter(top.file_type.is_dir().then(|| path.to_owned()));
-        let mut listing =
-            Self { top, by_name: HashMap::new(), directories: HashSet::new(), is_cut_short: false };
-        let left_out: HashSet<_> =
-            mounts.mount_points_beneath(path).chain([kubelet_root]).collect();
-        let end = (!mounts.is_local(path)).then(|| Instant::now() + LONGEST_ON_A_SERVER);
-        let mut seen = 0;
-        while let Some(directory) = queue.pop_front() {
-            listing.directories.extend(Entry::read(&directory).map(|entry| entry.label));
-            for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
-                seen += 1;
-                if seen > MOST_ENTRIES || end.is_some_and(|end| Instant::now() > end) {
-                    return Some(Self { is_cut_short: true, ..listing });
-                }
-                let (path, name) = (entry.path(), key(&entry.file_name()));
-                if left_out.contains(&*path) {
-                    continue;
-                }
-                if sought.contains(&name) {
-                    let namesakes = listing.by_name.entry(name).or_default();
-                    if namesakes.len() < MOST_NAMESAKES {
-                        namesakes.extend(Entry::read(&path));
-                    }
-                }
-                queue.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then_some(path));
+        let (top, names) = (Entry::read(path)?, Arc::clone(sought));
+        let wants = move |name: &OsStr| names.contains(&key(name));
+        let (entries, is_whole) = search(path, wants, mounts, kubelet_root).unwrap_or_default();
+        let (mut by_name, mut labels) = (HashMap::<_, Vec<_>>::new(), HashSet::new());
+        for entry in &entries {
+            let name = key(entry.path.file_name().unwrap_or_default());
+            if sought.contains(&name)
+                && by_name.get(&name).is_none_or(|it| it.len() < MOST_NAMESAKES)
+            {
+                by_name.entry(name).or_default().push(entry.clone());
             }
         }
-        Some(listing)
+        let mut directories: Vec<_> = [top.clone()].into_iter().chain(entries).collect();
+        directories.retain(|entry| entry.file_type.is_dir() && labels.insert(entry.label.clone()));
+        Some(Self { top, by_name, directories, is_cut_short: !is_whole })
     }
 }
 

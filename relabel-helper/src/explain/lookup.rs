@@ -17,13 +17,13 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use selinux_relabel::node::Snapshot;
+use selinux_relabel::node::{Entry, Snapshot};
 use selinux_relabel::{Label, Level};
 
 use super::device::Device;
 use super::facts::Doubt;
 use super::input::Denial;
-use super::listing::{Entry, Listing, Trail, key};
+use super::listing::{Listing, Trail, has_class, key};
 use super::probe::Probe;
 use super::types;
 use super::users::{Source, User};
@@ -44,8 +44,10 @@ pub struct Candidate<'a> {
     pub source: &'a Source<'a>,
     /// The entry's current label.
     pub label: Label,
-    /// The label of a directory on the way to the entry, which must also let the container through.
-    pub gate: Label,
+    /// The path and the label of what decides whether the container can use the entry. That is the
+    /// entry itself, unless a directory on the way has another pod's categories: containers may
+    /// search most directories, but not those.
+    pub barrier: (PathBuf, Label),
     pub tie: Tie,
     /// Whether the entry is on a different device from the one that the denial names.
     pub is_elsewhere: bool,
@@ -177,19 +179,19 @@ impl<'a> Lookup<'a> {
             // Every tmpfs counts its inodes from one, so a matching inode there proves nothing.
             let has_the_inode = denial.inode == Some(entry.inode) && !denial.is_on("tmpfs");
             let has_the_label = entry.label.is_equivalent(&denial.target);
-            if is_of_a_directory || has_the_label || entry.has_class(&denial.class) {
+            if is_of_a_directory || has_the_label || has_class(entry, &denial.class) {
                 visit.add(entry, top, if has_the_inode { Tie::Identity } else { Tie::Name });
                 is_found = true;
             }
         }
 
-        let is_shut = |directory: &Label| !denial.source.level().dominates(directory.level());
+        let is_shut = |directory: &Entry| !denial.source.level().dominates(directory.label.level());
         visit.search.is_inconclusive |= is_found && listing.directories.iter().any(is_shut);
 
         if is_of_a_directory {
             if source.is_writable_at(denial.source.level()) {
-                for label in &listing.directories {
-                    visit.add(&Entry { label: label.clone(), ..top.clone() }, top, Tie::StandIn);
+                for directory in &listing.directories {
+                    visit.add(directory, top, Tie::StandIn);
                 }
             }
         } else if !is_found && top.file_type.is_dir() {
@@ -229,12 +231,12 @@ impl<'a> Lookup<'a> {
             fixed => fixed.or(as_denied),
         };
         if let Some(label) = label {
-            let (gate, is_elsewhere) = (label.clone(), false);
+            let (barrier, is_elsewhere) = ((source.path.clone(), label.clone()), false);
             visit.search.candidates.push(Candidate {
                 user,
                 source,
                 label,
-                gate,
+                barrier,
                 tie,
                 is_elsewhere,
             });
@@ -248,7 +250,7 @@ impl<'a> Lookup<'a> {
             let (sought, mounts) = (Arc::clone(&self.sought), Arc::clone(&self.snapshot.mounts));
             let (path, kubelet_root) = (top.to_owned(), self.snapshot.kubelet.path().to_owned());
             let answer =
-                self.probe.ask(top, move || Listing::of(&path, &sought, &mounts, &kubelet_root));
+                self.probe.ask(top, move || Listing::of(&path, &sought, &mounts, kubelet_root));
             answer.ok_or(Doubt::NotAnswering)?.map(Rc::new).ok_or(Doubt::NotFound)
         };
         self.listings.entry(top.into()).or_insert_with(read).clone()
@@ -261,11 +263,13 @@ impl Visit<'_, '_> {
         // The same inode number occurs on many disks, so on another device only the name matches. A
         // match by path needs no such care, since a path leads to one place.
         let is_by_inode = tie == Tie::Identity && self.denial.absolute_path().is_none();
+        let is_open = self.denial.source.level().dominates(gate.label.level());
+        let barrier = if is_open { entry } else { gate };
         self.search.candidates.push(Candidate {
             user: self.user,
             source: self.source,
             label: entry.label.clone(),
-            gate: gate.label.clone(),
+            barrier: (barrier.path.clone(), barrier.label.clone()),
             tie: if is_by_inode && is_elsewhere { Tie::Name } else { tie },
             is_elsewhere,
         });

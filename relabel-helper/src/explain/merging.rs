@@ -26,7 +26,7 @@ pub fn narrow(facts: &mut Facts, pod: &PodInfo) -> bool {
     facts.fixes.retain(|fix| match fix {
         Fix::Pod(id) => *id == pod.id,
         Fix::Volume(path, _) => pod.volumes().iter().any(|volume| volume.path() == path),
-        Fix::HostPath { path, .. } => suspects.iter().any(|suspect| suspect.name == *path),
+        Fix::HostPath { extent, .. } => suspects.iter().any(|it| extent.path.starts_with(&it.name)),
         Fix::SomePod(_) => false,
     });
     true
@@ -55,8 +55,7 @@ pub fn merge(mut all: Vec<Finding>) -> Vec<Finding> {
 fn withdraw_from_the_hosts(all: &mut [Finding]) {
     let used = all.iter().filter(|finding| finding.facts.obstacle == Some(Obstacle::UsedByTheHost));
     let used: BTreeSet<_> = used.flat_map(|f| &f.facts.suspects).map(|s| s.name.clone()).collect();
-    let is_used =
-        |fix: &Fix| matches!(fix, Fix::HostPath { path, .. } if used.contains(path.as_os_str()));
+    let is_used = |fix: &Fix| matches!(fix, Fix::HostPath { extent, .. } if used.contains(extent.path.as_os_str()));
     for Finding { rule, facts, .. } in all.iter_mut().filter(|f| f.facts.fixes.iter().any(is_used))
     {
         facts.fixes.retain(|fix| !is_used(fix));

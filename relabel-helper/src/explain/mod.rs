@@ -9,7 +9,8 @@
 //! 1. [`users`] finds the containers that run at the denied process's level, and what they mount.
 //! 2. [`lookup`] searches those mounts for the entry, and [`weighing`] decides what was found.
 //!    If the container has gone, [`traces`] looks for the entry elsewhere.
-//! 3. [`remedy`] offers a command, if a [`dry_run`] shows that `apply` would carry it out.
+//! 3. [`remedy`] offers a command, if a [`dry_run`] shows that `apply` would carry it out. Its
+//!    [`extent`] is no more than the denial needs.
 //!
 //! [`events`] gathers the facts of messages, and [`labels`] those of a pod's labels. [`diagnosis`]
 //! drives all of this, and has [`merging`] combine the findings that share a cause.
@@ -20,6 +21,7 @@ mod device;
 mod diagnosis;
 mod dry_run;
 mod events;
+mod extent;
 mod facts;
 mod finding;
 mod input;

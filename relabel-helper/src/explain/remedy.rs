@@ -1,12 +1,13 @@
 //! What to offer for a volume or a path of the host's that a container cannot use.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use selinux_relabel::node::Snapshot;
 use selinux_relabel::plan::Action;
 use selinux_relabel::{Host, Label, Level};
 
 use super::dry_run::{DryRuns, NoFix};
+use super::extent::Extents;
 use super::facts::{Facts, Fix, Obstacle, Place, State};
 use super::finding::Finding;
 use super::node::Node;
@@ -26,21 +27,29 @@ pub struct Remedies<'a> {
     users: &'a Users<'a>,
     probe: &'a Probe<'a>,
     dry_runs: DryRuns<'a>,
+    extents: Extents<'a>,
     pub host: Host,
 }
 
 impl<'a> Remedies<'a> {
     pub fn new(node: &'a Node, users: &'a Users<'a>, probe: &'a Probe<'a>) -> Self {
         let (snapshot, dry_runs) = (node.snapshot(), DryRuns::new(node, probe));
-        Self { snapshot, users, probe, dry_runs, host: Host::detect() }
+        let extents = Extents::new(snapshot, users, probe);
+        Self { snapshot, users, probe, dry_runs, extents, host: Host::detect() }
     }
 
-    /// Completes `facts` for an entry of `source` whose label, `found`, the container cannot use.
+    /// Whether this label on a top is a mark, and not the very label of some container.
+    pub fn is_a_mark(&self, top: &Label) -> bool {
+        let mut uses = self.users.at(top.level()).flat_map(User::sources).flat_map(|it| &it.uses);
+        top.is_unfinished() && !uses.any(|user| user.container.mount_label() == Some(top))
+    }
+
+    /// Completes `facts` for an `entry` of `source` whose label, `found`, the container cannot use.
     pub fn for_source(
         &self,
         user: &User<'_>,
         source: &Source<'_>,
-        found: &Label,
+        (entry, found): (&Path, &Label),
         facts: Facts,
     ) -> Finding {
         let snapshot = self.snapshot;
@@ -60,6 +69,9 @@ impl<'a> Remedies<'a> {
             target: Some(found.clone()),
             ..facts
         };
+        if facts.state == State::Unusable && entry == source.path && self.is_a_mark(found) {
+            facts.state = State::Unfinished;
+        }
         let outcome = match (user.kind, source.host_path(snapshot)) {
             _ if !snapshot.mounts.can_hold_labels(&source.path) => {
                 Err(Obstacle::HoldsNoLabels.into())
@@ -75,54 +87,54 @@ impl<'a> Remedies<'a> {
                 self.dry_runs.for_volume(pod, &source.path, &level, found)
             }
             (kind, path) => {
-                return self.for_host_path(
-                    Some(kind),
-                    path.unwrap_or_else(|| source.path.clone()),
-                    facts,
-                );
+                let inside = entry.strip_prefix(&source.path).unwrap_or(Path::new(""));
+                let path = path.as_ref().unwrap_or(&source.path);
+                return self.for_host_path(Some(kind), path, inside, facts);
             }
         };
         facts.fixes.extend(outcome.clone().ok().filter(|_| facts.state != State::Socket));
         conclude(facts, outcome.err())
     }
 
-    /// Completes `facts` for a path of the host's that the container cannot use. `user` is whoever
-    /// is known to mount it.
+    /// Completes `facts` for an entry `inside` a path of the host's, which the container cannot use.
+    /// `user` is whoever is known to mount the path.
     pub fn for_host_path(
         &self,
         user: Option<Kind<'_>>,
-        path: PathBuf,
+        path: &Path,
+        inside: &Path,
         mut facts: Facts,
     ) -> Finding {
         facts.place = Place::HostPath;
         let own = facts.wanted.clone().unwrap_or_else(|| self.host.file_label(&Level::shared()));
         // Somebody has chosen how widely a path with a usable top is shared, so it keeps that level.
-        let label = match self.note_a_stray(&path, &mut facts) {
+        let label = match self.note_a_stray(path, &mut facts) {
             Some(top) => own.with_level(top.level().high()),
-            None => self.label_for(&path, user, own),
+            None => self.label_for(path, user, own),
         };
         let is_used_by_the_host = facts.state == State::Socket
             || facts.target.as_ref().is_some_and(types::must_stay_the_hosts)
             || PODS_LOGS.iter().any(|logs| path.starts_with(logs));
-        let no_fix = match user {
+        let mut no_fix = match user {
             _ if is_used_by_the_host => Some(Obstacle::UsedByTheHost.into()),
             // This path is under kubelet's root but is none of the pod's volumes, so it belongs to
             // kubelet or to another pod.
-            Some(Kind::Pod(_)) if self.snapshot.kubelet.contains(&path) => {
+            Some(Kind::Pod(_)) if self.snapshot.kubelet.contains(path) => {
                 Some(Obstacle::Protected.into())
             }
-            _ => self.dry_runs.on_path(&path, &label, Action::Apply),
+            _ => self.dry_runs.on_path(path, &label, Action::Apply),
         };
         let is_rootless = matches!(user, Some(Kind::Outsider { is_rootless: true, .. }));
         let is_forced = matches!(no_fix, Some(NoFix::Obstacle(Obstacle::Protected, _)))
             && !is_rootless
             && ETCDS_DATA.iter().any(|data| path == self.snapshot.mounts.resolve(data))
-            && self.dry_runs.on_path(&path, &label, Action::Force).is_none();
+            && self.dry_runs.on_path(path, &label, Action::Force).is_none();
         if no_fix.is_none() || is_forced {
-            let place = self.snapshot.mounts.locate(&path);
-            let opened = place.filter(|_| !label.level().has_categories());
-            facts.tenants = opened.map(|p| self.users.with_a_volume_in(&p)).unwrap_or_default();
-            facts.fixes.insert(Fix::HostPath { path, label, is_forced });
+            let labels = [facts.target.as_ref().unwrap_or(&label), &label];
+            match self.extents.of((path, inside), facts.state == State::Stray, labels) {
+                Ok(extent) => _ = facts.fixes.insert(Fix::HostPath { extent, label, is_forced }),
+                Err(why) => no_fix = Some(why),
+            }
         }
         conclude(facts, no_fix.or(is_rootless.then(|| Obstacle::Rootless.into())))
     }
@@ -134,7 +146,7 @@ impl<'a> Remedies<'a> {
             .probe
             .label(top)
             .filter(|it| it.is_container_file() && level.dominates(it.level()))?;
-        if facts.state == State::Unusable && !label.is_unfinished() {
+        if facts.state == State::Unusable && !self.is_a_mark(&label) {
             facts.state = State::Stray;
         }
         Some(label)

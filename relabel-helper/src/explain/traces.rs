@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 
 use selinux_relabel::Label;
 use selinux_relabel::kubelet::Volume;
-use selinux_relabel::node::Snapshot;
+use selinux_relabel::node::{Entry, Snapshot};
 
 use super::device::Device;
 use super::input::Denial;
-use super::listing::{Entry, key};
+use super::listing::key;
 use super::lookup::Lookup;
 use super::probe::Probe;
 use super::signs;
@@ -52,8 +52,8 @@ pub struct Tree<'a> {
 pub enum Trace<'t, 'a> {
     /// The file has this container's label now.
     Relabelled(Label),
-    /// It is in a tree that the container most likely mounted.
-    InAMount(&'t Tree<'a>),
+    /// It has this path, in a tree that the container most likely mounted.
+    InAMount(&'t Tree<'a>, PathBuf),
     /// Only the name and the type suggest this usual mount.
     Likely(&'t Tree<'a>),
     /// The file is in this directory, or is this directory.
@@ -109,7 +109,7 @@ impl<'a> Traces<'a> {
             if is_a_volume
                 || (tree.is_mounted_whole && !is_in_a_claim && !entry.label.is_container_file())
             {
-                return Some(Trace::InAMount(tree));
+                return Some(Trace::InAMount(tree, entry.path.clone()));
             }
             let above = entry.path.parent().filter(|_| !entry.file_type.is_dir());
             return Some(Trace::Somewhere(above.unwrap_or(&entry.path).into()));

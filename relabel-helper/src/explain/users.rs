@@ -85,14 +85,13 @@ impl<'a> Users<'a> {
         self.at(level).map(|user| user.owner.clone()).collect()
     }
 
-    /// The pods that have a volume in `place`, as in a provisioner's directory.
-    pub fn with_a_volume_in(&self, place: &Location) -> Vec<Owner> {
-        let is_inside = |volume: &Volume| {
-            volume.kind() != VolumeKind::HostPath
-                && volume.location().is_some_and(|location| place.contains(location))
-        };
-        let has_one = |user: &&User<'_>| matches!(user.kind, Kind::Pod(pod) if pod.volumes().iter().any(is_inside));
-        self.users.iter().filter(has_one).map(|user| user.owner.clone()).collect()
+    /// Where the pods' volumes lie.
+    pub fn volumes(&self) -> impl Iterator<Item = &Location> {
+        let volumes = self.users.iter().flat_map(|user| match user.kind {
+            Kind::Pod(pod) => pod.volumes(),
+            Kind::Outsider { .. } => &[],
+        });
+        volumes.filter(|volume| volume.kind() != VolumeKind::HostPath).filter_map(Volume::location)
     }
 
     pub fn of_pod(&self, pod: &PodInfo) -> Option<&User<'a>> {

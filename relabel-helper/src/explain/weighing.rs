@@ -17,7 +17,6 @@
 //!
 //! If no group decides, the file is gone, out of sight, or outside the mounts.
 
-use selinux_relabel::Label;
 use selinux_relabel::node::Snapshot;
 
 use super::facts::{Doubt, Facts, Place, State};
@@ -151,16 +150,16 @@ impl Weighing<'_, '_> {
     }
 
     fn finding(&self, candidate: &Candidate<'_>, facts: Facts) -> Finding {
-        let label = self.barrier(candidate).clone();
+        let (path, label) = &candidate.barrier;
         let is_in_reach = self.denial.source.level().dominates(label.level());
-        if label.is_container_file() && is_in_reach && !label.is_unfinished() {
+        if label.is_container_file() && is_in_reach && !self.is_marked(candidate) {
             return Finding::of_a_search(Facts {
                 state: State::Suitable,
-                target: Some(label),
+                target: Some(label.clone()),
                 ..facts
             });
         }
-        self.remedies.for_source(candidate.user, candidate.source, &label, facts)
+        self.remedies.for_source(candidate.user, candidate.source, (path, label), facts)
     }
 
     fn is_unchanged(&self, candidate: &Candidate<'_>) -> bool {
@@ -197,20 +196,16 @@ impl Weighing<'_, '_> {
     }
 
     fn can_use(&self, candidate: &Candidate<'_>) -> bool {
-        let label = self.barrier(candidate).clone();
-        let is_finished = !label.is_unfinished();
+        let label = candidate.barrier.1.clone();
+        let is_finished = !self.is_marked(candidate);
         let source = candidate.source;
         let user = source.uses_at(self.denial.source.level()).next();
         let need = user.map(|user| user.need(&source.path, self.snapshot));
         is_finished && need.is_some_and(|it| it.judge(Some(label)).access >= self.denial.needs())
     }
 
-    /// The label that decides whether the container can use the entry. That is the entry's own,
-    /// unless a directory on the way has another pod's categories: containers may search most
-    /// directories, but not those.
-    fn barrier<'c>(&self, candidate: &'c Candidate<'_>) -> &'c Label {
-        let is_open = self.denial.source.level().dominates(candidate.gate.level());
-        if is_open { &candidate.label } else { &candidate.gate }
+    fn is_marked(&self, Candidate { source, barrier: (path, label), .. }: &Candidate<'_>) -> bool {
+        *path == source.path && self.remedies.is_a_mark(label)
     }
 }
 

@@ -27,6 +27,8 @@ pub(crate) mod relabel;
 pub(crate) mod report;
 mod resume;
 pub(crate) mod run;
+#[cfg(feature = "bundles")]
+pub(crate) mod search;
 mod subject;
 pub(crate) mod supervisor;
 mod survey;

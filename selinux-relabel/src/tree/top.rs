@@ -185,7 +185,7 @@ impl OpenTop {
     }
 }
 
-fn open_without_symlinks(path: &Path) -> Result<OwnedFd> {
+pub(super) fn open_without_symlinks(path: &Path) -> Result<OwnedFd> {
     if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
         let message = format!("{path:?} is not an absolute path without ..");
         return Err(Error::about(path, ErrorKind::InvalidInput, message));

@@ -7,7 +7,6 @@ mod words;
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::path::Path;
 
 use selinux_relabel::kubelet::Root;
 use selinux_relabel::node::Places;
@@ -15,6 +14,7 @@ use selinux_relabel::{Host, Label};
 
 pub use self::json::to_json;
 pub use self::text::to_text;
+use super::extent::Extent;
 use super::facts::{Fix, Obstacle, Owner};
 use super::finding::Finding;
 use crate::format::{escape, suggest};
@@ -32,8 +32,8 @@ fn command(fix: &Fix, places: &Places) -> String {
     match fix {
         Fix::Pod(pod) => suggest::apply_to_pod(pod, places),
         Fix::Volume(path, label) => suggest::apply_to_path(path, label, places),
-        Fix::HostPath { path, label, is_forced } => {
-            apply_to_host_path(path, label, *is_forced, places)
+        Fix::HostPath { extent, label, is_forced } => {
+            apply_to_host_path(extent, label, *is_forced, places)
         }
         Fix::SomePod(level) => {
             let pod = Root::new(&places.kubelet_root).pod_directory("POD_UID");
@@ -65,14 +65,17 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
 }
 
 /// For a hostPath or a bind mount, whose last part a pod may control.
-fn apply_to_host_path(path: &Path, label: &Label, is_forced: bool, places: &Places) -> String {
+fn apply_to_host_path(extent: &Extent, label: &Label, is_forced: bool, places: &Places) -> String {
     let level = label.level().to_string();
     let mut words: Vec<&OsStr> = if label.level().has_categories() {
         vec!["--level".as_ref(), level.as_ref()]
     } else {
         vec!["--shared".as_ref()]
     };
-    words.extend([path.as_os_str(), "--no-follow".as_ref()]);
+    words.extend([extent.path.as_os_str(), "--no-follow".as_ref()]);
+    if !extent.has_contents {
+        words.extend(["--exclude", "*"].map(OsStr::new));
+    }
     if !Host::detect().file_label(label.level()).is_equivalent(label) {
         words.extend(["--type", label.type_name()].map(OsStr::new));
     }

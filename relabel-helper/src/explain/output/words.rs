@@ -149,13 +149,7 @@ impl<'a> Words<'a> {
         if !facts.fixes.is_empty() && facts.obstacle != Some(Obstacle::Rootless) {
             cost += " The command labels it now, and prints how to undo that.";
         }
-        match list(facts.tenants.iter().map(name)) {
-            pods if pods.is_empty() => cost,
-            pods => format!(
-                "{cost} It holds volumes of {pods}, which lose their categories too: run `apply --pod` \
-                 for each afterwards."
-            ),
-        }
+        cost
     }
 }
 

@@ -76,6 +76,9 @@ pub fn of_an_obstacle(obstacle: Option<Obstacle>) -> (Text, Text) {
             "Label it through a writable mount, or {mount_it}."),
         Some(Obstacle::NeverRelabelled) => ("; kubelet never has this volume relabelled",
             "Label the files where they are stored, or {mount_it}."),
+        Some(Obstacle::AnotherVolume) => ("; it is in another volume, which must keep its label",
+            "A {pod} that looks after other pods' volumes needs all categories, as with the level \
+            s0-s0:c0.c1023. For one that only shares this volume, set the volume's level."),
         Some(Obstacle::Refused) => ("", "`apply` would fail: {problem}."),
         Some(Obstacle::Protected) => ("; the path is protected", ""),
         _ => ("", ""),

@@ -1,7 +1,5 @@
 //! What a search of a container's mounts has found. The constants serve the other tables too.
 
-use selinux_relabel::Label;
-
 use super::Certainty::{Possible, Probable};
 use super::When::Search;
 use super::{Rule, Verdict};
@@ -35,7 +33,7 @@ pub static RULES: &[Rule] = &[
     Search(|f| f.state == State::Open)
         .means(Verdict::NotIsolated, "no categories: it is {label}, so the pod can use it, but so \
             can any other"),
-    Search(|f| f.target.as_ref().is_some_and(Label::is_unfinished))
+    Search(|f| f.state == State::Unfinished)
         .means(Verdict::OtherCategories, "a relabel has not finished, so the volume is half \
             changed, and marked as {label}")
         .advice("`relabel-helper status` shows whether that relabel still runs. If it was stopped, \

@@ -1,0 +1,102 @@
+//! How much of a host's path a fix may label.
+//!
+//! A hostPath can hold the volumes of many pods, as a provisioner's directory does. So a fix takes
+//! the first of these that holds nobody else's files:
+//!
+//! 1. All that is wrong in the same way: the whole mount, or beneath a usable top the stray tree.
+//! 2. The denied entry with its contents.
+//! 3. The denied directory alone.
+//!
+//! There is no fix if the entry itself belongs to another volume.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use selinux_relabel::Label;
+use selinux_relabel::node::Snapshot;
+
+use super::dry_run::NoFix;
+use super::facts::{Doubt, Obstacle};
+use super::probe::Probe;
+use super::users::Users;
+use super::{listing, signs};
+
+pub struct Extents<'a> {
+    snapshot: &'a Snapshot,
+    users: &'a Users<'a>,
+    probe: &'a Probe<'a>,
+    contents: RefCell<HashMap<PathBuf, Option<Contents>>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Extent {
+    pub path: PathBuf,
+    pub has_contents: bool,
+}
+
+/// What lies beneath a directory, as far as a search gets.
+struct Contents {
+    container_labels: HashSet<Label>,
+    has_a_claim: bool,
+}
+
+impl<'a> Extents<'a> {
+    pub fn new(snapshot: &'a Snapshot, users: &'a Users<'a>, probe: &'a Probe<'a>) -> Self {
+        Self { snapshot, users, probe, contents: RefCell::default() }
+    }
+
+    /// For the entry `inside` the mount at `top`, which is `denied` and is to get `wanted`.
+    pub fn of(
+        &self,
+        (top, inside): (&Path, &Path),
+        is_stray: bool,
+        [denied, wanted]: [&Label; 2],
+    ) -> Result<Extent, NoFix> {
+        let entry: PathBuf = top.iter().chain(inside).collect();
+        let place = self.snapshot.mounts.locate(&entry);
+        if inside.iter().any(signs::is_a_claim)
+            || place.is_some_and(|place| self.users.volumes().any(|it| it.contains(&place)))
+        {
+            return Err(Obstacle::AnotherVolume.into());
+        }
+        let is_alike =
+            |path: &&Path| self.probe.label(path).is_some_and(|it| it.is_equivalent(denied));
+        let strays = entry.ancestors().take(inside.iter().count()).take_while(is_alike);
+        let widest = if is_stray { strays.last().unwrap_or(&entry) } else { top };
+        for path in [widest, &entry] {
+            if !self.holds_others_files(path, [denied, wanted])? {
+                return Ok(Extent { path: path.into(), has_contents: true });
+            }
+        }
+        Ok(Extent { path: entry, has_contents: false })
+    }
+
+    fn holds_others_files(&self, path: &Path, own: [&Label; 2]) -> Result<bool, NoFix> {
+        let place = self.snapshot.mounts.locate(path);
+        if place.is_some_and(|place| self.users.volumes().any(|it| place.contains(it))) {
+            return Ok(true);
+        }
+        let mut known = self.contents.borrow_mut();
+        let contents = known.entry(path.into()).or_insert_with(|| self.read(path));
+        let contents = contents.as_ref().ok_or(NoFix::Doubt(Doubt::NotAnswering))?;
+        let is_anothers = |label: &Label| !own.iter().any(|own| own.is_equivalent(label));
+        Ok(contents.has_a_claim || contents.container_labels.iter().any(is_anothers))
+    }
+
+    fn read(&self, path: &Path) -> Option<Contents> {
+        let (top, mounts) = (path.to_owned(), Arc::clone(&self.snapshot.mounts));
+        let kubelet = self.snapshot.kubelet.path().to_owned();
+        let found = self.probe.ask(path, move || listing::search(&top, |_| true, &mounts, kubelet));
+        let (entries, _) = found?.unwrap_or_default();
+        let has_a_claim = entries.iter().any(|entry| {
+            entry.file_type.is_dir() && entry.path.file_name().is_some_and(signs::is_a_claim)
+        });
+        let labels = entries.into_iter().map(|entry| entry.label);
+        Some(Contents {
+            container_labels: labels.filter(Label::is_container_file).collect(),
+            has_a_claim,
+        })
+    }
+}

@@ -75,11 +75,11 @@ fn the_inode_leads_to_another_containers_mount() {
 }
 
 fn the_inode_leads_to_the_volume_of_a_recreated_pod() {
-    directory("/var/lib/disk", "unlabeled_t:s0");
+    directory("/var/lib/disk", "default_t:s0");
     let successor = Pod::new("web", OTHER_LEVEL);
     successor.run(&[(&successor.claim("/var/lib/disk"), "/pv")]);
     let command =
-        run_commands(&finds(&write_to("/var/lib/disk/data", "unlabeled_t:s0"), "wrong_type"));
+        run_commands(&finds(&write_to("/var/lib/disk/data", "default_t:s0"), "wrong_type"));
     assert_all("/var/lib/disk", B);
     assert_eq!(command, "relabel-helper apply --pod shop/web");
 

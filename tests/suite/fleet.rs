@@ -91,13 +91,14 @@ fn a_volume_says_whether_the_engine_walks_it() {
     scene::directory("/mnt/pv", "container_file_t:s0:c10,c20");
     let pod = Pod::new("web", LEVEL);
     pod.run(&[(&pod.claim("/mnt/pv"), "/pv")]);
-    let watcher = Watcher::start("--interval 0.1");
+    // No engine rewrites a bundle, so a running `watch` would not read one again.
+    let walked = || Watcher::start("").series("volume_walked{");
     let series =
         |value| [format!(r#"namespace="shop",pod="web",volume="pv",level="{LEVEL}"}} {value}"#)];
-    assert_eq!(watcher.series("volume_walked{"), series(1));
+    assert_eq!(walked(), series(1));
     pod.edit(|spec| {
         let asked = json!([{ "container_path": "/pv", "selinux_relabel": false }, { "selinux_relabel": true }]);
         spec["annotations"]["io.kubernetes.cri-o.Volumes"] = asked.to_string().into();
     });
-    wait_until("kubelet asks for no relabel", || watcher.series("volume_walked{") == series(0));
+    assert_eq!(walked(), series(0));
 }

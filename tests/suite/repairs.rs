@@ -12,6 +12,7 @@ use crate::support::*;
 
 tests! {
     Mounts: [
+        many_pods_are_repaired_between_two_ticks,
         it_cures_a_pod_and_no_other, it_takes_no_volume_from_a_neighbour,
         a_sandbox_alone_gets_no_shared_volume, a_crashed_container_gets_what_it_was_seen_to_mount,
         it_backs_off_on_what_is_undone_or_fails, the_full_check_finds_what_lies_beneath_a_right_top,
@@ -253,4 +254,22 @@ fn a_healthy_pod_of_containerds_raises_no_alarm() {
     });
     hook(bundle, "--strict").exits(0);
     assert_eq!(Watcher::start("").problems(), ["shares-pv for-later not_started"]);
+}
+
+/// Each tick costs time in line with the node, so the repairs must not need one for every few pods.
+fn many_pods_are_repaired_between_two_ticks() {
+    const PODS: usize = 120;
+    for number in 0..PODS {
+        let pod = scene::Pod::new(number.to_string().leak(), scene::LEVEL);
+        set_labels(&pod.token, WRONG);
+        pod.run(&[]);
+    }
+    let watcher = Watcher::start("--repair");
+    watcher.wait_for(&[]);
+    wait_until("it has logged them", || watcher.log().matches("repair: ").count() == PODS);
+    // A tick logs its finished repairs together, and then what it finds solved.
+    let log = watcher.log();
+    let is_repair: Vec<_> = log.lines().map(|line| line.contains("repair: ")).collect();
+    let most_at_once = is_repair.split(|is| !is).map(<[bool]>::len).max().unwrap();
+    assert!(most_at_once > 4, "{log}");
 }

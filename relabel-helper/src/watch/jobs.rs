@@ -5,6 +5,7 @@
 //! change.
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,12 +13,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 
 use selinux_relabel::Label;
-use selinux_relabel::node::{Life, Reader, Snapshot};
+use selinux_relabel::node::{Holders, Life, Snapshot};
 use selinux_relabel::plan::{Action, Problem, Request, Target};
 use selinux_relabel::pod::Results;
 
 use super::log;
-use super::runs::Runs;
+use super::runs::{Runs, SharedReader};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum JobKind {
@@ -27,7 +28,10 @@ pub enum JobKind {
 }
 
 #[derive(Default)]
-pub struct Jobs(Vec<BackgroundJob>);
+pub struct Jobs {
+    running: Vec<BackgroundJob>,
+    finished: Vec<FinishedJob>,
+}
 
 struct BackgroundJob {
     uid: Box<str>,
@@ -62,20 +66,20 @@ impl Jobs {
         uid: Box<str>,
         paths: Vec<PathBuf>,
         runs: &Runs,
-        reader: &Reader,
+        reader: &SharedReader,
     ) {
-        let pod_at_the_start = PodFacts::of(&uid, reader.snapshot());
+        let pod_at_the_start = PodFacts::of(&uid, &reader.current());
         let action = if kind == JobKind::Repair { Action::Apply } else { Action::Check };
         let request =
             Request { target: Target::Watched(vec![uid.to_string()]), action, only: Some(paths) };
         let cancel = Arc::new(AtomicBool::new(false));
-        let (runs, reader, flag) = (runs.clone(), reader.clone(), Arc::clone(&cancel));
+        let (runs, reader, flag) = (runs.clone(), Arc::clone(reader), Arc::clone(&cancel));
         let max_rate = if let JobKind::FullCheck(rate) = kind { Some(rate) } else { None };
         let work = move || runs.job(request, reader, flag, max_rate);
         match thread::Builder::new().spawn(work) {
             Ok(thread) => {
                 let was_cancelled = false;
-                self.0.push(BackgroundJob {
+                self.running.push(BackgroundJob {
                     uid,
                     kind,
                     pod_at_the_start,
@@ -89,20 +93,20 @@ impl Jobs {
     }
 
     pub fn uids(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|job| &*job.uid)
+        self.running.iter().map(|job| &*job.uid)
     }
 
     /// The pods that are being repaired.
     pub fn repairs(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|job| job.kind == JobKind::Repair).map(|job| &*job.uid)
+        self.running.iter().filter(|job| job.kind == JobKind::Repair).map(|job| &*job.uid)
     }
 
     pub fn has_full_check(&self) -> bool {
-        self.0.iter().any(|job| job.kind != JobKind::Repair)
+        self.running.iter().any(|job| job.kind != JobKind::Repair)
     }
 
     pub fn cancel_the_outdated(&mut self, snapshot: &Snapshot) {
-        for job in &mut self.0 {
+        for job in &mut self.running {
             if PodFacts::of(&job.uid, snapshot) != job.pod_at_the_start {
                 job.was_cancelled = true;
                 job.cancel.store(true, Relaxed);
@@ -111,13 +115,20 @@ impl Jobs {
     }
 
     pub fn take_finished(&mut self) -> Vec<FinishedJob> {
-        self.0.extract_if(.., |job| job.thread.is_finished()).map(BackgroundJob::join).collect()
+        self.collect();
+        mem::take(&mut self.finished)
+    }
+
+    /// Makes way for new jobs, by setting aside those that have ended.
+    pub fn collect(&mut self) {
+        let ended = self.running.extract_if(.., |job| job.thread.is_finished());
+        self.finished.extend(ended.map(BackgroundJob::join));
     }
 
     /// Call this once the command's stop flag is set. Each job sees it, and ends within a
     /// second.
     pub fn wait_for_all(self) {
-        self.0.into_iter().map(BackgroundJob::join).for_each(drop);
+        self.running.into_iter().map(BackgroundJob::join).for_each(drop);
     }
 }
 

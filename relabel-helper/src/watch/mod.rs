@@ -26,6 +26,7 @@ mod repairs;
 mod runs;
 mod stopping;
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -59,6 +60,8 @@ const TICK: Duration = Duration::from_millis(200);
 /// While pods keep changing, the loop rests this many times as long as it has worked.
 const REST_FACTOR: u32 = 4;
 const LONGEST_REST: Duration = Duration::from_secs(1);
+const MOST_REPAIRS_AT_ONCE: usize = 4;
+const LOOK_AT_JOBS_EVERY: Duration = Duration::from_millis(2);
 
 type Uids = BTreeSet<Box<str>>;
 
@@ -126,7 +129,12 @@ pub fn run(args: &WatchArgs, verbose: bool) -> Result<Severity, Fatal> {
             log::failed(problem);
         }
         was_failing = result.is_err();
-        thread::sleep((started.elapsed() * REST_FACTOR).clamp(TICK, LONGEST_REST));
+        let next_tick =
+            Instant::now() + (started.elapsed() * REST_FACTOR).clamp(TICK, LONGEST_REST);
+        if result.is_ok() {
+            watch.start_jobs(next_tick);
+        }
+        thread::sleep(next_tick.saturating_duration_since(Instant::now()));
     }
     // Repairs are waited for, so that each leaves a checkpoint for the next process to continue
     // from.
@@ -165,7 +173,6 @@ impl Watch {
             self.recorded_at = recorded_at;
             self.publish();
         }
-        self.start_jobs();
         if has_news && self.jobs.uids().next().is_none() {
             heap::give_back();
         }
@@ -197,23 +204,31 @@ impl Watch {
         Ok(())
     }
 
-    fn start_jobs(&mut self) {
-        if self.args.repair {
-            for (uid, paths) in self.repairs.take_due(&self.findings, &self.recorded, &self.jobs) {
-                self.jobs.start(JobKind::Repair, uid, paths, &self.runs, &self.reader);
-            }
-        }
+    /// A tick takes longer on a larger node, so its cost is spread over all the repairs that can be
+    /// started before the next.
+    fn start_jobs(&mut self, next_tick: Instant) {
+        let reader = LazyCell::new(|| runs::share(&self.reader));
         if let Some(every) = self.args.full_check
             && !self.jobs.has_full_check()
             && let Some((uid, path)) = self.full_checks.take_due(&self.findings, every)
         {
-            self.jobs.start(
-                JobKind::FullCheck(self.args.full_check_rate),
-                uid,
-                vec![path],
-                &self.runs,
-                &self.reader,
-            );
+            let kind = JobKind::FullCheck(self.args.full_check_rate);
+            self.jobs.start(kind, uid, vec![path], &self.runs, &reader);
+        }
+        if !self.args.repair {
+            return;
+        }
+        for (uid, paths) in self.repairs.due(&self.findings, &self.recorded, &self.jobs) {
+            while self.jobs.repairs().count() >= MOST_REPAIRS_AT_ONCE && Instant::now() < next_tick
+            {
+                thread::sleep(LOOK_AT_JOBS_EVERY);
+                self.jobs.collect();
+            }
+            if Instant::now() >= next_tick || stop_on_signals().load(Relaxed) {
+                return;
+            }
+            self.repairs.attempt(&uid, &paths);
+            self.jobs.start(JobKind::Repair, uid, paths, &self.runs, &reader);
         }
     }
 

@@ -16,7 +16,6 @@ use super::log;
 use crate::format::Trouble;
 use crate::state::problems::RecordedProblem;
 
-const MOST_AT_ONCE: usize = 4;
 const LONGEST_WAIT: Duration = Duration::from_secs(60 * 60);
 /// A volume's backoff is forgotten if it needs no repair for this long after its wait has ended.
 const RESET_AFTER: Duration = Duration::from_secs(10 * 60);
@@ -47,8 +46,8 @@ pub struct RepairCount {
 }
 
 impl Repairs {
-    /// The pods to repair now, each with its volumes. They count as attempted.
-    pub fn take_due(
+    /// The pods to repair now, in their order, each with its volumes.
+    pub fn due(
         &mut self,
         findings: &Findings,
         recorded: &[RecordedProblem],
@@ -69,17 +68,17 @@ impl Repairs {
         }
         let mut due = Vec::from_iter(due);
         due.sort_by_key(|(uid, _)| self.attempts.get(*uid).map(|attempts| attempts.latest));
-        due.truncate(MOST_AT_ONCE - jobs.repairs().count());
-        due.into_iter().map(|(uid, paths)| (uid.into(), self.attempt(uid, paths, now))).collect()
+        let owned = |paths: BTreeSet<&Path>| paths.into_iter().map(PathBuf::from).collect();
+        due.into_iter().map(|(uid, paths)| (uid.into(), owned(paths))).collect()
     }
 
-    fn attempt(&mut self, uid: &str, paths: BTreeSet<&Path>, now: Instant) -> Vec<PathBuf> {
+    pub fn attempt(&mut self, uid: &str, paths: &[PathBuf]) {
+        let now = Instant::now();
         let mut waits = self.attempts.remove(uid).map(|earlier| earlier.waits).unwrap_or_default();
-        for &path in &paths {
-            waits.insert(path.into(), Backoff::after(waits.get(path).copied(), LONGEST_WAIT, now));
+        for path in paths {
+            waits.insert(path.clone(), Backoff::after(waits.get(path).copied(), LONGEST_WAIT, now));
         }
         self.attempts.insert(uid.into(), Attempts { latest: now, waits });
-        paths.into_iter().map(PathBuf::from).collect()
     }
 
     /// Counts and logs what a repair has done.

@@ -1,8 +1,8 @@
 //! The runs that `watch` makes. Each gives up on storage that has stopped answering.
 
 use std::num::NonZeroU64;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use selinux_relabel::node::{PodInfo, Reader};
@@ -17,6 +17,9 @@ const QUICK_CHECK_PATIENCE: Duration = Duration::from_secs(3);
 const REPAIR_LIMIT: Duration = Duration::from_secs(90);
 const WALK_PATIENCE: Duration = Duration::from_secs(60);
 
+/// One copy of the node, for all the jobs that start between two ticks.
+pub type SharedReader = Arc<Mutex<Reader>>;
+
 #[derive(Clone)]
 pub struct Runs {
     stop: Arc<AtomicBool>,
@@ -27,6 +30,10 @@ struct RunObserver<'a> {
     stop: &'a AtomicBool,
     cancel: Arc<AtomicBool>,
     walk_file: WalkFile,
+}
+
+pub fn share(reader: &Reader) -> SharedReader {
+    Arc::new(Mutex::new(reader.clone()))
 }
 
 impl Runs {
@@ -44,7 +51,7 @@ impl Runs {
         let (deadline, patience) =
             (Some(Instant::now() + QUICK_CHECK_LIMIT), Some(QUICK_CHECK_PATIENCE));
         let options = Options { is_quick: true, deadline, patience, ..Options::default() };
-        let results = self.run(Request::new(target, Action::Check), reader.clone(), options)?;
+        let results = self.run(Request::new(target, Action::Check), share(reader), options)?;
         Ok(Some(results).filter(|_| !self.stop.load(Relaxed)))
     }
 
@@ -52,7 +59,7 @@ impl Runs {
     pub fn job(
         &self,
         request: Request,
-        reader: Reader,
+        reader: SharedReader,
         cancel: Arc<AtomicBool>,
         max_rate: Option<NonZeroU64>,
     ) -> Result<Results, Problem> {
@@ -65,7 +72,12 @@ impl Runs {
         )
     }
 
-    fn run(&self, request: Request, reader: Reader, options: Options) -> Result<Results, Problem> {
+    fn run(
+        &self,
+        request: Request,
+        reader: SharedReader,
+        options: Options,
+    ) -> Result<Results, Problem> {
         let cancel = Arc::clone(&options.cancel);
         let observer = RunObserver { stop: &self.stop, cancel, walk_file: WalkFile::default() };
         let options = Options { stuck_calls: Arc::clone(&self.stuck_calls), ..options };

@@ -1,10 +1,11 @@
 //! The one way in which a run learns who else mounts a tree.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::Snapshot;
 use crate::Result;
+use crate::fs::mutex::locked;
 
 /// A source of the node's containers: the engines' bundles, or a runtime's own memory.
 ///
@@ -34,6 +35,21 @@ pub struct Freshness {
     /// A mount that no container has yet. On a busy node some mount has always just changed, so
     /// asking for this at each volume would take quadratic time.
     pub needs_latest_mounts: bool,
+}
+
+/// For runs that go on side by side, so that each need not have a copy of the whole node.
+impl<H: Holders> Holders for Arc<Mutex<H>> {
+    fn current(&self) -> Arc<Snapshot> {
+        locked(self).current()
+    }
+
+    fn refresh(&mut self, tree: &Path, freshness: Freshness) -> Result<Arc<Snapshot>> {
+        locked(self).refresh(tree, freshness)
+    }
+
+    fn refresh_mounts(&mut self) -> Result<()> {
+        locked(self).refresh_mounts()
+    }
 }
 
 /// A node that stays as it was read, for dry runs that must agree with each other.

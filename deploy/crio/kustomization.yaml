@@ -10,8 +10,9 @@ images:
 
 # As it stands this only audits. Each line is a setting; keep their order. See docs/install.md.
 components:
-  # - ../settings/repair     # repair the labels that are found wrong
-  # - ../settings/hook       # label volumes as each container is created
-  # - ../settings/try-skip   # spare CRI-O its own walk; needs the hook, and a restart of CRI-O
-  # - ../settings/canary     # only in the namespaces canary-*
-  # - ../monitoring          # a PodMonitor and alerts, for the Prometheus Operator
+  # - ../settings/repair        # repair the labels that are found wrong
+  # - ../settings/hook          # label volumes as each container is created
+  # - ../settings/try-skip      # spare CRI-O its own walk; needs the hook, and a restart of CRI-O
+  # - ../settings/label-ahead   # for deploy/prelabel; needs the hook
+  # - ../settings/canary        # only in the namespaces canary-*
+  # - ../monitoring             # a PodMonitor and alerts, for the Prometheus Operator

@@ -1,5 +1,5 @@
 # Adds the init container selinux-relabel to pods with a claim, in namespaces that have the label
-# selinux-relabel/prelabel=enabled. docs/large-volumes.md describes it.
+# selinux-relabel/prelabel=enabled. It needs the hook with --label-ahead, and docs/large-volumes.md describes it.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [policy.yaml, binding.yaml]

@@ -25,7 +25,7 @@ Terms:
   level    the part of a label that sets one pod apart from the others, such as s0:c1,c2
   top      the outermost directory of a volume, which gets its new label last
   walk     a visit to every file and directory (every entry) of a volume
-  mark     a top's label while its relabel is unfinished, with a level like s0-s0:c1,c2
+  mark     a top's label while its relabel is unfinished: the new one, with the SELinux user root
   bundle   the directory in which the engine keeps a container's labels and mounts
   sandbox  the container that holds a pod's namespaces and level while the others come and go
 

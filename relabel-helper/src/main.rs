@@ -48,7 +48,8 @@ fn main() -> ExitCode {
     // The handlers are set before the fork, so that no signal finds the child without them.
     stop_on_signals();
     // If there can be no child, this process does the work.
-    let worker = needs_a_worker(&cli).then(|| worker::start(abort).ok()).flatten();
+    let limit = if let Command::Hook(args) = &cli.command { Some(args.limit()) } else { None };
+    let worker = needs_a_worker(&cli).then(|| worker::start(limit, abort).ok()).flatten();
     let result = in_time(&cli, matches);
     let code =
         result.map_or_else(abort, |done| exit_code(done.unwrap_or_else(|it| fail(&cli, it))));
@@ -98,7 +99,7 @@ fn in_time(cli: &Arc<Cli>, matches: ArgMatches) -> Result<Result<Severity, Fatal
 fn aborted(cli: &Cli, abort: Abort, started: Instant) -> Severity {
     match &cli.command {
         Command::Watch(_) if abort == Abort::Interrupted => Severity::Fine,
-        Command::Hook(args) => hook::aborted(args, abort, started, cli.global.verbose),
+        Command::Hook(args) => hook::aborted(args, abort, started),
         _ => fail(cli, abort.into()),
     }
 }

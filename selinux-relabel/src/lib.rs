@@ -103,8 +103,8 @@
 //! 1. **Contained.** A run writes only to inodes that it has reached from the top without following
 //!    a link or crossing a mount, whatever is renamed meanwhile. Hard links share one label.
 //! 2. **The top tells the truth.** It gets the new label last, and only if nothing beneath failed.
-//!    Until then it has a [*mark*](Label::is_unfinished), which locks out no container that can use
-//!    the tree both before and after.
+//!    Until then it has a [*mark*](Label::is_unfinished), which admits the same containers as the
+//!    new label, and gives new files the same level.
 //! 3. **No needless work.** A second run writes nothing, and one after an interruption does what
 //!    is left.
 //! 4. **No hidden failure.** The walk finishes what it can, and reports the rest.

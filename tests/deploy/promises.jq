@@ -15,6 +15,7 @@ def has_word($word): .args | any(. == $word);
       ($init.args[1] == if on("hook") then "install" else "uninstall" end),
     "it removes the hook that it would install": ($init.args[3] == "/usr/local/libexec/selinux-relabel/relabel-helper"),
     "it writes the drop-in only if asked": (($init | has_word("--try-skip")) == on("try-skip")),
+    "it labels ahead only if asked": (($init | has_word("--label-ahead")) == on("label-ahead")),
     "it otherwise removes the drop-in": (($init | has_word("--no-try-skip")) == (on("hook") and (on("try-skip") | not))),
     "a canary limits the watch": (($watch | has_word("--namespace=canary-*")) == on("canary")),
     "a canary limits the hook": (($init | has_word("--namespace=canary-*")) == (on("canary") and on("hook"))),

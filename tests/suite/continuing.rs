@@ -11,11 +11,13 @@ use selinux_relabel::{Activity, Counts, Outcome, Relabel, Stage};
 use crate::support::command::start;
 use crate::support::kernel::Kernel;
 use crate::support::node::{CONTAINERD_BUNDLES, Node, PV, hook, set_level, write_bundle};
+use crate::support::scene::{LEVEL, Pod};
 use crate::support::server::{Latency, Server};
 use crate::support::*;
 
 tests! {
     Mounts: [
+        a_volume_that_gets_nowhere_does_not_use_up_every_attempt,
         whatever_is_changed_between_two_attempts_is_mended,
         a_checkpoint_that_is_damaged_or_does_not_fit_is_passed_over,
         excludes_hold_in_a_continued_walk, a_killed_run_is_continued_too,
@@ -27,6 +29,7 @@ tests! {
         only_work_on_a_half_changed_tree_is_an_advance,
     ],
     Root: [
+        a_volume_that_failed_is_tried_by_the_last_attempt,
         a_failure_in_an_earlier_attempt_is_not_forgotten,
         trees_that_fail_do_not_keep_a_command_from_its_end,
         a_recheck_that_has_met_a_failure_is_not_continued,
@@ -322,7 +325,7 @@ fn trees_that_fail_do_not_keep_a_command_from_its_end() {
     let apply =
         || helper(&format!("apply --context {A} --max-rate 500 --timeout 1 /mnt/a /mnt/b /mnt/c"));
     let last = (0..60).map(|_| apply()).find(|ran| ran.code != Some(5)).expect("it never ends");
-    last.exits(4).logs("1 of its entries failed in an earlier attempt");
+    last.exits(4).logs("it failed in two earlier attempts");
     assert_all("/mnt/c", A);
     assert_eq!([label("/mnt/a"), label("/mnt/b")], [MARKED; 2]);
 }
@@ -366,4 +369,35 @@ fn a_check_tells_that_its_storage_is_stuck() {
     let report = stuck.check("/mnt/v");
     server.state.is_hung.store(false, Relaxed);
     assert!(report.unwrap().interruption().unwrap().is_stuck);
+}
+
+fn a_volume_that_failed_is_tried_by_the_last_attempt() {
+    let pod = Pod::new("web", LEVEL);
+    let [small, large] = [("a", 10), ("b", 1500)].map(|(name, files)| {
+        let volume = pod.directory.join(format!("volumes/kubernetes.io~csi/{name}/mount"));
+        flat(&format!("/mnt/{name}"), files, WRONG);
+        mounts::bind(format!("/mnt/{name}"), &volume);
+        volume
+    });
+    let bundle = pod.run(&[(&small, "/a"), (&large, "/b")]);
+    let attempt = || hook(&bundle, "--max-rate 1000 --timeout 1");
+    sh("chattr +i /mnt/a/f0").exits(0);
+    wait_until("it has met the failure", || attempt().exits(5).stderr.contains("immutable"));
+    sh("chattr -i /mnt/a/f0").exits(0);
+    attempts(attempt);
+    assert_all("/mnt/a", A);
+    assert_all("/mnt/b", A);
+}
+
+fn a_volume_that_gets_nowhere_does_not_use_up_every_attempt() {
+    let pod = Pod::new("web", LEVEL);
+    let [right, wrong] = [("a", 3000, A), ("b", 3, WRONG)].map(|(name, files, found)| {
+        let volume = pod.directory.join(format!("volumes/kubernetes.io~csi/{name}/mount"));
+        flat(&format!("/mnt/{name}"), files, found);
+        mounts::bind(format!("/mnt/{name}"), &volume);
+        volume
+    });
+    let bundle = pod.run(&[(&right, "/a"), (&wrong, "/b")]);
+    attempts(|| hook(&bundle, "--verify --max-rate 200 --timeout 2"));
+    assert_all("/mnt/b", A);
 }

@@ -3,24 +3,29 @@
 //! The server stays hung until the command has ended and closed its output, so no test needs a clock.
 
 use std::fs;
-use std::io::Read;
+use std::io::{self, Read, Write};
 use std::net::TcpListener;
-use std::process::Child;
+use std::process::{Child, Command};
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
-use crate::support::command::{finish, start, worker_of};
+use crate::support::command::{BINARY, finish, start, worker_of};
 use crate::support::node::{Node, state};
+use crate::support::scene::{LEVEL, Pod};
 use crate::support::server::{Latency, Server};
 use crate::support::watcher::Watcher;
 use crate::support::*;
 
 tests! {
     Mounts: [
+        a_hook_that_gets_a_signal_says_so,
+        a_stopped_worker_goes_on,
+        a_stalled_stderr_holds_up_no_label,
         the_hook_logs_although_its_state_cannot_be_written,
         a_hook_that_never_gets_its_input_lets_the_container_start,
         a_hook_whose_worker_is_killed_says_so, the_timeout_does_not_cut_off_a_slow_reader,
@@ -165,4 +170,42 @@ fn the_timeout_does_not_cut_off_a_slow_reader() {
     let mut ran = ends(check);
     ran.stdout.insert(0, first[0].into());
     assert_eq!(ran.json()["volumes"].as_array().unwrap().len(), paths.len());
+}
+
+/// Starts a hook on a volume `/mnt/v` that takes it a while, and returns once it has begun.
+fn slow_hook() -> Child {
+    let pod = Pod::new("web", LEVEL);
+    tree("/mnt/v", 1, 200, WRONG);
+    let bundle = pod.run(&[(&pod.claim("/mnt/v"), "/v")]);
+    let mut hook = start("hook --max-rate 100");
+    hook.stdin.take().unwrap().write_all(state(bundle).as_bytes()).unwrap();
+    wait_until("it has begun", || label("/mnt/v/d0") == A);
+    hook
+}
+
+fn a_hook_that_gets_a_signal_says_so() {
+    let hook = slow_hook();
+    sh(&format!("kill -TERM {}", hook.id())).exits(0);
+    ends(hook).exits(5).logs("stopped by a signal; the container fails").never_says("out of time");
+}
+
+fn a_stopped_worker_goes_on() {
+    let hook = slow_hook();
+    sh(&format!("kill -STOP {}", worker_of(&hook))).exits(0);
+    ends(hook).exits(0);
+    assert_all("/mnt/v", A);
+}
+
+fn a_stalled_stderr_holds_up_no_label() {
+    let pod = Pod::new("web", LEVEL);
+    tree("/mnt/v", 1, 3, WRONG);
+    fs::write("/run/state", state(pod.run(&[(&pod.claim("/mnt/v"), "/v")]))).unwrap();
+    let (_unread, mut full) = io::pipe().unwrap();
+    let room = fcntl(&full, FcntlArg::F_GETPIPE_SZ).unwrap();
+    full.write_all(&vec![0; room.try_into().unwrap()]).unwrap();
+
+    let mut hook = Command::new(BINARY);
+    hook.args(["hook", "--verbose", "--strict"]).stdin(fs::File::open("/run/state").unwrap());
+    ends(hook.stderr(full).spawn().unwrap()).exits(0);
+    assert_all("/mnt/v", A);
 }

@@ -115,6 +115,7 @@ fn main() -> std::process::ExitCode {
         explain_texts::TESTS,
         enforcing::kernel::TESTS,
         enforcing::engines::TESTS,
+        enforcing::nfs::TESTS,
         enforcing::podman::TESTS,
     ])
 }

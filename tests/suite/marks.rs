@@ -1,19 +1,26 @@
 //! The mark on the top of a half-changed tree: whom it admits, and that nobody trusts it.
 
 use std::fs;
+use std::io::Write;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use selinux_relabel::Outcome;
+use selinux_relabel::{Outcome, Stage};
 
-use crate::support::node::hook;
-use crate::support::scene::{LEVEL, Pod};
+use crate::support::command::{finish, start, with_input};
+use crate::support::node::{hook, state};
+use crate::support::scene::{LEVEL, Pod, denied};
 use crate::support::*;
 
 tests! {
     Mounts: [
+        a_file_that_root_made_is_right,
+        a_false_alarm_fails_nothing,
+        a_pod_whose_level_is_a_range_is_finished,
+        a_top_is_marked_before_the_last_look,
+        a_kill_just_after_a_busy_top_is_not_trusted,
         a_stopped_run_leaves_a_mark_that_its_owner_can_use,
         a_marked_top_is_neither_right_nor_usable,
         a_sub_path_of_a_half_changed_volume_is_not_trusted,
@@ -37,7 +44,8 @@ fn a_stopped_run_leaves_a_mark_that_its_owner_can_use() {
         (WRONG, A, MARKED),
         (B, A, MARKED),
         (PARKED, A, MARKED),
-        (A, SHARED, MARKED),
+        (MARKED_BY_A_RANGE, A, MARKED),
+        (A, SHARED, MARKED_AT_S0),
         ("system_u:object_r:usr_t:s0", SHARED, MARKED_AT_S0),
     ] {
         tree("/mnt/v", 1, 500, old);
@@ -54,18 +62,19 @@ fn a_marked_top_is_neither_right_nor_usable() {
     tree("/mnt/v", 1, 3, WRONG);
     let volume = pod.claim("/mnt/v");
     // Without a container's bundle the volume may be a read-only one, which is left if it is usable.
-    for mark in [MARKED, MARKED_AT_S0, PARKED] {
+    for mark in [MARKED, MARKED_AT_S0, MARKED_BY_A_RANGE, PARKED] {
         set_label("/mnt/v", mark);
         helper("check --quick --pod shop/web").exits(1).says("has not finished");
     }
     let bundle = pod.run(&[(&volume, "/v")]);
-    for mark in [MARKED, PARKED] {
+    for mark in [MARKED, MARKED_BY_A_RANGE, PARKED] {
         set_labels("/mnt/v", WRONG);
         set_label("/mnt/v", mark);
         hook(&bundle, "--strict").exits(0);
         assert_all("/mnt/v", A);
     }
     set_label("/mnt/v", MARKED_AT_S0);
+    set_label("/mnt/v/d0/f0", WRONG);
     without_writing(&["/mnt"], || hook(&bundle, "--strict")).exits(4).logs("has not finished");
 }
 
@@ -100,9 +109,12 @@ fn a_sub_path_of_a_half_changed_volume_is_not_trusted() {
     set_labels("/mnt/v", WRONG);
     set_label("/mnt/v/d0", A);
     hook(&bundle, "--strict").exits(0).logs("top right, not checked");
-    set_label("/mnt/v", PARKED);
-    hook(&bundle, "--strict").exits(0);
-    assert_all("/mnt/v/d0", A);
+    for mark in [PARKED, MARKED_BY_A_RANGE] {
+        set_label("/mnt/v/d0/f0", SHARED);
+        set_label("/mnt/v", mark);
+        hook(&bundle, "--strict").exits(0);
+        assert_all("/mnt/v/d0", A);
+    }
 }
 
 fn a_right_top_is_marked_only_for_a_directory() {
@@ -128,4 +140,98 @@ fn a_working_pod_keeps_its_volume_over_an_immutable_file() {
     }
     helper("apply --shared /mnt/v").exits(0);
     assert_all("/mnt/v", SHARED);
+}
+
+fn a_file_that_root_made_is_right() {
+    let pod = Pod::new("web", LEVEL);
+    tree("/mnt/v", 2, 3, A);
+    let bundle = pod.run(&[(&pod.claim("/mnt/v"), "/v")]);
+    set_labels("/mnt/v/d0", MARKED);
+    without_writing(&["/mnt/v"], || {
+        for command in ["check", "apply", "explain"] {
+            helper(&format!("{command} --pod shop/web")).exits(0).never_says("not finished");
+        }
+        hook(&bundle, "--strict --verify").exits(0);
+    });
+    set_label("/mnt/v/d1/f0", MARKED_BY_A_RANGE);
+    helper("check --pod shop/web").exits(1).never_says("not finished");
+}
+
+fn a_false_alarm_fails_nothing() {
+    let pod = Pod::new("web", LEVEL);
+    tree("/mnt/v", 1, 3, MARKED);
+    let volume = pod.claim("/mnt/v");
+    mounts::make_read_only(&volume);
+    let bundle = pod.run(&[(&volume, "/v")]);
+    hook(&bundle, "--strict").exits(0);
+    helper("check --pod shop/web").exits(0);
+
+    set_label("/mnt/v/d0/f1", WRONG);
+    hook(&bundle, "--strict").exits(4);
+    helper("check --pod shop/web").exits(1).says("has not finished");
+}
+
+fn a_pod_whose_level_is_a_range_is_finished() {
+    for (name, level) in [("web", "s0-s0:c10,c20"), ("all", "s0-s0:c0.c1023")] {
+        let (pod, disk) = (Pod::new(name, level), format!("/mnt/{name}"));
+        tree(&disk, 1, 3, WRONG);
+        let part = pod.directory.join("volume-subpaths/pv/app/0");
+        let whole = pod.claim(&disk);
+        mounts::bind(whole.join("d0"), &part);
+        let bundle = pod.run(&[(&whole, "/v"), (&part, "/part")]);
+        hook(&bundle, "--strict").exits(0);
+        assert_all(&disk, &at(level));
+
+        let again = without_writing(&[&disk], || hook(&bundle, "--strict"));
+        assert_eq!(again.exits(0).stderr.matches("top right, not checked").count(), 2);
+        helper(&format!("check --quick --pod shop/{name}")).exits(0);
+        let denial =
+            denied("read dir", &format!("name=\"{name}\""), &format!("container_file_t:{level}"));
+        let denial =
+            denial.replace(&format!("container_t:{LEVEL}"), &format!("container_t:{level}"));
+        with_input("explain --all", denial).exits(0).never_says("not finished");
+    }
+}
+
+/// Otherwise a file that is made just before the top's write inherits the old label.
+fn a_top_is_marked_before_the_last_look() {
+    tree("/mnt/v", 1, 100, A);
+    set_label("/mnt/v", WRONG);
+    let (seen, stop) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
+    let (is_marked, cancel) = (Arc::clone(&seen), Arc::clone(&stop));
+    let slow = relabel(A).max_rate(NonZeroU64::new(200).unwrap()).cancel_on(stop);
+    let busy = slow.on_activity(move |now| {
+        if now.stage == Stage::LookingAgain {
+            is_marked.store(label("/mnt/v") == MARKED, Relaxed);
+            cancel.store(true, Relaxed);
+        } else {
+            file("/mnt/v/scratch");
+            fs::remove_file("/mnt/v/scratch").unwrap();
+        }
+    });
+    assert_eq!(busy.apply("/mnt/v").unwrap().outcome(), Outcome::Cancelled);
+    assert!(seen.load(Relaxed));
+}
+
+fn a_kill_just_after_a_busy_top_is_not_trusted() {
+    let pod = Pod::new("web", LEVEL);
+    tree("/mnt/v", 1, 20, WRONG);
+    let bundle = pod.run(&[(&pod.claim("/mnt/v"), "/v")]);
+    let move_in = |name: &str| {
+        file("/mnt/moved");
+        set_label("/mnt/moved", WRONG);
+        fs::rename("/mnt/moved", format!("/mnt/v/{name}")).unwrap();
+    };
+    let mut first = start("hook --max-rate 50");
+    first.stdin.take().unwrap().write_all(state(&bundle).as_bytes()).unwrap();
+    wait_until("the top has its label", || {
+        move_in("late");
+        label("/mnt/v") == A
+    });
+    first.kill().unwrap();
+    finish(first);
+    move_in("late");
+
+    hook(&bundle, "--strict").exits(0);
+    assert_all("/mnt/v", A);
 }

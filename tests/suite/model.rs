@@ -2,7 +2,8 @@
 //!
 //! Pods come and go, share two persistent volumes whole or by subPath, and are labelled by the hook,
 //! `apply`, `watch --repair` and the library. An operator labels paths and undoes that. Some runs are
-//! stopped, killed or meet an immutable file, and the node reboots now and then. The checks read
+//! stopped, killed or meet an immutable file, and the node reboots now and then. A new file gets the
+//! low level of its directory, as on Fedora's policy. The checks read
 //! labels by path, and know nothing of the product's planner.
 //!
 //! Each step has a seed of its own, but where a signal catches a run depends on the machine.
@@ -37,6 +38,8 @@ const LEVELS: [&str; 3] = ["s0:c1,c2", "s0:c3,c4", "s0:c5,c6"];
 const DISKS: [&str; 2] = ["/mnt/disks/one", "/mnt/disks/two"];
 /// The directories of a disk that pods mount by subPath.
 const PARTS: [&str; 2] = ["d0", "d1"];
+/// The file that pods make in the top of a disk.
+const NEW: &str = "new";
 /// Pods link to it, mount it as a hostPath, and have it mounted beneath a volume.
 const HOST: &str = "/srv/host";
 /// Each pod's container has a hostPath of its own in here, which may be renamed.
@@ -108,6 +111,7 @@ fn the_promises_hold_whatever_happens_on_a_node() {
         "failed",
         "undone",
         "nothing to undo",
+        "made beneath a mark",
     ];
     // Whether a signal comes in time is up to the machine, so a few more seeds may be needed.
     for seed in 0..seeds + 20 {
@@ -154,7 +158,8 @@ impl World {
         let signal = signal.unwrap();
         let path = self.random.choice([DISKS[0], DISKS[1], OWN, LIBRARY]).unwrap();
         let by_path = Run::Path(path, self.random.bool());
-        match (tenant.is_running, self.random.u8(..24)) {
+        match (tenant.is_running, self.random.u8(..28)) {
+            (_, 24..) => Self::make_files(when),
             (_, 14..18) => self.run(when, name, by_path, signal),
             (_, 18..21) => self.undo(when),
             (_, 21) => self.freeze(),
@@ -227,6 +232,22 @@ impl World {
         }
     }
 
+    /// Whoever can use a disk saves a file in its top, which must then be no more open than that.
+    fn make_files(when: &str) -> &'static str {
+        let mut what = "made";
+        for disk in DISKS.map(Path::new).into_iter().filter(|disk| label(disk) != WRONG) {
+            let new = disk.join(NEW);
+            file(&new);
+            set_label(&new, &at(ends(&label(disk)).0));
+            let stranger = LEVELS.into_iter().find(|it| can_use(it, &new) && !can_use(it, disk));
+            assert_eq!(stranger, None, "{when}: a file beneath {} is open", label(disk));
+            if is_marked(&label(disk)) {
+                what = "made beneath a mark";
+            }
+        }
+        what
+    }
+
     fn reboot() -> &'static str {
         _ = fs::remove_dir_all("/run/selinux-relabel");
         "rebooted"
@@ -243,6 +264,8 @@ impl World {
     /// Without an id, `undo` takes back the latest `apply` that changed a label, or nothing.
     fn undo(&mut self, when: &str) -> &'static str {
         self.thaw();
+        // `undo` only counts the files that were made after the run.
+        _ = DISKS.map(|disk| fs::remove_file(Path::new(disk).join(NEW)));
         let now = snapshot(&LABELLED);
         let Some(Applied::Recorded { top, before, after }) = &self.latest else {
             without_writing(&LABELLED, || helper("undo")).exits(2).never_says("is undone");
@@ -255,7 +278,10 @@ impl World {
         assert_eq!(stray, None, "{when}: undo went outside {top:?}");
         // A mark belongs to an earlier attempt of the same run, which is undone too.
         let is_as_it_left_it = |path: &PathBuf| {
-            path.starts_with(top) && now.get(path) == after.get(path) && !is_marked(&before[path].0)
+            path.starts_with(top)
+                && now.contains_key(path)
+                && now.get(path) == after.get(path)
+                && !is_marked(&before[path].0)
         };
         for path in written(before, after).into_iter().filter(is_as_it_left_it) {
             assert_eq!(undone[&path].0, before[&path].0, "{when}: undo of {path:?}");
@@ -593,10 +619,17 @@ fn inode(path: impl AsRef<Path>) -> (u64, u64) {
     path.as_ref().symlink_metadata().map(|found| (found.dev(), found.ino())).unwrap()
 }
 
+/// The low and the high end of a label's level.
+fn ends(label: &str) -> (&str, &str) {
+    let level = label.splitn(4, ':').nth(3).unwrap_or_default();
+    level.split_once('-').unwrap_or((level, level))
+}
+
 fn is_marked(label: &str) -> bool {
-    label == MARKED_AT_S0 || LEVELS.iter().any(|level| label == marked(level))
+    label.contains(":container_file_t:") && label != at(ends(label).1)
 }
 
 fn can_use(level: &str, path: &Path) -> bool {
-    [at(level), marked(level), SHARED.into(), MARKED_AT_S0.into()].contains(&label(path))
+    let label = label(path);
+    label.contains(":container_file_t:") && [level, "s0"].contains(&ends(&label).1)
 }

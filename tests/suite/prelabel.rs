@@ -35,7 +35,7 @@ fn ahead(node: &Node, container: &str, is_kubelet_healthy: bool, flags: &str) ->
         spec["annotations"]["io.kubernetes.container.name"] = NAME.into();
         spec["annotations"]["io.kubernetes.cri-o.Volumes"] = asked.to_string().into();
     });
-    node.hook(container, flags)
+    node.hook(container, &format!("--label-ahead {flags}"))
 }
 
 fn coredns(node: &Node) -> Ran {
@@ -56,6 +56,13 @@ fn only_its_own_pods_persistent_volumes_are_labelled() {
     csi(&node, "coredns", DATA, PERSISTENT);
     csi(&node, "spc", "/srv/other", PERSISTENT);
     node.edit("coredns.coredns", |spec| spec["mounts"] = json!([]));
+    without_writing(&EVERYTHING, || node.hook("coredns.coredns", "--strict --label-ahead"))
+        .exits(0);
+    node.edit("coredns.coredns", |spec| {
+        spec["mounts"] = json!([]);
+        spec["annotations"]["io.kubernetes.container.name"] = NAME.into();
+    });
+    // The name alone selects nothing.
     without_writing(&EVERYTHING, || node.hook("coredns.coredns", "--strict")).exits(0);
     labels_only(&[DATA.into()], COREDNS, || coredns(&node)).exits(0).logs("data: 7 changed");
     without_writing(&EVERYTHING, || coredns(&node)).exits(0);
@@ -127,12 +134,12 @@ fn only_an_engines_word_gives_a_container_the_name() {
     node.edit("coredns.coredns", |spec| {
         spec["annotations"]["io.kubernetes.cri.container-name"] = NAME.into();
     });
-    without_writing(&[DATA], || node.hook("coredns.coredns", "--strict")).exits(0);
+    without_writing(&[DATA], || node.hook("coredns.coredns", "--strict --label-ahead")).exits(0);
 
     // A bare runtime's container is called after its bundle, and is no member of the pod.
     let mut spec = node.spec("coredns.coredns");
     spec["annotations"]["io.kubernetes.container.name"] = NAME.into();
     let bundle = format!("/mnt/{NAME}");
     write_bundle(&bundle, &spec);
-    without_writing(&[DATA], || hook(&bundle, "")).exits(0).logs("config-volume");
+    without_writing(&[DATA], || hook(&bundle, "--label-ahead")).exits(0).logs("config-volume");
 }

@@ -49,7 +49,10 @@ tests! {
         a_directory_beside_a_lone_pod_is_no_pod,
         a_tree_that_a_container_can_use_is_left,
     ],
-    Storage: [a_dead_volume_holds_up_no_other],
+    Storage: [
+        a_dead_volume_holds_up_no_other,
+        a_dead_mount_is_asked_once_however_many_calls_there_are,
+    ],
 }
 
 const CLAIM: &str = "/mnt/disk/pv";
@@ -428,4 +431,22 @@ fn the_async_example_stops_when_its_future_is_dropped() {
     let label = async_example::label(pod.directory, LEVEL.parse().unwrap(), Vec::new, progress);
     assert!(runtime().block_on(label).unwrap().is_success());
     assert_all(CLAIM, A);
+}
+
+fn a_dead_mount_is_asked_once_however_many_calls_there_are() {
+    let (pod, _) = pod_with_a_claim(WRONG);
+    tree("/srv/stored", 2, 1, WRONG);
+    let server = Server::mount("/srv/stored", "/srv/share", Latency::default());
+    for name in ["d0", "d1"] {
+        let volume = pod.directory.join(format!("volumes/kubernetes.io~csi/{name}/mount"));
+        mounts::bind(format!("/srv/share/{name}"), volume);
+    }
+    let call = || apply(&PodRelabel::new(relabel(A).timeout(Duration::from_secs(2))), &pod, &[]);
+    server.state.is_hung.store(true, Relaxed);
+    let timed_out: Vec<_> = (0..4).map(|_| call().problems().count()).collect();
+    let stranded = server.state.label_calls.load(Relaxed);
+    server.state.is_hung.store(false, Relaxed);
+    assert_eq!((timed_out, stranded), (vec![2; 4], 1));
+    wait_until("it is asked again", || call().is_success());
+    assert_all("/srv/stored/d1", A);
 }

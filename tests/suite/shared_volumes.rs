@@ -4,12 +4,15 @@ use std::path::PathBuf;
 
 use crate::support::command::with_input;
 use crate::support::node::hook;
-use crate::support::scene::{LEVEL, OTHER_LEVEL, Pod, denied, is_cured};
+use crate::support::scene::{LEVEL, OTHER_LEVEL, Pod, TOKEN, denied, is_cured};
 use crate::support::watcher::Watcher;
 use crate::support::*;
 
 tests! {
     Mounts: [
+        the_level_that_it_is_taken_from_is_named,
+        an_unrelated_denial_gets_no_command_that_takes_it,
+        a_path_outside_the_mount_table_could_not_be_told,
         only_its_pods_name_takes_it, two_pods_that_use_it_are_no_problem,
         what_its_pod_cannot_use_is_reported_and_left,
     ],
@@ -76,4 +79,45 @@ fn what_its_pod_cannot_use_is_reported_and_left() {
     });
     is_cured(&denied("read file", "path=\"/v/d0/f1\"", "var_lib_t:s0"), "wrong_type");
     assert_all(DISK, SHARED);
+}
+
+fn the_level_that_it_is_taken_from_is_named() {
+    let (_, bundle) = user("web", LEVEL);
+    set_labels(DISK, B);
+    helper("apply --all-pods --dry-run").exits(0).says("would take it from the level s0:c30,c40");
+    let rows = helper("apply --all-pods --json").exits(0).json()["volumes"].take();
+    let levels: Vec<_> =
+        rows.as_array().unwrap().iter().filter_map(|it| it.get("taken_from")).collect();
+    assert_eq!(levels, [OTHER_LEVEL]);
+    for (found, times) in [(B, 1), (WRONG, 0), (MARKED, 0)] {
+        set_labels(DISK, found);
+        let log = hook(&bundle, "--strict").exits(0).stderr.clone();
+        assert_eq!(log.matches("takes it from the level s0:c").count(), times, "{log}");
+    }
+}
+
+fn an_unrelated_denial_gets_no_command_that_takes_it() {
+    let (pod, _) = user("web", LEVEL);
+    for found in [SHARED, B] {
+        set_labels(DISK, found);
+        set_labels(&pod.token, WRONG);
+        let denial = denied("read file", &format!("path=\"{TOKEN}/token\""), "var_lib_t:s0");
+        without_writing(&[DISK], || is_cured(&denial, "wrong_type"));
+    }
+}
+
+/// A chroot's mount table lacks the mount that its root is on.
+fn a_path_outside_the_mount_table_could_not_be_told() {
+    tree("/mnt/jail/data/v", 1, 1, B);
+    sh("cd /mnt/jail; cp $HELPER helper; mkdir run
+        for top in proc sys usr lib lib64; do
+            if [ -d /$top ]; then mkdir $top; mount -n --rbind /$top $top; fi
+        done")
+    .exits(0);
+    let apply = |flag| {
+        sh(&format!("chroot /mnt/jail /helper apply --context {A} --no-undo {flag} /data/v"))
+    };
+    without_writing(&["/mnt/jail/data"], || apply("")).exits(4).logs("could not tell");
+    apply("--force").exits(0);
+    assert_all("/mnt/jail/data/v", A);
 }

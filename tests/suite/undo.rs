@@ -16,11 +16,15 @@ use serde_json::{Value, json};
 use crate::support::command::start;
 use crate::support::kernel::Kernel;
 use crate::support::node::*;
+use crate::support::scene::{LEVEL, OTHER_LEVEL, Pod};
 use crate::support::server::{Latency, Server};
 use crate::support::*;
 
 tests! {
     Mounts: [
+        the_latest_run_is_undone_after_the_clock_went_back,
+        a_damaged_late_file_is_told_from_a_torn_one,
+        only_a_pod_that_loses_its_files_is_named,
         random_trees_are_restored_exactly, forced_runs_and_paths_are_recorded,
         what_has_changed_since_is_left, it_is_contained, it_works_after_a_kill_and_a_reboot,
         it_can_be_interrupted, one_undo_covers_all_attempts, without_a_record_nothing_is_changed,
@@ -589,4 +593,68 @@ fn the_first_format_still_opens() {
         json!([{ "path": "/mnt/v", "label": A, "old_label": WRONG, "entries": 3 }])
     );
     helper("undo").exits(4).logs("\"/mnt/v\" is gone");
+}
+
+fn the_latest_run_is_undone_after_the_clock_went_back() {
+    for top in ["/mnt/first", "/mnt/second"] {
+        tree(top, 1, 1, WRONG);
+    }
+    apply("/mnt/first").exits(0);
+    let run = entries(RECORDS).into_iter().find(|path| path.ends_with("run.json")).unwrap();
+    let mut saved: Value = serde_json::from_slice(&fs::read(&run).unwrap()).unwrap();
+    let seconds = &mut saved["time"]["secs_since_epoch"];
+    *seconds = (seconds.as_u64().unwrap() + 600).into();
+    fs::write(run, saved.to_string()).unwrap();
+
+    apply("/mnt/second").exits(0);
+    helper("undo").exits(0);
+    assert_all("/mnt/first", A);
+    assert_all("/mnt/second", WRONG);
+}
+
+fn a_damaged_late_file_is_told_from_a_torn_one() {
+    tree("/mnt/v", 1, 1, WRONG);
+    let add_late_files = |change| {
+        for name in (0..3).filter(|_| change == FirstChange::Imminent) {
+            file(format!("/mnt/v/d0/late{name}"));
+            set_label(format!("/mnt/v/d0/late{name}"), WRONG);
+        }
+    };
+    let recorded = relabel(A).record_in("/srv/run", Recording::Always);
+    assert!(recorded.on_first_change(add_late_files).apply("/mnt/v").unwrap().is_recorded());
+    let is_late = |path: &PathBuf| path.extension().is_some_and(|it| it == "late");
+    let path = entries("/srv/run").into_iter().find(is_late).unwrap();
+    let whole = fs::read(&path).unwrap();
+    let undo = || relabel(A).undo(Record::all_in("/srv/run").unwrap()[0].as_ref().unwrap());
+
+    let header = whole.iter().position(|&byte| byte == b'\n').unwrap() + 1;
+    // The last segment's length may just as well have been torn, so only its contents count.
+    for at in (header..header + 40).chain(whole.len() - 40..whole.len()) {
+        let mut flipped = whole.clone();
+        flipped[at] ^= 1;
+        fs::write(&path, flipped).unwrap();
+        assert!(undo().unwrap_err().to_string().contains(".late file is damaged"), "byte {at}");
+    }
+    assert_all("/mnt/v", A);
+
+    let torn = [&whole[..], &whole[header..header + 20]].concat();
+    for crashed in [[&torn[..], &[0; 512]].concat(), torn] {
+        fs::write(&path, crashed).unwrap();
+        assert!(undo().unwrap().outcome().is_success());
+        assert_all("/mnt/v", WRONG);
+    }
+}
+
+fn only_a_pod_that_loses_its_files_is_named() {
+    tree("/srv/storage", 2, 1, OTHER);
+    set_labels("/srv/storage/d0", A);
+    for (name, level, source) in [("db", LEVEL, "d0"), ("web", OTHER_LEVEL, "d1")] {
+        let pod = Pod::new(name, level);
+        pod.run(&[(&pod.claim(&format!("/srv/storage/{source}")), "/v")]);
+    }
+    for top in [OTHER, SHARED] {
+        set_label("/srv/storage", top);
+        helper("apply --shared /srv/storage").exits(0);
+        helper("undo").exits(0).says("locks out shop/web").never_says("shop/db");
+    }
 }

@@ -89,6 +89,9 @@ pub fn volume(row: &Row) -> Value {
     if !row.locked_out.is_empty() {
         volume["locked_out"] = row.locked_out.iter().map(party).collect();
     }
+    if let Some(level) = &row.taken_from {
+        volume["taken_from"] = level.to_string().into();
+    }
     if let Some(links) = report.and_then(Report::outside_links)
         && (links.files > 0 || links.is_incomplete)
     {

@@ -6,14 +6,16 @@ use std::env;
 use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
 use std::os::unix::net::UnixDatagram;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use nix::sys::stat::fstat;
 use selinux_relabel::Outcome;
 use selinux_relabel::node::PodId;
 use selinux_relabel::pod::Row;
+use tracing::dispatcher::set_global_default;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
-use tracing::{Event, Level, Subscriber, info, warn};
+use tracing::{Dispatch, Event, Level, Subscriber, info, warn};
 use tracing_journald::{Priority, PriorityMappings};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
@@ -78,43 +80,86 @@ pub fn about(
 
 pub fn to_stderr(verbose: bool) {
     if verbose {
-        start(verbose, None, Lines { syslog: None, has_stderr: true });
+        _ = set_global_default(Sinks::Stderr.open(verbose));
     }
 }
 
-/// crun discards a hook's output, so stderr alone would leave no trace.
 pub fn to_system_and_stderr(verbose: bool) {
-    open(verbose, true);
+    _ = set_global_default(Sinks::Both.open(verbose));
 }
 
 pub fn to_system(verbose: bool) {
-    open(verbose, verbose);
+    _ = set_global_default(if verbose { Sinks::Both } else { Sinks::System }.open(verbose));
 }
 
-fn open(verbose: bool, has_stderr: bool) {
-    let journal = tracing_journald::layer().ok().map(|layer| {
-        let priorities =
-            PriorityMappings { info: Priority::Informational, ..PriorityMappings::new() };
-        layer
-            .with_field_prefix(None)
-            .with_syslog_identifier(NAME.into())
-            .with_priority_mappings(priorities)
-    });
-    let syslog = journal.is_none().then(|| UnixDatagram::unbound().ok()).flatten();
-    let has_stderr = has_stderr && !(journal.is_some() && is_stderr_the_journal());
-    start(verbose, journal, Lines { syslog, has_stderr });
+/// Keeps the lines of every thread that has no sinks of its own, for a log that may be stalled.
+pub fn to_memory() -> Kept {
+    let kept = Kept::default();
+    _ = set_global_default(tracing_subscriber::registry().with(kept.clone()).into());
+    kept
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sinks {
+    /// The journal, or else syslog.
+    System,
+    Stderr,
+    Both,
+}
+
+impl Sinks {
+    /// This blocks if the journal is stalled.
+    pub fn open(self, verbose: bool) -> Dispatch {
+        let has_system = self != Self::Stderr;
+        let journal = has_system.then(tracing_journald::layer).and_then(Result::ok).map(|layer| {
+            let priorities =
+                PriorityMappings { info: Priority::Informational, ..PriorityMappings::new() };
+            layer
+                .with_field_prefix(None)
+                .with_syslog_identifier(NAME.into())
+                .with_priority_mappings(priorities)
+        });
+        let has_syslog = has_system && journal.is_none();
+        let lines = Lines {
+            syslog: has_syslog.then(UnixDatagram::unbound).and_then(Result::ok),
+            has_stderr: self != Self::System && !(journal.is_some() && is_stderr_the_journal()),
+        };
+        let level = if verbose { LevelFilter::DEBUG } else { LevelFilter::INFO };
+        tracing_subscriber::registry().with(level).with(lines).with(journal).into()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Kept(Arc<Mutex<Vec<String>>>);
+
+impl Kept {
+    pub fn lines(&self) -> Vec<String> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+impl<S: Subscriber> Layer<S> for Kept {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(line_of(event));
+    }
 }
 
 /// So it is in a systemd service, where each line would be logged twice.
-fn is_stderr_the_journal() -> bool {
+pub fn is_stderr_the_journal() -> bool {
     let own = fstat(io::stderr()).map(|stream| format!("{}:{}", stream.st_dev, stream.st_ino));
     own.is_ok_and(|own| env::var("JOURNAL_STREAM") == Ok(own))
 }
 
-fn start(verbose: bool, journal: Option<tracing_journald::Layer>, lines: Lines) {
-    let level = if verbose { LevelFilter::DEBUG } else { LevelFilter::INFO };
-    let subscriber = tracing_subscriber::registry().with(level).with(lines).with(journal);
-    _ = tracing::subscriber::set_global_default(subscriber);
+fn line_of(event: &Event<'_>) -> String {
+    let mut line = String::new();
+    event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+        _ = match field.name() {
+            "message" => write!(line, "{value:?}"),
+            name if FIELDS.contains(&name) && *event.metadata().level() <= Level::INFO => Ok(()),
+            name => write!(line, " {name}={value:?}"),
+        };
+    });
+    line
 }
 
 struct Lines {
@@ -124,16 +169,7 @@ struct Lines {
 
 impl<S: Subscriber> Layer<S> for Lines {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut line = String::new();
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            _ = match field.name() {
-                "message" => write!(line, "{value:?}"),
-                name if FIELDS.contains(&name) && *event.metadata().level() <= Level::INFO => {
-                    Ok(())
-                }
-                name => write!(line, " {name}={value:?}"),
-            };
-        });
+        let line = line_of(event);
         if self.has_stderr {
             _ = io::stderr().write_all(format!("{NAME}: {line}\n").as_bytes());
         }

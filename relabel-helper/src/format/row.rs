@@ -247,6 +247,13 @@ pub fn observations(row: &Row, most_examples: usize) -> Vec<String> {
         );
     }
     lines.extend(victims(row).into_iter().chain(outside_links(row, report)));
+    if let Some(level) = &row.taken_from {
+        let verb = if row.is_dry_run { "would take" } else { "takes" };
+        lines.push(format!(
+            "this {verb} it from the level {level}, which no pod that mounts it on this node has; \
+             a pod on another node may"
+        ));
+    }
     let nested = report.mounts().skip(1).map(|(point, _)| relative(point, report));
     lines.extend(
         nested.take(MOST_MOUNTS).map(|point| format!("another mount, not entered: {point}")),

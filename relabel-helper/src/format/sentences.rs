@@ -91,9 +91,13 @@ pub fn problem(problem: &Problem) -> String {
         Problem::Conflict(both) => conflict(both),
         Problem::BadMountLabel(error) => format!("bad mount label: {error}"),
         Problem::NoPodDirectory(error) => format!("{error}; is --kubelet-root right?"),
-        Problem::FailedEarlier(entries) => format!(
-            "{entries} of its entries failed in an earlier attempt, whose output names them; \
-             it is passed over until the other volumes are done, and the next run then retries it"
+        Problem::KeepsFailing => "it failed in two earlier attempts, whose output names the \
+             entries, and this one had no time to try all of it again"
+            .into(),
+        Problem::Unlocated(path) => format!(
+            "could not tell whether a container uses {}, since the mount table lacks its mount, as \
+             in a chroot; run this where the node's mounts are seen, or add --force",
+            text(path)
         ),
         Problem::Panicked(message) => {
             format!("a bug in relabel-helper ended the run: {}", text(message))

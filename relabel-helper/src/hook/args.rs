@@ -8,6 +8,7 @@ use clap::Args;
 use crate::flags::{GlobalArgs, NodeArgs, ScopeArgs, WalkArgs};
 
 #[derive(Clone, Debug, Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct HookArgs {
     /// Check every file of a volume even if its outermost directory has the right label
     #[arg(long)]
@@ -20,6 +21,10 @@ pub struct HookArgs {
     /// Decide and log, but write no label and fail no container
     #[arg(long)]
     pub audit: bool,
+
+    /// For a container named selinux-relabel, also label its pod's other persistent volumes
+    #[arg(long)]
+    pub label_ahead: bool,
 
     #[command(flatten)]
     pub scope: ScopeArgs,
@@ -39,6 +44,11 @@ impl HookArgs {
     /// Under kubelet's two minutes, so that the hook stops itself and can say why.
     pub fn timeout(&self) -> Duration {
         self.walk.timeout.unwrap_or(Duration::from_secs(90))
+    }
+
+    /// By then a worker has given up its work and logged that, unless it is frozen.
+    pub fn limit(&self) -> Duration {
+        self.timeout() + Duration::from_secs(6)
     }
 }
 

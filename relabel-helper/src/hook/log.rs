@@ -4,16 +4,20 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use selinux_relabel::node::{Engine, Places, Role};
 use selinux_relabel::plan::{Action, Severity};
 use selinux_relabel::pod::{Observer, Prospect, Results, Underway};
+use tracing::dispatcher::set_default;
 use tracing::{info, warn};
 
 use super::cgroup::PodCgroup;
-use crate::format::{Fatal, log, row, suggest, walk};
+use crate::format::log::{self, Sinks};
+use crate::format::{Fatal, row, suggest, walk};
+use crate::process::time_limit::stop_on_signals;
 use crate::state::last_run::LastRun;
 use crate::state::walks::WalkFile;
 
@@ -43,7 +47,7 @@ impl Observer for HookLog {
         let mut logging = self.logging.borrow_mut();
         if logging.as_ref().is_none_or(JoinHandle::is_finished) {
             let write = move || {
-                log::to_system_and_stderr(false);
+                let _sinks = set_default(&Sinks::Both.open(false));
                 for walk in walks {
                     let (pod, volume) = (walk.pod.as_deref(), &*walk.volume);
                     info!(pod, volume, outcome = "underway", "{}: {walk}", walk.name());
@@ -83,53 +87,55 @@ pub fn last_run(result: &Result<Results, Fatal>, exit_code: u8, elapsed: Duratio
 }
 
 impl HookLog {
-    /// `severity` is what the hook exits with.
-    pub fn write(&self, result: &Result<Results, Fatal>, severity: Severity, places: &Places) {
-        if let Some(line) = self.unwatched.get() {
-            warn!("{line}");
-        }
-        if let Some(cause) = self.cgroup.why_not_left() {
-            warn!(
+    /// What is to be said of how the work was done.
+    pub fn notes(&self) -> Vec<String> {
+        let stayed = self.cgroup.why_not_left().map(|cause| {
+            format!(
                 "the walk stayed in the pod's cgroup, under any limits that the pod has, since it \
                  could not move to CRI-O's: {cause}"
-            );
+            )
+        });
+        self.unwatched.get().cloned().into_iter().chain(stayed).collect()
+    }
+}
+
+/// `severity` is what the hook exits with.
+pub fn write(result: &Result<Results, Fatal>, severity: Severity, places: &Places) {
+    let consequence =
+        if severity == Severity::Fine { "the container starts" } else { "the container fails" };
+    let results = match result {
+        Ok(results) => results,
+        Err(fatal) => return warn!(outcome = "error", "{fatal}; {consequence}"),
+    };
+    let prefix = if results.action == Action::Check { "audit: " } else { "" };
+    results.rows.iter().for_each(|row| log::volume(prefix, row));
+    if results.action == Action::Check {
+        return;
+    }
+    let Some(prospect) = results.prospect() else { return };
+    let cause = if stop_on_signals().load(Relaxed) { "stopped by a signal" } else { "out of time" };
+    let detail = match prospect {
+        Prospect::Continues | Prospect::Rereads => "",
+        Prospect::StartedOver => {
+            ", after starting over because the pod's level or the label of the volume's top \
+             changed after the last attempt; deploy/levels or seLinuxOptions.level keeps the level \
+             the same"
         }
-        let consequence =
-            if severity == Severity::Fine { "the container starts" } else { "the container fails" };
-        let results = match result {
-            Ok(results) => results,
-            Err(fatal) => return warn!(outcome = "error", "{fatal}; {consequence}"),
-        };
-        let prefix = if results.action == Action::Check { "audit: " } else { "" };
-        results.rows.iter().for_each(|row| log::volume(prefix, row));
-        if results.action == Action::Check {
-            return;
+        Prospect::AlwaysStartsOver => {
+            ", and every attempt has to start over, because the pod's level or the label of the \
+             volume's top keeps changing; use deploy/levels or seLinuxOptions.level, or raise \
+             --timeout"
         }
-        let Some(prospect) = results.prospect() else { return };
-        let why = match prospect {
-            Prospect::Continues | Prospect::Rereads => "out of time",
-            Prospect::StartedOver => {
-                "out of time, after starting over because the pod's level or the label of the \
-                 volume's top changed after the last attempt; deploy/levels or seLinuxOptions.level \
-                 keeps the level the same"
-            }
-            Prospect::AlwaysStartsOver => {
-                "out of time, and every attempt has to start over, because the pod's level or the \
-                 label of the volume's top keeps changing; use deploy/levels or \
-                 seLinuxOptions.level, or raise --timeout"
-            }
-            Prospect::NoHeadway => "out of time with nothing written",
-        };
-        if prospect.is_worth_a_retry() {
-            return warn!("{why}; {consequence}, and {}", next_attempt(results, prospect));
-        }
-        let commands: BTreeSet<_> =
-            results.stopped().map(|row| suggest::apply_to_item(&row.item, places)).collect();
-        for command in commands {
-            let how =
-                command.map(|command| format!("; to finish, run: {command}")).unwrap_or_default();
-            warn!("{why}; {consequence}{how}");
-        }
+        Prospect::NoHeadway => " with nothing written",
+    };
+    if prospect.is_worth_a_retry() {
+        return warn!("{cause}{detail}; {consequence}, and {}", next_attempt(results, prospect));
+    }
+    let commands: BTreeSet<_> =
+        results.stopped().map(|row| suggest::apply_to_item(&row.item, places)).collect();
+    for command in commands {
+        let how = command.map(|command| format!("; to finish, run: {command}")).unwrap_or_default();
+        warn!("{cause}{detail}; {consequence}{how}");
     }
 }
 

@@ -19,10 +19,12 @@ use clap::error::ContextKind;
 use selinux_relabel::node::{Places, Reader, read_limited};
 use selinux_relabel::plan::{Action, Request, Severity, Starting, Target};
 use selinux_relabel::pod::{Options, Prospect, Results, Run, watchdog};
+use tracing::dispatcher::set_default;
+use tracing::{debug, warn};
 
 use self::input::{OciState, read_state};
 use self::log::HookLog;
-use crate::format::log::to_system_and_stderr;
+use crate::format::log::{Kept, Sinks, is_stderr_the_journal, to_memory};
 use crate::format::{Fatal, escape, exit_code};
 use crate::process::{Abort, time_limit};
 use crate::state::hook_runs::HookRuns;
@@ -36,16 +38,15 @@ const RECORDING_LIMIT: Duration = Duration::from_secs(1);
 /// One call of the hook.
 struct HookCall {
     started: Instant,
-    verbose: bool,
+    debug_lines: Kept,
     places: Places,
     log: HookLog,
 }
 
 pub fn run(args: &HookArgs, verbose: bool) -> Severity {
-    let hook = HookCall::new(args.node.places(), Instant::now(), verbose);
-    // Without `--verbose` the log is opened last, under its own time limit.
+    let mut hook = HookCall::new(args.node.places(), Instant::now());
     if verbose {
-        to_system_and_stderr(verbose);
+        hook.debug_lines = to_memory();
     }
     let options = Options {
         is_quick: args.audit && !args.verify,
@@ -65,10 +66,10 @@ pub fn run(args: &HookArgs, verbose: bool) -> Severity {
 }
 
 /// Ends a hook whose work was given up, or died.
-pub fn aborted(args: &HookArgs, abort: Abort, started: Instant, verbose: bool) -> Severity {
+pub fn aborted(args: &HookArgs, abort: Abort, started: Instant) -> Severity {
     // A worker that died may have left a volume half relabelled.
     let may_fail = !args.audit && (args.strict || abort == Abort::WorkerDied);
-    HookCall::new(args.node.places(), started, verbose).end(Err(abort.into()), may_fail)
+    HookCall::new(args.node.places(), started).end(Err(abort.into()), may_fail)
 }
 
 /// Returns true, to let the container start, if `error` is about a flag that this release lacks.
@@ -92,13 +93,13 @@ pub fn stand_aside(error: &clap::Error) -> bool {
         escape::text(flag.to_string())
     ));
     let places = Places { kubelet_root: PathBuf::new(), engine_roots: Vec::new() };
-    HookCall::new(places, Instant::now(), false).end(Err(fatal), false);
+    HookCall::new(places, Instant::now()).end(Err(fatal), false);
     true
 }
 
 impl HookCall {
-    fn new(places: Places, started: Instant, verbose: bool) -> Self {
-        Self { started, verbose, places, log: HookLog::default() }
+    fn new(places: Places, started: Instant) -> Self {
+        Self { started, debug_lines: Kept::default(), places, log: HookLog::default() }
     }
 
     fn label(&self, state: &OciState, args: &HookArgs, options: Options) -> Result<Results, Fatal> {
@@ -118,6 +119,7 @@ impl HookCall {
         };
         let starting = Starting {
             is_in_scope: args.scope.admits(container.pod.as_ref().ok()),
+            labels_ahead: args.label_ahead && container.asks_to_label_ahead(),
             container,
             verify: args.verify,
             allowed_host_paths: args.allow_host_path.iter().map(resolve).collect(),
@@ -131,20 +133,28 @@ impl HookCall {
     /// Records the result in the log, and in the files that `status` and `watch` read. Returns what
     /// the hook exits with.
     ///
-    /// The log comes first, so that no container fails in silence. Each has a time limit of its own,
-    /// so that neither is lost if the other stalls.
+    /// The journal comes first, since crun discards stderr and no container should fail in silence.
+    /// Each has a time limit of its own, so that none is lost if another stalls.
     fn end(self, result: Result<Results, Fatal>, may_fail: bool) -> Severity {
-        let Self { started, verbose, places, log } = self;
+        let Self { started, debug_lines, places, log } = self;
         let severity = result.as_ref().map_or_else(|fatal| fatal.severity, Results::severity);
         let (severity, elapsed) =
             (if may_fail { severity } else { Severity::Fine }, started.elapsed());
-        let logged = Arc::new((result, places));
-        let saved = Arc::clone(&logged);
-        watchdog::within(RECORDING_LIMIT, move || {
-            let (result, places) = &*logged;
-            to_system_and_stderr(verbose);
-            log.write(result, severity, places);
-        });
+        let saved = Arc::new((result, places));
+        let (notes, has_stderr) = (log.notes(), !is_stderr_the_journal());
+        for sinks in [Sinks::System].into_iter().chain(has_stderr.then_some(Sinks::Stderr)) {
+            let (logged, debug_lines, notes) = (saved.clone(), debug_lines.lines(), notes.clone());
+            watchdog::within(RECORDING_LIMIT, move || {
+                let _sinks = set_default(&sinks.open(true));
+                for line in debug_lines {
+                    debug!("{line}");
+                }
+                for line in notes {
+                    warn!("{line}");
+                }
+                log::write(&logged.0, severity, &logged.1);
+            });
+        }
         watchdog::within(RECORDING_LIMIT, move || {
             let (result, places) = &*saved;
             let mut last_run = log::last_run(result, exit_code(severity), elapsed);

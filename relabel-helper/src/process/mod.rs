@@ -2,7 +2,7 @@
 //!
 //! | Who | Job |
 //! |---|---|
-//! | The parent process, in [`worker`] | Passes signals on, and exits with the child's code, even if the child cannot end |
+//! | The parent process, in [`worker`] | Passes signals on, and exits with the child's code, even if the child cannot end. A hook's also wakes a stopped child, and gives up a frozen one. |
 //! | The child's main thread, in [`time_limit`] | Gives the work up two seconds after the timeout or a signal |
 //! | The work's thread | Plans and supervises, and stops by itself at the timeout or a signal |
 //! | The library's workers | Take the volumes in turn. If one stands still, a new one takes the rest. |

@@ -12,6 +12,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::process;
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use fork::Fork;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -35,9 +36,10 @@ pub struct Worker(PipeWriter);
 /// other thread may be running.
 ///
 /// The parent exits with the code that the child gives to [`Worker::finish`], or else with the one
-/// that `fail` returns.
-pub fn start(fail: impl FnOnce(Abort) -> u8) -> io::Result<Worker> {
-    let stops = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+/// that `fail` returns. A child with a `limit` is continued if someone stops it, and is given up
+/// after that long.
+pub fn start(limit: Option<Duration>, fail: impl FnOnce(Abort) -> u8) -> io::Result<Worker> {
+    let stops = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGCHLD]);
     let signals = SignalFd::with_flags(&stops, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     let (from_child, to_parent) = io::pipe()?;
     let parent = getpid();
@@ -46,7 +48,7 @@ pub fn start(fail: impl FnOnce(Abort) -> u8) -> io::Result<Worker> {
     let forked = fork::fork();
     if let Ok(Fork::Parent(child)) = forked {
         drop(to_parent);
-        let code = wait_for(Pid::from_raw(child), &from_child, &signals);
+        let code = wait_for(Pid::from_raw(child), &from_child, &signals, limit);
         process::exit(code.unwrap_or_else(fail).into());
     }
     _ = stops.thread_unblock();
@@ -78,21 +80,37 @@ impl Worker {
 }
 
 /// Returns the child's exit code. The first signal is passed on, and a second kills the child.
-fn wait_for(child: Pid, mut from_child: &PipeReader, signals: &SignalFd) -> Result<u8, Abort> {
-    let mut is_stopping = false;
+fn wait_for(
+    child: Pid,
+    mut from_child: &PipeReader,
+    signals: &SignalFd,
+    limit: Option<Duration>,
+) -> Result<u8, Abort> {
+    let (started, mut is_stopping) = (Instant::now(), false);
+    let give_up = |why| {
+        _ = kill(child, Signal::SIGKILL);
+        Err(why)
+    };
     loop {
         let mut ready =
             [from_child.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        _ = poll(&mut ready, PollTimeout::NONE);
+        let left = limit.map(|limit| limit.saturating_sub(started.elapsed()));
+        let timeout = left.and_then(|left| left.try_into().ok()).unwrap_or(PollTimeout::NONE);
+        if poll(&mut ready, timeout) == Ok(0) {
+            return give_up(if is_stopping { Abort::Interrupted } else { Abort::OutOfTime });
+        }
         if ready[0].any() == Some(true) {
             break;
         }
-        if let Ok(Some(_)) = signals.read_signal() {
-            if is_stopping {
-                _ = kill(child, Signal::SIGKILL);
-                return Err(Abort::Interrupted);
+        let Ok(Some(signal)) = signals.read_signal() else { continue };
+        if signal.ssi_signo == Signal::SIGCHLD as u32 {
+            if limit.is_some() {
+                _ = kill(child, Signal::SIGCONT);
             }
-            _ = kill(child, Signal::SIGTERM);
+        } else if is_stopping {
+            return give_up(Abort::Interrupted);
+        } else {
+            _ = (kill(child, Signal::SIGTERM), kill(child, Signal::SIGCONT));
             is_stopping = true;
         }
     }

@@ -88,7 +88,7 @@ impl RecordedProblem {
         let Some(top) = self.top.as_ref().filter(is_safe) else { return false };
         match (Label::of_path(&top.path), top.wanted.parse()) {
             (Ok(found), Ok(wanted)) => {
-                found.is_some_and(|found| found.is_equivalent(&wanted)) != top.was_right
+                found.is_some_and(|found| found.is_finished_for(&wanted)) != top.was_right
             }
             (found, _) => found.is_err_and(|error| error.errno() == Some(libc::ENOENT)),
         }

@@ -88,11 +88,8 @@ impl Label {
     }
 
     /// Whether both labels have the same type and level, which alone decide a container's access.
-    /// The [mark](Self::is_unfinished) of an unfinished relabel never passes for a finished label.
     pub fn is_equivalent(&self, other: &Self) -> bool {
-        self.type_name == other.type_name
-            && self.level == other.level
-            && self.is_marked_by_user() == other.is_marked_by_user()
+        self.type_name == other.type_name && self.level == other.level
     }
 
     /// The `context=` mount option, quoted because a level can hold commas.

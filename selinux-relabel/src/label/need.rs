@@ -20,7 +20,7 @@ pub struct Need {
     relabelling: Relabelling,
     policy: Policy,
     /// False on a mount that is read-only or holds no labels.
-    can_be_labelled: bool,
+    pub(crate) can_be_labelled: bool,
 }
 
 /// Whether kubelet wants a mount relabelled. If containers differ, the least of these counts.
@@ -42,8 +42,7 @@ pub struct Found {
     pub label: Option<Label>,
     /// What the container may do with the file.
     pub access: Access,
-    /// Whether that is all the container needs. The [mark](Label::is_unfinished) of an unfinished
-    /// relabel never is.
+    /// Whether that is all the container needs.
     pub is_enough: bool,
     /// Whether the usual rules were assumed, because the policy could not be asked.
     pub is_assumed: bool,
@@ -88,14 +87,10 @@ impl Need {
         let is_meant_to_be_read = self.relabelling == Relabelling::Unknown
             && access == Access::Read
             && label.as_ref().is_some_and(Label::is_for_containers);
-        // The container may be able to use a marked top, but not all that lies beneath it.
-        let is_unfinished = asked.is_some_and(|(accessor, label)| {
-            label.is_unfinished() && accessor.mount_label() != Some(label)
-        });
         Found {
             label,
             access,
-            is_enough: (access >= self.access || is_meant_to_be_read) && !is_unfinished,
+            is_enough: access >= self.access || is_meant_to_be_read,
             is_assumed: permission.is_some_and(|permission| permission.is_assumed),
         }
     }

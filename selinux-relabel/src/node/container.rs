@@ -160,7 +160,7 @@ impl Container {
     /// Whether this container exists to have the volumes of its pod's later containers labelled.
     ///
     /// A pod's author chooses the container's name, but only the engine says which pod it is in.
-    pub(crate) fn labels_ahead(&self) -> bool {
+    pub fn asks_to_label_ahead(&self) -> bool {
         self.role == Role::Member && self.name == AHEAD
     }
 

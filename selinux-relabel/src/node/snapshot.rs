@@ -19,7 +19,7 @@ pub(crate) enum Lifecycle {
 
 /// The node at one moment.
 ///
-/// A clone shares its pods with the original, and so is cheap: `watch` makes one for each repair.
+/// A clone shares its pods with the original.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     /// The node's mounts.
@@ -35,7 +35,7 @@ pub struct Snapshot {
     /// The image and container directories of engines in unusual roots, which must not be labelled.
     pub(crate) engine_state: Vec<PathBuf>,
     /// The lifecycle of each CSI volume, by its path, where known. It is read only if the starting
-    /// container [labels ahead](Container::labels_ahead).
+    /// container [asks to label ahead](Container::asks_to_label_ahead).
     pub(crate) lifecycles: BTreeMap<PathBuf, Lifecycle>,
     /// The pods by uid. A hook's snapshot has only the pods that may matter to its volumes.
     pods: BTreeMap<String, Arc<PodInfo>>,

@@ -15,8 +15,7 @@ use crate::node::{Container, Lifecycle, Snapshot, Use};
 
 /// `None` if the volume is none of this container's business.
 pub fn step(container: &Arc<Container>, volume: &Volume, snapshot: &Snapshot) -> Option<Step> {
-    let is_asked_for = container.labels_ahead() && volume.kind().is_persistent();
-    if !is_asked_for || volume.is_sub_path() {
+    if !volume.kind().is_persistent() || volume.is_sub_path() {
         return None;
     }
     Some(if volume.can_be_shared() && has_sub_path_mounts(volume, snapshot) {

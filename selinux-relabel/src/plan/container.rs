@@ -35,7 +35,10 @@ pub fn plan(starting: &Starting, snapshot: &Snapshot) -> Vec<Item> {
                 Some(Item::new(id, Subject::HostPath(volume.path().into()), opted_in(user)))
             }
             Some(user) => Some(of_volume(Step::for_use(&user))),
-            None => ahead::step(container, volume, snapshot).map(of_volume),
+            None if starting.labels_ahead => {
+                ahead::step(container, volume, snapshot).map(of_volume)
+            }
+            None => None,
         });
     }
 

@@ -10,6 +10,7 @@ mod conflict;
 mod container;
 mod item;
 mod links;
+mod losers;
 mod neighbours;
 mod paths;
 mod pods;
@@ -26,6 +27,7 @@ pub use self::conflict::{Clash, Conflict};
 
 pub use self::item::{Claim, Item, Step, Subject};
 pub(crate) use self::links::{link_objection, link_victims};
+pub(crate) use self::losers::{access_within, strangers_level};
 pub(crate) use self::neighbours::{freshness, needs_the_neighbours, objection, victims};
 pub use self::problem::{Hint, Problem, Severity};
 pub use self::reason::Reason;

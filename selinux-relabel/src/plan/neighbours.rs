@@ -58,7 +58,7 @@ pub fn needs_the_neighbours(
     };
     let pod = item.pod.as_ref().and_then(|id| snapshot.pod(&id.uid));
     let tops = iter::once(volume).chain(pod.into_iter().flat_map(|pod| pod.sub_paths(volume)));
-    let is_right = |path| disk.label(path).is_some_and(|found| found.is_equivalent(&claim.label));
+    let is_right = |path| disk.label(path).is_some_and(|found| found.is_finished_for(&claim.label));
     volume.can_be_shared() || !tops.map(Volume::path).all(is_right)
 }
 
@@ -84,7 +84,10 @@ pub fn objection(
     disk: &impl Disk,
 ) -> Option<Step> {
     let (claim, path) = item.claim().zip(item.subject.path())?;
-    let tree = snapshot.mounts.locate(path)?;
+    let Some(tree) = snapshot.mounts.locate(path) else {
+        let problem = Problem::Unlocated(path.into());
+        return (request.action != Action::Force).then_some(Step::Fail(problem));
+    };
     let neighbours = Neighbours { item, claim, target: &request.target, tree, snapshot };
     let current = disk.label(path);
     let usable = current.as_ref().filter(|top| neighbours.works_with(top));
@@ -144,8 +147,13 @@ impl Neighbours<'_> {
         match self.target {
             Target::Pods(_) | Target::Paths(..) => true,
             Target::AllPods | Target::Watched(_) => false,
-            Target::Container(Starting { container: us, is_run_by_the_engine, .. }) => {
-                let engine_labels_it = (*is_run_by_the_engine || us.labels_ahead())
+            Target::Container(Starting {
+                container: us,
+                is_run_by_the_engine,
+                labels_ahead,
+                ..
+            }) => {
+                let engine_labels_it = (*is_run_by_the_engine || *labels_ahead)
                     && us.was_asked_to_relabel == Some(true)
                     && self.claim.relabelling == Relabelling::Wanted;
                 engine_labels_it || matches!(self.item.subject, Subject::HostPath(_))

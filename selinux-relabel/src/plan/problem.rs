@@ -60,8 +60,10 @@ pub enum Problem {
     UnfitLabel(Error),
     /// A neighbour is in the way.
     Conflict(Box<Conflict>),
-    /// This many entries failed in an interrupted attempt of the same command, which listed them.
-    FailedEarlier(u64),
+    /// It failed in two earlier attempts, and this one ran out of time before its end.
+    KeepsFailing,
+    /// The mount table lacks the mount of this path, so nobody can tell who else has its files.
+    Unlocated(PathBuf),
     /// A bug ended the work, with this message.
     Panicked(String),
 }
@@ -102,7 +104,8 @@ impl Problem {
             Self::NoPodDirectory(_)
             | Self::BadMountLabel(_)
             | Self::UnfitLabel(_)
-            | Self::FailedEarlier(_)
+            | Self::KeepsFailing
+            | Self::Unlocated(_)
             | Self::Panicked(_) => Severity::Failed,
         }
     }

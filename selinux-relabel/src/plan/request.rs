@@ -35,6 +35,7 @@ pub enum Target {
 
 /// A container that is being created, and how far the run may go for it.
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Starting {
     /// The container.
     pub container: Arc<Container>,
@@ -44,6 +45,8 @@ pub struct Starting {
     pub verify: bool,
     /// The directories in which hostPaths may be labelled, with symlinks resolved.
     pub allowed_host_paths: Vec<PathBuf>,
+    /// Whether to label the persistent volumes that only later containers of its pod mount.
+    pub labels_ahead: bool,
     /// Whether the run is the engine's own relabel, and not a hook's that follows it.
     pub is_run_by_the_engine: bool,
 }

@@ -4,16 +4,19 @@
 //! run goes on beside the calling thread, which answers its [`Event`]s.
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::thread;
 
 use super::in_memory::InMemory;
 use super::runner::{OnVolume, Template};
-use super::{Options, Results, Run};
+use super::{Options, Results, Run, StuckCalls};
 use crate::kubelet::Volume;
 use crate::node::{PodInfo, Snapshot};
 use crate::plan::{Action, Request, Starting, Target};
 use crate::{Activity, Holder, Relabel};
+
+/// Shared by all calls of the process, since a runtime makes a new `PodRelabel` for each.
+static STUCK_CALLS: LazyLock<Arc<StuckCalls>> = LazyLock::new(Arc::default);
 
 pub(super) struct Call<'a> {
     pub relabel: &'a Relabel,
@@ -87,12 +90,14 @@ impl Call<'_> {
             is_in_scope: true,
             verify: self.verify,
             allowed_host_paths: Vec::new(),
+            labels_ahead: false,
             is_run_by_the_engine: true,
         };
         let options = Options {
             deadline: self.relabel.deadline,
             cancel: self.relabel.cancel.clone().unwrap_or_default(),
             is_dry_run: self.relabel.is_dry_run,
+            stuck_calls: Arc::clone(&STUCK_CALLS),
             ..Options::default()
         };
         let holders =

@@ -4,8 +4,10 @@
 //! with many trees. A retry takes the unfinished trees first. It then *rechecks* the finished ones,
 //! by reading their labels.
 //!
-//! Under a deadline, each tree is rechecked in one retry only, and trees that failed are passed
-//! over. Otherwise every attempt might spend its time on the same trees, and none get to the end.
+//! Every retry tries every tree, but none may use up the time of the others again and again. So
+//! under a deadline each tree is rechecked in one retry only. And a tree that failed, or that got
+//! nowhere in its time, goes after those that have had less. Two failing trees may never fit into one
+//! attempt, so one that has failed twice gets only the time that is left, and no retry waits for it.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
@@ -23,7 +25,7 @@ use crate::kubelet::VolumeKind;
 use crate::plan::{Action, Item, Request, Target};
 use crate::{Location, Outcome, Report};
 
-const HEADER: &[u8] = b"selinux-relabel finished 2\n";
+const HEADER: &[u8] = b"selinux-relabel finished 3\n";
 const DIRECTORY: &str = "finished";
 /// After this long, the same command counts as a new one and not as a retry.
 const LIFETIME: Duration = Duration::from_secs(60 * 60);
@@ -35,21 +37,26 @@ type Trees = BTreeMap<u64, Finished>;
 struct Finished {
     /// The inode number of its top.
     top: u64,
-    /// How many of its entries could not be labelled.
-    failed: u64,
+    /// How many microseconds its walk took, if that was in vain: it failed, or got nowhere.
+    wasted: Option<u64>,
+    /// In how many attempts it has failed.
+    failures: u8,
     /// Whether a later attempt has read all its labels again.
     is_rechecked: bool,
 }
-encoded!(struct Finished { top, failed, is_rechecked });
+encoded!(struct Finished { top, wasted, failures, is_rechecked });
 
-/// What is left to do for a tree.
+/// What is left to do for a tree. Trees are taken in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Left {
     Everything,
+    /// Everything, as for an earlier attempt that wasted this much time on it.
+    Again(u64),
     Recheck,
     /// Only the label of the tree's top needs to be checked, if that is still this inode.
     Top(u64),
-    /// Only to report that this many entries failed in an earlier attempt.
-    Failures(u64),
+    /// Like `Again`, for a tree that has failed twice.
+    AsTimeAllows(u64),
 }
 
 #[derive(Default)]
@@ -63,17 +70,6 @@ pub struct FinishedTrees {
     /// Whether a tree's key includes its path. An `--exclude` pattern may match under one path to a
     /// tree and not under another.
     tells_paths_apart: bool,
-}
-
-impl Left {
-    /// Trees are taken in this order.
-    pub fn rank(&self) -> u8 {
-        match self {
-            Self::Everything => 0,
-            Self::Recheck => 1,
-            Self::Top(_) | Self::Failures(_) => 2,
-        }
-    }
 }
 
 impl FinishedTrees {
@@ -124,45 +120,56 @@ impl FinishedTrees {
 
     pub fn left(&self, key: Option<u64>) -> Left {
         let Some(key) = key else { return Left::Everything };
-        if let Some(tree) = locked(&self.this_run).get(&key).filter(|tree| tree.failed == 0) {
-            return Left::Top(tree.top);
+        if let Some(Finished { top, wasted: None, .. }) = locked(&self.this_run).get(&key) {
+            return Left::Top(*top);
         }
         match self.attempts.get(&key) {
-            Some(tree) if tree.failed > 0 && self.has_deadline => Left::Failures(tree.failed),
+            None => Left::Everything,
+            Some(Finished { wasted: Some(time), failures: 2.., .. }) => Left::AsTimeAllows(*time),
+            Some(Finished { wasted: Some(time), .. }) => Left::Again(*time),
             Some(tree) if tree.is_rechecked && self.has_deadline => Left::Top(tree.top),
-            Some(tree) if tree.failed == 0 => Left::Recheck,
-            _ => Left::Everything,
+            Some(_) => Left::Recheck,
         }
     }
 
     pub fn note(&self, key: u64, report: &Report, path: &Path) {
-        let has_ended =
-            matches!(report.outcome(), Outcome::Failed | Outcome::Labelled | Outcome::AlreadyRight);
-        if has_ended && let Some(top) = inode_of(path) {
-            let failed = report.counts().failed;
-            let is_rechecked = self.attempts.contains_key(&key);
-            locked(&self.this_run).insert(key, Finished { top, failed, is_rechecked });
-        }
+        let earlier = self.attempts.get(&key);
+        let got_nowhere = report.interruption().is_some_and(|it| !it.has_advanced && !it.is_stuck);
+        let is_in_vain = match report.outcome() {
+            Outcome::Labelled | Outcome::AlreadyRight => false,
+            Outcome::Failed => true,
+            Outcome::TimedOut if got_nowhere && earlier.is_none() => true,
+            _ => return,
+        };
+        let Some(top) = inode_of(path) else { return };
+        let time = report.elapsed().as_micros().try_into().unwrap_or(u64::MAX);
+        let is_rechecked = earlier.is_some_and(|tree| tree.wasted.is_none());
+        let has_failed = report.outcome() == Outcome::Failed;
+        let failures = earlier.map_or(0, |tree| tree.failures).saturating_add(has_failed.into());
+        let tree = Finished { top, wasted: is_in_vain.then_some(time), failures, is_rechecked };
+        locked(&self.this_run).insert(key, tree);
     }
 
-    /// Saves the finished trees for a retry if `is_unfinished`, and otherwise forgets them. Returns
-    /// whether the retry will pass over a tree that failed in this run.
-    pub fn save(&self, is_unfinished: bool) -> bool {
-        let Some(file) = &self.file else { return false };
+    /// Saves the trees for a retry if `is_unfinished`, and otherwise forgets them. Returns how many
+    /// were tried in vain for the first time, and so will go later in the retry.
+    pub fn save(&self, is_unfinished: bool) -> usize {
+        let Some(file) = &self.file else { return 0 };
         if !is_unfinished {
             if !self.attempts.is_empty() {
                 file.clear();
             }
-            return false;
+            return 0;
         }
         let this_run = locked(&self.this_run).clone();
-        let has_failure = this_run.values().any(|tree| tree.failed > 0);
+        let is_new = |key| self.attempts.get(key).is_none_or(|tree| tree.wasted.is_none());
+        let set_back =
+            this_run.iter().filter(|(key, tree)| tree.wasted.is_some() && is_new(key)).count();
         let trees: Trees = self.attempts.clone().into_iter().chain(this_run).collect();
         if trees.is_empty() || open_if_private(&lock::directory(None)).is_err() {
-            return false;
+            return 0;
         }
         file.prune_others();
-        file.put(HEADER, &trees).is_ok() && has_failure
+        file.put(HEADER, &trees).map_or(0, |()| set_back)
     }
 }
 

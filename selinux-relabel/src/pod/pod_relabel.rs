@@ -22,7 +22,9 @@ type OnProgress = Arc<dyn Fn(&Volume, Activity) + Send + Sync>;
 /// - Small volumes go first, so that a large one cannot use up their time.
 /// - A volume whose top is right is not walked, unless kubelet writes its files.
 /// - A volume on dead storage holds up no other, and does not keep the call from ending at its timeout,
-///   unless the call is made [without threads](Relabel::without_threads).
+///   unless the call is made [without threads](Relabel::without_threads). A thread then stays
+///   behind, and until the storage answers it, later calls report that filesystem's volumes as timed
+///   out without touching them.
 /// - A volume that cannot be labelled is no problem if the pod [can use it](Relabel::usable_by).
 /// - A volume is refused if its new label would lock out a [`Holder`], unless the pod can use it as
 ///   it is.

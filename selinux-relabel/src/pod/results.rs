@@ -24,8 +24,8 @@ pub struct Results {
     pub starting: Option<Arc<Container>>,
     /// Whether the run records the old labels of all that it changes.
     pub is_recorded: bool,
-    /// Whether the next attempt will pass over a tree that failed, and so have time for others.
-    pub(super) has_set_a_failure_aside: bool,
+    /// Whether the next attempt will start with trees that this one had too little time for.
+    pub(super) will_change_order: bool,
 }
 
 /// What to expect of another attempt, after one that was stopped.
@@ -56,7 +56,7 @@ impl Results {
             let is_scratch = row.item.subject.kind() == Some(VolumeKind::EmptyDir);
             Reverse(row.size.map(|size| (size.is_its_own || !is_scratch, size.entries)))
         });
-        Self { action, rows, starting: None, is_recorded: false, has_set_a_failure_aside: false }
+        Self { action, rows, starting: None, is_recorded: false, will_change_order: false }
     }
 
     /// That of the worst row.
@@ -87,7 +87,7 @@ impl Results {
         // Every attempt has a new termination log to label. If that counted as progress, the hook
         // would fail every retry, for ever.
         let lasts = |row: &&Row| row.item.subject.kind() != Some(VolumeKind::TerminationLog);
-        let has_advanced = self.has_set_a_failure_aside
+        let has_advanced = self.will_change_order
             || self.interruptions().any(|found| found.has_advanced)
             || self.rows.iter().filter(lasts).any(|row| row.counts().changed > 0);
         Some(match self.interruptions().map(|found| found.false_starts).max().unwrap_or(0) {

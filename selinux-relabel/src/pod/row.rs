@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::VolumeSize;
 use crate::node::{ContextOption, Party, Snapshot};
 use crate::plan::{Action, Conflict, Item, Problem, Reason, Severity, Step};
-use crate::{Counts, Found, Mismatch, Outcome, Report};
+use crate::{Counts, Found, Level, Mismatch, Outcome, Report};
 
 /// What became of one item of a plan.
 #[derive(Clone, Debug)]
@@ -35,6 +35,9 @@ pub struct Row {
     pub is_dry_run: bool,
     /// The parties that lose access to the item because of `--force`.
     pub locked_out: Vec<Party>,
+    /// The level that a shared volume had, if no container that mounts it here has that level. A
+    /// pod on another node may have it.
+    pub taken_from: Option<Level>,
     /// In a conflict: its rival, and then any others that the label would lock out.
     pub(crate) rivals: Vec<Party>,
 }
@@ -95,6 +98,7 @@ impl Row {
             is_read_only: false,
             is_dry_run,
             locked_out: Vec::new(),
+            taken_from: None,
             rivals: Vec::new(),
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::runner::{Runner, Template};
 use super::scheduler::Scheduler;
-use super::{Observer, Options, Results, Row, watchdog};
+use super::{Observer, Options, Results, Row, RowResult, watchdog};
 use crate::node::Holders;
 use crate::plan::{self, Action, Problem, Request, Sharing};
 
@@ -74,7 +74,10 @@ fn conclude(scheduler: &Scheduler<impl Holders>, is_recorded: bool) -> Results {
     let mut results = Results::new(request.action, scheduler.take_rows());
     (results.starting, results.is_recorded) = (request.starting().cloned(), is_recorded);
     let is_unfinished = results.stopped().any(|row| !row.has_hung());
-    results.has_set_a_failure_aside = finished.save(is_unfinished);
+    let set_back = finished.save(is_unfinished);
+    let not_reached = results.rows.iter().filter(|row| matches!(row.result, RowResult::NotReached));
+    // A tree that goes later helps only if there is another to go before it.
+    results.will_change_order = set_back > 0 && set_back + not_reached.count() > 1;
     results
 }
 

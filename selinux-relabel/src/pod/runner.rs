@@ -15,7 +15,9 @@ use crate::fs::mutex::locked;
 use crate::kubelet::{Volume, VolumeKind};
 use crate::node::{Disk, Holders, Party, RealDisk, Snapshot, Use, has_link};
 use crate::plan::{self, Action, Claim, Conflict, Item, Problem, Reason, Request, Step};
-use crate::{Activity, Found, Label, Outcome, OutsideLinks, Relabel, Report, Result, Stage, Top};
+use crate::{
+    Activity, Found, Label, Level, Outcome, OutsideLinks, Relabel, Report, Result, Stage, Top,
+};
 
 pub(super) struct Runner<H> {
     pub request: Request,
@@ -42,6 +44,7 @@ struct Answer {
     objection: Option<Step>,
     /// Those who would lose the tree, where the result is to name them all.
     victims: BTreeSet<Party>,
+    taken_from: Option<Level>,
 }
 
 impl<H: Holders> Runner<H> {
@@ -59,6 +62,10 @@ impl<H: Holders> Runner<H> {
             holders: holders.into(),
             prepared: Mutex::default(),
         }
+    }
+
+    pub fn is_a_runtimes(&self) -> bool {
+        self.template.is_some()
     }
 
     /// Fills in the row of an item.
@@ -86,9 +93,9 @@ impl<H: Holders> Runner<H> {
                     on_activity(activity);
                     tell(Some(activity));
                 };
-                row.is_top_only = self.stays_at_the_top(&item);
+                row.is_top_only = self.stays_at_the_top(&item, &claim.label);
                 let walked = self
-                    .relabel(claim, row, &self.finished.left(key))
+                    .relabel(claim, row, self.finished.left(key))
                     .and_then(|relabel| self.walk(&relabel.on_activity(on_activity), row, path));
                 if let Err(problem) = walked {
                     row.result = RowResult::Problem(problem);
@@ -104,13 +111,13 @@ impl<H: Holders> Runner<H> {
 
     /// Whether a quick run judges the item by its top alone. A check does so only where a right top
     /// means a right tree.
-    fn stays_at_the_top(&self, item: &Item) -> bool {
+    fn stays_at_the_top(&self, item: &Item, wanted: &Label) -> bool {
         let tells_all = |volume: &Volume| {
             let mounts = Arc::clone(&self.snapshot().mounts);
             let inside =
                 volume.location().filter(|_| volume.is_sub_path() || volume.can_be_shared());
             !volume.kind().is_written_by_kubelet()
-                && !inside.is_some_and(|at| mounts.is_marked_above(at))
+                && !inside.is_some_and(|at| mounts.is_marked_above(at, wanted))
         };
         self.options.is_quick
             && (self.options.is_dry_run || item.subject.volume().is_none_or(tells_all))
@@ -138,18 +145,15 @@ impl<H: Holders> Runner<H> {
 
     /// The settings for one row. They skip what an earlier walk has done, and leave the tree alone if
     /// the container can use it as it is.
-    fn relabel(&self, claim: &Claim, row: &Row, left: &Left) -> Result<Relabel, Problem> {
+    fn relabel(&self, claim: &Claim, row: &Row, left: Left) -> Result<Relabel, Problem> {
         let mut relabel = self.prepare(&claim.label).map_err(Problem::UnfitLabel)?;
         // With an outdated mount table, each tree's run would read one of its own.
         if !self.snapshot().mounts.is_fresh() {
             locked(&self.holders).refresh_mounts()?;
         }
         let subject = &row.item.subject;
-        let is_finished = match *left {
-            Left::Failures(entries) => return Err(Problem::FailedEarlier(entries)),
-            Left::Top(top) => subject.path().and_then(inode_of) == Some(top),
-            Left::Everything | Left::Recheck => false,
-        };
+        let is_finished =
+            matches!(left, Left::Top(top) if subject.path().and_then(inode_of) == Some(top));
         // Kubelet keeps replacing the files that it writes, without a change to the top.
         let is_steady = !subject.kind().is_some_and(VolumeKind::is_written_by_kubelet);
         relabel.trusts_top = is_finished
@@ -183,14 +187,17 @@ impl<H: Holders> Runner<H> {
         let is_forced = self.request.action == Action::Force;
         let Some(links) = links else {
             let objection = plan::objection(item, &self.request, &snapshot, &RealDisk);
-            let names_them = is_forced || (objection.is_some() && self.template.is_some());
+            let names_them = is_forced || (objection.is_some() && self.is_a_runtimes());
             let victims = names_them.then(|| plan::victims(item, &snapshot, &RealDisk));
-            return Answer { objection, victims: victims.into_iter().flatten().collect() };
+            let taken_from = plan::strangers_level(item, &snapshot, &RealDisk);
+            let victims = victims.into_iter().flatten().collect();
+            return Answer { objection, victims, taken_from };
         };
         let victims = plan::link_victims(item, links, &snapshot, |source, is_meant| {
             has_link(source, links, is_meant, || self.options.must_stop())
         });
-        Answer { objection: plan::link_objection(item, &victims).filter(|_| !is_forced), victims }
+        let objection = if is_forced { None } else { plan::link_objection(item, &victims) };
+        Answer { objection, victims, taken_from: None }
     }
 
     fn describe_the_top(&self, row: &mut Row, claim: &Claim, path: &Path) {
@@ -207,14 +214,14 @@ impl<H: Holders> Runner<H> {
         }
         row.is_read_only = is_troubled && mounts.is_read_only(path);
         row.has_right_top = is_troubled
-            && RealDisk.label(path).is_some_and(|found| found.is_equivalent(&claim.label));
+            && RealDisk.label(path).is_some_and(|found| found.is_finished_for(&claim.label));
     }
 
     /// Labels or checks the row's tree, unless a neighbour objects.
     fn walk(&self, relabel: &Relabel, row: &mut Row, path: &Path) -> Result<(), Problem> {
         let item = &*Arc::clone(&row.item);
         let top = item.subject.volume().map_or(Top::without_symlinks(path), Top::from);
-        let (mut objection, mut victims) = (None, BTreeSet::new());
+        let (mut objection, mut victims, mut taken_from) = (None, BTreeSet::new(), None);
 
         let report = if self.request.action == Action::Check {
             relabel.check(top)?
@@ -223,6 +230,7 @@ impl<H: Holders> Runner<H> {
                 let answer = self.ask_the_neighbours(item, path, links);
                 objection = answer.objection;
                 victims.extend(answer.victims);
+                taken_from = taken_from.take().or(answer.taken_from);
                 objection.is_none()
             })?
         };
@@ -264,6 +272,7 @@ impl<H: Holders> Runner<H> {
             row.rivals = [rival.clone()].into_iter().chain(victims).collect();
         } else if row.report().is_some() && !row.was_right() {
             row.locked_out = victims.into_iter().collect();
+            row.taken_from = taken_from;
         }
         Ok(())
     }

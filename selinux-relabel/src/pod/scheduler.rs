@@ -15,12 +15,13 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
+use super::finished::Left;
 use super::runner::Runner;
 use super::{Observer, Options, Row, RowResult, Underway, VolumeSize, watchdog};
 use crate::fs::mutex::locked;
 use crate::kubelet::Volume;
 use crate::node::Holders;
-use crate::plan::{Problem, Step};
+use crate::plan::{Action, Problem, Severity, Step};
 use crate::{Counts, Location, MountTable};
 
 /// How long a walk is given to stop by itself, before its thread is abandoned as stuck.
@@ -44,6 +45,8 @@ pub(super) struct Scheduler<H> {
     pub runner: Runner<H>,
     state: Arc<Mutex<Progress>>,
     worker_has_ended: Condvar,
+    /// The positions of the rows that no retry is to wait for.
+    keep_failing: Vec<usize>,
 }
 
 struct Progress {
@@ -84,39 +87,53 @@ impl<H: Holders> Scheduler<H> {
         waiting.sort_by_cached_key(|job| {
             // A path that is not a volume may be of any size, so it goes after the volumes.
             let rank = rows[job.row].item.subject.volume().map(Volume::rank).ok_or(());
-            (finished.left(job.key).rank(), rank)
+            (finished.left(job.key), rank)
         });
+        let keeps_failing = |job: &&Queued| matches!(finished.left(job.key), Left::AsTimeAllows(_));
+        let keep_failing = waiting.iter().filter(keeps_failing).map(|job| job.row).collect();
         let waiting = waiting.into();
-        // A quick check has no long work, so if one of its calls stands still, the whole filesystem
-        // is taken to be stuck.
-        let depends_on =
-            if options.is_quick { Location::is_on_the_filesystem_of } else { Location::overlaps };
+        // A quick check has no long work, and a runtime must not gather stuck threads. So if one of
+        // their calls stands still, the whole filesystem is taken to be stuck.
+        let depends_on = if options.is_quick || runner.is_a_runtimes() {
+            Location::is_on_the_filesystem_of
+        } else {
+            Location::overlaps
+        };
         let state =
             Progress { rows, waiting, taken: BTreeMap::new(), has_free_worker: false, depends_on };
-        Self { runner, state: Arc::new(Mutex::new(state)), worker_has_ended: Condvar::new() }
+        let state = Arc::new(Mutex::new(state));
+        Self { runner, state, worker_has_ended: Condvar::new(), keep_failing }
     }
 
     /// The rows as they are now. Those that are still being worked on count as hung.
     pub fn take_rows(&self) -> Vec<Row> {
         let mut state = locked(&self.state);
         let mut rows = mem::take(&mut state.rows);
-        let Options { stuck_calls, cancel, .. } = &self.runner.options;
-        // The stuck workers that a walk has left behind still hold its cancel flag, so the flag
-        // lives as long as they do.
-        let stuck = rows.iter().filter(|row| row.report().is_some() && row.has_hung());
-        for location in stuck.filter_map(|row| row.item.subject.volume()?.location()) {
-            stuck_calls.note(location.clone(), cancel);
+        let stuck_calls = &self.runner.options.stuck_calls;
+        for row in rows.iter().filter(|row| row.has_hung()) {
+            let location = row.item.subject.volume().and_then(Volume::location);
+            if let Some((report, location)) = row.report().zip(location) {
+                stuck_calls.note(location.clone(), report.walkers.clone());
+            }
         }
         for (&row, taken) in &state.taken {
             rows[row].result = RowResult::Hung(taken.underway.activity.counts);
             if let Some(location) = &taken.location {
-                stuck_calls.note(location.clone(), &taken.token);
+                stuck_calls.note(location.clone(), Arc::<()>::downgrade(&taken.token));
             }
         }
         for job in state.waiting.iter().filter(|job| state.is_near(job, state.depends_on)) {
             rows[job.row].result = RowResult::Hung(Counts::default());
         }
         state.waiting.clear();
+        for &at in &self.keep_failing {
+            let row = &mut rows[at];
+            let is_cut_off = row.severity(Action::Apply) == Severity::Stopped && !row.has_hung();
+            if is_cut_off && row.counts().changed == 0 && !self.runner.options.cancel.load(Relaxed)
+            {
+                row.result = RowResult::Problem(Problem::KeepsFailing);
+            }
+        }
         rows
     }
 

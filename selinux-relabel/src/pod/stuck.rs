@@ -36,12 +36,11 @@ impl StuckCalls {
         if let Waited::Returned((answer, _)) = waited {
             return Some(answer);
         }
-        self.note(location.clone(), &token);
+        self.note(location.clone(), Arc::<()>::downgrade(&token));
         None
     }
 
-    pub(super) fn note(&self, location: Location, held: &Arc<impl Any + Send + Sync>) {
-        let held = Arc::downgrade(held);
+    pub(super) fn note(&self, location: Location, held: Weak<Held>) {
         locked(&self.0).push((location, held));
     }
 

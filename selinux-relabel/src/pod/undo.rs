@@ -46,7 +46,7 @@ impl Undone {
         let may_be_renamed =
             counts.vanished > 0 && (self.stragglers > 0 || !self.can_count_stragglers);
         // Release 0.2.0 could start a record halfway through its run.
-        let may_lack_entries = self.old_label.as_ref().is_some_and(Label::is_unfinished);
+        let may_lack_entries = self.old_label.as_ref().is_some_and(Label::is_parked);
         self.severity() == Severity::Fine
             && counts.wrong == 0
             && !may_be_renamed
@@ -110,7 +110,8 @@ fn undo_one(
     observer: &Arc<Mutex<impl Observer + Send + 'static>>,
 ) -> Undone {
     let item = Arc::new(item(record));
-    let locked_out = plan::victims(&item, snapshot, &RealDisk);
+    let foreseen = plan::victims(&item, snapshot, &RealDisk);
+    let before = plan::access_within(&item, snapshot, &RealDisk);
     let (underway, told) = (Mutex::new(Underway::new(&item)), Arc::clone(observer));
     let tell = move |activity| {
         let mut underway = locked(&underway);
@@ -121,7 +122,21 @@ fn undo_one(
     locked(observer).underway(&[]);
     let has_changed = result.as_ref().is_ok_and(|report| report.counts().changed > 0);
     let tree = Undone::new(Some(record.top().into()), result);
-    if has_changed { Undone { locked_out, ..tree } } else { tree }
+    if !has_changed {
+        return tree;
+    }
+    // Each part of the tree has its own old label, so what was foreseen from the top's may be wrong.
+    let mut locked_out = BTreeSet::from_iter(foreseen);
+    if tree.severity() != Severity::Stopped {
+        for (party, can_use) in plan::access_within(&item, snapshot, &RealDisk) {
+            if can_use {
+                locked_out.remove(&party);
+            } else if before.get(&party) == Some(&true) {
+                locked_out.insert(party);
+            }
+        }
+    }
+    Undone { locked_out: locked_out.into_iter().collect(), ..tree }
 }
 
 /// Counts the entries that still have the undone run's label. A record knows nothing of files that

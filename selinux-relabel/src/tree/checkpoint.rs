@@ -16,7 +16,7 @@ use crate::fs::walk::Frontier;
 use crate::{Relabel, Result};
 
 const DIRECTORY: &str = "checkpoints";
-const HEADER: &[u8] = b"selinux-relabel checkpoint 3\n";
+const HEADER: &[u8] = b"selinux-relabel checkpoint 4\n";
 const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub(crate) struct Checkpoint {

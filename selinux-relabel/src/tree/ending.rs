@@ -1,5 +1,7 @@
 //! From what a run has found to its outcome.
 
+use std::sync::Arc;
+
 use super::job::Job;
 use crate::fs::mutex::locked;
 use crate::fs::walk::Control;
@@ -36,6 +38,7 @@ pub(crate) fn conclude(
     let totals = locked(&job.totals).clone();
     let Counts { changed, already_right, wrong, failed, .. } = totals.counts;
     report.counts = totals.counts;
+    report.walkers = Arc::downgrade(&job.control);
     report.possibly_missed = totals.possibly_missed;
     report.failures = totals.failures;
     report.mismatches = totals.mismatches;

@@ -152,5 +152,6 @@ fn may_be_unfinished(options: &Relabel, top: &OpenTop) -> Result<bool> {
     let is_after_top = Checkpoint::load(&Checkpoint::file(options, top)?).is_some_and(|found| {
         found.subject.wanted == options.label.to_string() && found.phases.phase == Phase::AfterTop
     });
-    Ok(is_after_top || top.location().is_some_and(|at| top.mounts.is_marked_above(&at)))
+    Ok(is_after_top
+        || top.location().is_some_and(|at| top.mounts.is_marked_above(&at, &options.label)))
 }

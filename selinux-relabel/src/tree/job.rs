@@ -25,8 +25,7 @@ use crate::fs::sys::{self, Address};
 use crate::fs::walk::{Control, Miss, Place};
 use crate::fs::xattr;
 use crate::{
-    Cause, Counts, Example, Failure, FirstChange, Group, Host, Label, Mismatch, Mode, Operation,
-    Relabel,
+    Cause, Counts, Example, Failure, FirstChange, Group, Label, Mismatch, Operation, Relabel,
 };
 
 /// A run that has found no label right and changed none gives up at `EOPNOTSUPP` once this many
@@ -183,15 +182,12 @@ impl Job {
             !matches!(address, Address::Open(_))
                 && self.found.as_ref().is_some_and(|top| top.is_equivalent(&self.wanted))
         };
-        self.may_write
-            .get()
-            .copied()
-            .unwrap_or_else(|| is_harmless() || self.mark_with(|| self.mark()))
+        self.may_write.get().copied().unwrap_or_else(|| is_harmless() || self.mark())
     }
 
-    /// The mark for this run's top, if the policy has one.
-    pub fn mark(&self) -> Option<Label> {
-        usable_mark(&self.wanted, self.found.as_ref())
+    /// Marks the top as on its way to the wanted label, and returns whether entries may be written.
+    pub fn mark(&self) -> bool {
+        self.mark_with(|| self.wanted.mark())
     }
 
     /// Gives the top the mark, if there is one, and returns whether entries may now be written. Only the first
@@ -209,10 +205,7 @@ impl Job {
 
     /// Whether the top, as the run has left it so far, has a mark in place of the wanted label.
     pub fn has_marked(&self) -> bool {
-        locked(&self.totals)
-            .top
-            .as_ref()
-            .is_some_and(|top| top.is_unfinished() && *top != self.wanted)
+        locked(&self.totals).top.as_ref().is_some_and(|top| top.is_marked_for(&self.wanted))
     }
 
     /// Whether no pattern leaves the entry out. If one does, that is counted.
@@ -235,7 +228,8 @@ impl Job {
 
     /// Counts the top as right or wrong.
     pub fn check_top(&self) {
-        match self.mismatch(self.found.as_ref()) {
+        let mark = self.has_marked().then_some(Mismatch::Unfinished);
+        match mark.or_else(|| self.mismatch(self.found.as_ref())) {
             None => locked(&self.totals).counts.already_right += 1,
             Some(mismatch) => self.mismatched(mismatch, Place::TOP, self.found.as_ref()),
         }
@@ -318,16 +312,6 @@ impl Job {
     pub fn path(&self, place: Place<'_>) -> PathBuf {
         join(&self.top.shown, &place.path())
     }
-}
-
-/// The mark between two labels, unless it needs an SELinux user that the policy may lack. A
-/// privileged caller could store such a label all the same, and nobody could then use the top.
-pub(crate) fn usable_mark(new: &Label, old: Option<&Label>) -> Option<Label> {
-    let mark = new.mark(old);
-    let is_known = mark.user() == new.user()
-        || Mode::current() == Mode::Disabled
-        || matches!(Host::canonicalize(&mark), Ok(Some(_)));
-    (is_known && mark != *new).then_some(mark)
 }
 
 /// Whether an error means that the entry is gone. `ESTALE` does not count, because NFS also gives

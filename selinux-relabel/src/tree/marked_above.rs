@@ -12,7 +12,7 @@ impl MountTable {
     /// A walk labels a directory before its contents, so beneath a mark no directory's label tells
     /// anything of what it holds. A subPath's own mount does not show those directories, so they
     /// are read through the mount that shows the most of the filesystem.
-    pub(crate) fn is_marked_above(&self, location: &Location) -> bool {
+    pub(crate) fn is_marked_above(&self, location: &Location, wanted: &Label) -> bool {
         let through = |mount: &Mount| {
             let inside = location.path.strip_prefix(&mount.root).ok()?;
             let path = join(&mount.point, inside);
@@ -20,7 +20,7 @@ impl MountTable {
             (leads_there && self.holds_labels(mount)).then(|| (path, inside.iter().count()))
         };
         let may_be_marked = |directory: &Path| match Label::of_path(directory) {
-            Ok(label) => label.is_some_and(|label| label.is_unfinished()),
+            Ok(label) => label.is_some_and(|label| label.is_marked_for(wanted)),
             Err(error) => error.errno() != Some(libc::EOPNOTSUPP),
         };
         (self.showing(location).find_map(through))

@@ -31,11 +31,21 @@ pub(super) fn check(
     job: &Arc<Job>,
     only_if_top_is_right: bool,
 ) -> Result<Ending> {
-    job.check_top();
+    // A top can look marked by chance, so a mark on a label that will do is wrong only if something
+    // beneath it is.
+    let is_in_doubt = job.has_marked() && job.mismatch(job.found.as_ref()).is_none();
+    if !is_in_doubt {
+        job.check_top();
+    }
     if only_if_top_is_right && job.counts().wrong > 0 {
         return Ok(Ending::Complete);
     }
     let walked = PhaseWalker::new(options, job)?.walk_phase(&mut Phases::new(TopWas::Exact), None);
+    if is_in_doubt && walked.is_ok() && job.counts().wrong == 0 {
+        locked(&job.totals).counts.already_right += 1;
+    } else if is_in_doubt {
+        job.check_top();
+    }
     Ok(walked.map_or_else(
         |stopped| {
             let (walk, is_stuck) = *stopped;
@@ -74,9 +84,17 @@ pub(super) fn apply(options: &Relabel, job: &Arc<Job>, saved: Option<CacheFile>)
         None => (first_phases(options, job), None),
     };
     loop {
-        // This phase follows the top's write, and takes that back only if an entry fails.
-        if phases.phase == Phase::AfterTop {
-            job.mark_with(|| None);
+        match phases.phase {
+            // Even if no entry needed a write, since what is made from now on must inherit the
+            // right label.
+            Phase::LateEntries
+                if phases.top_was == TopWas::Wrong && walker.walks.has_contents() =>
+            {
+                job.mark();
+            }
+            // This phase follows the top's write, and takes that back only if an entry fails.
+            Phase::AfterTop => _ = job.mark_with(|| None),
+            _ => {}
         }
         let succeeded = match phases.phase {
             Phase::Contents | Phase::LateEntries | Phase::AfterTop => {
@@ -96,6 +114,7 @@ pub(super) fn apply(options: &Relabel, job: &Arc<Job>, saved: Option<CacheFile>)
                 !has_failed
             }
             Phase::Top => {
+                walker.resume.save_before_the_top(&phases);
                 let is_written = job.write_to_top(Write::Top);
                 let is_a_change = is_written && phases.top_was != TopWas::Marked;
                 locked(&job.totals).counts.changed += u64::from(is_a_change);
@@ -103,7 +122,7 @@ pub(super) fn apply(options: &Relabel, job: &Arc<Job>, saved: Option<CacheFile>)
             }
             Phase::Mark => {
                 let is_written =
-                    job.mark().is_some_and(|mark| job.write_to_top(Write::Mark(&mark)));
+                    job.wanted.mark().is_some_and(|mark| job.write_to_top(Write::Mark(&mark)));
                 let changed = &mut locked(&job.totals).counts.changed;
                 *changed = changed.saturating_sub(is_written.into());
                 is_written
@@ -125,7 +144,7 @@ pub(super) fn apply(options: &Relabel, job: &Arc<Job>, saved: Option<CacheFile>)
 fn top_was(job: &Job) -> TopWas {
     match &job.found {
         Some(found) if *found == job.wanted => TopWas::Exact,
-        Some(found) if found.is_equivalent(&job.wanted) => TopWas::OfAnotherUser,
+        Some(found) if found.is_finished_for(&job.wanted) => TopWas::OfAnotherUser,
         _ => TopWas::Wrong,
     }
 }

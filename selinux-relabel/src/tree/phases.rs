@@ -3,10 +3,10 @@
 //! A run has phases, and a phase makes any number of walks, each with a [`Scope`]. A run that is
 //! interrupted is continued by a later call, and each call is an *attempt*.
 //!
-//! The top is labelled last, so an entry that is created in it during the walk inherits its old
-//! label. Kubelet creates such *late entries* whenever it updates a token or a configMap. So the
-//! run makes another walk to find them, before the top is written and again
-//! after.
+//! An entry that is created before the top has its mark inherits the old label, and one that is
+//! moved in keeps its own. Kubelet creates such *late entries* whenever it updates a token or a
+//! configMap. So if the top's contents have changed, the run makes another walk to find them, before
+//! the top is written and again after.
 //!
 //! ```text
 //! Contents -> LateEntries -> Top -> AfterTop -> Done
@@ -40,7 +40,7 @@ pub(crate) enum Phase {
     LateEntries,
     /// Label the top.
     Top,
-    /// Label what appeared between the last walk and the top's write, with the top's old label.
+    /// Label what was moved in between the last walk and the top's write.
     AfterTop,
     /// Mark the top as unfinished again.
     Mark,
@@ -90,6 +90,8 @@ pub(crate) struct Phases {
     listed_at: Option<Moment>,
     /// Whether `listed_at` was so recent that a further change could have the same timestamp.
     may_hide_a_change: bool,
+    /// Whether entries have come to the top or left it during the run.
+    pub is_busy: bool,
     has_lost_an_entry: bool,
     /// Whether a large tree has had its second full walk. It never gets a third.
     has_repeated: bool,
@@ -104,8 +106,8 @@ pub(crate) struct Phases {
     pub is_only_recheck: bool,
 }
 encoded!(struct Phases {
-    phase, top_was, has_walked, listed_at, may_hide_a_change, has_lost_an_entry, has_repeated,
-    late_walks, searches, recheck, rechecks, has_restarted, is_only_recheck
+    phase, top_was, has_walked, listed_at, may_hide_a_change, is_busy, has_lost_an_entry,
+    has_repeated, late_walks, searches, recheck, rechecks, has_restarted, is_only_recheck
 });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,6 +150,7 @@ impl Phases {
             has_walked: false,
             listed_at: None,
             may_hide_a_change: false,
+            is_busy: false,
             has_lost_an_entry: false,
             has_repeated: false,
             late_walks: 0,
@@ -232,6 +235,7 @@ impl Phases {
     /// The next walk that looks for late entries.
     fn next_late_walk(&mut self, observed: &Observed) -> Option<Scope> {
         let is_modified = observed.modified != self.listed_at;
+        self.is_busy |= is_modified;
         if self.phase == Phase::Contents {
             None
         } else if observed.is_small {

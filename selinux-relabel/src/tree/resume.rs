@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::checkpoint::{Checkpoint, Unfinished};
 use super::job::Job;
-use super::phases::Phases;
+use super::losses::Losses;
+use super::phases::{Phase, Phases, Scope};
 use super::subject::RunIdentity;
 use crate::Label;
 use crate::fs::cache_file::CacheFile;
@@ -72,19 +73,31 @@ impl<'a> Resume<'a> {
     pub fn is_half_changed(&self) -> bool {
         self.changed_earlier > 0
             || self.job.counts().changed > 0
-            || self.job.found.as_ref().is_some_and(Label::is_unfinished)
+            || self.job.found.as_ref().is_some_and(|top| top.is_marked_for(&self.job.wanted))
     }
 
     /// Saves a checkpoint during a walk, in case the run is killed. The run goes on writing labels
     /// that the checkpoint does not know of, so the next attempt is told to read each one first.
     pub fn save_during_a_walk(&self, phases: &Phases, walk: impl FnOnce() -> Unfinished) {
-        self.save(phases, walk, false);
+        self.save(phases, walk, false, None);
+    }
+
+    /// Saves the checkpoint that will hold once the top is written. A busy top then has one more
+    /// walk to come, and if the run is killed in that, nothing else keeps the top from being trusted.
+    pub fn save_before_the_top(&self, phases: &Phases) {
+        let mut after = phases.clone();
+        after.advance(true);
+        if after.phase == Phase::AfterTop && after.is_busy {
+            let (sought, left) = (Losses::default(), Frontier::whole());
+            let walk = Unfinished { scope: Scope::NewEntries, sought, left };
+            self.save(&after, || walk, false, Some(&self.job.wanted));
+        }
     }
 
     /// Saves the checkpoint of a run that has stopped, and returns whether that worked.
     pub fn save_at_the_end(&self, phases: &Phases, walk: Unfinished) -> bool {
         self.place.iter().for_each(|(saved, _)| saved.prune_others());
-        self.save(phases, || walk, self.job.may_write_unread.load(Relaxed))
+        self.save(phases, || walk, self.job.may_write_unread.load(Relaxed), None)
     }
 
     pub fn discard(&self) {
@@ -96,6 +109,7 @@ impl<'a> Resume<'a> {
         phases: &Phases,
         walk: impl FnOnce() -> Unfinished,
         may_write_unread: bool,
+        coming_top: Option<&Label>,
     ) -> bool {
         let Some((saved, subject)) = &self.place else { return false };
         // What is left of the walk is taken first, so that the totals, which are read afterwards,
@@ -107,7 +121,7 @@ impl<'a> Resume<'a> {
         }
         let checkpoint = Checkpoint {
             subject: RunIdentity {
-                top_label: totals.top.as_ref().map(Label::to_string),
+                top_label: coming_top.or(totals.top.as_ref()).map(Label::to_string),
                 ..subject.clone()
             },
             reached_by: reached_by(self.job),

@@ -77,8 +77,16 @@ impl Inspection<'_> {
         let Some(found) = found.filter(|found| found.is_enough && hides_nothing) else {
             return Ok(None);
         };
-        if holds_labels && !self.need.is_met_by_any_label() && !self.goes_by_the_top() {
-            return self.walk(found, report);
+        if holds_labels && !self.need.is_met_by_any_label() {
+            // The container may be able to use a marked top, but not all that lies beneath it.
+            let is_marked =
+                found.label.as_ref().is_some_and(|top| top.is_marked_for(&self.options.label));
+            if is_marked && self.need.can_be_labelled {
+                return Ok(None);
+            }
+            if is_marked || !self.goes_by_the_top() {
+                return self.walk(found, report);
+            }
         }
         if found.label.as_ref().is_some_and(|label| label.is_equivalent(&self.options.label)) {
             return Ok(None);
@@ -88,8 +96,10 @@ impl Inspection<'_> {
     }
 
     fn goes_by_the_top(&self) -> bool {
-        let is_marked_above =
-            || self.mounts.locate(&self.path).is_some_and(|at| self.mounts.is_marked_above(&at));
+        let is_marked_above = || {
+            let location = self.mounts.locate(&self.path);
+            location.is_some_and(|at| self.mounts.is_marked_above(&at, &self.options.label))
+        };
         self.options.stays_at_the_top || (self.options.trusts_top && !is_marked_above())
     }
 

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::Context;
-use crate::tree::record::{RecordFile, Summary, finished_in};
+use crate::tree::record::{RecordFile, Summary, finished_in, number_of};
 use crate::{Label, Result};
 
 /// The labels that one tree had before a run, for [`Relabel::undo`](crate::Relabel::undo).
@@ -27,7 +27,9 @@ impl Record {
     pub fn all_in(directory: impl AsRef<Path>) -> Result<Vec<Result<Self>>> {
         let paths = finished_in(directory.as_ref()).context("list", &directory)?;
         let mut records: Vec<_> = paths.into_iter().map(Self::open).collect();
-        records.sort_by_key(|found| Reverse(found.as_ref().ok().map(|r| r.summary.began)));
+        // The clock may have been set back between two records of one tree.
+        let order = |record: &Self| (number_of(&record.path), record.summary.began);
+        records.sort_by_key(|found| Reverse(found.as_ref().ok().map(order)));
         Ok(records)
     }
 

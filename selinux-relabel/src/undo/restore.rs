@@ -23,7 +23,7 @@ use crate::label::without_nul;
 use crate::tree::checkpoint::Checkpoint;
 use crate::tree::ending::{conclude, stop_reason};
 use crate::tree::exclude::Excludes;
-use crate::tree::job::{Job, Unwritten, Write, usable_mark};
+use crate::tree::job::{Job, Unwritten, Write};
 use crate::tree::record::{RecordFile, Tag, Value};
 use crate::tree::supervisor::Walks;
 use crate::tree::top::OpenTop;
@@ -98,14 +98,15 @@ pub(crate) fn undo(
     let job = Job::new(options, top, found, Excludes::default(), true, control, turn);
     // A top that the run left alone, or that someone has relabelled since, stays as it is.
     let old = record.old_label();
-    let back = old.clone().filter(Label::is_for_containers);
-    let back = back.or_else(|| Some(job.wanted.with_level(old.as_ref()?.level().clone())));
-    let mark = usable_mark(back.as_ref().unwrap_or(&job.wanted), Some(&job.wanted));
+    let mark = old.as_ref().filter(|old| old.is_for_containers()).unwrap_or(&job.wanted).mark();
+    // The run's own mark, or that of an undo that was interrupted.
     let is_marked = job.found.as_ref().is_some_and(|found| {
-        *found == job.wanted.mark(old.as_ref()) || Some(found) == mark.as_ref() || found.is_parked()
+        let is_at_its_level = |label: &Label| label.level().high() == found.level().high();
+        found.is_parked()
+            || job.has_marked() && old.iter().chain([&job.wanted]).any(is_at_its_level)
     });
     let is_top_ours = job.found != old && (is_marked || job.found.as_ref() == Some(&job.wanted));
-    let keeps_its_level = old.as_ref().is_some_and(|old| old.is_equivalent(&job.wanted));
+    let keeps_its_level = old.as_ref().is_some_and(|old| old.is_finished_for(&job.wanted));
     let mark = mark.filter(|_| is_top_ours && !keeps_its_level);
 
     let bookmark =

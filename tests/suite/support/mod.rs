@@ -23,8 +23,10 @@ pub const A: &str = "system_u:object_r:container_file_t:s0:c10,c20";
 pub const B: &str = "system_u:object_r:container_file_t:s0:c30,c40";
 pub const SHARED: &str = "system_u:object_r:container_file_t:s0";
 /// The mark of a top on its way to [`A`].
-pub const MARKED: &str = "system_u:object_r:container_file_t:s0-s0:c10,c20";
-/// The mark of a top on its way from `s0` to `s0`.
+pub const MARKED: &str = "root:object_r:container_file_t:s0:c10,c20";
+/// The same in release 0.3.0.
+pub const MARKED_BY_A_RANGE: &str = "system_u:object_r:container_file_t:s0-s0:c10,c20";
+/// The mark of a top on its way to [`SHARED`].
 pub const MARKED_AT_S0: &str = "root:object_r:container_file_t:s0";
 /// The mark that releases up to 0.2.0 wrote.
 pub const PARKED: &str = "system_u:object_r:container_file_t:s0:c0.c1023";
@@ -40,7 +42,7 @@ pub fn at(level: &str) -> String {
 
 /// The mark of a top on its way to `level`.
 pub fn marked(level: &str) -> String {
-    at(&format!("s0-{level}"))
+    format!("root:object_r:container_file_t:{level}")
 }
 
 /// Waits for another process to get somewhere. The limit only keeps a failure from hanging.

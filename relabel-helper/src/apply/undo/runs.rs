@@ -128,7 +128,11 @@ impl Attempt {
     }
 
     fn after_a_change(&self) -> RecordedRun {
-        RecordedRun { has_changed: true, time: SystemTime::now(), ..self.run.clone() }
+        // Runs are ordered by their times, and the clock may have been set back since the latest.
+        let latest =
+            all().unwrap_or_default().first().map(|run| run.time + Duration::from_nanos(1));
+        let time = SystemTime::now().max(latest.unwrap_or(SystemTime::UNIX_EPOCH));
+        RecordedRun { has_changed: true, time, ..self.run.clone() }
     }
 }
 

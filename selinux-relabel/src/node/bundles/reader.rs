@@ -101,7 +101,7 @@ impl Reader {
         reader.starting = Some(Arc::clone(&container));
         if let Ok(id) = &container.pod {
             reader.put_pod(&id.uid, Vec::new());
-            if container.labels_ahead() {
+            if container.asks_to_label_ahead() {
                 reader.read_lifecycles(&id.uid);
             }
         }
@@ -245,7 +245,10 @@ impl Reader {
         if news.has_any || self.outsiders_seen_at.is_none_or(|at| at.elapsed() > OUTSIDERS_LAST) {
             self.read_outsiders();
         }
-        self.snapshot_mut().unreadable = catalogue.unreadable().cloned().collect();
+        // A snapshot that others hold is copied when it changes, which must not happen for each tree.
+        if catalogue.unreadable().next().is_some() || !self.snapshot.unreadable.is_empty() {
+            self.snapshot_mut().unreadable = catalogue.unreadable().cloned().collect();
+        }
         self.catalogue = Some(catalogue);
         mounts_read.map(|()| stale)
     }

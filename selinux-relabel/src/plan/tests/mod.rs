@@ -152,6 +152,7 @@ impl World {
     fn hook(&self) -> Target {
         let container = Arc::clone(&self.containers[0]);
         Target::Container(Starting {
+            labels_ahead: container.asks_to_label_ahead(),
             container,
 
             verify: false,

@@ -182,6 +182,11 @@ pub(crate) fn finished_in(directory: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// The `N` in the name of a finished record.
+pub(crate) fn number_of(path: &Path) -> Option<u64> {
+    path.file_stem()?.to_str()?.rsplit_once('-')?.1.parse().ok()
+}
+
 impl RecordFile {
     pub fn open(path: &Path) -> io::Result<(Self, Summary)> {
         Self::with_summary(File::open(path)?)
@@ -214,8 +219,26 @@ impl RecordFile {
         }
         let mut late = Self::after(LATE_HEADER, file)?;
         let whole = late.places().map_while(Result::ok).take_while(|&place| late.at(place).is_ok());
-        late.end = whole.last().map_or(late.start, |(start, length)| start + length);
+        let end = whole.last().map_or(late.start, |(start, length)| start + length);
+        if !late.is_torn_from(end)? {
+            let advice = "its .late file is damaged; without that file, the rest can be undone";
+            return Err(io::Error::new(ErrorKind::InvalidData, advice));
+        }
+        late.end = end;
         Ok(Some(late))
+    }
+
+    /// Whether all from `offset` on is what a crash can leave: the start of one segment, then zeros.
+    fn is_torn_from(&self, offset: u64) -> io::Result<bool> {
+        let is_whole = |at| self.length_at(at).and_then(|n| self.at((at + LENGTH, n))).is_ok();
+        if (offset..self.end).any(is_whole) {
+            return Ok(false);
+        }
+        let rest = self.bytes(offset, self.end - offset)?;
+        // A whole segment ends in a few zeros too.
+        let zeros = rest.iter().rev().take_while(|&&byte| byte == 0).count();
+        let written = (rest.len() - if zeros >= 8 { zeros } else { 0 }) as u64;
+        Ok(written < LENGTH || written < LENGTH + self.length_at(offset)?)
     }
 
     fn after(header: &[u8], file: File) -> io::Result<Self> {

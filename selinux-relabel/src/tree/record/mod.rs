@@ -14,7 +14,9 @@ use std::collections::BTreeMap;
 
 use nix::errno::Errno;
 
-pub(crate) use self::file::{RecordFile, RecordPaths, Segment, Summary, Value, finished_in};
+pub(crate) use self::file::{
+    RecordFile, RecordPaths, Segment, Summary, Value, finished_in, number_of,
+};
 pub(crate) use self::late::LateRecord;
 pub(crate) use self::links::Links;
 pub(crate) use self::surveyed::Directories;

@@ -8,11 +8,13 @@ pub use self::activity::{Activity, Interruption, Stage};
 use std::fmt;
 use std::ops::AddAssign;
 use std::path::{Path, PathBuf};
+use std::sync::Weak;
 use std::time::Duration;
 
 pub use self::outside_links::OutsideLinks;
 pub(crate) use self::problem::add_to_group;
 pub use self::problem::{Cause, Example, Failure, Group, Mismatch, Operation};
+use crate::fs::walk::Control;
 use crate::{Found, Label, Level};
 
 /// The result of labelling or checking one tree.
@@ -33,6 +35,8 @@ pub struct Report {
     /// `None` if the run kept no record.
     pub(crate) recorded: Option<Box<OutsideLinks>>,
     pub(crate) interruption: Interruption,
+    /// Lives for as long as any thread of the walk does.
+    pub(crate) walkers: Weak<Control>,
     pub(crate) elapsed: Duration,
 }
 
@@ -105,6 +109,7 @@ impl Report {
             possibly_missed: 0,
             recorded: None,
             interruption: Interruption::default(),
+            walkers: Weak::new(),
             elapsed: Duration::ZERO,
         }
     }

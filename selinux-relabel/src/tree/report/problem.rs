@@ -88,7 +88,7 @@ pub enum Mismatch {
     OtherLevel,
     /// The right type without categories: usable, but open to every container.
     NoCategories,
-    /// The [mark](Label::is_unfinished) of a relabel that has not finished.
+    /// The top has the [mark](Label::is_unfinished) of a relabel that has not finished.
     Unfinished,
 }
 
@@ -238,7 +238,6 @@ impl Mismatch {
         match found.filter(|found| found.type_name() == wanted.type_name()) {
             None => Some(Self::WrongType),
             Some(found) if found.is_equivalent(wanted) => None,
-            Some(found) if found.is_unfinished() => Some(Self::Unfinished),
             Some(found) if *found.level() == crate::Level::shared() => Some(Self::NoCategories),
             Some(_) => Some(Self::OtherLevel),
         }

@@ -1,0 +1,9 @@
+# Lets a container named selinux-relabel have its pod's claims labelled. The test fails the build unless
+# settings/hook comes first.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {kind: DaemonSet, name: selinux-relabel}
+    patch: |
+      - {op: test, path: /spec/template/spec/initContainers/0/args/1, value: install}
+      - {op: add, path: /spec/template/spec/initContainers/0/args/-, value: --label-ahead}

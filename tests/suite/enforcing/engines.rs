@@ -249,6 +249,7 @@ fn podman_with_runc() {
 fn a_running_container_outlasts_a_killed_walk() {
     const BUSY: &str = "sh -ec 'while :; do ls /v /v/d0 >/dev/null; cat /v/d0/f0 /v/d0/f199; \
         touch /v/new; rm /v/new; echo >>/v/d0/rounds; sleep 0.1; done'";
+    Policy::WithBothModules.load();
     let pod = BrokenPod::new("busy");
     let podman = |level, options: &str, command| {
         let options = format!("-v /srv/busy:/v {options}");
@@ -264,8 +265,10 @@ fn a_running_container_outlasts_a_killed_walk() {
     podman(LEVEL, "--detach --name busy", BUSY).exits(0);
 
     // The last run is from `s0` to `s0`, for a directory that the container does not use.
-    for (wanted, mark) in [(A, MARKED), (SHARED, MARKED), (SHARED, MARKED_AT_S0)] {
-        if mark == MARKED_AT_S0 {
+    for (run, (wanted, mark)) in
+        [(A, MARKED), (SHARED, MARKED_AT_S0), (SHARED, MARKED_AT_S0)].into_iter().enumerate()
+    {
+        if run == 2 {
             set_labels("/srv/busy/d1", WRONG);
         }
         goes_on();
@@ -280,6 +283,9 @@ fn a_running_container_outlasts_a_killed_walk() {
         assert_eq!(label("/srv/busy"), mark);
         installed(&format!("check --quick --context {wanted} /srv/busy")).exits(1);
         podman(OTHER_LEVEL, "", "ls /v").exits((mark == MARKED).into());
+        podman(LEVEL, "", "sh -c 'mkdir /v/made && echo secret >/v/made/file'").exits(0);
+        assert_all("/srv/busy/made", wanted);
+        fs::remove_dir_all("/srv/busy/made").unwrap();
         installed(&apply.join(" ")).exits(0);
         assert_eq!(label("/srv/busy"), wanted);
     }

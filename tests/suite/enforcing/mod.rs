@@ -2,6 +2,7 @@
 
 pub mod engines;
 pub mod kernel;
+pub mod nfs;
 pub mod podman;
 
 use std::fs;
@@ -11,7 +12,12 @@ use crate::support::{Ran, sh, wait_until};
 
 const AUDIT_LOG: &str = "/var/log/audit/audit.log";
 
-/// Debian's policy after one of the make targets.
+/// Whether the guest has Fedora's policy, and not Debian's.
+fn is_fedoras() -> bool {
+    fs::exists("/etc/selinux/targeted").unwrap()
+}
+
+/// The guest's policy after one of the make targets.
 #[derive(Clone, Copy, PartialEq)]
 enum Policy {
     WithoutModules,
@@ -37,7 +43,7 @@ impl Policy {
         let path = self.path();
 
         sh(&format!(
-            "cd /etc/selinux/default; cp {path} policy/policy.*; load_policy
+            ". /etc/selinux/config; cd /etc/selinux/$SELINUXTYPE; cp {path} policy/policy.*; load_policy
              cd contexts/files; rm -f file_contexts.bin; cat {path}.contexts > file_contexts
              restorecon -Ri /usr/bin/relabel-helper /run/selinux-relabel"
         ))

@@ -43,7 +43,9 @@ fn write_spec<'a>(bundle: &Path, uid: &str, label: &str, sources: impl Iterator<
 }
 
 pub fn measure(programs: &Programs) {
-    let hook = [programs.helper, "hook", "--strict"];
+    // Through a shell, as the installed entry starts it.
+    let shell = r#"[ -x "$0" ] && exec "$0" "$@""#;
+    let hook = ["/bin/sh", "-c", shell, programs.helper, "hook", "--strict"];
     let volume = Volume::on("tmpfs", shapes::flat, 10);
     let bundle = add_pod(POD.as_ref(), LABELS[0], &[&volume.top]);
     fs::write(STATE, json!({ "bundle": bundle }).to_string()).unwrap();

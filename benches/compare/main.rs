@@ -111,6 +111,9 @@ fn main() {
     if wants("hook") {
         hook::measure(&bench.programs);
     }
+    if wants("repair") {
+        watch::measure_repairs(&bench.programs);
+    }
     if wants("watch") {
         watch::measure(&bench.programs);
     }

@@ -1,4 +1,5 @@
-//! What `watch` costs on a full node: when idle, over many changes of pods, and with a dead mount.
+//! What `watch` costs on a full node: to repair all of it, when idle, over many changes of pods, and
+//! with a dead mount.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -14,6 +15,7 @@ use crate::tools::Programs;
 use crate::{shapes, storage};
 
 const PODS: usize = 250;
+const ROUNDS: usize = 5;
 const CHANGES: usize = 10_000;
 /// So many pods are replaced at a time. Each counts as two changes.
 const BATCH: usize = 50;
@@ -24,6 +26,33 @@ const SCRAPE_EVERY: Duration = Duration::from_secs(15);
 const TICKS_A_SECOND: f64 = 100.0;
 
 struct Watch(Child);
+
+/// Starts `watch` on nodes of several sizes, where every pod has one small volume with the wrong label.
+pub fn measure_repairs(programs: &Programs) {
+    println!("\nwatch --repair on a node of small pods that are all wrong, median of {ROUNDS}");
+    for pods in [100, PODS, 2500] {
+        let mut node = Node::empty();
+        for pod in 0..pods {
+            let volume = node::publish(&node::staged(pod), pod);
+            shapes::flat(&volume, 3);
+            node.add_pod(pod, &node::level(pod), &[volume], 1);
+        }
+        let (mut times, mut costs) = (Vec::new(), Vec::new());
+        for _ in 0..ROUNDS {
+            node.spoil_labels();
+            let (started, watch) = (Instant::now(), Watch::start(programs, &[]));
+            wait_until(|| node.has_labelled_tops());
+            times.push(started.elapsed());
+            costs.push(Duration::from_secs_f64(watch.cpu_seconds() / pods as f64));
+            node.verify(usize::MAX);
+        }
+        println!(
+            "  {pods:5} pods {:6.2} s, {:5.2} ms of CPU for each pod",
+            crate::median(&mut times).as_secs_f64(),
+            crate::median(&mut costs).as_secs_f64() * 1e3
+        );
+    }
+}
 
 pub fn measure(programs: &Programs) {
     let mut node = Node::empty();

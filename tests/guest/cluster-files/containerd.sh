@@ -37,4 +37,5 @@ run_containerd() {
     containerd --config containerd.toml &>>/var/log/cluster/containerd &
     containerd=$!
     eventually "containerd is up" ctr --address $socket version
+    expect_domain containerd container_runtime_t
 }

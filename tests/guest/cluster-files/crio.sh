@@ -6,8 +6,11 @@ socket=/run/crio/crio.sock
 overlay=deploy/crio
 
 start_engine() {
-    # The reference policy's own domain for CRI-O is too tight for a cluster, so it runs unconfined.
-    chcon -t bin_t /usr/local/bin/crio /usr/bin/{conmon,crun}
+    if is_fedoras; then
+        sed -i /^SELinuxContext/d crio.service
+    else
+        chcon -t bin_t /usr/local/bin/crio /usr/bin/{conmon,crun}
+    fi
     install -D -m 644 -t /etc/crio crio.conf /etc/containers/policy.json
     mkdir -p /usr/share/containers/oci/hooks.d /etc/crio/crio.conf.d
     # udev would change a new interface's address, and CRI-O refuses a pod whose address has changed.
@@ -28,6 +31,7 @@ load_image() {
 restart_crio() {
     show systemctl restart crio
     eventually "CRI-O is up" crio status info
+    expect_domain crio container_runtime_t
 }
 
 switch_hook_on() {
@@ -40,7 +44,7 @@ switch_hook_off() {
 }
 
 switch_skipping_on() {
-    show relabel-helper install --try-skip
+    show relabel-helper install --try-skip --label-ahead
     restart_crio
 }
 

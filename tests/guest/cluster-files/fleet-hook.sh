@@ -13,7 +13,7 @@ keep_trying_the_entry() {
     local text
     until [[ -e stop-trying ]]; do
         if text=$(cat "$entry" 2>/dev/null); then
-            [[ $text =~ \"path\":\ \"([^\"]+)\" ]] && "${BASH_REMATCH[1]}" --version || echo broken
+            [[ $text =~ \"([^\"]+/relabel-helper)\" ]] && "${BASH_REMATCH[1]}" --version || echo broken
         fi
         sleep 0.2
     done &>tries
@@ -80,8 +80,10 @@ the_hook_goes_away() {
     expect "no container failed to be created" \
         test -z "$(kubectl get events --all-namespaces --field-selector reason=Failed -o name)"
 
+    "$installed" install
     rm -r "${installed%/*}"
     create coredns unhooked
-    eventually "a new pod starts, and meets the fault" has_logged unhooked 'permission denied'
+    eventually "with an entry whose binary has gone, a pod starts and meets the fault" has_logged unhooked 'permission denied'
+    rm "$entry"
     kubectl delete pod unhooked
 }

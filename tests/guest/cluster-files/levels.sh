@@ -38,6 +38,8 @@ a_rollout_takes_the_volume_once() {
     start_app newer modest
     expect "a later pod can use it" can_open newer /data/d0/f0
     expect "and takes it from nobody" can_open new /data/d0/f0
+    start_app backup modest 's/^      tty: true/&\n      securityContext: {privileged: true}/'
+    expect "nor does a privileged pod" is_all_at /srv/modest "$level"
     delete_pods
     switch_levels_off
 }

@@ -9,6 +9,7 @@ start_cluster() {
     mkdir -p "$logs" /etc/cni/net.d /srv/image/bin /var/lib/kubelet/pods
     chcon -R -t var_lib_t /var/lib/kubelet
     install programs/* /usr/local/bin
+    if is_fedoras; then restorecon -R /usr/local/bin; fi
     cp cni.conflist /etc/cni/net.d
     start_apiserver "$logs"
     # Kubelet reports no address until the node has the one that it is given.
@@ -33,7 +34,16 @@ start_kubelet() {
             --container-runtime-endpoint unix://$socket ${*:2}" &>>"$logs/kubelet" &
     kubelet=$!
     eventually "the node has joined" kubectl get node node1
+    expect_domain kubelet kubelet_t
 }
+
+# On Fedora's policy, the program $1 must run in the domain $2 as it does on a node. The reference
+# policy's domains are too tight for a cluster, so there it runs unconfined.
+expect_domain() {
+    if is_fedoras; then eventually "$1 runs as $2" runs_as "$1" "$2"; fi
+}
+
+runs_as() { ps -o label= -C "$1" | grep ":$2:"; }
 
 # shellcheck disable=SC2120 # some callers have flags for it
 restart_kubelet() {

@@ -7,7 +7,7 @@ crio_has() { crio status config 2>>"$logs/crio-status" | grep -F "$1"; }
 the_drop_in_changes_one_annotation() {
     local added='"io.kubernetes.cri-o.TrySkipVolumeSELinuxLabel" = "true"'
     crio status config >before 2>>"$logs/crio-status"
-    show relabel-helper install --try-skip
+    show relabel-helper install --try-skip --label-ahead
     expect "status asks for a restart" grep 'on after a restart' <(relabel-helper status)
     restart_crio
     expect "status says that it is on" grep 'try skip  *on:' <(relabel-helper status)
@@ -43,7 +43,7 @@ a_walk_outlasts_several_timeouts() {
     local attempts
     make_claim slow 50
     chcon -R system_u:object_r:container_file_t:s0:c70,c71 /srv/slow
-    show relabel-helper install --timeout 4 --max-rate 500
+    show relabel-helper install --label-ahead --timeout 4 --max-rate 500
 
     start_app patient slow "$(at_level s0:c11,c12)" "$(running '/bin/busybox du -s /data && echo all-readable')" "$(labelling_ahead)"
     attempts=$(hook_logged 'patient slow: .* changed.* at s0:' | tee /dev/stderr | wc -l)

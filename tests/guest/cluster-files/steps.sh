@@ -47,6 +47,8 @@ expect() {
     echo "-- $1"
 }
 
+is_fedoras() { [[ -d /etc/selinux/targeted ]]; }
+
 not() { ! "$@"; }
 
 eventually() {

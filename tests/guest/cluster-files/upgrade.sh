@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # fleet-hook.sh sets entry, drop_in, unit_file and installed
+# shellcheck shell=bash disable=SC2154 # fleet-hook.sh sets entry and installed
 # The scenarios that go from the release in previous/ to this one and back, as the changelog says to.
 # Each release passes over the other's checkpoint, and must still finish its walk.
 # Kubelet asks for no relabel, so only the hook can spare a pod.
@@ -29,14 +29,14 @@ is_in_order() {
     the_walk_is_finished
     a_new_pod_is_spared "spared-$SECONDS"
     "$1" status --json | jq -c '.checks[] | select(.ok | not)' | tee problems || true
-    expect "status misses only the policy module, which this guest lacks" test "$(jq -r .name problems)" = policy
+    expect "status misses at most the reference policy's module" test "$(jq -r .name problems)" = "$(is_fedoras || echo policy)"
 }
 
 leave_work_behind() {
     leave_a_record "$1"
     chcon -R system_u:object_r:container_file_t:s0:c70,c71 /srv/half
     "$1" apply --level s0:c11,c12 --no-undo --max-rate 100 --timeout 3 /srv/half || [[ $? == 5 ]]
-    expect "the top is marked" grep -xE 's0:c0.c1023|s0-s0:c11,c12' <(level_of /srv/half)
+    expect "the top is marked" grep -E '^root:|:s0-s0:c11,c12' <(stat -c %C /srv/half)
     expect "there is a checkpoint" grep . <(ls /run/selinux-relabel/checkpoints)
 }
 
@@ -56,12 +56,11 @@ the_package_is_upgraded_and_rolled_back() {
     leave_work_behind relabel-helper
 
     show dpkg -i ./*.deb
-    expect "the drop-in has got its unit file" test -e "$unit_file"
     is_in_order relabel-helper "$new"
     expect "the hook's entry is as it was" cmp entry "$entry"
     leave_work_behind relabel-helper
 
-    show relabel-helper install --no-try-skip
+    show relabel-helper install --try-skip --namespace 'kube-*'
     show dpkg -i previous/*.deb
     show relabel-helper install --try-skip --namespace 'kube-*'
     is_in_order relabel-helper "$old"
@@ -84,11 +83,9 @@ the_daemon_set_is_upgraded_and_rolled_back() {
     leave_work_behind "$installed"
 
     roll_out_with deploy hook try-skip
-    expect "the drop-in has got its unit file" test -e "$unit_file"
     is_in_order "$installed" "$new"
     leave_work_behind "$installed"
 
-    roll_out_with deploy hook
     roll_out_with previous/deploy hook try-skip
     is_in_order "$installed" "$old"
 

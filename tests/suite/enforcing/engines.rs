@@ -7,19 +7,20 @@ use std::sync::Once;
 
 use serde_json::json;
 
-use super::{Policy, denials_during, installed};
+use super::{Policy, denials_during, installed, is_fedoras};
 use crate::support::node::{CRIO_BUNDLES, PODS, set_level, state, write_bundle};
 use crate::support::*;
 
 tests! {
     Guest: [
-        crio_alone_may_not_relabel,
+        only_the_reference_policy_needs_the_module,
         crio_enters_the_hooks_domain,
         a_long_walk_leaves_the_pods_cgroup,
         podman_with_crun,
         podman_with_runc,
         a_running_container_outlasts_a_killed_walk,
         confined_engines_start_a_broken_pod_through_the_hook,
+        the_unit_repairs_with_and_without_the_module,
     ],
 }
 
@@ -72,6 +73,8 @@ impl BrokenPod {
 fn as_engine(executable_type: &str, program: &str, arguments: &str) -> Ran {
     let copy = format!("/usr/local/bin/{}", Path::new(program).file_name().unwrap().display());
     fs::copy(program, &copy).unwrap();
+    // Fedora has one domain for all engines.
+    let executable_type = if is_fedoras() { "container_runtime_exec_t" } else { executable_type };
     set_label(&copy, &format!("system_u:object_r:{executable_type}:s0"));
     let unit = format!(
         "[Service]\nType=oneshot\nKillMode=process\nDelegate=yes\nExecStart={copy} {arguments}\n"
@@ -86,7 +89,7 @@ fn as_engine(executable_type: &str, program: &str, arguments: &str) -> Ran {
     ran
 }
 
-/// Runs a shell command in `crio_t`. Its input and output are pipes, as a runtime's hooks have.
+/// Runs a shell command in CRI-O's domain. Its input and output are pipes, as a runtime's hooks have.
 pub fn as_crio(command: &str) -> Ran {
     as_engine(
         "crio_exec_t",
@@ -95,8 +98,8 @@ pub fn as_crio(command: &str) -> Ran {
     )
 }
 
-/// CRI-O is not packaged, so this lays out its bundle and calls the hook as crun would.
-fn crio_hook(uid: &str, pod: &BrokenPod, more: &[&str]) -> Ran {
+/// CRI-O is not packaged, so this lays out its bundle.
+fn crio_bundle(uid: &str, pod: &BrokenPod, more: &[&str]) -> String {
     let bundle = format!("{CRIO_BUNDLES}/{uid}/userdata");
     let sources = [&*pod.config, &*pod.token].into_iter().chain(more.iter().copied());
     let mounts: Vec<_> = sources.map(|source| json!({ "source": source })).collect();
@@ -105,6 +108,12 @@ fn crio_hook(uid: &str, pod: &BrokenPod, more: &[&str]) -> Ran {
     write_bundle(&bundle, &spec);
     fs::write(format!("{bundle}/state"), state(&bundle)).unwrap();
     sh("restorecon -R /run/containers").exits(0);
+    bundle
+}
+
+/// Calls the hook as crun would.
+fn crio_hook(uid: &str, pod: &BrokenPod, more: &[&str]) -> Ran {
+    let bundle = crio_bundle(uid, pod, more);
     let ran =
         as_crio(&format!("echo \"$$(< {bundle}/state)\" | /usr/bin/relabel-helper hook --strict"));
     fs::remove_dir_all(bundle).unwrap();
@@ -112,19 +121,30 @@ fn crio_hook(uid: &str, pod: &BrokenPod, more: &[&str]) -> Ran {
 }
 
 #[track_caller]
-fn assert_hook_ran_confined_and_undenied(action: impl FnOnce()) {
+fn assert_undenied(action: impl FnOnce()) {
     sh("rm -rf /run/selinux-relabel").exits(0);
     let mut denials = denials_during(action);
     denials.retain(|denial| denial.contains("relabel_helper") || denial.contains("relabel-helper"));
     assert!(denials.is_empty(), "{}", denials.join("\n"));
+}
+
+#[track_caller]
+fn assert_hook_ran_confined_and_undenied(action: impl FnOnce()) {
+    assert_undenied(action);
     let journal = sh("journalctl --sync; journalctl -t relabel-helper -n 1 -o verbose");
     journal.says(":relabel_helper_t:").says(" changed at s0:c10,c20");
     assert!(label("/run/selinux-relabel/last-hook.json").contains(":relabel_helper_runtime_t:"));
 }
 
-fn crio_alone_may_not_relabel() {
+fn only_the_reference_policy_needs_the_module() {
     Policy::WithoutModules.load();
     let pod = BrokenPod::new("alone");
+    if is_fedoras() {
+        assert_undenied(|| _ = crio_hook("alone", &pod, &[]).exits(0));
+        pod.assert_labelled();
+        installed("status").says("not needed: the engines are unconfined");
+        return;
+    }
     without_writing(&[&pod.config, &pod.token], || crio_hook("alone", &pod, &[])).exits(4);
     installed("status")
         .exits(1)
@@ -315,4 +335,22 @@ fn confined_engines_start_a_broken_pod_through_the_hook() {
         pod.assert_labelled();
     }
     installed("uninstall").exits(0);
+}
+
+fn the_unit_repairs_with_and_without_the_module() {
+    for (uid, policy) in [("bare", Policy::WithoutModules), ("module", Policy::WithModule)] {
+        policy.load();
+        let pod = BrokenPod::new(uid);
+        let bundle = crio_bundle(uid, &pod, &[]);
+        assert_undenied(|| {
+            sh("systemctl daemon-reload; systemctl start relabel-helper-watch").exits(0);
+            wait_until("it has repaired the pod", || {
+                label(&pod.config) == A && label(&pod.token) == A
+            });
+            sh("systemctl stop relabel-helper-watch; ! systemctl is-failed relabel-helper-watch")
+                .exits(0);
+        });
+        pod.assert_labelled();
+        fs::remove_dir_all(bundle).unwrap();
+    }
 }

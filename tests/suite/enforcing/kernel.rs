@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 
 use selinux_relabel::{Access, Accessor, Host, Label, Level};
 
-use super::{Policy, installed};
+use super::{Policy, installed, is_fedoras};
 use crate::support::*;
 
 tests! {
@@ -15,7 +15,7 @@ tests! {
         mounts_that_hold_no_labels_get_their_own_outcomes,
         a_denied_relabel_is_blamed_on_the_policy,
         the_policy_tells_who_can_use_a_file,
-        without_the_second_module_check_reports_a_rotated_token,
+        only_the_reference_policy_needs_the_second_module,
         with_the_second_module_a_rotated_token_keeps_its_categories,
         the_module_grants_no_more_than_it_says,
     ],
@@ -134,9 +134,15 @@ fn check_after_rotation(top: &str) -> Ran {
     installed(&format!("check --context {A} {top}"))
 }
 
-fn without_the_second_module_check_reports_a_rotated_token() {
+fn only_the_reference_policy_needs_the_second_module() {
     Policy::WithModule.load();
-    check_after_rotation("/srv/dropped").exits(1).says("3 no categories");
+    let check = check_after_rotation("/srv/dropped");
+    if is_fedoras() {
+        check.exits(0);
+        installed("status").says("new files take their directory's level");
+        return;
+    }
+    check.exits(1).says("3 no categories");
     installed("status")
         .says("rotated tokens lose their categories")
         .says("relabel_helper_inherit.cil");
@@ -215,9 +221,10 @@ fn the_policy_tells_who_can_use_a_file() {
     }
     assert_eq!(ask("system_u:object_r:no_such_t:s0"), (Access::None, true));
 
-    // The table says yes to NFS, but this policy has it behind a boolean.
+    // The table says yes to NFS, but both policies have it behind a boolean.
+    let boolean = if is_fedoras() { "virt_use_nfs" } else { "container_use_nfs" };
     for (value, access) in [(1, Access::Write), (0, Access::None)] {
-        sh(&format!("setsebool container_use_nfs {value}")).exits(0);
+        sh(&format!("setsebool {boolean} {value}")).exits(0);
         assert_eq!(ask("system_u:object_r:nfs_t:s0"), (access, false));
     }
 }

@@ -24,7 +24,7 @@ install-policy: $(OUT)/relabel_helper.pp
 install-policy-inherit: $(OUT)/relabel_helper_inherit.cil
 install-policy install-policy-inherit:
 ifneq ($(if $(FORCE),,$(UNCONFINED_ENGINES)),)
-	@echo "This policy needs no module, and the modules are untested on it. FORCE=1 loads them anyway."
+	@echo "This policy needs no module. FORCE=1 loads it anyway."
 else
 	$(SEMODULE) -i $<
 	$(RELABEL)

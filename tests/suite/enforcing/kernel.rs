@@ -179,7 +179,9 @@ fn the_module_grants_no_more_than_it_says() {
     );
 
     for target in [A, WRONG, &object("tmpfs_t"), &object("user_tmpfs_t"), &object("unlabeled_t")] {
-        for permission in ["read", "write", "execute", "unlink"] {
+        // Fedora lets every domain read a temporary file that it is handed open.
+        let read = if is_fedoras() { "open" } else { "read" };
+        for permission in [read, "write", "execute", "unlink"] {
             assert!(!is_allowed(ours, target, "file", permission), "{permission} on {target}");
         }
     }
@@ -221,9 +223,14 @@ fn the_policy_tells_who_can_use_a_file() {
     }
     assert_eq!(ask("system_u:object_r:no_such_t:s0"), (Access::None, true));
 
-    // The table says yes to NFS, but both policies have it behind a boolean.
-    let boolean = if is_fedoras() { "virt_use_nfs" } else { "container_use_nfs" };
-    for (value, access) in [(1, Access::Write), (0, Access::None)] {
+    // The table says yes to NFS, but both policies have it behind a boolean. Fedora's lets a
+    // container read any file that could be a program, and so those on NFS.
+    let (boolean, without) = if is_fedoras() {
+        ("virt_use_nfs", Access::Read)
+    } else {
+        ("container_use_nfs", Access::None)
+    };
+    for (value, access) in [(1, Access::Write), (0, without)] {
         sh(&format!("setsebool {boolean} {value}")).exits(0);
         assert_eq!(ask("system_u:object_r:nfs_t:s0"), (access, false));
     }

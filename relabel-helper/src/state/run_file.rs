@@ -1,6 +1,6 @@
 //! JSON files in the run directory, which last until the next boot.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, DirEntry, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::RUN_DIRECTORY;
+use super::{RUN_DIRECTORY, whole_file};
 
 #[derive(Debug)]
 pub struct RunFile(PathBuf);
@@ -19,10 +19,11 @@ impl RunFile {
         Self(Path::new(RUN_DIRECTORY).join(name))
     }
 
-    /// The files in one subdirectory.
+    /// The files in one subdirectory, without the drafts of those that are being saved.
     pub fn all_in(directory: &str) -> impl Iterator<Item = Self> {
         let entries = fs::read_dir(Self::named(directory).0).into_iter().flatten().flatten();
-        entries.map(|entry| Self(entry.path()))
+        let is_saved = |entry: &DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
+        entries.filter(is_saved).map(|entry| Self(entry.path()))
     }
 
     pub fn path(&self) -> &Path {
@@ -49,12 +50,8 @@ impl RunFile {
     /// Replaces the file atomically, since other runs may be reading or writing it.
     pub fn save(&self, value: &impl Serialize) -> io::Result<()> {
         self.create_directory()?;
-        // The temporary file goes in the run directory itself. In a subdirectory, `all_in` would
-        // list it as a record.
-        let mut file = tempfile::NamedTempFile::new_in(RUN_DIRECTORY)?;
-        file.write_all(&serde_json::to_vec(value)?)?;
-        file.persist(&self.0)?;
-        Ok(())
+        let text = serde_json::to_vec(value)?;
+        whole_file::replace(&self.0, |mut file| file.write_all(&text))
     }
 
     pub fn load<T: DeserializeOwned>(&self) -> io::Result<Option<T>> {

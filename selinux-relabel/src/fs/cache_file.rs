@@ -2,14 +2,14 @@
 //! another version.
 
 use std::fs::{self, DirBuilder};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use super::encoding::{seal, unseal};
+use super::sealed::{seal, unseal};
 
 #[derive(Clone)]
 pub(crate) struct CacheFile {
@@ -24,15 +24,15 @@ impl CacheFile {
 
     /// Reads the value that was stored under `header`, which names its format and version.
     pub fn get<T: BorshDeserialize>(&self, header: &[u8]) -> Option<T> {
-        unseal(header, &fs::read(&self.path).ok().filter(|_| !self.has_expired(&self.path))?)
+        if self.has_expired(&self.path) {
+            None
+        } else {
+            unseal(header, &fs::read(&self.path).ok()?)
+        }
     }
 
     pub fn put(&self, header: &[u8], value: &impl BorshSerialize) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(self.directory())?;
-        let draft = self.path.with_extension("new");
-        fs::write(&draft, seal(header, value))
-            .and_then(|()| fs::rename(&draft, &self.path))
-            .inspect_err(|_| _ = fs::remove_file(&draft))
+        replace(&self.path, &seal(header, value))
     }
 
     pub fn clear(&self) {
@@ -41,13 +41,10 @@ impl CacheFile {
 
     /// Removes the old files beside this one, since nobody may come back for them.
     pub fn prune_others(&self) {
-        let paths =
-            fs::read_dir(self.directory()).into_iter().flatten().flatten().map(|e| e.path());
-        paths.filter(|path| self.has_expired(path)).for_each(|path| _ = fs::remove_file(path));
-    }
-
-    fn directory(&self) -> &Path {
-        self.path.parent().expect("it was joined to one")
+        let entries = fs::read_dir(self.path.with_file_name("")).into_iter().flatten().flatten();
+        for path in entries.map(|entry| entry.path()).filter(|path| self.has_expired(path)) {
+            _ = fs::remove_file(path);
+        }
     }
 
     /// Whether a file is too old to use, or dated in the future.
@@ -55,4 +52,13 @@ impl CacheFile {
         let saved_at = fs::metadata(path).and_then(|metadata| metadata.modified());
         saved_at.is_ok_and(|saved_at| !saved_at.elapsed().is_ok_and(|age| age < self.lifetime))
     }
+}
+
+/// Replaces a file so that no reader sees half of it. A power cut may lose it.
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let directory = path.with_file_name("");
+    DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
+    let mut draft = tempfile::NamedTempFile::new_in(directory)?;
+    draft.write_all(bytes)?;
+    Ok(draft.into_temp_path().persist(path)?)
 }

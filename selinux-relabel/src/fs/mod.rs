@@ -2,10 +2,10 @@
 
 pub(crate) mod cache_file;
 pub(crate) mod clock;
-pub(crate) mod encoding;
 pub(crate) mod lock;
 pub(crate) mod mount;
 pub(crate) mod mutex;
+pub(crate) mod sealed;
 pub(crate) mod sys;
 pub(crate) mod walk;
 pub(crate) mod xattr;

@@ -1,15 +1,16 @@
 //! The system calls that `nix` lacks.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_int, c_long};
+use std::ffi::{CStr, c_long};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
 
 use nix::errno::Errno;
+use rustix::fs::{AtFlags, CWD, Statx, StatxAttributes, StatxFlags, StatxTimestamp};
 
 const ATTRIBUTE: &CStr = c"security.selinux";
-const NAMES_OWNER_INODE_AND_BIRTH: u32 = 0x4 | 0x8 | 0x100 | 0x800;
-const IMMUTABLE_OR_APPEND: u64 = 0x10 | 0x20;
+const IDENTITY: StatxFlags =
+    StatxFlags::NLINK.union(StatxFlags::UID).union(StatxFlags::INO).union(StatxFlags::BTIME);
 
 // These calls came with Linux 6.13. `libc` lacks their numbers, which are the same on every
 // architecture in `NUMBERS_APPLY`.
@@ -138,31 +139,6 @@ unsafe fn xattrat(
     }
 }
 
-/// The kernel's `struct statx`, which `libc` lacks on musl. Only what is used has a name.
-#[repr(C)]
-#[derive(Default)]
-struct Statx {
-    mask: u32,
-    _block_size: u32,
-    attributes: u64,
-    names: u32,
-    owner: u32,
-    _group_and_mode: [u32; 2],
-    inode: u64,
-    _sizes: [u64; 3],
-    /// The times of the last access, the birth, the last change and the last modification.
-    times: [Timestamp; 4],
-    _rest: [u64; 16],
-}
-
-#[repr(C)]
-#[derive(Default)]
-struct Timestamp {
-    seconds: i64,
-    nanoseconds: u32,
-    _reserved: i32,
-}
-
 /// An inode's number and its timestamps, in nanoseconds since 1970.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Times {
@@ -178,15 +154,10 @@ pub(crate) struct Times {
     pub is_immutable: bool,
 }
 
-/// Whether the inode is immutable or append-only. It is asked without being opened.
-pub(crate) fn is_immutable(address: Address<'_>) -> bool {
-    statx(address, 0).is_ok_and(|statx| statx.attributes & IMMUTABLE_OR_APPEND != 0)
-}
-
 pub(crate) fn times(address: Address<'_>) -> nix::Result<Times> {
-    const CHANGED_AND_MODIFIED: u32 = 0x80 | 0x40;
-    let statx = statx(address, CHANGED_AND_MODIFIED | NAMES_OWNER_INODE_AND_BIRTH)?;
-    if statx.mask & CHANGED_AND_MODIFIED != CHANGED_AND_MODIFIED {
+    let wanted = StatxFlags::CTIME | StatxFlags::MTIME;
+    let statx = statx(address, wanted | IDENTITY)?;
+    if !StatxFlags::from_bits_retain(statx.stx_mask).contains(wanted) {
         return Err(Errno::ENODATA);
     }
     Ok(statx.into())
@@ -196,36 +167,39 @@ pub(crate) fn times(address: Address<'_>) -> nix::Result<Times> {
 /// next change costs more. Before Linux 4.11 there is no `statx`, so every inode gets the same
 /// zeroed value.
 pub(crate) fn identity(address: Address<'_>) -> nix::Result<Times> {
-    match statx(address, NAMES_OWNER_INODE_AND_BIRTH) {
+    match statx(address, IDENTITY) {
         Err(Errno::ENOSYS) => Ok(Times::default()),
         statx => statx.map(Times::from),
     }
 }
 
 impl From<Statx> for Times {
-    fn from(Statx { inode, names, owner, attributes, times, .. }: Statx) -> Self {
-        let [_, born, changed, modified] = times
-            .map(|time| i128::from(time.seconds) * 1_000_000_000 + i128::from(time.nanoseconds));
-        let is_immutable = attributes & IMMUTABLE_OR_APPEND != 0;
-        Self { inode, born, changed, modified, names, owner, is_immutable }
+    fn from(statx: Statx) -> Self {
+        let moment = |time: StatxTimestamp| {
+            i128::from(time.tv_sec) * 1_000_000_000 + i128::from(time.tv_nsec)
+        };
+        let frozen = StatxAttributes::IMMUTABLE | StatxAttributes::APPEND;
+        Self {
+            inode: statx.stx_ino,
+            born: moment(statx.stx_btime),
+            changed: moment(statx.stx_ctime),
+            modified: moment(statx.stx_mtime),
+            names: statx.stx_nlink,
+            owner: statx.stx_uid,
+            is_immutable: statx.stx_attributes.intersects(frozen),
+        }
     }
 }
 
-fn statx(address: Address<'_>, mask: u32) -> nix::Result<Statx> {
-    const _: () = assert!(size_of::<Statx>() == 256);
-    let (dir, path, flags): (c_int, _, _) = match address {
-        Address::Open(fd) => (fd.as_raw_fd(), c"", libc::AT_EMPTY_PATH),
-        Address::At(dir, entry) => (dir.as_raw_fd(), entry, libc::AT_SYMLINK_NOFOLLOW),
-        Address::Link(path) => (libc::AT_FDCWD, path, libc::AT_SYMLINK_NOFOLLOW),
-        Address::Followed(path) => (libc::AT_FDCWD, path, 0),
+fn statx(address: Address<'_>, wanted: StatxFlags) -> nix::Result<Statx> {
+    let (dir, path, flags) = match address {
+        Address::Open(fd) => (fd, c"", AtFlags::EMPTY_PATH),
+        Address::At(dir, entry) => (dir, entry, AtFlags::SYMLINK_NOFOLLOW),
+        Address::Link(path) => (CWD, path, AtFlags::SYMLINK_NOFOLLOW),
+        Address::Followed(path) => (CWD, path, AtFlags::empty()),
     };
-    let mut statx = Statx::default();
-    let (dir, flags) = (c_long::from(dir), c_long::from(flags | libc::AT_NO_AUTOMOUNT));
-    // SAFETY: `path` ends in NUL, and `statx` has the 256 bytes that the kernel fills.
-    let result = unsafe {
-        libc::syscall(libc::SYS_statx, dir, path.as_ptr(), flags, mask as usize, &raw mut statx)
-    };
-    Errno::result(result).map(|_| statx)
+    rustix::fs::statx(dir, path, flags | AtFlags::NO_AUTOMOUNT, wanted)
+        .map_err(|errno| Errno::from_raw(errno.raw_os_error()))
 }
 
 /// Repeats `call` after `EINTR`: network and FUSE filesystems give up on a call when a signal

@@ -16,9 +16,10 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use super::Options;
 use crate::fs::cache_file::CacheFile;
-use crate::fs::encoding::encoded;
 use crate::fs::lock::{self, open_if_private};
 use crate::fs::mutex::locked;
 use crate::kubelet::VolumeKind;
@@ -33,7 +34,7 @@ const LIFETIME: Duration = Duration::from_secs(60 * 60);
 /// How each tree ended, by its [key](FinishedTrees::key).
 type Trees = BTreeMap<u64, Finished>;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, BorshSerialize, BorshDeserialize)]
 struct Finished {
     /// The inode number of its top.
     top: u64,
@@ -44,7 +45,6 @@ struct Finished {
     /// Whether a later attempt has read all its labels again.
     is_rechecked: bool,
 }
-encoded!(struct Finished { top, wasted, failures, is_rechecked });
 
 /// What is left to do for a tree. Trees are taken in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

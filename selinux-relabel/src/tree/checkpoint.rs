@@ -6,12 +6,13 @@
 use std::io;
 use std::time::Duration;
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use super::losses::Losses;
 use super::phases::{Phases, Scope};
 use super::subject::RunIdentity;
 use super::top::OpenTop;
 use crate::fs::cache_file::CacheFile;
-use crate::fs::encoding::encoded;
 use crate::fs::walk::Frontier;
 use crate::{Relabel, Result};
 
@@ -19,6 +20,7 @@ const DIRECTORY: &str = "checkpoints";
 const HEADER: &[u8] = b"selinux-relabel checkpoint 4\n";
 const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 
+#[derive(BorshSerialize, BorshDeserialize)]
 pub(crate) struct Checkpoint {
     pub subject: RunIdentity,
     /// A hash of the path by which the run reached the tree. Each pod has its own path to a volume.
@@ -33,18 +35,14 @@ pub(crate) struct Checkpoint {
     pub losses: Losses,
     pub may_write_unread: bool,
 }
-encoded!(struct Checkpoint {
-    subject, reached_by, false_starts, phases, changed, found_right, walk, losses,
-    may_write_unread
-});
 
 /// A walk, and what is left of it.
+#[derive(BorshSerialize, BorshDeserialize)]
 pub(crate) struct Unfinished {
     pub scope: Scope,
     pub sought: Losses,
     pub left: Frontier,
 }
-encoded!(struct Unfinished { scope, sought, left });
 
 impl Checkpoint {
     /// Where one tree's checkpoint is kept. Only the run whose turn it is may write there. An undo

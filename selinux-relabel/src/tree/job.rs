@@ -250,7 +250,9 @@ impl Job {
         found: Option<Label>,
     ) {
         let diagnosis = match errno {
-            Errno::EPERM if sys::is_immutable(address) => Some(Cause::Immutable),
+            Errno::EPERM if sys::identity(address).is_ok_and(|it| it.is_immutable) => {
+                Some(Cause::Immutable)
+            }
             Errno::EROFS if btrfs::is_writable_btrfs(&self.top.fd) => Some(Cause::ReadOnlySnapshot),
             _ => None,
         };

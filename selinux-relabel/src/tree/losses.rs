@@ -9,7 +9,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use crate::fs::encoding::encoded;
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use crate::fs::walk::Place;
 
 /// The most lost entries to remember. With this many, the next walk looks at every entry again.
@@ -19,7 +20,7 @@ const MOST_EXAMPLES: usize = 5;
 const UNKNOWN_INODE: u64 = 0xffff_ffff;
 
 /// What one walk has lost.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Losses {
     /// Whether any entry was lost, even one that an earlier walk has visited.
     pub has_any: bool,
@@ -29,7 +30,6 @@ pub(crate) struct Losses {
     pub directories: usize,
     examples: Vec<Vec<u8>>,
 }
-encoded!(struct Losses { has_any, unvisited, directories, examples });
 
 impl Losses {
     /// The path of a lost directory, or an empty one if it was not kept.

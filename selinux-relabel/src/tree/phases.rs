@@ -23,16 +23,17 @@
 
 use std::mem::{replace, take};
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use crate::Stage;
 use crate::fs::clock::Moment;
-use crate::fs::encoding::encoded;
 
 /// The most walks for late entries, and the most for lost ones, in each phase. A tree that never stops
 /// changing must not hold the run for ever.
 const MOST_REPEATS: u8 = 8;
 const MOST_RECHECKS: u8 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) enum Phase {
     /// Label everything beneath the top.
     Contents,
@@ -46,12 +47,9 @@ pub(crate) enum Phase {
     Mark,
     Done,
 }
-encoded!(enum Phase {
-    0 => Contents, 1 => LateEntries, 2 => Top, 3 => AfterTop, 4 => Mark, 5 => Done
-});
 
 /// How the top's label compared with the wanted one when the first attempt began.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) enum TopWas {
     Exact,
     /// The type and level are right, which is enough for a container, but the SELinux user or role
@@ -61,10 +59,9 @@ pub(crate) enum TopWas {
     /// It was right, and has since been marked because a directory beneath it was not.
     Marked,
 }
-encoded!(enum TopWas { 0 => Exact, 1 => OfAnotherUser, 2 => Wrong, 3 => Marked });
 
 /// What one walk looks at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) enum Scope {
     /// Everything. It is the only walk that counts what it finds right.
     First,
@@ -77,10 +74,9 @@ pub(crate) enum Scope {
     /// Everything, after an interruption: anyone may have changed the tree between two attempts.
     Recheck,
 }
-encoded!(enum Scope { 0 => First, 1 => Again, 2 => NewEntries, 3 => Lost, 4 => Recheck });
 
 /// How far a run has got.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(crate) struct Phases {
     pub phase: Phase,
@@ -105,12 +101,8 @@ pub(crate) struct Phases {
     /// Whether an earlier run has finished the tree, so that the first walk is itself a recheck.
     pub is_only_recheck: bool,
 }
-encoded!(struct Phases {
-    phase, top_was, has_walked, listed_at, may_hide_a_change, is_busy, has_lost_an_entry,
-    has_repeated, late_walks, searches, recheck, rechecks, has_restarted, is_only_recheck
-});
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 enum Recheck {
     NotDue,
     Due,
@@ -120,7 +112,6 @@ enum Recheck {
     /// may have been changed since.
     InPieces,
 }
-encoded!(enum Recheck { 0 => NotDue, 1 => Due, 2 => InOnePiece, 3 => InPieces });
 
 /// What the choice of the next walk depends on.
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]

@@ -11,8 +11,8 @@ use super::phases::{Phase, Phases, Scope};
 use super::subject::RunIdentity;
 use crate::Label;
 use crate::fs::cache_file::CacheFile;
-use crate::fs::encoding::stable_hash;
 use crate::fs::mutex::locked;
+use crate::fs::sealed::stable_hash;
 use crate::fs::sys;
 use crate::fs::walk::Frontier;
 

@@ -1,13 +1,15 @@
 //! What identifies the work of a run, in a checkpoint or a record.
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use super::exclude::Excludes;
 use super::top::OpenTop;
 use crate::Label;
-use crate::fs::encoding::{encoded, stable_hash};
+use crate::fs::sealed::stable_hash;
 use crate::fs::sys;
 
 /// What must be the same for a run to continue another.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) struct RunIdentity {
     pub wanted: String,
     /// A hash of the patterns and the mounts that hide entries.
@@ -16,7 +18,6 @@ pub(crate) struct RunIdentity {
     pub top: (u64, i128),
     pub top_label: Option<String>,
 }
-encoded!(struct RunIdentity { wanted, left_out, top, top_label });
 
 impl RunIdentity {
     pub fn new(

@@ -7,13 +7,13 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::{io, mem};
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use nix::errno::Errno;
 
 use super::Record;
 use crate::error::Context;
 use crate::fs::cache_file::CacheFile;
 use crate::fs::clock::Moment;
-use crate::fs::encoding::encoded;
 use crate::fs::lock::Wait;
 use crate::fs::mutex::locked;
 use crate::fs::sys;
@@ -39,6 +39,7 @@ const BOOKMARK_HEADER: &[u8] = b"selinux-relabel undo 1\n";
 const MOST_SUPERSEDED: usize = 1 << 17;
 
 /// Where an interrupted undo had got to.
+#[derive(BorshSerialize, BorshDeserialize)]
 struct Bookmark {
     /// When the record was begun, which identifies it.
     record: Moment,
@@ -51,7 +52,6 @@ struct Bookmark {
     /// someone has relabelled them.
     counts: [u64; 2],
 }
-encoded!(struct Bookmark { record, top_label, segment, left, counts });
 
 struct Restorer {
     job: Arc<Job>,

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use super::bytes::{Hold, try_lock, unlock_all};
 use super::wait_queue::WaitQueue;
-use crate::fs::encoding::stable_hash;
+use crate::fs::sealed::stable_hash;
 use crate::fs::walk::Control;
 
 const FILE: &str = "lock";

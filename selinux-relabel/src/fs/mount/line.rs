@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::location::beneath;
 use super::{Location, join};
 use crate::Label;
-use crate::fs::encoding::stable_hash;
+use crate::fs::sealed::stable_hash;
 
 /// The type that the policies give every file of a filesystem that holds no labels.
 const FILESYSTEM_TYPES: [(&[&str], &str); 6] = [

@@ -5,22 +5,25 @@
 use std::collections::HashMap;
 use std::ffi::CStr;
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use super::directory::Directory;
 use super::names::DirectoryEntry;
 use super::{Frontier, Place};
-use crate::fs::encoding::encoded;
 
+#[derive(BorshSerialize, BorshDeserialize)]
 pub(crate) struct EntryList {
     /// The top comes first, and each other directory after its parent.
     directories: Vec<ListedDirectory>,
     /// The position of each directory, by its [id](Directory::id).
+    #[borsh(skip)]
     positions: HashMap<u64, usize>,
     /// The id and position of the latest entry's directory, which the next one mostly shares.
+    #[borsh(skip)]
     latest: Option<(u64, usize)>,
 }
-encoded!(struct EntryList { directories; skip positions, latest });
 
-#[derive(Default)]
+#[derive(Default, BorshSerialize, BorshDeserialize)]
 struct ListedDirectory {
     parent: usize,
     /// With its closing NUL.
@@ -28,7 +31,6 @@ struct ListedDirectory {
     /// The entries in this directory: for each, its tag and then its name with a NUL.
     entries: Vec<u8>,
 }
-encoded!(struct ListedDirectory { parent, name, entries });
 
 impl Default for EntryList {
     fn default() -> Self {

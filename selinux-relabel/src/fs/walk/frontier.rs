@@ -8,43 +8,40 @@ use std::collections::HashMap;
 use std::ffi::CStr;
 use std::sync::Arc;
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use super::backlog::{Files, Rest, Task};
 use super::directory::Directory;
 use super::names::{DirectoryEntry, Names};
-use crate::fs::encoding::encoded;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Frontier {
     /// The directories, each after its parent. They are numbered from 1, since 0 is the top.
     directories: Vec<Subdirectory>,
     /// Each piece of work, with the number of its directory.
     work: Vec<(usize, Work)>,
 }
-encoded!(struct Frontier { directories, work });
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 struct Subdirectory {
     parent: usize,
     entry: OwnedEntry,
     is_flagged: bool,
 }
-encoded!(struct Subdirectory { parent, entry, is_flagged });
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 struct OwnedEntry {
     /// With its closing NUL.
     name: Vec<u8>,
     inode: u64,
 }
-encoded!(struct OwnedEntry { name, inode });
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 enum Work {
     Enter,
     List(Option<libc::off_t>),
     Visit(Vec<OwnedEntry>),
 }
-encoded!(enum Work { 0 => Enter, 1 => List(value), 2 => Visit(value) });
 
 impl Frontier {
     /// The work of walking a whole tree.

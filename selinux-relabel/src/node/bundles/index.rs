@@ -7,7 +7,6 @@
 //! slower but decides the same.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -18,6 +17,7 @@ use nix::fcntl::{Flock, FlockArg};
 use serde::{Deserialize, Serialize};
 
 use super::catalogue::{Catalogue, Keep};
+use crate::fs::cache_file;
 use crate::fs::lock::SYSTEM_DIRECTORY;
 use crate::kubelet::Root;
 
@@ -46,7 +46,8 @@ pub fn catalogue(more_roots: &[PathBuf], kubelet: &Root) -> Catalogue {
         .filter(|index| index.version == VERSION && index.pods == pods)
         .unwrap_or(Index { version: VERSION, pods, catalogue: Catalogue::default() });
     if index.catalogue.refresh(more_roots, kubelet, Keep::OnlyOwners).has_any
-        && let Err(error) = save(directory, &index)
+        && let Ok(text) = serde_json::to_vec(&index)
+        && let Err(error) = cache_file::replace(&directory.join(FILE), &text)
     {
         tracing::debug!(%error, "the index of bundles was not saved");
     }
@@ -64,14 +65,4 @@ fn take_turn(directory: &Path) -> Option<Flock<File>> {
         };
         thread::sleep(POLL_INTERVAL);
     }
-}
-
-fn save(directory: &Path, index: &Index) -> io::Result<()> {
-    let file = tempfile::NamedTempFile::new_in(directory)?;
-    let mut writer = BufWriter::new(file.as_file());
-    serde_json::to_writer(&mut writer, index)?;
-    writer.flush()?;
-    drop(writer);
-    file.persist(directory.join(FILE))?;
-    Ok(())
 }

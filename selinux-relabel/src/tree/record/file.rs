@@ -4,7 +4,7 @@
 //! a header line | length, segment | length, segment | ... | summary, length
 //! ```
 //!
-//! Each part is [sealed](crate::fs::encoding). A segment stands alone and has a bounded size, so
+//! Each part is [sealed](crate::fs::sealed). A segment stands alone and has a bounded size, so
 //! neither writing nor reading needs memory for the whole tree. The file is named `HASH.partial`
 //! while it is being written, and `HASH-N.labels` once it is whole and on disk.
 //!
@@ -19,13 +19,13 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use borsh::BorshSerialize;
+use borsh::{BorshDeserialize, BorshSerialize};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
 
 use super::{Directories, Links};
 use crate::fs::clock::Moment;
-use crate::fs::encoding::{encoded, seal, stable_hash, unseal};
+use crate::fs::sealed::{seal, stable_hash, unseal};
 use crate::fs::walk::{EntryList, Frontier};
 use crate::tree::subject::RunIdentity;
 
@@ -41,15 +41,14 @@ const LENGTH: u64 = size_of::<u32>() as u64;
 pub(crate) type Value = Option<Vec<u8>>;
 type SegmentWork = (Frontier, Vec<Value>);
 
-#[derive(Default)]
+#[derive(Default, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Segment {
     pub entry_list: EntryList,
     /// What the entries' [tags](super::Tag) point to.
     pub labels: Vec<Value>,
 }
-encoded!(struct Segment { entry_list, labels });
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Summary {
     pub subject: RunIdentity,
     /// The paths of the top, starting with the one that the run took.
@@ -68,9 +67,6 @@ pub(crate) struct Summary {
     /// What is left of the walk, if it was interrupted.
     pub left: Option<Frontier>,
 }
-encoded!(struct Summary {
-    subject, names, top_value, began, entries, listed, links, unused, lag, left
-});
 
 /// The names of one tree's files in a directory of records.
 pub(crate) struct RecordPaths {

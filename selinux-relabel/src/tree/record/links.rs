@@ -6,7 +6,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use crate::fs::encoding::encoded;
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use crate::fs::sys::Times;
 use crate::{Label, OutsideLinks};
 
@@ -17,7 +18,7 @@ const MOST_NAMED: usize = 256;
 const MOST_EXAMPLES: usize = 5;
 const MOST_LABELS: usize = 64;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Links {
     /// The files with names that are yet to be met, by inode number and time of birth.
     open: BTreeMap<(u64, i128), Unmet>,
@@ -27,17 +28,16 @@ pub(crate) struct Links {
     was_full: bool,
     /// The labels of the files with several names. `None` if there are too many, or if an earlier
     /// attempt has met some.
+    #[borsh(skip)]
     labels: Option<BTreeSet<Label>>,
 }
-encoded!(struct Links { open, named, was_full; skip labels });
 
 /// A file of which some names are yet to be met.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 struct Unmet {
     unmet: u32,
     name: Option<Vec<u8>>,
 }
-encoded!(struct Unmet { unmet, name });
 
 impl Links {
     pub fn none_yet() -> Self {

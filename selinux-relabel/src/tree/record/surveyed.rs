@@ -3,20 +3,21 @@
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::fs::encoding::{encoded, stable_hash};
+use borsh::{BorshDeserialize, BorshSerialize};
+
+use crate::fs::sealed::stable_hash;
 use crate::fs::walk::Place;
 
 /// A directory beyond these is taken for a newcomer if it changes, which only costs time.
 const MOST_DIRECTORIES: usize = 1 << 17;
 
 /// What a survey has learnt that is no part of the record, and only saves work.
-#[derive(Default)]
+#[derive(Default, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Directories {
     /// The directories that it has met, each as a hash of its inode number and its place.
     met: BTreeSet<u64>,
     pub is_all_wrong: bool,
 }
-encoded!(struct Directories { met, is_all_wrong });
 
 impl Directories {
     pub fn none_yet() -> Self {

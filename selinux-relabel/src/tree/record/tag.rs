@@ -1,6 +1,6 @@
 //! What a record keeps of an entry beside its name.
 
-use crate::fs::encoding::stable_hash;
+use crate::fs::sealed::stable_hash;
 use crate::fs::sys::Times;
 
 /// What a record keeps for an entry: which inode it is, and the position of its label in a list.

@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use glob::Pattern;
+use selinux_relabel::internal::{Options, Places, PodId};
 use selinux_relabel::kubelet::DEFAULT_ROOT;
-use selinux_relabel::node::{Places, PodId};
-use selinux_relabel::pod::Options;
 
 use crate::process::time_limit::stop_on_signals;
 

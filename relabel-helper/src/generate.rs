@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use clap::CommandFactory;
 use clap_complete::Shell;
-use selinux_relabel::plan::Severity;
+use selinux_relabel::internal::Severity;
 
 use crate::cli::Cli;
 use crate::format::Fatal;

@@ -15,16 +15,14 @@ mod process;
 mod state;
 mod watch;
 
-use serde_json::json;
 use std::env;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
-use selinux_relabel::MountTable;
-use selinux_relabel::plan::Severity;
-use selinux_relabel::pod::watchdog;
+use selinux_relabel::internal::{Severity, watchdog};
+use serde_json::json;
 
 use crate::cli::{Cli, Command};
 use crate::format::{Fatal, exit_code, log, print_json};
@@ -47,29 +45,16 @@ fn main() -> ExitCode {
     let abort = |abort| exit_code(aborted(&cli, abort, started));
     // The handlers are set before the fork, so that no signal finds the child without them.
     stop_on_signals();
-    // If there can be no child, this process does the work.
     let limit = if let Command::Hook(args) = &cli.command { Some(args.limit()) } else { None };
-    let worker = needs_a_worker(&cli).then(|| worker::start(limit, abort).ok()).flatten();
+    let worker = worker::start(limit, abort);
     let result = in_time(&cli, matches);
     let code =
         result.map_or_else(abort, |done| exit_code(done.unwrap_or_else(|it| fail(&cli, it))));
     match worker {
-        Some(worker) => worker.finish(code),
-        None => code.into(),
+        Ok(worker) => worker.finish(code),
+        // There could be no child, so this process has done the work.
+        Err(_) => code.into(),
     }
-}
-
-/// Whether to leave the work to a child process. Nobody is there to see a stuck hook or `watch`, so
-/// they always do. Other commands stay one process, which is simpler to pause, kill and measure,
-/// unless some mount has a server that may never answer.
-fn needs_a_worker(cli: &Cli) -> bool {
-    let has_a_server = |mounts: MountTable| {
-        let mut points = mounts.mount_points_beneath("/".as_ref()).chain(["/".as_ref()]);
-        points.any(|point| mounts.fixed_label(point).is_some())
-    };
-    cli.global.on_node
-        || matches!(cli.command, Command::Hook(_) | Command::Watch(_))
-        || MountTable::read().is_ok_and(has_a_server)
 }
 
 fn in_time(cli: &Arc<Cli>, matches: ArgMatches) -> Result<Result<Severity, Fatal>, Abort> {

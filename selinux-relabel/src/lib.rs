@@ -64,10 +64,7 @@
 //! | Mistake | What goes wrong | Instead |
 //! |---|---|---|
 //! | [`Relabel::apply`] in a loop over a pod's volumes | It locks other pods out. | Use [`PodRelabel`]. |
-//! | `relabel.apply(volume.path())` | A volume that a driver has published as a symlink loses its guards. | Pass `&volume`. |
-//! | `a > b` on levels, as a test of access | That order is only for sorting. | Call [`Level::dominates`]. |
 //! | A new [`McsAllocator`] for each pod | Two pods can get one level. | Keep one, and [`reserve`](McsAllocator::reserve) every pod's level after a restart. |
-//! | [`Relabel::deadline`] on a value that you keep | Once it has passed, every call times out. | Use [`Relabel::timeout`]. |
 //!
 //! ## What is left to the caller
 //!
@@ -120,35 +117,21 @@
 //! `selinux` (default) asks the loaded policy about labels, through libselinux. Without it no C
 //! library is needed, and labels are checked for their form only. A type's alias is then not
 //! resolved, and a caller with `CAP_MAC_ADMIN` can store a type that the policy lacks.
-//!
-//! `bundles` reads the node's pods and containers from the files of CRI-O, containerd and Podman. It
-//! adds the modules `node`, `plan` and `pod`, from which `relabel-helper` is built. A runtime knows
-//! its own containers, and has no need of it.
 
 mod error;
 mod fs;
+#[doc(hidden)]
+pub mod internal;
 pub mod kubelet;
 mod label;
+#[doc(hidden)]
+mod node;
+#[doc(hidden)]
+mod plan;
+#[doc(hidden)]
+mod pod;
 mod tree;
 mod undo;
-
-#[cfg(feature = "bundles")]
-pub mod node;
-#[cfg(feature = "bundles")]
-pub mod plan;
-#[cfg(feature = "bundles")]
-pub mod pod;
-
-// Without the feature only `PodRelabel` uses these, and it has no need of all that they do.
-#[cfg(not(feature = "bundles"))]
-#[allow(dead_code, unused_imports)]
-mod node;
-#[cfg(not(feature = "bundles"))]
-#[allow(dead_code, unused_imports)]
-mod plan;
-#[cfg(not(feature = "bundles"))]
-#[allow(dead_code, unused_imports)]
-mod pod;
 
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::fs::mount::{Location, MountTable};
@@ -159,7 +142,7 @@ pub use crate::label::{
 pub use crate::pod::holder::Holder;
 pub use crate::pod::pod_relabel::PodRelabel;
 pub use crate::pod::pod_report::{PodReport, VolumeReport};
-pub use crate::tree::relabel::{FirstChange, Recording, Relabel};
+pub use crate::tree::relabel::{FirstChange, Relabel};
 pub use crate::tree::report::{
     Activity, Cause, Counts, Example, Failure, Group, Interruption, Mismatch, Operation, Outcome,
     OutsideLinks, Report, Stage,

@@ -237,7 +237,7 @@ fn a_killed_run_is_continued_too() {
     let at_once = relabel(A).max_rate(NonZeroU64::MIN);
     let stop = Arc::new(AtomicBool::new(false));
     let at_once =
-        at_once.cancel_on(Arc::clone(&stop)).on_progress(move |_| stop.store(true, Relaxed));
+        at_once.cancel_on(Arc::clone(&stop)).on_activity(move |_| stop.store(true, Relaxed));
     assert!(at_once.apply("/mnt/v").unwrap().counts().already_right > 10);
     assert!(without_writing(&done, || relabel(A).apply("/mnt/v")).unwrap().outcome().is_success());
     assert_all("/mnt/v", A);

@@ -115,7 +115,7 @@ fn a_stuck_worker_is_left_behind() {
     tree("/mnt/disk/v", 1, 1500, WRONG);
     let (stop, freeze) = (Arc::new(AtomicBool::new(false)), Once::new());
     let slow = relabel(A).max_rate(NonZeroU64::new(200).unwrap()).cancel_on(Arc::clone(&stop));
-    let slow = slow.threads(2.try_into().unwrap()).on_progress(move |_| {
+    let slow = slow.threads(2.try_into().unwrap()).on_activity(move |_| {
         // From the next report on, the workers are blocked in a write.
         stop.store(freeze.is_completed(), Relaxed);
         freeze.call_once(|| _ = sh("fsfreeze --freeze /mnt/disk").exits(0));

@@ -33,7 +33,7 @@ tests! {
 fn stop_halfway(wanted: &'static str) {
     let stop = Arc::new(AtomicBool::new(false));
     let slow = relabel(wanted).max_rate(NonZeroU64::new(100).unwrap()).cancel_on(Arc::clone(&stop));
-    let slow = slow.on_progress(move |_| stop.store(label("/mnt/v/d0") == wanted, Relaxed));
+    let slow = slow.on_activity(move |_| stop.store(label("/mnt/v/d0") == wanted, Relaxed));
     assert_eq!(slow.apply("/mnt/v").unwrap().outcome(), Outcome::Cancelled);
     fs::remove_dir_all("/run/selinux-relabel").unwrap();
 }

@@ -10,7 +10,7 @@ use std::thread;
 use nix::fcntl::{AT_FDCWD, Flock, FlockArg, RenameFlags, renameat2};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use selinux_relabel::{Cause, Outcome, Relabel};
+use selinux_relabel::{Activity, Cause, Outcome, Relabel};
 
 use crate::support::command::{finish, start};
 use crate::support::kernel::Kernel;
@@ -36,7 +36,7 @@ fn interrupted_by(rate: u64, interfere: impl Fn() + Send + Sync + 'static) -> (R
     let shared = Arc::clone(&once);
     let slow = relabel(A).max_rate(NonZeroU64::new(rate).unwrap());
     (
-        slow.on_progress(move |counts| {
+        slow.on_activity(move |Activity { counts, .. }| {
             if counts.total() >= 2 {
                 shared.call_once(&interfere);
             }
@@ -139,7 +139,7 @@ fn a_directory_that_dodges_every_walk_is_a_failure() {
         (0..40).for_each(|name| file(format!("/mnt/v/f{name}")));
         let renames = AtomicUsize::new(0);
         let slow = relabel(A).without_threads().max_rate(NonZeroU64::new(16).unwrap());
-        let dodging = slow.on_progress(move |_| {
+        let dodging = slow.on_activity(move |_| {
             let old = renames.fetch_add(1, Relaxed);
             if old / 10 < dodges {
                 fs::rename(format!("/mnt/v/moving-{old}"), format!("/mnt/v/moving-{}", old + 1))

@@ -4,7 +4,7 @@ use std::error::Error as _;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, io};
 
 use selinux_relabel::kubelet::{self, VolumeKind};
@@ -272,7 +272,7 @@ fn a_timeout_starts_anew_with_each_call() {
     });
 
     let (pod, _) = pod_with_a_claim(WRONG);
-    let expired = relabel(A).timeout(Duration::MAX).deadline(Instant::now());
+    let expired = relabel(A).timeout(Duration::ZERO);
     let report = without_writing(&[CLAIM], || apply(&PodRelabel::new(expired), &pod, &[]));
     assert_eq!(outcome(claim(&report)), Ok(Outcome::TimedOut));
 }

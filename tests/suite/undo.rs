@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
-use selinux_relabel::{ErrorKind, FirstChange, Record, Recording};
+use selinux_relabel::{ErrorKind, FirstChange, Record};
 use serde_json::{Value, json};
 
 use crate::support::command::start;
@@ -466,7 +466,7 @@ fn without_a_record_nothing_is_changed() {
 
 fn the_library_refuses_a_dry_undo() {
     tree("/mnt/v", 1, 2, WRONG);
-    let recording = relabel(A).record_in("/srv/run", Recording::Always);
+    let recording = relabel(A).record_in("/srv/run");
     assert!(recording.apply("/mnt/v").unwrap().is_recorded());
     let record = Record::all_in("/srv/run").unwrap().remove(0).unwrap();
     let result = without_writing(&["/mnt"], || relabel(A).dry_run().undo(&record));
@@ -620,7 +620,7 @@ fn a_damaged_late_file_is_told_from_a_torn_one() {
             set_label(format!("/mnt/v/d0/late{name}"), WRONG);
         }
     };
-    let recorded = relabel(A).record_in("/srv/run", Recording::Always);
+    let recorded = relabel(A).record_in("/srv/run");
     assert!(recorded.on_first_change(add_late_files).apply("/mnt/v").unwrap().is_recorded());
     let is_late = |path: &PathBuf| path.extension().is_some_and(|it| it == "late");
     let path = entries("/srv/run").into_iter().find(is_late).unwrap();

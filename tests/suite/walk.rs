@@ -10,11 +10,11 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::Duration;
 
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, SFlag, makedev, mkdirat, mknod};
-use selinux_relabel::{ErrorKind, Mismatch, Outcome, Top};
+use selinux_relabel::{Activity, ErrorKind, Mismatch, Outcome, Top};
 use xattr::FileExt;
 
 use crate::support::kernel::Kernel;
@@ -108,21 +108,21 @@ fn each_kernel_takes_its_own_way() {
         .run(apply)
         .exits(0)
         .logs("the calling thread reaches labels through /proc")
-        .logs("a worker reaches labels in its own working directory");
+        .logs("a started thread reaches labels in its own working directory");
     Kernel::WithoutUnshare
         .run(apply)
         .exits(0)
-        .logs("a worker reaches labels through /proc")
+        .logs("a started thread reaches labels through /proc")
         .never_says("its own working directory");
 }
 
 fn threads_start_only_for_a_backlog() {
     // Empty, because on a slow machine even one waiting file looks like slow storage.
     fs::create_dir("/mnt/empty").unwrap();
-    helper("apply -v --shared --threads 8 /mnt/empty").exits(0).never_says("a worker");
+    helper("apply -v --shared --threads 8 /mnt/empty").exits(0).never_says("a started thread");
     tree("/mnt/flat", 1, 2000, WRONG);
-    helper("apply -v --shared --threads 1 /mnt/flat/d0").exits(0).never_says("a worker");
-    helper("apply -v --shared --threads 2 /mnt/flat/d0").exits(0).logs("a worker");
+    helper("apply -v --shared --threads 1 /mnt/flat/d0").exits(0).never_says("a started thread");
+    helper("apply -v --shared --threads 2 /mnt/flat/d0").exits(0).logs("a started thread");
 }
 
 fn mounts_beneath_are_listed_and_left_alone() {
@@ -253,13 +253,13 @@ fn excludes_leave_entries_out_but_not_the_top() {
 
 fn a_stopped_run_marks_the_top_and_the_next_continues() {
     tree("/mnt/v", 4, 500, B);
-    let late = without_writing(&["/mnt/v"], || relabel(A).deadline(Instant::now()).apply("/mnt/v"));
+    let late = without_writing(&["/mnt/v"], || relabel(A).timeout(Duration::ZERO).apply("/mnt/v"));
     assert_eq!(late.unwrap().outcome(), Outcome::TimedOut);
 
     let (stop, seen) = (Arc::new(AtomicBool::new(false)), Arc::new(Mutex::new(0)));
     let slow = relabel(A).max_rate(NonZeroU64::new(200).unwrap()).cancel_on(Arc::clone(&stop));
     let shown = Arc::clone(&seen);
-    let slow = slow.on_progress(move |counts| {
+    let slow = slow.on_activity(move |Activity { counts, .. }| {
         *shown.lock().unwrap() = counts.changed;
         stop.store(counts.changed > 0, Relaxed);
     });

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use selinux_relabel::node::{Covered, PodId, Snapshot, Unconfined};
-use selinux_relabel::pod::Results;
+use selinux_relabel::internal::{Covered, PodId, Results, Snapshot, Unconfined};
 use serde_json::{Value, json};
 
 use crate::format::{json, sentences};

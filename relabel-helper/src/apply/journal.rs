@@ -1,6 +1,6 @@
 //! What a command that prints its results tells the journal too.
 
-use selinux_relabel::pod::watchdog;
+use selinux_relabel::internal::watchdog;
 
 use crate::format::log::{self, LogEntry};
 use crate::process::{LOGGING_LIMIT, time_limit};

@@ -11,9 +11,9 @@ use std::env;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use selinux_relabel::node::Reader;
-use selinux_relabel::plan::{Action, NamedPath, Request, Severity, Target};
-use selinux_relabel::pod::{Options, Results, Run};
+use selinux_relabel::internal::{
+    Action, NamedPath, Options, Reader, Request, Results, Run, Severity, Target,
+};
 use selinux_relabel::{Host, Label, Level, Mode};
 use serde_json::{Value, json};
 

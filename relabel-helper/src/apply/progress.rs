@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::io;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use selinux_relabel::pod::{Observer, Underway};
+use selinux_relabel::internal::{Observer, Underway};
 
 use crate::format::note;
 use crate::format::walk::{self, Walk, WalkState};

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use selinux_relabel::plan::{Action, Conflict, Severity};
-use selinux_relabel::pod::{Results, Row, RowResult};
+use selinux_relabel::internal::{Action, Conflict, Results, Row, RowResult, Severity};
 use selinux_relabel::{Level, Mode, Report};
 
 use super::undo::{self, RecordedRun};
@@ -146,7 +145,7 @@ pub fn how_to_continue(results: &Results) {
     }
     note(if results.stopped().all(Row::has_hung) {
         "stopped, since storage did not answer; run the command again once it does"
-    } else if results.can_continue() {
+    } else if results.interruption().is_some_and(|it| it.can_continue) {
         "stopped early; run the same command again and it continues"
     } else {
         "stopped early; another run starts from the beginning, so give it more time"

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use nix::poll::{PollFd, PollFlags, poll};
-use selinux_relabel::plan::Severity;
+use selinux_relabel::internal::Severity;
 
 use super::diagnosis::diagnose;
 use super::input::{Filter, Tally, Unreadable};

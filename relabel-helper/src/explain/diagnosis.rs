@@ -4,8 +4,7 @@ use std::cell::OnceCell;
 use std::path::Path;
 
 use selinux_relabel::Level;
-use selinux_relabel::node::{PodId, PodInfo, Snapshot, Unconfined};
-use selinux_relabel::plan::Problem;
+use selinux_relabel::internal::{PodId, PodInfo, Problem, Snapshot, Unconfined};
 
 use super::facts::{Doubt, Facts, Fix, Owner, State, Suspect};
 use super::finding::{Evidence, Finding};
@@ -179,13 +178,15 @@ impl Diagnoser<'_> {
         let is_of_some_pod = signs::looks_like_kubelets(denial)
             && facts.parties.is_empty()
             && facts.suspects.is_empty();
-        let fix =
-            facts.level.as_ref().filter(|_| is_of_some_pod).map(|level| Fix::SomePod(level.low()));
-        facts.fixes.extend(fix);
+        if is_of_some_pod && let Some(level) = &facts.level {
+            facts.fixes.insert(Fix::SomePod(level.low().to_string()));
+        }
         let rule = rules::for_a_guess(denial, &facts);
         facts.fixes.retain(|_| rule.verdict == Verdict::WrongType && facts.system == System::Usual);
         // All files of such a mount have one label, so it does not matter which one this was.
-        facts.doubt.take_if(|_| rule.verdict == Verdict::NeedsContextMount);
+        if rule.verdict == Verdict::NeedsContextMount {
+            facts.doubt = None;
+        }
         let unreadable = self.snapshot.unreadable.first().cloned().map(Problem::from);
         Finding { problem: unreadable, ..Finding::new(rule, facts) }
     }

@@ -9,10 +9,11 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use selinux_relabel::internal::{
+    Action, NamedPath, Options, PodInfo, Problem, Request, Row, RowResult, Run, Severity, Snapshot,
+    Target,
+};
 use selinux_relabel::kubelet::Volume;
-use selinux_relabel::node::{PodInfo, Snapshot};
-use selinux_relabel::plan::{Action, NamedPath, Problem, Request, Severity, Target};
-use selinux_relabel::pod::{Options, Row, RowResult, Run};
 use selinux_relabel::{ErrorKind, Label, Level, Outcome, Report};
 
 use super::facts::{Doubt, Fix, Obstacle};

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::path::Path;
 
+use selinux_relabel::internal::{Engine, PodId, PodInfo, Snapshot};
 use selinux_relabel::kubelet::{Area, Volume, VolumeKind};
-use selinux_relabel::node::{Engine, PodId, PodInfo, Snapshot};
 
 use super::facts::{Basis, Doubt, Facts, Owner, Suspect};
 use super::finding::{Evidence, Finding};
@@ -104,7 +104,8 @@ impl Events<'_> {
             }
             Said::SlowElsewhere => with(Doubt::SlowElsewhere, facts),
             Said::LabelConflict { volume, labels } => {
-                let levels: BTreeSet<_> = labels.iter().filter_map(|it| level_of(it)).collect();
+                let mut levels: Vec<_> = labels.iter().filter_map(|it| level_of(it)).collect();
+                levels.dedup();
                 let holders = levels.iter().flat_map(|level| self.users.owners_at(level));
                 let holders = holders.filter(|holder| !facts.parties.contains(holder)).collect();
                 let suspects = volume.iter().map(|name| named(&facts, name.as_ref())).collect();

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use selinux_relabel::Label;
-use selinux_relabel::node::Snapshot;
+use selinux_relabel::internal::Snapshot;
 
 use super::dry_run::NoFix;
 use super::facts::{Doubt, Obstacle};
@@ -30,7 +30,7 @@ pub struct Extents<'a> {
     contents: RefCell<HashMap<PathBuf, Option<Contents>>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Extent {
     pub path: PathBuf,
     pub has_contents: bool,

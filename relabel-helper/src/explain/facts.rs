@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use selinux_relabel::internal::{ContextOption, PodId};
 use selinux_relabel::kubelet::Volume;
-use selinux_relabel::node::{ContextOption, PodId};
 use selinux_relabel::{Label, Level};
 use serde::Serialize;
 
@@ -13,7 +13,7 @@ use super::extent::Extent;
 use super::input::Platform;
 use super::types::System;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Facts {
     pub basis: Basis,
     pub place: Place,
@@ -46,7 +46,7 @@ pub struct Facts {
     pub fixes: BTreeSet<Fix>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Basis {
     #[default]
@@ -56,7 +56,7 @@ pub enum Basis {
 }
 
 /// Where the file is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Place {
     Volume,
     /// Also a bind mount.
@@ -69,7 +69,7 @@ pub enum Place {
 }
 
 /// What is special about a file that was found.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum State {
     #[default]
     Unusable,
@@ -89,7 +89,7 @@ pub enum State {
 
 /// Why the evidence does not settle a cause. [`of_a_doubt`](super::rules::phrases::of_a_doubt) says
 /// what each means. Of those that keep a volume from being searched, the greatest is reported.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Doubt {
     Circumstantial,
@@ -112,7 +112,7 @@ pub enum Doubt {
 }
 
 /// Why `apply` is not offered, or only with `--force`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Obstacle {
     Conflict,
@@ -132,7 +132,7 @@ pub enum Obstacle {
 }
 
 /// The arguments of an `apply` command that would fix a finding.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Fix {
     Pod(PodId),
     /// A single volume by its path, because `apply --pod` would fail on another of the pod's, or take
@@ -144,10 +144,10 @@ pub enum Fix {
         is_forced: bool,
     },
     /// The pod is not on this node, so only its level is known.
-    SomePod(Level),
+    SomePod(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Owner {
     Pod(PodId),
     /// A container that kubelet does not know of, by its id.
@@ -155,7 +155,7 @@ pub enum Owner {
 }
 
 /// A volume or a host's path that the finding is about.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Suspect {
     pub owner: Option<Owner>,
     /// A volume's name, or the whole of a host's path.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 
-use selinux_relabel::plan::Problem;
+use selinux_relabel::internal::Problem;
 
 use super::device::Device;
 use super::facts::{Doubt, Facts};

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use selinux_relabel::node::PodInfo;
-use selinux_relabel::plan::{Action, Problem, Request, Severity, Target};
-use selinux_relabel::pod::{Options, Row, RowResult, Run};
+use selinux_relabel::internal::{
+    Action, Options, PodInfo, Problem, Request, Row, RowResult, Run, Severity, Target,
+};
 use selinux_relabel::{Access, Label, Mismatch, Outcome, Report};
 
 use super::facts::{Basis, Doubt, Facts, State};

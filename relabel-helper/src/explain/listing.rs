@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use selinux_relabel::node::{Entry, Search};
+use selinux_relabel::internal::{Entry, Search};
 use selinux_relabel::{Level, MountTable};
 
 /// `explain` should answer in moments, so a volume with more entries than this is searched only in

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use selinux_relabel::node::{Entry, Snapshot};
+use selinux_relabel::internal::{Entry, Snapshot};
 use selinux_relabel::{Label, Level};
 
 use super::device::Device;

@@ -1,10 +1,9 @@
 //! Merges the findings of single denials and messages into one finding for each cause.
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 use std::ptr;
 
-use selinux_relabel::node::PodInfo;
+use selinux_relabel::internal::PodInfo;
 
 use super::facts::{Basis, Facts, Fix, Obstacle, Owner};
 use super::finding::Finding;
@@ -35,17 +34,19 @@ pub fn narrow(facts: &mut Facts, pod: &PodInfo) -> bool {
 /// Returns one finding for each cause, in the order in which they are shown.
 pub fn merge(mut all: Vec<Finding>) -> Vec<Finding> {
     withdraw_from_the_hosts(&mut all);
-    let mut by_cause = BTreeMap::new();
+    let (mut findings, mut positions) = (Vec::<Finding>::new(), HashMap::new());
     for finding in all {
-        match by_cause.entry((finding.facts.clone(), ptr::from_ref(finding.rule))) {
-            Entry::Vacant(entry) => _ = entry.insert(finding),
-            Entry::Occupied(mut entry) => entry.get_mut().evidence.add(&finding.evidence),
+        let cause = (finding.facts.clone(), ptr::from_ref(finding.rule));
+        let position = *positions.entry(cause).or_insert(findings.len());
+        match findings.get_mut(position) {
+            Some(first) => first.evidence.add(&finding.evidence),
+            None => findings.push(finding),
         }
     }
-    let mut findings: Vec<_> = by_cause.into_values().collect();
     findings.sort_by_key(|Finding { rule, facts, evidence, .. }| {
         let rank = (rule.by.max(Process::Agent), facts.parties.is_empty(), rule.verdict);
-        (rank, facts.is_permissive, u64::MAX - evidence.seen.count)
+        let kind = (facts.basis, facts.place, facts.state, facts.doubt, facts.obstacle);
+        (rank, facts.is_permissive, u64::MAX - evidence.seen.count, kind)
     });
     findings
 }

@@ -2,15 +2,15 @@
 //!
 //! Unlike `apply`, it switches to another kubelet root if all pods mount their volumes from there.
 
-use selinux_relabel::plan::pods_named;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::slice;
 use std::sync::Arc;
 
 use selinux_relabel::Level;
-use selinux_relabel::node::{Places, PodInfo, Reader, Snapshot};
-use selinux_relabel::plan::{Problem, other_root};
+use selinux_relabel::internal::{
+    Places, PodInfo, Problem, Reader, Snapshot, other_root, pods_named,
+};
 
 pub struct Node {
     /// The directories that the node was read from. The suggested commands must use the same ones.
@@ -51,8 +51,9 @@ impl Node {
     }
 
     pub fn levels_of(pod: &PodInfo) -> Vec<Level> {
-        let levels = pod.bundles().filter_map(|bundle| Some(bundle.accessor()?.level().clone()));
-        levels.collect::<BTreeSet<_>>().into_iter().collect()
+        let mut seen = HashSet::new();
+        let levels = pod.bundles().filter_map(|bundle| Some(bundle.accessor()?.level()));
+        levels.filter(|level| seen.insert(*level)).cloned().collect()
     }
 
     pub(super) fn snapshot(&self) -> &Arc<Snapshot> {
@@ -71,5 +72,5 @@ fn root_in_the_bundles(snapshot: &Snapshot) -> Option<PathBuf> {
         };
         roots.insert(in_bundles.ancestors().nth(2)?.to_owned());
     }
-    roots.pop_first().filter(|_| roots.is_empty())
+    if roots.len() == 1 { roots.pop_first() } else { None }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use selinux_relabel::pod::StuckCalls;
+use selinux_relabel::internal::StuckCalls;
 use selinux_relabel::{Label, Location, MountTable};
 
 const PATIENCE_WITH_A_SERVER: Duration = Duration::from_secs(3);

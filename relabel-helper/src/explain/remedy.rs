@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use selinux_relabel::node::Snapshot;
-use selinux_relabel::plan::Action;
+use selinux_relabel::internal::{Action, Snapshot};
 use selinux_relabel::{Host, Label, Level};
 
 use super::dry_run::{DryRuns, NoFix};

@@ -8,8 +8,8 @@ use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
 use selinux_relabel::Label;
+use selinux_relabel::internal::{Entry, Snapshot};
 use selinux_relabel::kubelet::Volume;
-use selinux_relabel::node::{Entry, Snapshot};
 
 use super::device::Device;
 use super::input::Denial;

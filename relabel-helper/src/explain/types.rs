@@ -48,7 +48,7 @@ const BOOLEANS: [(&str, &str); 7] = [
 
 /// The system whose policy a denial comes from. Talos and Bottlerocket need different advice, since
 /// they have types of their own and no shell.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum System {
     #[default]
     Usual,

@@ -9,9 +9,8 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use selinux_relabel::internal::{Container, PodInfo, Problem, Snapshot, Use, Volumes, other_root};
 use selinux_relabel::kubelet::{Volume, VolumeKind};
-use selinux_relabel::node::{Container, PodInfo, Snapshot, Use, Volumes};
-use selinux_relabel::plan::{Problem, other_root};
 use selinux_relabel::{Access, Level, Location};
 
 use super::facts::{Doubt, Owner, Suspect};

@@ -17,7 +17,7 @@
 //!
 //! If no group decides, the file is gone, out of sight, or outside the mounts.
 
-use selinux_relabel::node::Snapshot;
+use selinux_relabel::internal::Snapshot;
 
 use super::facts::{Doubt, Facts, Place, State};
 use super::finding::Finding;

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::path::Path;
 
-use selinux_relabel::plan::{Problem, Severity};
+use selinux_relabel::internal::{Problem, Severity};
 
 use super::{escape, sentences};
 

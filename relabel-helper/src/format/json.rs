@@ -1,9 +1,10 @@
 //! Volumes and pods in JSON. Fields may be added, but never change.
 
+use selinux_relabel::internal::{
+    Clash, Conflict, ContextOption, Covered, Party, PodId, Problem, Row, RowResult, Severity,
+    Unconfined, VolumeSize,
+};
 use selinux_relabel::kubelet::Volume;
-use selinux_relabel::node::{ContextOption, Covered, Party, PodId, Unconfined};
-use selinux_relabel::plan::{Clash, Conflict, Problem, Severity};
-use selinux_relabel::pod::{Row, RowResult, VolumeSize};
 use selinux_relabel::{Access, Counts, Found, Group, Mismatch, Mode, Outcome, Report};
 use serde_json::{Value, json};
 

@@ -10,8 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use nix::sys::stat::fstat;
 use selinux_relabel::Outcome;
-use selinux_relabel::node::PodId;
-use selinux_relabel::pod::Row;
+use selinux_relabel::internal::{PodId, Row};
 use tracing::dispatcher::set_global_default;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;

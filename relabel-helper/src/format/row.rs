@@ -5,10 +5,10 @@ use std::fmt::Display;
 use std::path::Path;
 use std::time::Duration;
 
+use selinux_relabel::internal::{
+    Party, Problem, Results, Row, RowResult, Severity, Subject, VolumeSize,
+};
 use selinux_relabel::kubelet::VolumeKind;
-use selinux_relabel::node::Party;
-use selinux_relabel::plan::{Problem, Severity, Subject};
-use selinux_relabel::pod::{Results, Row, RowResult, VolumeSize};
 use selinux_relabel::{Access, Counts, Example, Found, Group, Level, Outcome, Report, Stage};
 
 use super::{Trouble, counted, escape, number, sentences, short, time};

@@ -1,7 +1,8 @@
 //! Reasons, problems and conflicts in words. Whatever a pod could have chosen is escaped.
 
-use selinux_relabel::node::{ContextOption, Covered, NoPod, Party, PodId, Unconfined};
-use selinux_relabel::plan::{Clash, Conflict, Hint, Problem, Reason};
+use selinux_relabel::internal::{
+    Clash, Conflict, ContextOption, Covered, Hint, NoPod, Party, PodId, Problem, Reason, Unconfined,
+};
 use selinux_relabel::{Error, ErrorKind};
 
 use super::escape::text;

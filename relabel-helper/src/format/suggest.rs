@@ -3,9 +3,8 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
+use selinux_relabel::internal::{Item, Places, PodId, Role};
 use selinux_relabel::kubelet::DEFAULT_ROOT;
-use selinux_relabel::node::{Places, PodId, Role};
-use selinux_relabel::plan::Item;
 use selinux_relabel::{Label, Relabelling};
 
 use super::escape;

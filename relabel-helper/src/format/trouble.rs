@@ -1,8 +1,7 @@
 //! What is the matter with a volume, in a word that alerts can match.
 
+use selinux_relabel::internal::{Action, Row, RowResult, Severity};
 use selinux_relabel::kubelet::VolumeKind;
-use selinux_relabel::plan::{Action, Severity};
-use selinux_relabel::pod::{Row, RowResult};
 use selinux_relabel::{Access, Outcome};
 use serde::{Deserialize, Serialize};
 

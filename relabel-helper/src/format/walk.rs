@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use indicatif::HumanDuration;
-use selinux_relabel::pod::Underway;
+use selinux_relabel::internal::Underway;
 use selinux_relabel::{Activity, Stage};
 use serde::{Deserialize, Serialize};
 

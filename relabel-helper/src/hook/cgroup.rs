@@ -10,7 +10,7 @@
 use std::sync::OnceLock;
 use std::{fs, io};
 
-use selinux_relabel::pod::WalkListener;
+use selinux_relabel::internal::WalkListener;
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 

@@ -3,13 +3,11 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use selinux_relabel::node::read_limited;
+use selinux_relabel::internal::read_limited;
 use serde::Deserialize;
 
 #[derive(Deserialize)]
 pub struct OciState {
-    /// runc called it `bundlePath` until 2016.
-    #[serde(alias = "bundlePath")]
     pub bundle: PathBuf,
     pub status: Option<String>,
 }

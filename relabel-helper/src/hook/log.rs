@@ -8,9 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use selinux_relabel::node::{Engine, Places, Role};
-use selinux_relabel::plan::{Action, Severity};
-use selinux_relabel::pod::{Observer, Prospect, Results, Underway};
+use selinux_relabel::Interruption;
+use selinux_relabel::internal::{
+    Action, Engine, Observer, Places, Results, Role, Severity, Underway,
+};
 use tracing::dispatcher::set_default;
 use tracing::{info, warn};
 
@@ -112,24 +113,24 @@ pub fn write(result: &Result<Results, Fatal>, severity: Severity, places: &Place
     if results.action == Action::Check {
         return;
     }
-    let Some(prospect) = results.prospect() else { return };
+    let Some(stopped) = results.interruption() else { return };
     let cause = if stop_on_signals().load(Relaxed) { "stopped by a signal" } else { "out of time" };
-    let detail = match prospect {
-        Prospect::Continues | Prospect::Rereads => "",
-        Prospect::StartedOver => {
+    let detail = match stopped.false_starts {
+        _ if !stopped.has_advanced => " with nothing written",
+        0 => "",
+        _ if results.is_worth_a_retry() => {
             ", after starting over because the pod's level or the label of the volume's top \
              changed after the last attempt; deploy/levels or seLinuxOptions.level keeps the level \
              the same"
         }
-        Prospect::AlwaysStartsOver => {
+        _ => {
             ", and every attempt has to start over, because the pod's level or the label of the \
              volume's top keeps changing; use deploy/levels or seLinuxOptions.level, or raise \
              --timeout"
         }
-        Prospect::NoHeadway => " with nothing written",
     };
-    if prospect.is_worth_a_retry() {
-        return warn!("{cause}{detail}; {consequence}, and {}", next_attempt(results, prospect));
+    if results.is_worth_a_retry() {
+        return warn!("{cause}{detail}; {consequence}, and {}", next_attempt(results, stopped));
     }
     let commands: BTreeSet<_> =
         results.stopped().map(|row| suggest::apply_to_item(&row.item, places)).collect();
@@ -140,11 +141,11 @@ pub fn write(result: &Result<Results, Fatal>, severity: Severity, places: &Place
 }
 
 /// Who tries again after the hook has failed a container, and with what effect.
-fn next_attempt(results: &Results, prospect: Prospect) -> String {
-    let effect = match prospect {
-        Prospect::Rereads => "has no checkpoint, so it reads the finished entries again",
-        Prospect::StartedOver => "goes on from here only if nothing changes again",
-        _ => "continues the work",
+fn next_attempt(results: &Results, stopped: Interruption) -> String {
+    let effect = match stopped.false_starts {
+        0 if stopped.can_continue => "continues the work",
+        0 => "has no checkpoint, so it reads the finished entries again",
+        _ => "goes on from here only if nothing changes again",
     };
     let container = results.stopped().find_map(|row| row.item.claim()?.by.as_ref());
     match container.map(|container| (container.role, container.engine)) {

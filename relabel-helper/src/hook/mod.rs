@@ -16,9 +16,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::error::ContextKind;
-use selinux_relabel::node::{Places, Reader, read_limited};
-use selinux_relabel::plan::{Action, Request, Severity, Starting, Target};
-use selinux_relabel::pod::{Options, Prospect, Results, Run, watchdog};
+use selinux_relabel::internal::{
+    Action, Options, Places, Reader, Request, Results, Run, Severity, Starting, Target,
+    read_limited, watchdog,
+};
 use tracing::dispatcher::set_default;
 use tracing::{debug, warn};
 
@@ -59,9 +60,7 @@ pub fn run(args: &HookArgs, verbose: bool) -> Severity {
     let has_bad_input = state.is_err();
     let result = state.and_then(|state| hook.label(&state, args, options));
     time_limit::lift();
-    let wants_a_retry =
-        |results: &Results| results.prospect().is_some_and(Prospect::is_worth_a_retry);
-    let must_fail = has_bad_input || result.as_ref().is_ok_and(wants_a_retry);
+    let must_fail = has_bad_input || result.as_ref().is_ok_and(Results::is_worth_a_retry);
     hook.end(result, !args.audit && (args.strict || must_fail))
 }
 

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::io;
 use std::process::{Command, Stdio};
 
-use selinux_relabel::node::Engine;
+use selinux_relabel::internal::Engine;
 
 use super::engines::config_file::{ConfigFile, Tables};
 use super::engines::crio_config::HANDLERS;

@@ -8,7 +8,7 @@ use std::fs;
 use std::io::ErrorKind::PermissionDenied;
 use std::path::{Path, PathBuf};
 
-use selinux_relabel::node::Engine;
+use selinux_relabel::internal::Engine;
 
 use super::engines::crio_config::{self, CrioConfig};
 use super::engines::{self, podman_config};

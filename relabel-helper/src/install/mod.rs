@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
-use selinux_relabel::plan::Severity;
+use selinux_relabel::internal::Severity;
 
 pub use self::args::{EntryArgs, InstallArgs};
 use self::base_spec::Spec;

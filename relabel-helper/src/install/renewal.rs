@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use selinux_relabel::plan::Severity;
+use selinux_relabel::internal::Severity;
 
 use super::engines::crio_config::{CrioConfig, OUR_DROP_IN};
 use super::hook_file::Hook;

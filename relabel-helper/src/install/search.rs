@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use selinux_relabel::node::Engine;
+use selinux_relabel::internal::Engine;
 
 use super::engines::{config_file, crio_config, podman_config};
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use selinux_relabel::node::Engine;
+use selinux_relabel::internal::Engine;
 use serde_json::{Value, json};
 
 use super::containerd::WAY_IN;

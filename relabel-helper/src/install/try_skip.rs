@@ -7,7 +7,7 @@
 
 use std::{fs, io};
 
-use selinux_relabel::node::Engine;
+use selinux_relabel::internal::Engine;
 use toml::{Table, Value};
 
 use super::crio_program::{self, Version};

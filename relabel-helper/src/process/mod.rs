@@ -5,7 +5,7 @@
 //! | The parent process, in [`worker`] | Passes signals on, and exits with the child's code, even if the child cannot end. A hook's also wakes a stopped child, and gives up a frozen one. |
 //! | The child's main thread, in [`time_limit`] | Gives the work up two seconds after the timeout or a signal |
 //! | The work's thread | Plans and supervises, and stops by itself at the timeout or a signal |
-//! | The library's workers | Take the volumes in turn. If one stands still, a new one takes the rest. |
+//! | The library's threads | Take the volumes in turn. If one stands still, a new one takes the rest. |
 //!
 //! The child keeps the time because only it can close its own stdout and stderr, which runc and
 //! shells wait for. If a process or a thread cannot be started, the one above it does its job.
@@ -16,7 +16,7 @@ pub mod worker;
 
 use std::time::Duration;
 
-use selinux_relabel::plan::{Problem, Severity};
+use selinux_relabel::internal::{Problem, Severity};
 
 use crate::format::Fatal;
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use selinux_relabel::pod::watchdog::{self, Patience, Waited};
+use selinux_relabel::internal::watchdog::{self, Patience};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::Abort;
@@ -62,9 +62,8 @@ pub fn keep<T: Send + 'static>(
         gives_up
     };
     match watchdog::unless(gives_up, work) {
-        Waited::Returned(result) => Ok(result),
-        Waited::Panicked(message) => Err(Abort::Panicked(message)),
-        Waited::GivenUp if stop.load(Relaxed) => Err(Abort::Interrupted),
-        Waited::GivenUp => Err(Abort::OutOfTime),
+        Some(result) => result.map_err(Abort::Panicked),
+        None if stop.load(Relaxed) => Err(Abort::Interrupted),
+        None => Err(Abort::OutOfTime),
     }
 }

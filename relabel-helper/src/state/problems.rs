@@ -11,7 +11,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use selinux_relabel::node::PodId;
+use selinux_relabel::internal::PodId;
 use selinux_relabel::{Label, MountTable};
 use serde::{Deserialize, Serialize};
 

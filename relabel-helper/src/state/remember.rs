@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::io;
 
+use selinux_relabel::internal::{Container, Places, Results, Role, Row};
 use selinux_relabel::kubelet::Root;
-use selinux_relabel::node::{Container, Places, Role};
-use selinux_relabel::pod::{Results, Row};
 
 use super::problems::{self, RecordedProblem, RecordedTop};
 use crate::format::{Trouble, row, suggest};

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use selinux_relabel::pod::Underway;
+use selinux_relabel::internal::Underway;
 use serde::{Deserialize, Serialize};
 
 use super::run_file::RunFile;

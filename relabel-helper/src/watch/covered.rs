@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use selinux_relabel::node::{PodId, Snapshot};
+use selinux_relabel::internal::{PodId, Snapshot};
 
 use super::findings::Findings;
 use super::log;

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Instant, SystemTime};
 
-use selinux_relabel::node::{PodId, Unconfined};
-use selinux_relabel::pod::Row;
+use selinux_relabel::internal::{PodId, Row, Unconfined};
 use selinux_relabel::{Level, Relabelling};
 
 use super::covered::CoveredPods;

@@ -3,10 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Instant;
 
+use selinux_relabel::internal::{Life, PodId, PodInfo, Row, Snapshot, Unconfined, may_be_repaired};
 use selinux_relabel::kubelet::{Volume, VolumeKind};
-use selinux_relabel::node::{Life, PodId, PodInfo, Snapshot, Unconfined};
-use selinux_relabel::plan::may_be_repaired;
-use selinux_relabel::pod::Row;
 
 use super::backoff::Backoff;
 use super::{Uids, WatchArgs, log};

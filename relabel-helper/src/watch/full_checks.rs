@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use selinux_relabel::pod::RowResult;
+use selinux_relabel::internal::RowResult;
 use selinux_relabel::{Label, Location, Outcome};
 
 use super::findings::{Findings, VolumeFinding};

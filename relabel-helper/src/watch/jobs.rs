@@ -13,9 +13,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 
 use selinux_relabel::Label;
-use selinux_relabel::node::{Holders, Life, Snapshot};
-use selinux_relabel::plan::{Action, Problem, Request, Target};
-use selinux_relabel::pod::Results;
+use selinux_relabel::internal::{
+    Action, Holders, Life, Problem, Request, Results, Snapshot, Target,
+};
 
 use super::log;
 use super::runs::{Runs, SharedReader};

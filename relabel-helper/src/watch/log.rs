@@ -6,9 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use indicatif::HumanDuration;
-use selinux_relabel::node::{Covered, PodId};
-use selinux_relabel::plan::{Problem, Reason};
-use selinux_relabel::pod::Row;
+use selinux_relabel::internal::{Covered, PodId, Problem, Reason, Row};
 use tracing::{info, warn};
 
 use crate::format::{escape, log, row, sentences};

@@ -34,9 +34,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use selinux_relabel::node::Reader;
-use selinux_relabel::plan::{Problem, Severity};
-use selinux_relabel::pod::RowResult;
+use selinux_relabel::internal::{Problem, Reader, RowResult, Severity};
 
 pub use self::args::WatchArgs;
 use self::covered::CoveredPods;

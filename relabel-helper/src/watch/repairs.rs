@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use selinux_relabel::node::Life;
-use selinux_relabel::plan::may_be_repaired;
-use selinux_relabel::pod::{Prospect, Results, RowResult};
+use selinux_relabel::internal::{Life, Results, RowResult, may_be_repaired};
 use selinux_relabel::{Mismatch, Report};
 
 use super::backoff::Backoff;
@@ -83,7 +81,7 @@ impl Repairs {
 
     /// Counts and logs what a repair has done.
     pub fn conclude(&mut self, results: &Results) {
-        let gets_on = results.prospect().is_some_and(Prospect::is_worth_a_retry);
+        let gets_on = results.is_worth_a_retry();
         for row in &results.rows {
             log::repaired(row);
             let trouble = Trouble::of(row);

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use selinux_relabel::node::{PodInfo, Reader};
-use selinux_relabel::plan::{Action, Problem, Request, Target};
-use selinux_relabel::pod::{Observer, Options, Results, Run, StuckCalls, Underway};
+use selinux_relabel::internal::{
+    Action, Observer, Options, PodInfo, Problem, Reader, Request, Results, Run, StuckCalls, Target,
+    Underway,
+};
 
 use crate::state::walks::WalkFile;
 

@@ -5,8 +5,8 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use selinux_relabel::internal::{Life, PodInfo, Snapshot};
 use selinux_relabel::kubelet::Area;
-use selinux_relabel::node::{Life, PodInfo, Snapshot};
 
 /// By uid, the bundle of the sandbox that was last seen running.
 #[derive(Default)]

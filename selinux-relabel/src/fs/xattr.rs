@@ -3,12 +3,12 @@
 //! | Way | Calls | When |
 //! |---|---|---|
 //! | `setxattrat` on a directory and a name | 1 | Linux 6.13 and later |
-//! | `lsetxattr` on a name, in the thread's own working directory | 1 | older kernels, on workers |
+//! | `lsetxattr` on a name, in the thread's own working directory | 1 | older kernels, on our threads |
 //! | `lsetxattr` on `/proc/thread-self/fd/DIR/name` | 1 | older kernels, otherwise |
 //! | `setxattr` on `/proc/thread-self/fd/ENTRY` | 3 | the walk has opened the entry with `O_PATH` |
 //!
-//! A worker gets a working directory of its own with `unshare`. The caller's thread never does, so
-//! it takes the third way, as does a worker for which `unshare` fails.
+//! A thread of ours gets a working directory of its own with `unshare`. The caller's thread never does, so
+//! it takes the third way, as does one of ours for which `unshare` fails.
 //!
 //! The first three ways look up exactly one name in an open directory and do not follow it. So
 //! whatever a pod puts under that name meanwhile, it is an entry of that directory.
@@ -56,12 +56,12 @@ impl Addresser {
     pub fn new(thread: Thread) -> Self {
         let way = if sys::has_xattrat() {
             Way::At
-        } else if thread == Thread::Worker && unshare(CloneFlags::CLONE_FS).is_ok() {
+        } else if thread == Thread::Started && unshare(CloneFlags::CLONE_FS).is_ok() {
             Way::OwnWorkingDirectory(Weak::new())
         } else {
             Way::Proc
         };
-        let who = if thread == Thread::Worker { "a worker" } else { "the calling thread" };
+        let who = if thread == Thread::Started { "a started thread" } else { "the calling thread" };
         let how = match way {
             Way::At => "with setxattrat",
             Way::OwnWorkingDirectory(_) => "in its own working directory",

@@ -1,5 +1,6 @@
 //! Whole security contexts.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
@@ -26,7 +27,7 @@ const PROCESS_TYPES: [&str; 5] =
 /// assert_eq!(label.mount_option(), r#"context="system_u:object_r:container_file_t:s0:c5,c26""#);
 /// # Ok::<(), selinux_relabel::Error>(())
 /// ```
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Label {
     user: Box<str>,
     role: Box<str>,
@@ -134,6 +135,20 @@ pub(crate) fn without_nul(value: &[u8]) -> &[u8] {
 fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))
+}
+
+/// For sorting. It says nothing about access.
+impl Ord for Label {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let [own, its] = [self, other].map(|it| (it.user(), it.role(), it.type_name()));
+        own.cmp(&its).then_with(|| self.level().sort_key().cmp(&other.level().sort_key()))
+    }
+}
+
+impl PartialOrd for Label {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl FromStr for Label {

@@ -15,9 +15,8 @@ const SENSITIVITIES: u16 = 16;
 /// Two levels are equal if they have the same categories, however those are spelled. A level prints
 /// in the form that the kernel reads back.
 ///
-/// # Warning
-/// `<` and `>` give an order for sorting, which says nothing about access. To ask whether a process
-/// at one level may use a file at another, call [`dominates`](Self::dominates).
+/// Levels have no order. To ask whether a process at one level may use a file at another, call
+/// [`dominates`](Self::dominates).
 ///
 /// ```
 /// use selinux_relabel::Level;
@@ -28,17 +27,17 @@ const SENSITIVITIES: u16 = 16;
 /// assert!(pod.dominates(&Level::shared()));
 ///
 /// let other: Level = "s0:c1,c2".parse()?;
-/// assert!(pod > other && !pod.dominates(&other));
+/// assert!(!pod.dominates(&other));
 /// # Ok::<(), selinux_relabel::Error>(())
 /// ```
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Level {
     low: Bound,
     high: Bound,
 }
 
 /// One end of a range.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Bound {
     sensitivity: u16,
     categories: [u64; CATEGORIES as usize / 64],
@@ -84,6 +83,11 @@ impl Level {
     #[must_use]
     pub fn high(&self) -> Self {
         Self { low: self.high, high: self.high }
+    }
+
+    /// An order that says nothing about access, for lists that must come out the same every time.
+    pub(crate) fn sort_key(&self) -> impl Ord + use<> {
+        [self.low, self.high].map(|end| (end.sensitivity, end.categories))
     }
 
     /// The range from `s0` up to this level's high end.

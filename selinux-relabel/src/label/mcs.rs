@@ -133,7 +133,7 @@ mod tests {
         }
         let free = |levels: &mut McsAllocator| {
             let mut given: Vec<_> = std::iter::from_fn(|| levels.allocate().ok()).collect();
-            given.sort();
+            given.sort_by_key(Level::sort_key);
             given.iter().map(Level::to_string).collect::<Vec<_>>()
         };
         assert_eq!(free(&mut levels), ["s0:c0,c3", "s0:c1,c3", "s0:c2,c3"]);

@@ -19,9 +19,7 @@ const AHEAD: &str = "selinux-relabel";
 pub struct Container {
     /// The directory of its `config.json`, which is unique to this container.
     pub bundle: PathBuf,
-    /// The engine that made it.
     pub engine: Engine,
-    /// What it is to its pod.
     pub role: Role,
     /// The container's pod. For an outsider, this is the pod whose volumes it mounts.
     pub pod: Result<PodId, NoPod>,
@@ -31,28 +29,22 @@ pub struct Container {
     /// The creation time that the engine recorded, then the mtime of `config.json` to break a tie.
     pub(crate) created: (SystemTime, SystemTime),
     pub(crate) labels: Labels,
-    /// What it mounts.
     pub binds: Vec<Bind>,
     /// Whether kubelet asked for a relabel of any of its mounts. Only CRI-O records the answer.
     pub(crate) was_asked_to_relabel: Option<bool>,
-    /// Whether it runs.
     pub life: Life,
 }
 
-/// What has made a container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
-    /// CRI-O.
     CriO,
     /// containerd, also under Docker.
     Containerd,
-    /// Podman.
     Podman,
     /// A runtime that was called directly.
     Other,
 }
 
-/// What a container is to its pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// What holds a pod's namespaces and its level while its containers come and go.
@@ -92,11 +84,9 @@ pub enum NoPod {
 /// A file or directory of the host that a container mounts, other than the engine's own.
 #[derive(Clone, Debug)]
 pub struct Bind {
-    /// The path on the host.
     pub source: PathBuf,
     /// Chosen by the pod's author. It never selects what is labelled.
     pub destination: PathBuf,
-    /// Whether the container can only read it.
     pub is_read_only: bool,
     /// What kubelet asked of the engine, if that was recorded.
     pub relabelling: Option<Relabelling>,
@@ -152,7 +142,6 @@ impl Container {
         }
     }
 
-    /// Whether its role is [`Role::Sandbox`].
     pub fn is_sandbox(&self) -> bool {
         self.role == Role::Sandbox
     }

@@ -8,7 +8,7 @@ use crate::Label;
 use crate::kubelet::Volume;
 
 /// A `context=` mount option that kubelet gave a CSI driver for one volume.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ContextOption {
     /// The driver's name, not escaped.
     pub driver: String,

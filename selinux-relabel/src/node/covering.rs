@@ -11,7 +11,6 @@ use crate::Level;
 /// A confined pod whose files SELinux would let a confined pod of another namespace use.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Covered {
-    /// The pod, at its level.
     pub pod: Party,
     /// One of the pods whose level covers that.
     pub by: Party,
@@ -37,7 +36,7 @@ impl Snapshot {
         // Of two namespaces one is always another, so two members can stand for all at a level.
         let mut by_level: BTreeMap<_, Vec<Member<'_>>> = BTreeMap::new();
         for member in candidates {
-            let known = by_level.entry(member.level).or_default();
+            let known = by_level.entry(member.level.sort_key()).or_default();
             if known.len() < 2 && known.iter().all(|other| other.namespace != member.namespace) {
                 known.push(*member);
             }

@@ -14,16 +14,10 @@ pub trait Holders {
     /// What is known without reading anything: the mounts, and the pods that the request is for.
     fn current(&self) -> Arc<Snapshot>;
 
-    /// Returns a snapshot in which the holders of `tree` are up to date. A run calls this once it has the tree's lock.
-    ///
-    /// # Errors
-    /// If they cannot be known. The tree is then left as it is.
+    /// Returns a snapshot in which the holders of `tree` are up to date. A run calls this once it
+    /// has the tree's lock, and after an error leaves the tree as it is.
     fn refresh(&mut self, tree: &Path, freshness: Freshness) -> Result<Arc<Snapshot>>;
 
-    /// Brings the mount table up to date.
-    ///
-    /// # Errors
-    /// If it cannot be read.
     fn refresh_mounts(&mut self) -> Result<()>;
 }
 

@@ -33,5 +33,3 @@ pub use self::pod::{PodInfo, Use, Volumes};
 pub(crate) use self::snapshot::Lifecycle;
 pub use self::snapshot::Snapshot;
 pub use self::unconfined::Unconfined;
-#[cfg(feature = "bundles")]
-pub use crate::tree::search::{Entry, Search};

@@ -1,11 +1,12 @@
 //! How pods and containers are named in results.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use crate::Level;
 
 /// A pod's identity. It prints as its name or else its uid, escaped.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PodId {
     /// `namespace/name`, if the engine recorded it where a pod's author cannot forge it.
     pub name: Option<String>,
@@ -14,7 +15,7 @@ pub struct PodId {
 }
 
 /// One side of a conflict: a pod, a container, or only a level. It prints escaped.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Party {
     /// `None` for a container that belongs to no pod, and for a label that an operator gave.
     pub pod: Option<PodId>,
@@ -27,7 +28,6 @@ pub struct Party {
 }
 
 impl PodId {
-    /// The two parts of its name.
     pub fn namespace_and_name(&self) -> Option<(&str, &str)> {
         self.name.as_ref()?.split_once('/')
     }
@@ -50,6 +50,22 @@ impl Party {
     /// A pod of which nothing but its mounts can be seen.
     pub(crate) fn unseen(uid: &str) -> Self {
         Self { pod: Some(PodId::unnamed(uid)), container: None, level: None, spelling: None }
+    }
+}
+
+/// By name, so that results come in the same order every time.
+impl Ord for Party {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let level = |party: &Self| party.level.as_ref().map(Level::sort_key);
+        (&self.pod, &self.container)
+            .cmp(&(&other.pod, &other.container))
+            .then_with(|| (level(self), &self.spelling).cmp(&(level(other), &other.spelling)))
+    }
+}
+
+impl PartialOrd for Party {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

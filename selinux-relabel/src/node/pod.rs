@@ -12,24 +12,20 @@ use crate::{Access, Error, Relabelling};
 /// What is in a pod's directory.
 #[derive(Clone, Debug)]
 pub enum Volumes {
-    /// These volumes.
     Listed(Vec<Volume>),
     /// The pod was deleted, or belongs to another kubelet root.
     NoDirectory(Error),
-    /// The directory cannot be listed.
     Unreadable(Error),
 }
 
 /// A pod in its current sandbox, with its containers and volumes.
 #[derive(Clone, Debug)]
 pub struct PodInfo {
-    /// Its name and uid.
     pub id: PodId,
     /// Its sandbox, if that has a bundle.
     pub sandbox: Option<Arc<Container>>,
     /// The newest attempt of each container, oldest container first.
     pub containers: Vec<Arc<Container>>,
-    /// What is in its directory.
     pub directory: Volumes,
     /// What kubelet gave the drivers of its CSI volumes, by the volume's path.
     pub(super) context_options: HashMap<PathBuf, ContextOption>,
@@ -44,9 +40,7 @@ pub struct PodInfo {
 /// One container's use of one *source*, a path of the host that it mounts.
 #[derive(Clone, Debug)]
 pub struct Use {
-    /// The container.
     pub container: Arc<Container>,
-    /// Whether it only reads the source.
     pub needs: Access,
     /// Whether kubelet wants the source relabelled for it.
     pub relabelling: Relabelling,
@@ -85,7 +79,6 @@ impl PodInfo {
         if let Volumes::Listed(volumes) = &self.directory { volumes } else { &[] }
     }
 
-    /// Whether kubelet has a directory for it.
     pub fn has_directory(&self) -> bool {
         !matches!(self.directory, Volumes::NoDirectory(_))
     }

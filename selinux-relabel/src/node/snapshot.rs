@@ -22,11 +22,8 @@ pub(crate) enum Lifecycle {
 /// A clone shares its pods with the original.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    /// The node's mounts.
     pub mounts: Arc<MountTable>,
-    /// Kubelet's directory.
     pub kubelet: Root,
-    /// What tells who can use a label.
     pub policy: Policy,
     /// Why bundles were passed over.
     pub unreadable: Vec<Error>,
@@ -96,7 +93,6 @@ impl Snapshot {
         mounts.overlapping(tree).filter(|point| !kubelet.contains(point)).collect()
     }
 
-    /// The pod with this uid.
     pub fn pod(&self, uid: &str) -> Option<&PodInfo> {
         self.pods.get(uid).map(Arc::as_ref)
     }

@@ -2,14 +2,12 @@
 
 use crate::node::Party;
 
-/// Two users of one tree who cannot both have it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Conflict {
     /// The side that the tree was to be labelled for.
     pub us: Party,
     /// The side that keeps it.
     pub rival: Party,
-    /// Why it does.
     pub clash: Clash,
 }
 

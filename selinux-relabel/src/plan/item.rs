@@ -8,27 +8,19 @@ use crate::kubelet::{Volume, VolumeKind};
 use crate::node::{Container, Party, PodId, Snapshot, Use};
 use crate::{Access, Accessor, Label, Need, Relabelling};
 
-/// One line of a plan, and later of the results.
 #[derive(Clone, Debug)]
 pub struct Item {
-    /// The pod that it belongs to.
     pub pod: Option<PodId>,
-    /// What it is about.
     pub subject: Subject,
-    /// What is to be done.
     pub step: Step,
 }
 
-/// What an item is about.
 #[derive(Clone, Debug)]
 pub enum Subject {
-    /// A volume of a pod.
     Volume(Volume),
-    /// A path that the operator gave, and what it resolved to.
     Path {
         /// As the operator spelled it.
         given: PathBuf,
-        /// Without symlinks.
         resolved: PathBuf,
     },
     /// A path of the host that a pod's author chose to mount.
@@ -37,7 +29,6 @@ pub enum Subject {
     Everything,
 }
 
-/// What is to be done with an item.
 #[derive(Clone, Debug)]
 pub enum Step {
     /// It gets a label, unless a neighbour objects.
@@ -47,14 +38,12 @@ pub enum Step {
     /// Never labelled or walked. Only the label of its top is read, which may show that these users
     /// cannot use it.
     ReadTop(Reason, Vec<Use>),
-    /// It cannot be dealt with.
     Fail(Problem),
 }
 
 /// The label that an item should get, and for whom.
 #[derive(Clone, Debug)]
 pub struct Claim {
-    /// The label.
     pub label: Label,
     /// The container that the label is for, unless the operator gave the label.
     pub by: Option<Arc<Container>>,
@@ -77,7 +66,6 @@ impl Item {
         Self::new(Some(pod), Subject::Volume(volume.clone()), step)
     }
 
-    /// The label that the item is to get, if any.
     pub fn claim(&self) -> Option<&Claim> {
         if let Step::Label(claim) = &self.step { Some(claim) } else { None }
     }
@@ -129,7 +117,6 @@ impl Claim {
 }
 
 impl Subject {
-    /// The volume, if it is one.
     pub fn volume(&self) -> Option<&Volume> {
         if let Self::Volume(volume) = self { Some(volume) } else { None }
     }

@@ -11,35 +11,28 @@ use crate::{Error, ErrorKind};
 /// How bad a result is. Where several apply, the worst counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
-    /// All is well.
     #[default]
     Fine,
-    /// A check found something wrong.
     FoundWrong,
     /// The input was unfit, and nothing was written.
     BadInput,
     /// A path is protected, or a neighbour is in the way.
     Refused,
-    /// Something could not be labelled.
     Failed,
     /// The timeout or a signal came first.
     Stopped,
 }
 
-/// Why a request is refused, or a volume was not dealt with.
 #[derive(Clone, Debug)]
 pub enum Problem {
-    /// An error whose kind tells how bad it is.
     Error(Error),
     /// A path that the operator gave cannot be opened.
     BadPath(PathBuf, Arc<io::Error>),
-    /// A path that was to have no symlink has one.
     HasSymlink(PathBuf),
     /// The paths belong to this many pods, and one label must not cover several.
     SeveralPods(usize),
     /// The path is in a pod's directory, but kubelet never has it relabelled.
     NeverRelabelled(PathBuf),
-    /// No pod has this name or uid.
     NoSuchPod(String, Hint),
     /// The node seems to have no pod at all.
     NoPods(Hint),
@@ -50,15 +43,11 @@ pub enum Problem {
         /// The pod's directory under the kubelet root that we use.
         in_use: PathBuf,
     },
-    /// The container's pod cannot be named.
     NoPod(NoPod),
-    /// The pod has no directory.
     NoPodDirectory(Error),
-    /// The engine's mount label is malformed.
     BadMountLabel(Error),
     /// The engine chose a label that the policy does not know, or that no file can have.
     UnfitLabel(Error),
-    /// A neighbour is in the way.
     Conflict(Box<Conflict>),
     /// It failed in two earlier attempts, and this one ran out of time before its end.
     KeepsFailing,
@@ -71,11 +60,8 @@ pub enum Problem {
 /// Why a pod may not have been found.
 #[derive(Clone, Debug)]
 pub enum Hint {
-    /// A bundle cannot be read.
     Unreadable(Error),
-    /// No pod has a bundle.
     NoBundles,
-    /// No pod has a directory.
     NoDirectories,
     /// This pod has a bundle, but no directory.
     ItHasNoDirectory,
@@ -84,7 +70,6 @@ pub enum Hint {
 }
 
 impl Problem {
-    /// How bad it is.
     pub fn severity(&self) -> Severity {
         match self {
             Self::Error(error) => match error.kind() {

@@ -7,25 +7,20 @@ use crate::Label;
 use crate::kubelet::Volume;
 use crate::node::Container;
 
-/// What a run is asked to do.
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// Which trees it is for.
     pub target: Target,
-    /// What to do with them.
     pub action: Action,
     /// If given, the paths of the only trees to take of those in `target`.
     pub only: Option<Vec<PathBuf>>,
 }
 
-/// Which trees a run is for.
 #[derive(Clone, Debug)]
 pub enum Target {
     /// The volumes of one container that is being created.
     Container(Starting),
     /// Some pods, each named by its uid or `namespace/name`.
     Pods(Vec<String>),
-    /// Every pod on the node.
     AllPods,
     /// These pods, by uid, for a run that nobody attends. It is no error if one has gone.
     Watched(Vec<String>),
@@ -37,7 +32,6 @@ pub enum Target {
 #[derive(Clone, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Starting {
-    /// The container.
     pub container: Arc<Container>,
     /// False if the operator has limited the hook to other namespaces.
     pub is_in_scope: bool,
@@ -51,7 +45,6 @@ pub struct Starting {
     pub is_run_by_the_engine: bool,
 }
 
-/// A path that the operator gave.
 #[derive(Clone, Debug)]
 pub struct NamedPath {
     pub(crate) given: PathBuf,
@@ -60,19 +53,16 @@ pub struct NamedPath {
     pub(crate) pod: Option<(PathBuf, Vec<Volume>)>,
 }
 
-/// What a run does with its trees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Action {
     /// Compares their labels, and changes nothing.
     Check,
-    /// Labels them.
     Apply,
     /// Labels them, even on a protected path or at a neighbour's cost.
     Force,
 }
 
 impl Request {
-    /// A request for all the trees of `target`.
     pub fn new(target: Target, action: Action) -> Self {
         Self { target, action, only: None }
     }

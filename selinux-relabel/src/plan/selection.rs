@@ -13,9 +13,7 @@ pub fn all(snapshot: &Snapshot) -> Result<Vec<&PodInfo>, Problem> {
 }
 
 /// Finds each pod by its uid or `namespace/name`. Of pods with the same name, the newest is taken.
-///
-/// # Errors
-/// If one is not found, or the snapshot has another kubelet root than the containers.
+/// It fails if one is not found, or the snapshot has another kubelet root than the containers.
 pub fn named<'a>(names: &[String], snapshot: &'a Snapshot) -> Result<Vec<&'a PodInfo>, Problem> {
     // Finding a pod by its uid takes no search.
     if let [uid] = names

@@ -1,7 +1,7 @@
 //! One call of [`PodRelabel`](crate::PodRelabel), as a [`Run`].
 //!
-//! A run's workers are other threads, but the runtime's callbacks must be called on its own. So the
-//! run goes on beside the calling thread, which answers its [`Event`]s.
+//! A run labels on threads of its own, but the runtime's callbacks must be called on the runtime's
+//! thread. So the run goes on beside the calling thread, which answers its [`Event`]s.
 
 use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock, mpsc};
@@ -102,8 +102,7 @@ impl Call<'_> {
         };
         let holders =
             InMemory::new(self.node.clone(), self.own.clone(), self.relabel.label.clone(), ask);
-        let template =
-            Template { relabel: Relabel { progress: None, ..self.relabel.clone() }, on_volume };
+        let template = Template { relabel: self.relabel.clone(), on_volume };
         let request = Request::new(Target::Container(starting), Action::Apply);
         Run::plan(request, holders, options, Some(template))
             .expect("a container's plan has no error")

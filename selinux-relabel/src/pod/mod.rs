@@ -25,7 +25,7 @@ pub mod watchdog;
 
 pub use self::observer::Observer;
 pub use self::options::{Options, WalkListener};
-pub use self::results::{Prospect, Results};
+pub use self::results::Results;
 pub use self::row::{Row, RowResult};
 pub use self::run::Run;
 pub use self::size::VolumeSize;

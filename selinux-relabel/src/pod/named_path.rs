@@ -9,9 +9,7 @@ use crate::plan::{NamedPath, Problem};
 
 impl NamedPath {
     /// Resolves the path, and lists the pod that it is in, if any.
-    ///
-    /// # Errors
-    /// If it does not exist, or has a symlink although `may_have_links` is false.
+    /// It fails if it does not exist, or has a symlink although `may_have_links` is false.
     pub fn resolve(
         given: &Path,
         may_have_links: bool,

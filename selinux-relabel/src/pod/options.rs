@@ -8,24 +8,19 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::StuckCalls;
-use crate::{FirstChange, Label, Recording, Relabel, Result};
+use crate::{FirstChange, Label, Relabel, Result};
 
 /// How a run walks, and when it stops. Most fields are the [`Relabel`] setting of the same name.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// See [`Relabel::threads`].
     pub threads: Option<NonZeroUsize>,
-    /// See [`Relabel::max_rate`].
     pub max_rate: Option<NonZeroU64>,
-    /// When the run stops.
     pub deadline: Option<Instant>,
     /// Stops the run once it is set.
     pub cancel: Arc<AtomicBool>,
     /// Sets `cancel` once all the trees in progress have stood still for this long.
     pub patience: Option<Duration>,
-    /// See [`Relabel::exclude`].
     pub excludes: Vec<String>,
-    /// See [`Relabel::dry_run`].
     pub is_dry_run: bool,
     /// For a check or a dry run: judge a volume that may be large by its top.
     pub is_quick: bool,
@@ -55,31 +50,17 @@ impl Options {
     }
 
     /// These options as the settings for one tree.
-    ///
-    /// # Errors
-    /// If the label or a pattern is unfit.
     pub fn relabel(&self, label: &Label) -> Result<Relabel> {
-        let mut relabel = Relabel::new(label)?.cancel_on(Arc::clone(&self.cancel));
-        for pattern in &self.excludes {
-            relabel = relabel.exclude(pattern)?;
-        }
-        if let Some(threads) = self.threads {
-            relabel = relabel.threads(threads);
-        }
-        if let Some(rate) = self.max_rate {
-            relabel = relabel.max_rate(rate);
-        }
-        if let Some(deadline) = self.deadline {
-            relabel = relabel.deadline(deadline);
-        }
-        if let Some(directory) = &self.record_in {
-            relabel = relabel.record_in(directory, Recording::Always);
-        }
+        let Self { threads, max_rate, deadline, is_dry_run, .. } = *self;
+        let (cancel, records) = (Some(Arc::clone(&self.cancel)), self.record_in.clone());
+        let plain = Relabel::new(label)?;
+        let mut relabel =
+            Relabel { threads, max_rate, deadline, is_dry_run, cancel, records, ..plain };
         if let Some(listener) = self.listener.clone() {
             let (told, is_recorded) = (Arc::clone(&listener), self.record_in.is_some());
             relabel = relabel.on_first_change(move |change| told.first_change(change, is_recorded));
             relabel.on_long_walk = Some(Arc::new(move || listener.grows_long()));
         }
-        Ok(if self.is_dry_run { relabel.dry_run() } else { relabel })
+        self.excludes.iter().try_fold(relabel, |relabel, pattern| relabel.exclude(pattern))
     }
 }

@@ -11,7 +11,7 @@ use crate::kubelet::{Pod, Root, Volume};
 use crate::node::{Bind, Container, Labels, PodId, PodInfo, Snapshot, Volumes};
 use crate::{
     Accessor, Activity, Error, ErrorKind, Holder, Label, MountTable, PodReport, Policy, Relabel,
-    Relabelling, Result, Stage,
+    Relabelling, Result,
 };
 
 type OnProgress = Arc<dyn Fn(&Volume, Activity) + Send + Sync>;
@@ -190,19 +190,11 @@ impl PodRelabel {
     }
 
     fn on_volume(&self) -> OnVolume {
-        let (progress, Relabel { activity: on_activity, progress: on_counts, .. }) =
-            (self.progress.clone(), self.relabel.clone());
-        Arc::new(move |volume, activity| {
-            match (&progress, &on_activity, activity) {
-                (Some(tell), ..) => tell(volume, activity.unwrap_or_default()),
-                (None, Some(tell), Some(activity)) => tell(activity),
-                _ => {}
-            }
-            if let (Some(tell), Some(now)) =
-                (&on_counts, activity.filter(|it| it.stage != Stage::Waiting))
-            {
-                tell(now.counts);
-            }
+        let (progress, relabel) = (self.progress.clone(), self.relabel.clone());
+        Arc::new(move |volume, activity| match (&progress, activity) {
+            (Some(tell), _) => tell(volume, activity.unwrap_or_default()),
+            (None, Some(activity)) => relabel.tell(activity),
+            (None, None) => {}
         })
     }
 

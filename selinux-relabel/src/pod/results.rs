@@ -16,9 +16,7 @@ const MOST_FALSE_STARTS: u32 = 3;
 /// The results of a run. Rows of known size come first, and the rest are in the order of the plan.
 #[derive(Debug)]
 pub struct Results {
-    /// What the run was to do.
     pub action: Action,
-    /// One for each item.
     pub rows: Vec<Row>,
     /// The container that the hook ran for, if this is a hook's run.
     pub starting: Option<Arc<Container>>,
@@ -26,21 +24,6 @@ pub struct Results {
     pub is_recorded: bool,
     /// Whether the next attempt will start with trees that this one had too little time for.
     pub(super) will_change_order: bool,
-}
-
-/// What to expect of another attempt, after one that was stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Prospect {
-    /// Labels are being changed, and the next attempt does only what is left.
-    Continues,
-    /// Labels are being changed, but the next attempt has no checkpoint and reads everything again.
-    Rereads,
-    /// This attempt could not use the work of the last, so the next may not either.
-    StartedOver,
-    /// The walk has started over so often that it is not expected ever to end.
-    AlwaysStartsOver,
-    /// Neither this run nor one that it waited for made progress with a half-changed tree.
-    NoHeadway,
 }
 
 impl Results {
@@ -64,7 +47,6 @@ impl Results {
         self.rows.iter().map(|row| row.severity(self.action)).max().unwrap_or_default()
     }
 
-    /// Whether the run only showed what it would change.
     pub fn is_dry_run(&self) -> bool {
         self.rows.iter().any(|row| row.is_dry_run)
     }
@@ -74,15 +56,8 @@ impl Results {
         self.rows.iter().filter(|row| row.severity(self.action) == Severity::Stopped)
     }
 
-    /// Whether the same command would do only what is left.
-    pub fn can_continue(&self) -> bool {
-        self.action != Action::Check
-            && !self.is_dry_run()
-            && self.interruptions().all(|found| found.can_continue)
-    }
-
-    /// `None` if the run was not stopped.
-    pub fn prospect(&self) -> Option<Prospect> {
+    /// How far the run had got with all its trees together. `None` if it was not stopped.
+    pub fn interruption(&self) -> Option<Interruption> {
         self.stopped().next()?;
         // Every attempt has a new termination log to label. If that counted as progress, the hook
         // would fail every retry, for ever.
@@ -90,16 +65,18 @@ impl Results {
         let has_advanced = self.will_change_order
             || self.interruptions().any(|found| found.has_advanced)
             || self.rows.iter().filter(lasts).any(|row| row.counts().changed > 0);
-        Some(match self.interruptions().map(|found| found.false_starts).max().unwrap_or(0) {
-            _ if !has_advanced => Prospect::NoHeadway,
-            MOST_FALSE_STARTS.. => Prospect::AlwaysStartsOver,
-            1.. => Prospect::StartedOver,
-            0 if self.can_continue() => Prospect::Continues,
-            0 => Prospect::Rereads,
-        })
+        let false_starts = self.interruptions().map(|found| found.false_starts).max().unwrap_or(0);
+        let can_continue = self.action != Action::Check
+            && !self.is_dry_run()
+            && self.interruptions().all(|found| found.can_continue);
+        Some(Interruption { can_continue, has_advanced, false_starts, ..Interruption::default() })
     }
 
-    /// The counts of all rows.
+    /// Whether the run was stopped, and another attempt can be expected to get further.
+    pub fn is_worth_a_retry(&self) -> bool {
+        self.interruption().is_some_and(|it| it.has_advanced && it.false_starts < MOST_FALSE_STARTS)
+    }
+
     pub fn total(&self) -> Counts {
         let mut total = Counts::default();
         self.rows.iter().for_each(|row| total += row.counts());
@@ -108,12 +85,5 @@ impl Results {
 
     fn interruptions(&self) -> impl Iterator<Item = Interruption> {
         self.rows.iter().filter_map(|row| row.report()?.interruption())
-    }
-}
-
-impl Prospect {
-    /// Whether another attempt can be expected to get further.
-    pub fn is_worth_a_retry(self) -> bool {
-        matches!(self, Self::Continues | Self::Rereads | Self::StartedOver)
     }
 }

@@ -7,13 +7,10 @@ use crate::node::{ContextOption, Party, Snapshot};
 use crate::plan::{Action, Conflict, Item, Problem, Reason, Severity, Step};
 use crate::{Counts, Found, Level, Mismatch, Outcome, Report};
 
-/// What became of one item of a plan.
 #[derive(Clone, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Row {
-    /// The item.
     pub item: Arc<Item>,
-    /// How it ended.
     pub result: RowResult,
     /// The label that the item has instead of the container's own, if that label was judged.
     pub found: Option<Found>,
@@ -42,7 +39,6 @@ pub struct Row {
     pub(crate) rivals: Vec<Party>,
 }
 
-/// How an item ended.
 #[derive(Clone, Debug)]
 pub enum RowResult {
     /// The tree was labelled or checked.
@@ -51,7 +47,6 @@ pub enum RowResult {
     WalkedEarlier(Counts),
     /// The tree does not have the container's label, but the container can use it.
     Usable(Counts),
-    /// It was left on purpose.
     Left(Reason),
     /// It is never labelled, so only its top's label was read.
     NotExamined(Reason),
@@ -103,7 +98,6 @@ impl Row {
         }
     }
 
-    /// The report of its walk, if it had one.
     pub fn report(&self) -> Option<&Report> {
         if let RowResult::Walked(report) = &self.result { Some(report) } else { None }
     }
@@ -134,7 +128,6 @@ impl Row {
             || self.report().and_then(Report::interruption).is_some_and(|found| found.is_stuck)
     }
 
-    /// What became of its entries.
     pub fn counts(&self) -> Counts {
         match &self.result {
             RowResult::Walked(report) => report.counts(),

@@ -20,10 +20,7 @@ pub struct Run<H> {
 }
 
 impl<H: Holders> Run<H> {
-    /// Makes the plan.
-    ///
-    /// # Errors
-    /// If the request as a whole is unfit. Nothing has been written.
+    /// Makes the plan, or fails if the request as a whole is unfit. Nothing is written yet.
     pub fn new(request: Request, holders: H, options: Options) -> Result<Self, Problem> {
         watchdog::attempt(|| Self::plan(request, holders, options, None))
             .map_err(Problem::Panicked)?

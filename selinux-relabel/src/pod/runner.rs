@@ -24,7 +24,7 @@ pub(super) struct Runner<H> {
     pub options: Options,
     pub finished: FinishedTrees,
     template: Option<Template>,
-    /// All workers share this lock, so no label is read or written while it is held.
+    /// All threads share this lock, so no label is read or written while it is held.
     holders: Mutex<H>,
     /// Kept so that the policy is asked once for a pod's label, not for each of its volumes.
     prepared: Mutex<Option<(Label, Result<Relabel>)>>,
@@ -175,7 +175,7 @@ impl<H: Holders> Runner<H> {
         {
             return Answer::default();
         }
-        // Another worker may refresh the holders for its own tree at any time, so every question goes
+        // Another thread may refresh the holders for its own tree at any time, so every question goes
         // to this one snapshot.
         let refreshed = locked(&self.holders).refresh(path, plan::freshness(item, &self.request));
         let snapshot = match refreshed {

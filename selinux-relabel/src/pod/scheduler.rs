@@ -1,11 +1,11 @@
 //! Works through a plan so that one volume that stands still holds up no other.
 //!
-//! A *worker* is a thread that takes one item after another. The calling thread touches no volume and
-//! only supervises. If a worker's item stands still, on dead storage or waiting for another run's
-//! lock, that worker is *left behind*: a new one takes the remaining items, and the old one ends when
-//! its item does, if ever. So at most one worker is free to take an item.
+//! A second thread takes one item after another, while the calling thread touches no volume and only
+//! supervises. If an item stands still, on dead storage or waiting for another run's lock, its thread
+//! is left behind: a new one takes the remaining items, and the old one ends when its item does, if
+//! ever. So at most one thread is free to take an item.
 //!
-//! Take the items A, B and C, with A and B on one dead NFS mount. The first worker hangs in A, and is
+//! Take the items A, B and C, with A and B on one dead NFS mount. The first thread hangs in A, and is
 //! left behind after a second. The second takes C first, since B will probably hang too, and only
 //! then B.
 
@@ -27,7 +27,7 @@ use crate::{Counts, Location, MountTable};
 /// How long a walk is given to stop by itself, before its thread is abandoned as stuck.
 const GRACE: Duration = Duration::from_millis(500);
 const SUPERVISE_EVERY: Duration = Duration::from_millis(50);
-/// How long an item may stand still before its worker is left behind, unless time is short.
+/// How long an item may stand still before its thread is left behind, unless time is short.
 const PATIENCE: Duration = Duration::from_secs(1);
 const LEAST_PATIENCE: Duration = Duration::from_millis(200);
 const MOST_LEFT_BEHIND: usize = 32;
@@ -44,7 +44,7 @@ struct Queued {
 pub(super) struct Scheduler<H> {
     pub runner: Runner<H>,
     state: Arc<Mutex<Progress>>,
-    worker_has_ended: Condvar,
+    thread_has_ended: Condvar,
     /// The positions of the rows that no retry is to wait for.
     keep_failing: Vec<usize>,
 }
@@ -52,10 +52,10 @@ pub(super) struct Scheduler<H> {
 struct Progress {
     rows: Vec<Row>,
     waiting: VecDeque<Queued>,
-    /// The jobs that workers have taken, by the position of their row.
+    /// The jobs that threads have taken, by the position of their row.
     taken: BTreeMap<usize, Taken>,
-    /// Whether there is a worker that has not been left behind.
-    has_free_worker: bool,
+    /// Whether there is a thread that has not been left behind.
+    has_free_thread: bool,
     /// Whether one job must wait for another that is unfinished.
     depends_on: fn(&Location, &Location) -> bool,
 }
@@ -64,7 +64,7 @@ struct Taken {
     underway: Underway,
     location: Option<Location>,
     is_left_behind: bool,
-    /// Dropped when the worker is done with the item, which tells `StuckCalls` that it is not stuck.
+    /// Dropped when the thread is done with the item, which tells `StuckCalls` that it is not stuck.
     token: Arc<()>,
 }
 
@@ -100,9 +100,9 @@ impl<H: Holders> Scheduler<H> {
             Location::overlaps
         };
         let state =
-            Progress { rows, waiting, taken: BTreeMap::new(), has_free_worker: false, depends_on };
+            Progress { rows, waiting, taken: BTreeMap::new(), has_free_thread: false, depends_on };
         let state = Arc::new(Mutex::new(state));
-        Self { runner, state, worker_has_ended: Condvar::new(), keep_failing }
+        Self { runner, state, thread_has_ended: Condvar::new(), keep_failing }
     }
 
     /// The rows as they are now. Those that are still being worked on count as hung.
@@ -143,7 +143,7 @@ impl<H: Holders> Scheduler<H> {
         loop {
             let next = state.next().filter(|_| !self.runner.options.must_stop());
             let Some(job) = next.and_then(|at| state.waiting.remove(at)) else {
-                state.has_free_worker = false;
+                state.has_free_thread = false;
                 break;
             };
             let (row, location) = (job.row, job.location.clone());
@@ -160,7 +160,7 @@ impl<H: Holders> Scheduler<H> {
             }
 
             state = locked(&self.state);
-            // The rows are gone if the run has given this worker up.
+            // The rows are gone if the run has given this thread up.
             if let Some(place) = state.rows.get_mut(row) {
                 *place = result;
             }
@@ -169,7 +169,7 @@ impl<H: Holders> Scheduler<H> {
             }
         }
         drop(state);
-        self.worker_has_ended.notify_one();
+        self.thread_has_ended.notify_one();
     }
 
     fn work_on(&self, result: &mut Row, Queued { row, location, key }: Queued) {
@@ -210,13 +210,13 @@ impl<H: Holders + Send + 'static> Scheduler<H> {
             if standstill.zip(options.patience).is_some_and(|(time, limit)| time >= limit) {
                 options.cancel.store(true, Relaxed);
             }
-            if stopped_at.is_none() && !state.has_free_worker && state.next().is_some() {
-                state.has_free_worker = true;
+            if stopped_at.is_none() && !state.has_free_thread && state.next().is_some() {
+                state.has_free_thread = true;
                 drop(state);
-                self.start_worker(observer);
+                self.start_thread(observer);
                 continue;
             }
-            let waited = self.worker_has_ended.wait_timeout(state, SUPERVISE_EVERY);
+            let waited = self.thread_has_ended.wait_timeout(state, SUPERVISE_EVERY);
             let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
             let underway: Vec<_> = state.taken.values().map(|t| t.underway.clone()).collect();
             drop(state);
@@ -224,9 +224,9 @@ impl<H: Holders + Send + 'static> Scheduler<H> {
         }
     }
 
-    /// Starts a worker. If no thread can be started, as at a limit on processes, the calling thread
+    /// Starts a thread. If no thread can be started, as at a limit on processes, the calling thread
     /// does its work.
-    fn start_worker(self: &Arc<Self>, observer: &impl Observer) {
+    fn start_thread(self: &Arc<Self>, observer: &impl Observer) {
         let scheduler = Arc::clone(self);
         if let Err(error) = thread::Builder::new().spawn(move || scheduler.drive()) {
             if self.runner.options.deadline.is_some() {
@@ -245,7 +245,7 @@ impl Progress {
             open.find(|taken| may_leave_behind && taken.underway.standstill() >= patience)
         {
             taken.is_left_behind = true;
-            self.has_free_worker = false;
+            self.has_free_thread = false;
         }
     }
 

@@ -5,7 +5,6 @@ use std::path::Path;
 use crate::Location;
 use nix::sys::statvfs::statvfs;
 
-/// How large a volume is, as far as its filesystem tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct VolumeSize {
     /// The inodes in use on its filesystem.

@@ -7,7 +7,7 @@ use std::any::Any;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use super::watchdog::{self, Waited};
+use super::watchdog;
 use crate::Location;
 use crate::fs::mutex::locked;
 
@@ -32,8 +32,7 @@ impl StuckCalls {
         }
         let token = Arc::new(());
         let held = Arc::clone(&token);
-        let waited = watchdog::within(limit, move || (work(), held));
-        if let Waited::Returned((answer, _)) = waited {
+        if let Some((answer, _)) = watchdog::within(limit, move || (work(), held)) {
             return Some(answer);
         }
         self.note(location.clone(), Arc::<()>::downgrade(&token));

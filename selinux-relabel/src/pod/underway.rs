@@ -7,16 +7,13 @@ use crate::{Activity, Stage};
 
 use crate::plan::Item;
 
-/// An item that is being worked on.
 #[derive(Clone, Debug)]
 pub struct Underway {
-    /// The item.
     pub item: Arc<Item>,
     /// What its run has last reported.
     pub activity: Activity,
     /// Known where the volume is a whole filesystem that counts its inodes.
     pub total_entries: Option<u64>,
-    /// When it was taken.
     pub began: Instant,
     /// When the current walk began: after the wait for its turn, or after recording the old labels.
     pub walk_began: Instant,

@@ -9,9 +9,9 @@ use super::{Observer, Options, Underway};
 use crate::fs::mutex::locked;
 use crate::node::{Party, RealDisk, Snapshot};
 use crate::plan::{self, Claim, Item, Severity, Step, Subject};
+use crate::undo::is_the_mark_of_0_2;
 use crate::{Access, Label, Outcome, Record, Relabelling, Report, Result, Top};
 
-/// What became of one record.
 #[derive(Debug)]
 pub struct Undone {
     /// The path of the record's tree. `None` if the record cannot be read.
@@ -45,15 +45,13 @@ impl Undone {
         let counts = self.result.as_ref().map(Report::counts).unwrap_or_default();
         let may_be_renamed =
             counts.vanished > 0 && (self.stragglers > 0 || !self.can_count_stragglers);
-        // Release 0.2.0 could start a record halfway through its run.
-        let may_lack_entries = self.old_label.as_ref().is_some_and(Label::is_parked);
+        let may_lack_entries = self.old_label.as_ref().is_some_and(is_the_mark_of_0_2);
         self.severity() == Severity::Fine
             && counts.wrong == 0
             && !may_be_renamed
             && !may_lack_entries
     }
 
-    /// How bad the result is.
     pub fn severity(&self) -> Severity {
         match self.result.as_ref().map(Report::outcome) {
             Ok(outcome) if outcome.is_success() => Severity::Fine,

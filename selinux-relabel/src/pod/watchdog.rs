@@ -1,4 +1,4 @@
-//! Waits for work that may hang in the kernel, and tells how it ended.
+//! Waits for work that may hang in the kernel.
 
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
@@ -8,24 +8,12 @@ use std::time::Duration;
 
 const TICK: Duration = Duration::from_millis(200);
 
-/// How the wait for some work ended.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Waited<T> {
-    /// The work gave this.
-    Returned(T),
-    /// The thread was left behind.
-    GivenUp,
-    /// Holds the panic's message.
-    Panicked(String),
-}
-
 /// A time that is counted in the watchdog's ticks. A clock would also count the time in which the
 /// whole process is kept off the CPU, and take a starved node for dead storage.
 #[derive(Debug)]
 pub struct Patience(Duration);
 
 impl Patience {
-    /// Patience for this long.
     pub fn new(time: Duration) -> Self {
         Self(time)
     }
@@ -37,37 +25,38 @@ impl Patience {
     }
 }
 
-/// Runs `work`, and waits for it no longer than `limit`.
+/// Runs `work`, and waits for it no longer than `limit`. `None` if it has not returned by then.
 pub fn within<T: Send + 'static>(
     limit: Duration,
     work: impl FnOnce() -> T + Send + 'static,
-) -> Waited<T> {
+) -> Option<T> {
     let mut patience = Patience::new(limit);
-    unless(|| patience.runs_out(), work)
+    unless(|| patience.runs_out(), work)?.ok()
 }
 
-/// Runs `work`, and waits for it until `gives_up`, which is asked at each tick, returns true.
+/// Runs `work`, and waits for it until `gives_up`, which is asked at each tick, returns true. The
+/// result is then `None`. An error holds the message of a panic.
 ///
 /// That takes a second thread. If none can be started, as at a limit on processes, the work is done
 /// on this thread, and cannot be given up.
 pub fn unless<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
     mut gives_up: impl FnMut() -> bool,
     work: W,
-) -> Waited<T> {
-    let here = |work: W| attempt(work).map_or_else(Waited::Panicked, Waited::Returned);
+) -> Option<Result<T, String>> {
     // The work is sent after the thread has started, since a failed start would drop it.
     let (give, given) = mpsc::sync_channel::<W>(1);
     let (tell, told) = mpsc::sync_channel(1);
-    let thread = thread::Builder::new().spawn(move || _ = given.recv().map(|w| tell.send(here(w))));
+    let thread =
+        thread::Builder::new().spawn(move || _ = given.recv().map(|w| tell.send(attempt(w))));
     if thread.is_err() {
-        return here(work);
+        return Some(attempt(work));
     }
     _ = give.send(work);
     loop {
         match told.recv_timeout(TICK) {
-            Ok(ending) => return ending,
+            Ok(result) => return Some(result),
             Err(RecvTimeoutError::Timeout) if !gives_up() => {}
-            Err(_) => return Waited::GivenUp,
+            Err(_) => return None,
         }
     }
 }
@@ -89,6 +78,6 @@ mod tests {
     #[test]
     fn work_that_hangs_is_left_behind() {
         let (_never, hang) = mpsc::channel::<()>();
-        assert_eq!(within(Duration::ZERO, move || hang.recv()), Waited::GivenUp);
+        assert_eq!(within(Duration::ZERO, move || hang.recv()), None);
     }
 }

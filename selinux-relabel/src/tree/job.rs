@@ -14,6 +14,7 @@ use nix::errno::Errno;
 use super::btrfs;
 use super::exclude::Excludes;
 use super::losses::Losses;
+use super::phases::TopWas;
 use super::record::Recorded;
 use super::relabel::Tolerance;
 use super::report::add_to_group;
@@ -25,7 +26,8 @@ use crate::fs::sys::{self, Address};
 use crate::fs::walk::{Control, Miss, Place};
 use crate::fs::xattr;
 use crate::{
-    Cause, Counts, Example, Failure, FirstChange, Group, Label, Mismatch, Operation, Relabel,
+    Cause, Counts, Example, Failure, FirstChange, Group, Interruption, Label, Mismatch, Operation,
+    Outcome, Relabel, Report,
 };
 
 /// A run that has found no label right and changed none gives up at `EOPNOTSUPP` once this many
@@ -54,7 +56,7 @@ pub(crate) struct Job {
     has_changed: Once,
     /// Whether entries may be written: the top has its mark, or needs none.
     may_write: OnceLock<bool>,
-    /// The tree's lock. It is held here so that a worker that is stuck in the kernel keeps other
+    /// The tree's lock. It is held here so that a thread that is stuck in the kernel keeps other
     /// runs out even after the call has returned.
     pub turn: Option<Turn>,
 }
@@ -118,14 +120,13 @@ impl Job {
             wanted,
             writes,
             excludes,
-            tolerated: options.tolerated.clone().filter(|_| !writes),
+            tolerated: if writes { None } else { options.tolerated.clone() },
             control: Arc::new(control),
             may_write_unread: AtomicBool::new(writes && is_untouched),
             recorded: OnceLock::new(),
             on_change: options.on_change.clone(),
             has_tried: Once::new(),
             has_changed: Once::new(),
-
             may_write: OnceLock::new(),
             turn,
         })
@@ -155,7 +156,7 @@ impl Job {
     }
 
     fn announced(&self, write: impl FnOnce() -> nix::Result<()>) -> Result<(), Unwritten> {
-        let tell = |moment| self.on_change.iter().for_each(|tell| tell(moment));
+        let Some(tell) = &self.on_change else { return write().map_err(Unwritten::Failed) };
         self.has_tried.call_once(|| tell(FirstChange::Imminent));
         write().map_err(Unwritten::Failed)?;
         self.has_changed.call_once(|| tell(FirstChange::Made));
@@ -239,7 +240,8 @@ impl Job {
     pub fn mismatch(&self, found: Option<&Label>) -> Option<Mismatch> {
         let is_tolerated =
             || self.tolerated.as_ref().zip(found).is_some_and(|(is, found)| is(found));
-        Mismatch::between(found, &self.wanted).filter(|_| !is_tolerated())
+        let mismatch = Mismatch::between(found, &self.wanted)?;
+        if is_tolerated() { None } else { Some(mismatch) }
     }
 
     pub fn write_failed(
@@ -305,6 +307,44 @@ impl Job {
         totals.counts.wrong += 1;
         let example = || Example { path: self.path(place), found: found.cloned() };
         add_to_group(&mut totals.mismatches, mismatch, example);
+    }
+
+    pub fn top_was(&self) -> TopWas {
+        match &self.found {
+            Some(found) if *found == self.wanted => TopWas::Exact,
+            Some(found) if found.is_finished_for(&self.wanted) => TopWas::OfAnotherUser,
+            _ => TopWas::Wrong,
+        }
+    }
+
+    /// Copies the findings into the report, and chooses the outcome of a run that got to its end or
+    /// was `stopped`.
+    pub fn conclude(&self, stopped: Option<Interruption>, report: &mut Report) -> Outcome {
+        let totals = locked(&self.totals).clone();
+        let Counts { changed, already_right, wrong, failed, .. } = totals.counts;
+        report.counts = totals.counts;
+        report.interruption = stopped.unwrap_or_default();
+        report.walkers = Arc::downgrade(&self.control);
+        report.possibly_missed = totals.possibly_missed;
+        report.failures = totals.failures;
+        report.mismatches = totals.mismatches;
+        report.nested_mounts = totals.nested_mounts.into_iter().collect();
+
+        let only_refusals =
+            report.failures.iter().all(|group| group.kind().cause() == Cause::Unsupported);
+        if failed > 0 && only_refusals && changed + already_right == 0 {
+            Outcome::Unsupported
+        } else if stopped.is_some() && (failed == 0 || self.control.is_interrupted()) {
+            Outcome::stopped_by(&self.control)
+        } else if failed > 0 {
+            Outcome::Failed
+        } else if wrong > 0 {
+            Outcome::Wrong
+        } else if changed > 0 {
+            Outcome::Labelled
+        } else {
+            Outcome::AlreadyRight
+        }
     }
 
     pub fn counts(&self) -> Counts {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::exclude::Excludes;
 use crate::fs::lock;
 use crate::fs::walk::Control;
-use crate::{Activity, Counts, Host, Label, MountTable, Need, OutsideLinks, Result, kubelet};
+use crate::{Activity, Host, Label, MountTable, Need, Result, kubelet};
 
 pub(crate) type Tolerance = Arc<dyn Fn(&Label) -> bool + Send + Sync>;
 
@@ -28,7 +28,7 @@ pub(crate) type Tolerance = Arc<dyn Fn(&Label) -> bool + Send + Sync>;
 /// let report = Relabel::new(&"system_u:object_r:container_file_t:s0:c1,c2".parse()?)?
 ///     .timeout(Duration::from_secs(90))
 ///     .exclude(".snapshot")?
-///     .on_progress(|counts| eprintln!("{} so far", counts.total()))
+///     .on_activity(|now| eprintln!("{} so far", now.counts.total()))
 ///     .check(volume.path())?;
 /// assert_eq!((report.counts().wrong, report.counts().excluded), (1, 1));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -40,10 +40,10 @@ pub struct Relabel {
     pub(crate) label: Label,
     pub(crate) threads: Option<NonZeroUsize>,
     pub(crate) max_rate: Option<NonZeroU64>,
+    /// When the timeout of the present call ends.
     pub(crate) deadline: Option<Instant>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) cancel: Option<Arc<AtomicBool>>,
-    pub(crate) progress: Option<Arc<dyn Fn(Counts) + Send + Sync>>,
     pub(crate) activity: Option<Arc<dyn Fn(Activity) + Send + Sync>>,
     pub(crate) excludes: Excludes,
     pub(crate) tolerated: Option<Tolerance>,
@@ -91,7 +91,6 @@ impl Relabel {
             deadline: None,
             timeout: None,
             cancel: None,
-            progress: None,
             activity: None,
             excludes: Excludes::default(),
             tolerated: None,
@@ -146,22 +145,11 @@ impl Relabel {
     /// Stops each call with [`TimedOut`](crate::Outcome::TimedOut) once it has taken this long.
     /// There is no limit by default.
     ///
-    /// The call returns even if a worker thread is still stuck in the kernel. The top and the
+    /// The call returns even if one of its threads is still stuck in the kernel. The top and the
     /// first entries are handled on the calling thread, though, so a dead file server can block the
     /// call there beyond the timeout.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(timeout);
-        self
-    }
-
-    /// Like [`timeout`](Self::timeout), but all calls share one fixed end. If both are set, the
-    /// earlier end counts.
-    ///
-    /// # Warning
-    /// Once the deadline has passed, every further call times out. Do not set one on a `Relabel`
-    /// that you keep for later.
-    pub fn deadline(mut self, deadline: Instant) -> Self {
-        self.deadline = Some(deadline);
         self
     }
 
@@ -171,14 +159,8 @@ impl Relabel {
         self
     }
 
-    /// Reports the counts about ten times a second during a walk, on the calling thread.
-    pub fn on_progress(mut self, callback: impl Fn(Counts) + Send + Sync + 'static) -> Self {
-        self.progress = Some(Arc::new(callback));
-        self
-    }
-
-    /// Like [`on_progress`](Self::on_progress), but reports a whole [`Activity`], and also reports
-    /// while the run waits for another run on the same files.
+    /// Reports about ten times a second, on the calling thread, during a walk and while the run
+    /// waits for another run on the same files.
     pub fn on_activity(mut self, callback: impl Fn(Activity) + Send + Sync + 'static) -> Self {
         self.activity = Some(Arc::new(callback));
         self
@@ -256,7 +238,7 @@ impl Relabel {
     ///
     /// The directory is created when it is first needed, with access for its owner alone. To
     /// continue an interrupted run, pass the same directory again.
-    pub fn record_in(mut self, directory: impl Into<PathBuf>, _: Recording) -> Self {
+    pub fn record_in(mut self, directory: impl Into<PathBuf>) -> Self {
         self.records = Some(directory.into());
         self
     }
@@ -317,7 +299,13 @@ impl Relabel {
     /// These settings, with the timeout turned into a deadline.
     pub(crate) fn starting_now(&self) -> Self {
         let end = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        Self { deadline: self.deadline.into_iter().chain(end).min(), timeout: None, ..self.clone() }
+        Self { deadline: self.deadline.or(end), timeout: None, ..self.clone() }
+    }
+
+    pub(crate) fn tell(&self, activity: Activity) {
+        if let Some(callback) = &self.activity {
+            callback(activity);
+        }
     }
 
     /// The [lock directory](Self::lock_directory) that is in force.
@@ -341,15 +329,4 @@ impl fmt::Debug for Relabel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Relabel").field("label", &self.label).finish_non_exhaustive()
     }
-}
-
-/// Asks the caller whether to go ahead: first without links, and again if the survey finds some.
-pub(super) type Accepts<'a> = &'a mut dyn FnMut(Option<&OutsideLinks>) -> bool;
-
-/// Which runs keep a record; see [`Relabel::record_in`](crate::Relabel::record_in).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Recording {
-    /// Every run that changes a label.
-    Always,
 }

@@ -96,12 +96,15 @@ impl<'a> Resume<'a> {
 
     /// Saves the checkpoint of a run that has stopped, and returns whether that worked.
     pub fn save_at_the_end(&self, phases: &Phases, walk: Unfinished) -> bool {
-        self.place.iter().for_each(|(saved, _)| saved.prune_others());
+        let Some((saved, _)) = &self.place else { return false };
+        saved.prune_others();
         self.save(phases, || walk, self.job.may_write_unread.load(Relaxed), None)
     }
 
     pub fn discard(&self) {
-        self.place.iter().for_each(|(saved, _)| saved.clear());
+        if let Some((saved, _)) = &self.place {
+            saved.clear();
+        }
     }
 
     fn save(

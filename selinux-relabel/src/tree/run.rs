@@ -1,12 +1,35 @@
-//! The calls that start a run on one tree.
+//! A run, from the call to its outcome: the checks that can end it early, the wait for its *turn*,
+//! which is the lock on its tree, the record of the old labels, and then the [`passes`].
 
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::guards::{self, Intent};
-use super::usable;
-use crate::{MountTable, Outcome, OutsideLinks, Relabel, Report, Result, Top};
+use nix::errno::Errno;
+
+use super::checkpoint::Checkpoint;
+use super::job::Job;
+use super::phases::Phase;
+use super::protected::ProtectedPaths;
+use super::supervisor::{REPORT_EVERY, Timer};
+use super::top::OpenTop;
+use super::{passes, survey, usable};
+use crate::fs::lock::{Turn, Wait};
+use crate::fs::mount::Mount;
+use crate::fs::walk::{Control, Place};
+use crate::{
+    Activity, Location, MountTable, Operation, Outcome, OutsideLinks, Relabel, Report, Result,
+    Stage, Top,
+};
+
+/// Asks the caller whether to go ahead: first without links, and again if the survey finds some.
+pub(super) type Accepts<'a> = &'a mut dyn FnMut(Option<&OutsideLinks>) -> bool;
+
+pub(super) enum Intent<'a> {
+    Check,
+    Apply(Accepts<'a>),
+}
 
 impl Relabel {
     /// Labels a directory with everything on its mount beneath it, or a single file.
@@ -44,15 +67,12 @@ impl Relabel {
     /// Like [`apply_if`](Self::apply_if), where `condition` is called with `None`. A
     /// [recorded](Self::record_in) run calls it once more, still before it writes anything, if
     /// files that it would change have hard links outside the tree.
-    ///
-    /// # Errors
-    /// As for [`apply`](Self::apply).
     pub(crate) fn apply_if_links<'a>(
         &self,
         top: impl Into<Top<'a>>,
         mut condition: impl FnMut(Option<&OutsideLinks>) -> bool,
     ) -> Result<Report> {
-        run(self, top.into(), Intent::Apply(&mut condition))
+        start(self, top.into(), Intent::Apply(&mut condition))
     }
 
     /// Compares every entry's type and level with the label's, and changes nothing.
@@ -60,7 +80,7 @@ impl Relabel {
     /// # Errors
     /// As for [`apply`](Self::apply).
     pub fn check<'a>(&self, top: impl Into<Top<'a>>) -> Result<Report> {
-        run(self, top.into(), Intent::Check)
+        start(self, top.into(), Intent::Check)
     }
 
     /// Like [`check`](Self::check), but lists no directory, so it is quick on a tree of any size.
@@ -75,15 +95,15 @@ impl Relabel {
     }
 }
 
-fn run(options: &Relabel, top: Top<'_>, intent: Intent<'_>) -> Result<Report> {
+fn start(options: &Relabel, top: Top<'_>, intent: Intent<'_>) -> Result<Report> {
     let options = &options.starting_now();
     reported(options, Path::new(""), |mounts, report| {
-        let volume = top.volume_at_its_path(&mounts).filter(|_| !options.allows_protected);
+        let volume = if options.allows_protected { None } else { top.volume_at_its_path(&mounts) };
         let top = volume.as_ref().map_or(top, Top::from);
         report.top = top.resolved_path()?.unwrap_or(Path::new("")).into();
         match &options.need {
             Some(need) => usable::decide(options, need, top, intent, &mounts, report),
-            None => guards::decide(options, top, intent, mounts, report),
+            None => run(options, top, intent, mounts, report),
         }
     })
 }
@@ -101,4 +121,188 @@ pub(crate) fn reported(
     report.elapsed = started.elapsed();
     tracing::debug!(top = ?report.top, outcome = %report.outcome, counts = ?report.counts, "ended");
     Ok(report)
+}
+
+/// Makes every check that can end a run before its walk, cheapest first, and then does the walk.
+pub(super) fn run(
+    options: &Relabel,
+    top: Top<'_>,
+    intent: Intent<'_>,
+    mounts: Arc<MountTable>,
+    report: &mut Report,
+) -> Result<Outcome> {
+    let guard = |path: &Path, location: Option<Location>, mounts: &MountTable| {
+        if options.allows_protected || top.is_kubelets_own() {
+            return Ok(());
+        }
+        ProtectedPaths::of_host(&options.kubelet_root, &options.more_protected, mounts)
+            .refuse(path, location.as_ref())
+    };
+    if let Some(path) = top.resolved_path()?
+        && let Some(outcome) =
+            mounts.serving(path).and_then(|mount| settled_by(mount, &mounts, report))
+    {
+        return guard(path, mounts.locate(path), &mounts).map(|()| outcome);
+    }
+    let mut top = top.open(mounts)?;
+    let _span = tracing::debug_span!("relabel", top = ?top.shown).entered();
+    report.top.clone_from(&top.shown);
+
+    if let Some(outcome) = settled_by_top(options, &top, report)? {
+        return Ok(outcome);
+    }
+    guard(&top.resolved, top.location(), &top.mounts)?;
+    if let Some(outcome) = top.mount().and_then(|mount| settled_by(mount, &top.mounts, report)) {
+        return Ok(outcome);
+    }
+
+    let excludes = options.excludes.for_tree(|| top.names(), &top.mounts)?;
+    let control = options.control(options.max_rate);
+    let applies = matches!(intent, Intent::Apply(_));
+    let would_write = applies && !top.mount().is_some_and(|mount| mount.read_only);
+    let writes = would_write && !options.is_dry_run;
+    let Wait { turn, has_waited, has_seen_advance } =
+        if writes { take_turn(options, &top, &control, report)? } else { Wait::default() };
+    // The run that went first may have done the work.
+    if has_waited && let Some(outcome) = settled_by_top(options, &top, report)? {
+        return Ok(outcome);
+    }
+    if control.must_stop() {
+        report.interruption.stage = if has_waited { Stage::Waiting } else { Stage::Walking };
+        report.interruption.can_continue = writes;
+        report.interruption.has_advanced = has_seen_advance;
+        return Ok(Outcome::stopped_by(&control));
+    }
+    // The wait for a turn may have been long.
+    if !top.mounts.is_fresh() {
+        top.mounts = Arc::new(MountTable::read()?);
+    }
+    let found = match top.label() {
+        Err(Errno::EOPNOTSUPP) => return Ok(Outcome::Unsupported),
+        found => found,
+    };
+    let stays_at_the_top = options.stays_at_the_top && !writes && top.is_directory()?;
+    let accepts: Accepts<'_> = match intent {
+        Intent::Apply(accepts) => accepts,
+        Intent::Check => &mut |_| true,
+    };
+    if would_write && !accepts(None) {
+        return Ok(Outcome::Declined);
+    }
+
+    let top_label = found.clone().ok().flatten();
+    let was_right = top_label.as_ref() == Some(&options.label);
+    let job = Job::new(options, top, top_label, excludes, writes && found.is_ok(), control, turn);
+    let outcome = match found {
+        // Without the old label there is no telling which mark would be harmless.
+        Err(errno) => {
+            job.failed(Operation::Read, errno, Place::TOP);
+            job.conclude(None, report)
+        }
+        Ok(_) if writes => label(options, &job, accepts, report)?,
+        Ok(_) if stays_at_the_top => passes::check_top(options, &job, report),
+        Ok(_) if would_write => survey::preview(options, &job, accepts, report)?,
+        Ok(_) => passes::check(options, &job, applies, report)?,
+    };
+    report.interruption.has_advanced |= has_seen_advance && !was_right;
+    Ok(match outcome {
+        Outcome::AlreadyRight if stays_at_the_top => Outcome::NotChecked,
+        Outcome::Wrong if applies && !would_write => Outcome::ReadOnly,
+        outcome => outcome,
+    })
+}
+
+/// Records the old labels, if that is wanted, and then writes the new ones.
+fn label(
+    options: &Relabel,
+    job: &Arc<Job>,
+    accepts: Accepts<'_>,
+    report: &mut Report,
+) -> Result<Outcome> {
+    // Only the run whose turn it is may keep a checkpoint.
+    let mut checkpoint = job.turn.is_some().then_some(Checkpoint::file(options, &job.top)?);
+    if let Some(directory) = &options.records {
+        // The rate limit is there to spare a file server. On a local disk the record is made
+        // without it, since a long wait for the first write would puzzle the operator.
+        let rate = if job.top.mounts.is_local(&job.top.resolved) { None } else { options.max_rate };
+        let (top, control) = (job.top.try_clone()?, options.control(rate));
+        let (found, excludes) = (job.found.clone(), job.excludes.clone());
+        let reading = Job::new(options, top, found, excludes, false, control, None);
+        let saved = checkpoint.as_ref();
+        let recorded = match survey::record(options, directory, &reading, saved, accepts, report)? {
+            ControlFlow::Break(outcome) => return Ok(outcome),
+            ControlFlow::Continue(recorded) => recorded,
+        };
+        // A checkpoint would let the next attempt take a record with gaps for whole.
+        if !recorded.gaps.is_empty()
+            && let Some(checkpoint) = checkpoint.take()
+        {
+            checkpoint.clear();
+        }
+        _ = job.recorded.set(recorded);
+    }
+    passes::apply(options, job, checkpoint, report)
+}
+
+pub(crate) fn take_turn(
+    options: &Relabel,
+    top: &OpenTop,
+    control: &Control,
+    report: &mut Report,
+) -> Result<Wait> {
+    let mut timer = Timer::every(REPORT_EVERY);
+    let tick = || {
+        if timer.is_due() {
+            options.tell(Activity { stage: Stage::Waiting, ..Activity::default() });
+        }
+    };
+    // Without the lock the run goes on, and reports why: a full /run must not keep pods from
+    // starting.
+    Ok(Turn::take(&options.state_directory(), &top.lock_key()?, control, tick).unwrap_or_else(
+        |error| {
+            report.lock_failure = Some(error.to_string());
+            Wait::default()
+        },
+    ))
+}
+
+/// The outcome on a mount whose files cannot be labelled one by one. `None` for any other mount.
+fn settled_by(mount: &Mount, mounts: &MountTable, report: &mut Report) -> Option<Outcome> {
+    report.mount_context = mount.context.as_deref().cloned();
+    match &mount.context {
+        Some(context) if context.is_equivalent(&report.label) => Some(Outcome::FixedByMount),
+        Some(_) => Some(Outcome::WrongMountContext),
+        None => (!mounts.holds_labels(mount)).then_some(Outcome::Unsupported),
+    }
+}
+
+/// The outcome if the top has the label and may be trusted. `None` if the tree must be walked.
+fn settled_by_top(
+    options: &Relabel,
+    top: &OpenTop,
+    report: &mut Report,
+) -> Result<Option<Outcome>> {
+    if !options.trusts_top || !top.label().is_ok_and(|found| found.as_ref() == Some(&options.label))
+    {
+        return Ok(None);
+    }
+
+    let is_directory = top.is_directory()?;
+    if is_directory && may_be_unfinished(options, top)? {
+        return Ok(None);
+    }
+    report.counts.already_right = 1;
+    Ok(Some(if is_directory { Outcome::NotChecked } else { Outcome::AlreadyRight }))
+}
+
+/// Whether a run may have labelled `top`, but not yet all beneath it. That can be so inside a
+/// larger tree that is unfinished, and while a run looks for late entries [after its top](Phase::AfterTop).
+///
+/// Ask after reading the top's label, since a run marks its own top before it writes any other.
+fn may_be_unfinished(options: &Relabel, top: &OpenTop) -> Result<bool> {
+    let is_after_top = Checkpoint::load(&Checkpoint::file(options, top)?).is_some_and(|found| {
+        found.subject.wanted == options.label.to_string() && found.phases.phase == Phase::AfterTop
+    });
+    Ok(is_after_top
+        || top.location().is_some_and(|at| top.mounts.is_marked_above(&at, &options.label)))
 }

@@ -24,15 +24,11 @@ use crate::{Label, MountTable, Top};
 /// A file, a directory or a link, as it was found.
 #[derive(Clone, Debug)]
 pub struct Entry {
-    /// Where it was.
     pub path: PathBuf,
     /// `unlabeled_t` if it has none, as the kernel would say.
     pub label: Label,
-    /// Its inode number.
     pub inode: u64,
-    /// The number of its device.
     pub device: u64,
-    /// Its kind.
     pub file_type: FileType,
 }
 
@@ -164,7 +160,7 @@ impl Supervisor for () {
 
     fn grows_long(&mut self) {}
 
-    fn most_workers(&mut self) -> usize {
+    fn most_threads(&mut self) -> usize {
         1
     }
 }

@@ -1,5 +1,5 @@
 //! What the calling thread does while a walk goes on: it reports progress, and finds out how
-//! many workers the walk may have.
+//! many threads the walk may have.
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -86,22 +86,23 @@ impl<F: FnMut(&dyn Fn() -> Frontier)> Supervisor for Supervised<'_, '_, F> {
         let Walks { options, job, reporting, .. } = self.walks;
         if reporting.is_due() {
             let (stage, counts, visits) = (self.stage, job.counts(), job.control.visits());
-            options.progress.iter().for_each(|tell| tell(counts));
-            options.activity.iter().for_each(|tell| tell(Activity { stage, counts, visits }));
+            options.tell(Activity { stage, counts, visits });
             (self.on_report)(left);
         }
     }
 
     fn grows_long(&mut self) {
-        self.walks.options.on_long_walk.iter().for_each(|tell| tell());
+        if let Some(callback) = &self.walks.options.on_long_walk {
+            callback();
+        }
     }
 
     /// If the file that counts the shares cannot be used, only the run's own limits apply.
-    fn most_workers(&mut self) -> usize {
+    fn most_threads(&mut self) -> usize {
         let Walks { options, share, .. } = self.walks;
         if share.is_none() {
             *share = Share::join(&options.state_directory()).ok();
         }
-        share.as_mut().and_then(|share| share.workers().ok()).unwrap_or(usize::MAX)
+        share.as_mut().and_then(|share| share.threads().ok()).unwrap_or(usize::MAX)
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::guards::{self, Intent};
+use super::run::{Intent, run};
 use crate::{ErrorKind, Found, Label, MountTable, Need, Outcome, Relabel, Report, Result, Top};
 
 /// Finds out whether the container can use the tree. It writes nothing.
@@ -36,7 +36,7 @@ pub(super) fn decide(
     if inspects_first && let Some(outcome) = inspection.settle(report)? {
         return Ok(outcome);
     }
-    match guards::decide(options, top, intent, Arc::clone(mounts), report) {
+    match run(options, top, intent, Arc::clone(mounts), report) {
         // The mount table does not always tell beforehand that a mount takes no label.
         Ok(outcome @ (Outcome::Unsupported | Outcome::WrongMountContext)) => {
             report.found = inspection.mounts_label();
@@ -49,11 +49,11 @@ pub(super) fn decide(
         {
             inspection.settle(report)?.ok_or(refusal)
         }
-        // Nor is one that others keep, if the container can use it along with them.
+        // A volume that a neighbour keeps is no problem if the container can use its label too.
         Ok(Outcome::Declined) if !inspects_first => {
             Ok(inspection.settle(report)?.unwrap_or(Outcome::Declined))
         }
-        ending => ending,
+        other => other,
     }
 }
 
@@ -72,8 +72,8 @@ impl Inspection<'_> {
         } else {
             self.mounts_label()
         };
-        let mut supposed = self.options.supposed.iter().filter(|_| holds_labels);
-        let hides_nothing = supposed.all(|label| self.need.judge(Some(label.clone())).is_enough);
+        let hides_nothing = !holds_labels
+            || self.options.supposed.iter().all(|it| self.need.judge(Some(it.clone())).is_enough);
         let Some(found) = found.filter(|found| found.is_enough && hides_nothing) else {
             return Ok(None);
         };
@@ -112,18 +112,17 @@ impl Inspection<'_> {
             need.judge(Some(label.clone())).is_enough
         });
         let (mounts, mut checked) = (Arc::clone(self.mounts), report.clone());
-        let outcome =
-            match guards::decide(&tolerant, self.top, Intent::Check, mounts, &mut checked)? {
-                Outcome::AlreadyRight if has_other_labels.load(Relaxed) => {
-                    checked.found = Some(top);
-                    Outcome::Usable
-                }
-                outcome @ (Outcome::AlreadyRight
-                | Outcome::Failed
-                | Outcome::TimedOut
-                | Outcome::Cancelled) => outcome,
-                _ => return Ok(None),
-            };
+        let outcome = match run(&tolerant, self.top, Intent::Check, mounts, &mut checked)? {
+            Outcome::AlreadyRight if has_other_labels.load(Relaxed) => {
+                checked.found = Some(top);
+                Outcome::Usable
+            }
+            outcome @ (Outcome::AlreadyRight
+            | Outcome::Failed
+            | Outcome::TimedOut
+            | Outcome::Cancelled) => outcome,
+            _ => return Ok(None),
+        };
         *report = checked;
         Ok(Some(outcome))
     }

@@ -4,6 +4,7 @@ mod record;
 mod restore;
 
 pub use self::record::Record;
+pub(crate) use self::record::is_the_mark_of_0_2;
 use crate::tree::run::reported;
 use crate::{Relabel, Report, Result};
 
@@ -21,10 +22,10 @@ impl Relabel {
     /// [`Failed`](crate::Outcome::Failed). An interrupted undo is continued by the next call.
     ///
     /// ```
-    /// use selinux_relabel::{Record, Recording, Relabel};
+    /// use selinux_relabel::{Record, Relabel};
     ///
     /// fn label_and_take_back(relabel: Relabel) -> selinux_relabel::Result<()> {
-    ///     let relabel = relabel.record_in("/var/lib/app/run-1", Recording::Always);
+    ///     let relabel = relabel.record_in("/var/lib/app/run-1");
     ///     let report = relabel.apply("/srv/data")?;
     ///     if report.is_recorded() {
     ///         for record in Record::all_in("/var/lib/app/run-1")? {

@@ -10,9 +10,8 @@ use std::{io, mem};
 use borsh::{BorshDeserialize, BorshSerialize};
 use nix::errno::Errno;
 
-use super::Record;
+use super::{Record, is_the_mark_of_0_2};
 use crate::error::Context;
-use crate::fs::cache_file::CacheFile;
 use crate::fs::clock::Moment;
 use crate::fs::lock::Wait;
 use crate::fs::mutex::locked;
@@ -21,13 +20,12 @@ use crate::fs::walk::{Descent, Effort, Frontier, Inode, Miss, Place, Stopped, Th
 use crate::fs::xattr::{self, Addresser};
 use crate::label::without_nul;
 use crate::tree::checkpoint::Checkpoint;
-use crate::tree::ending::{conclude, stop_reason};
 use crate::tree::exclude::Excludes;
 use crate::tree::job::{Job, Unwritten, Write};
 use crate::tree::record::{RecordFile, Tag, Value};
+use crate::tree::run::take_turn;
 use crate::tree::supervisor::Walks;
 use crate::tree::top::OpenTop;
-use crate::tree::turn::take_turn;
 use crate::{
     Counts, Error, ErrorKind, Label, MountTable, Operation, Outcome, Relabel, Report, Result,
     Stage, Top,
@@ -81,7 +79,7 @@ pub(crate) fn undo(
     let Wait { turn, .. } = take_turn(options, &top, &control, report)?;
     report.interruption.can_continue = true;
     if control.must_stop() {
-        return Ok(stop_reason(&control));
+        return Ok(Outcome::stopped_by(&control));
     }
     let saved = turn.is_some().then_some(Checkpoint::file(options, &top)?);
     let found = top.label().context("read the label of", &top.shown)?;
@@ -94,7 +92,9 @@ pub(crate) fn undo(
     if earlier.is_none() {
         file.segments(0).try_for_each(|segment| segment.map(drop)).context("read", &record.path)?;
     }
-    saved.iter().for_each(CacheFile::clear);
+    if let Some(saved) = &saved {
+        saved.clear();
+    }
     let job = Job::new(options, top, found, Excludes::default(), true, control, turn);
     // A top that the run left alone, or that someone has relabelled since, stays as it is.
     let old = record.old_label();
@@ -102,12 +102,12 @@ pub(crate) fn undo(
     // The run's own mark, or that of an undo that was interrupted.
     let is_marked = job.found.as_ref().is_some_and(|found| {
         let is_at_its_level = |label: &Label| label.level().high() == found.level().high();
-        found.is_parked()
+        is_the_mark_of_0_2(found)
             || job.has_marked() && old.iter().chain([&job.wanted]).any(is_at_its_level)
     });
     let is_top_ours = job.found != old && (is_marked || job.found.as_ref() == Some(&job.wanted));
     let keeps_its_level = old.as_ref().is_some_and(|old| old.is_finished_for(&job.wanted));
-    let mark = mark.filter(|_| is_top_ours && !keeps_its_level);
+    let mark = if is_top_ours && !keeps_its_level { mark } else { None };
 
     let bookmark =
         restore_entries(options, &job, (&file, late.as_ref()), record, mark.as_ref(), earlier)?;
@@ -126,7 +126,7 @@ pub(crate) fn undo(
         None if job.found == old => locked(&job.totals).counts.already_right += 1,
         None => locked(&job.totals).counts.wrong += 1,
     }
-    Ok(match conclude(&job, false, bookmark.is_none(), report) {
+    Ok(match job.conclude(bookmark.is_some().then_some(report.interruption), report) {
         _ if is_covered && bookmark.is_none() => Outcome::Failed,
         Outcome::Wrong if report.counts.changed > 0 => Outcome::Labelled,
         Outcome::Wrong => Outcome::AlreadyRight,

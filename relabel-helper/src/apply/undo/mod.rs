@@ -5,9 +5,7 @@ mod text;
 
 use std::time::Instant;
 
-use selinux_relabel::node::Reader;
-use selinux_relabel::plan::Severity;
-use selinux_relabel::pod::{self, Undone};
+use selinux_relabel::internal::{Reader, Severity, Undone, undo};
 
 use self::runs::RunStage;
 pub use self::runs::{Attempt, RecordedRun};
@@ -36,7 +34,7 @@ pub fn run(args: &UndoArgs, verbose: bool) -> Result<Severity, Fatal> {
         recorded.reach(RunStage::PartlyUndone).unwrap_or_else(note);
     }
     let observer = Terminal::new(args.output.quiet);
-    let trees = pod::undo(&records, &mut recorded.undone, &options, reader.snapshot(), observer);
+    let trees = undo(&records, &mut recorded.undone, &options, reader.snapshot(), observer);
     let severity = trees.iter().map(Undone::severity).max().unwrap_or_default();
     if !is_done {
         if severity == Severity::Fine {

@@ -16,8 +16,7 @@ use std::{env, fs};
 
 use jiff::Timestamp;
 use nix::unistd::geteuid;
-use selinux_relabel::plan::Severity;
-use selinux_relabel::pod::WalkListener;
+use selinux_relabel::internal::{Severity, WalkListener};
 use selinux_relabel::{FirstChange, Record};
 use serde::{Deserialize, Serialize};
 

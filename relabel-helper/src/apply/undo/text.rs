@@ -4,8 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use selinux_relabel::plan::Severity;
-use selinux_relabel::pod::Undone;
+use selinux_relabel::internal::{Severity, Undone};
 use selinux_relabel::{Counts, Label, Outcome, Record, Report};
 use serde_json::{Value, json};
 

@@ -65,7 +65,7 @@ pub struct Message {
 }
 
 /// What runs the container, which decides the words and the remedies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Platform {
     Kubernetes,
     /// Podman or Docker.

@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use selinux_relabel::Label;
-use selinux_relabel::node::Places;
+use selinux_relabel::internal::Places;
 
 use super::words::Words;
 use super::{MOST_LISTED, command, commands, distinct, list, name};

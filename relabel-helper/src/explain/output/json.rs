@@ -1,6 +1,6 @@
 //! An explanation for a program. It has every finding, whatever the text folds into a line.
 
-use selinux_relabel::node::Places;
+use selinux_relabel::internal::Places;
 use serde_json::{Value, json};
 
 use super::words::Words;

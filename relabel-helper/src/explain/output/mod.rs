@@ -8,8 +8,8 @@ mod words;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 
+use selinux_relabel::internal::Places;
 use selinux_relabel::kubelet::Root;
-use selinux_relabel::node::Places;
 use selinux_relabel::{Host, Label};
 
 pub use self::json::to_json;
@@ -37,7 +37,7 @@ fn command(fix: &Fix, places: &Places) -> String {
         }
         Fix::SomePod(level) => {
             let pod = Root::new(&places.kubelet_root).pod_directory("POD_UID");
-            suggest::apply(&["--level".as_ref(), level.to_string().as_ref(), pod.as_ref()], places)
+            suggest::apply(&["--level".as_ref(), level.as_ref(), pod.as_ref()], places)
         }
     }
 }

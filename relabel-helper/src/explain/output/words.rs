@@ -1,6 +1,6 @@
 //! The sentences of a finding: its rule's, with the words in braces filled in.
 
-use selinux_relabel::node::Places;
+use selinux_relabel::internal::Places;
 use selinux_relabel::{Host, Level};
 
 use super::{command, distinct, list, name};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use selinux_relabel::node::Engine;
+use selinux_relabel::internal::Engine;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 

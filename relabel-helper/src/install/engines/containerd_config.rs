@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use selinux_relabel::node::Engine;
+use selinux_relabel::internal::Engine;
 
 use super::config_file::ConfigFile;
 use crate::format::Fatal;

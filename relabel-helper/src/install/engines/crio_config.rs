@@ -7,7 +7,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use selinux_relabel::node::Engine;
+use selinux_relabel::internal::Engine;
 use serde::de::DeserializeOwned;
 
 use super::config_file::{ConfigFile, Tables};

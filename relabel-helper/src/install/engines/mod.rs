@@ -8,7 +8,7 @@ pub mod podman_config;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use selinux_relabel::node::CONTAINERD_ROOTS;
+use selinux_relabel::internal::CONTAINERD_ROOTS;
 
 use self::containerd_config::MainFile;
 

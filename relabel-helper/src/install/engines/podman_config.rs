@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use selinux_relabel::node::Engine;
+use selinux_relabel::internal::Engine;
 use serde::Deserialize;
 
 use super::config_file::ConfigFile;

@@ -11,7 +11,7 @@ use std::fs;
 use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::path::{Path, PathBuf};
 
-use selinux_relabel::node::Engine;
+use selinux_relabel::internal::Engine;
 
 use super::check::{Check, Checks};
 use crate::format::{Fatal, escape};

@@ -10,7 +10,7 @@ mod summary;
 use std::path::Path;
 
 use selinux_relabel::Mode;
-use selinux_relabel::plan::Severity;
+use selinux_relabel::internal::Severity;
 use serde_json::{Value, json};
 
 use self::check::{Check, Checks};

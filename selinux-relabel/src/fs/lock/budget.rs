@@ -1,6 +1,6 @@
-//! The node's one budget of worker threads, which its walks share equally.
+//! The node's one budget of threads, which its walks share equally.
 //!
-//! A walk that has workers locks one byte of a shared file, its *seat*. Counting the locked bytes
+//! A walk that has threads locks one byte of a shared file, its *seat*. Counting the locked bytes
 //! tells each walk its share.
 
 use std::fs::File;
@@ -13,11 +13,11 @@ use libc::off_t;
 use super::bytes::{Hold, is_taken, try_lock, unlock_all};
 
 const FILE: &str = "budget-v1";
-/// The most worker threads on the whole node. After a boot every pod starts at once, and their
+/// The most threads on the whole node. After a boot every pod starts at once, and their
 /// volumes may all be on one server.
-const WORKERS: usize = 128;
+const THREADS: usize = 128;
 /// The most walks that are counted. With more than this, each walk's share is down to the one
-/// worker that it is always allowed.
+/// thread that it is always allowed.
 const SEATS: off_t = 96;
 /// A count is reused for this long times the number of walks. With more walks, counting takes
 /// longer and one walk more or less matters less.
@@ -35,13 +35,13 @@ impl Share {
         Ok(Self { file: super::open(directory, FILE)?, walks: 0, counted_at: None })
     }
 
-    /// How many workers this walk may have now.
-    pub fn workers(&mut self) -> io::Result<usize> {
+    /// How many threads this walk may have now.
+    pub fn threads(&mut self) -> io::Result<usize> {
         if self.counted_at.is_none_or(|at| at.elapsed() >= COUNT_LASTS * self.walks) {
             self.walks = self.count()?;
             self.counted_at = Some(Instant::now());
         }
-        Ok((WORKERS / self.walks as usize).max(1))
+        Ok((THREADS / self.walks as usize).max(1))
     }
 
     /// Moves to the first free seat, and counts this walk and the others.
@@ -66,12 +66,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn walks_share_the_workers_and_get_them_back() {
+    fn walks_share_the_threads_and_get_them_back() {
         let scratch = tempfile::tempdir().unwrap();
         let directory = scratch.path().join("locks");
         super::super::create(&directory).unwrap();
         let mut shares: Vec<_> = (0..200).map(|_| Share::join(&directory).unwrap()).collect();
-        let on_joining: Vec<_> = shares.iter_mut().map(|share| share.workers().unwrap()).collect();
+        let on_joining: Vec<_> = shares.iter_mut().map(|share| share.threads().unwrap()).collect();
         assert_eq!([0, 1, 49, 199].map(|at| on_joining[at]), [128, 64, 2, 1]);
 
         let (last, _middle) = (shares.pop().unwrap(), shares.swap_remove(70));

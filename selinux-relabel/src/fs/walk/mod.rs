@@ -12,9 +12,9 @@
 //! few of their parents stay open; the rest are reopened name by name from the nearest open
 //! ancestor ([`directory`]). Memory grows with depth, not with breadth.
 //!
-//! **Threads.** The caller walks alone until there is a backlog. Then it starts workers and only
-//! supervises ([`workers`]): it reports progress, sets how many workers may run ([`tuner`]), and can
-//! leave behind a worker that is stuck in the kernel.
+//! **Threads.** The caller walks alone until there is a backlog. Then it starts threads and only
+//! supervises ([`threads`]): it reports progress, sets how many threads may run ([`tuner`]), and can
+//! leave behind a thread that is stuck in the kernel.
 //!
 //! **Stopping.** All work is either waiting or known to be under way ([`queue`]). So what is left
 //! can be written down at any moment, and a later walk can start from there ([`frontier`]).
@@ -29,10 +29,9 @@ mod listing;
 mod names;
 mod queue;
 mod step;
+mod threads;
 mod tuner;
-mod workers;
 
-pub(crate) use self::boundary::{Boundary, mount_id, open_directory_itself};
 use std::ffi::CStr;
 use std::num::NonZeroUsize;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
@@ -43,6 +42,7 @@ use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 
 use self::backlog::Backlog;
+pub(crate) use self::boundary::{Boundary, mount_id, open_directory_itself};
 pub(crate) use self::control::{Control, Effort};
 pub(crate) use self::directory::Place;
 use self::directory::{Directory, Handles};
@@ -55,7 +55,7 @@ use self::queue::Queue;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Thread {
     Caller,
-    Worker,
+    Started,
 }
 
 /// How an entry is handed to the visitor.
@@ -105,16 +105,16 @@ pub(crate) trait Visitor: Send + Sync + 'static {
 pub(crate) trait Supervisor {
     /// Called often during the walk. Calling `left` gives the work that remains.
     fn tick(&mut self, left: &dyn Fn() -> Frontier);
-    /// Called once, if the walk turns out to be long, and before it has any workers.
+    /// Called once, if the walk turns out to be long, and before it has any threads.
     fn grows_long(&mut self);
-    /// How many workers the walk may have now. This is not asked until the walk needs workers.
-    fn most_workers(&mut self) -> usize;
+    /// How many threads the walk may have now. This is not asked until the walk needs threads.
+    fn most_threads(&mut self) -> usize;
 }
 
 /// A walk that was stopped.
 pub(crate) struct Stopped {
     pub left: Frontier,
-    /// Whether its workers were in calls that did not return.
+    /// Whether its threads were in calls that did not return.
     pub is_stuck: bool,
 }
 
@@ -164,7 +164,7 @@ pub(crate) fn walk<V: Visitor>(
         handles: Handles::new(open_parents.clamp(1, 32)),
         batch_size: AtomicUsize::new(step::FIRST_BATCH),
     });
-    let is_stuck = workers::run(&walk, threads, most_threads.max(1), supervisor);
+    let is_stuck = threads::run(&walk, threads, most_threads.max(1), supervisor);
     let left = walk.queue.describe();
     if left.is_empty() { Ok(()) } else { Err(Stopped { left: Frontier::of(&left), is_stuck }) }
 }

@@ -30,8 +30,8 @@ struct State {
     taken: Vec<Option<Task>>,
     busy: usize,
     idle: usize,
-    /// How many workers there are, and how many there should be.
-    workers: usize,
+    /// How many threads there are, and how many there should be.
+    threads: usize,
     wanted: usize,
     is_closed: bool,
 }
@@ -64,7 +64,7 @@ impl Queue {
             taken: Vec::new(),
             busy: 0,
             idle: 0,
-            workers: 0,
+            threads: 0,
             wanted: 0,
             is_closed: false,
         };
@@ -72,12 +72,12 @@ impl Queue {
     }
 
     /// Waits for a task, to be followed by [`Self::done`]. `None` tells the thread to leave: the
-    /// walk is over, or has more workers than are wanted.
+    /// walk is over, or has more threads than are wanted.
     pub fn take(&self, batch: usize) -> Option<(Ticket, Task)> {
         let mut state = locked(&self.state);
         while !state.is_closed && !state.has_ended() {
-            if state.workers > state.wanted {
-                state.workers -= 1;
+            if state.threads > state.wanted {
+                state.threads -= 1;
                 self.wake_one(state);
                 return None;
             }
@@ -124,24 +124,24 @@ impl Queue {
         tasks
     }
 
-    /// Has the surplus workers leave, or calls `start` for each missing one until that fails.
-    /// Returns whether there is any worker.
+    /// Has the surplus threads leave, or calls `start` for each missing one until that fails.
+    /// Returns whether there is any thread.
     pub fn resize(&self, wanted: usize, mut start: impl FnMut() -> bool) -> bool {
         let mut state = locked(&self.state);
         state.wanted = wanted;
-        if state.workers > wanted {
+        if state.threads > wanted {
             self.has_work.notify_all();
         }
-        while state.workers < wanted {
+        while state.threads < wanted {
             drop(state);
             let has_started = start();
             state = locked(&self.state);
             if !has_started {
                 break;
             }
-            state.workers += 1;
+            state.threads += 1;
         }
-        state.workers > 0
+        state.threads > 0
     }
 
     /// Hands out no more tasks, and returns whether any was unfinished.

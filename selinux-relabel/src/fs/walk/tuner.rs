@@ -12,9 +12,9 @@ const MOST_THREADS: usize = 128;
 const MOST_AT_FIRST: usize = 8;
 /// Twice the threads must be this much faster to be worth their load.
 const WORTHWHILE: f64 = 1.15;
-/// Workers that together use this share of all the cores are not waiting for storage.
+/// Threads that together use this share of all the cores are not waiting for storage.
 const CPU_BOUND: f64 = 0.8;
-/// Workers that use less than this share of one core each mostly wait, as for a file server.
+/// Threads that use less than this share of one core each mostly wait, as for a file server.
 const MOSTLY_WAITING: f64 = 0.05;
 /// A measurement takes at least this long, and this many entries for each thread.
 const SHORTEST_WINDOW: Duration = Duration::from_millis(10);
@@ -23,7 +23,7 @@ const ENTRIES_PER_THREAD: u64 = 4;
 const FIRST_REST: Duration = Duration::from_millis(20);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
-/// Totals since the workers started.
+/// Totals since the threads started.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Sample {
     pub time: Duration,

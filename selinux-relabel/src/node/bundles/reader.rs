@@ -73,26 +73,20 @@ pub struct Reader {
 
 impl Reader {
     /// Reads the mount table, and no bundle yet.
-    ///
-    /// # Errors
-    /// If the mount table cannot be read.
+    /// It fails if the mount table cannot be read.
     pub fn new(places: &Places) -> Result<Self> {
         Self::with_root(Root::new(&places.kubelet_root), places.engine_roots.clone())
     }
 
     /// Like [`new`](Self::new), for a long-lived reader. Its pods remember exited containers even
     /// after containerd has deleted their bundles.
-    ///
-    /// # Errors
-    /// If the mount table cannot be read.
+    /// It fails if the mount table cannot be read.
     pub fn for_watch(places: &Places) -> Result<Self> {
         Ok(Self { remembers: true, ..Self::new(places)? })
     }
 
     /// Reads one bundle and its pod's directory, which is all that most hooks need.
-    ///
-    /// # Errors
-    /// If that bundle or the mount table cannot be read.
+    /// It fails if that bundle or the mount table cannot be read.
     pub fn for_hook(places: &Places, bundle: &Path) -> Result<(Self, Arc<Container>)> {
         let kubelet = Root::new(&places.kubelet_root);
         let read = Bundle::read(bundle, &kubelet).map_err(|e| unreadable(bundle, e))?;
@@ -134,7 +128,6 @@ impl Reader {
         })
     }
 
-    /// The node as it was last read.
     pub fn snapshot(&self) -> &Arc<Snapshot> {
         &self.snapshot
     }
@@ -158,9 +151,7 @@ impl Reader {
 
     /// Brings everything up to date, and returns the uids of the pods whose bundles or mounts have
     /// changed.
-    ///
-    /// # Errors
-    /// If the mount table cannot be read.
+    /// It fails if the mount table cannot be read.
     pub fn read_everything(&mut self) -> Result<BTreeSet<Box<str>>> {
         self.read(None, None)
     }

@@ -54,8 +54,10 @@ impl Links {
                 self.open.remove(&key);
             }
         } else if file.names > 1 {
-            self.labels.iter_mut().for_each(|labels| labels.extend(label.cloned()));
-            self.labels.take_if(|labels| labels.len() > MOST_LABELS);
+            match &mut self.labels {
+                Some(labels) if labels.len() < MOST_LABELS => labels.extend(label.cloned()),
+                _ => self.labels = None,
+            }
             self.was_full |= self.open.len() >= MOST_FOLLOWED;
             if !self.was_full {
                 let name = (self.named < MOST_NAMED).then(|| path().into_os_string().into_vec());

@@ -4,13 +4,13 @@ mod activity;
 mod outside_links;
 mod problem;
 
-pub use self::activity::{Activity, Interruption, Stage};
 use std::fmt;
 use std::ops::AddAssign;
 use std::path::{Path, PathBuf};
 use std::sync::Weak;
 use std::time::Duration;
 
+pub use self::activity::{Activity, Interruption, Stage};
 pub use self::outside_links::OutsideLinks;
 pub(crate) use self::problem::add_to_group;
 pub use self::problem::{Cause, Example, Failure, Group, Mismatch, Operation};
@@ -208,6 +208,10 @@ impl Report {
 }
 
 impl Outcome {
+    pub(crate) fn stopped_by(control: &Control) -> Self {
+        if control.is_cancelled() { Self::Cancelled } else { Self::TimedOut }
+    }
+
     /// Whether a container with the label can be expected to use the tree.
     pub fn is_success(self) -> bool {
         matches!(

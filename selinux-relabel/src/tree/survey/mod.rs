@@ -3,16 +3,17 @@
 mod surveyor;
 
 use std::mem;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use self::surveyor::{Notes, Surveyor, foresee_failure};
 use super::checkpoint::Checkpoint;
-use super::ending::Ending;
 use super::job::Job;
+use super::phases::TopWas;
 use super::record::{Gaps, LateRecord, Links, RecordPaths, Recorded, Summary};
-use super::relabel::Accepts;
+use super::run::Accepts;
 use super::subject::RunIdentity;
 use super::supervisor::Walks;
 use crate::error::Context;
@@ -20,18 +21,12 @@ use crate::fs::cache_file::CacheFile;
 use crate::fs::mutex::locked;
 use crate::fs::walk::{Frontier, Place, Stopped};
 use crate::fs::{clock, sys, xattr};
-use crate::{Error, Interruption, Relabel, Report, Result, Stage};
+use crate::{Error, Interruption, Outcome, Relabel, Report, Result, Stage};
 
 /// The most paths to record for the top. A volume that hundreds of pods share has hundreds.
 const MOST_NAMES: usize = 16;
 
-pub(crate) enum Surveyed {
-    Recorded(Box<Recorded>),
-    /// The run ends with the survey's findings.
-    Ended(Ending),
-}
-
-/// Makes sure that the old labels are recorded in `directory`.
+/// Makes sure that the old labels are recorded in `directory`, or else ends the run.
 ///
 /// `job` writes nothing, and `saved` has the checkpoint of the labelling.
 pub(crate) fn record(
@@ -41,15 +36,14 @@ pub(crate) fn record(
     saved: Option<&CacheFile>,
     accepts: Accepts<'_>,
     report: &mut Report,
-) -> Result<Surveyed> {
+) -> Result<ControlFlow<Outcome, Recorded>> {
     let (paths, fresh) = (RecordPaths::new(directory, &job.top.resolved), summary(job)?);
     if is_continued(options, saved, &fresh.subject)
         && let Some((path, summary)) = paths.latest()
     {
         report.recorded = Some(summary.links.outside().into());
         let late = LateRecord::new(path, summary.since(), paths.directories(summary.began), false);
-        let recorded = Recorded { late, gaps: Gaps::new(), found_all_right: false };
-        return Ok(Surveyed::Recorded(recorded.into()));
+        return Ok(Continue(Recorded { late, gaps: Gaps::new(), found_all_right: false }));
     }
     let resumed = paths.resume().filter(|(_, earlier)| earlier.subject == fresh.subject);
     let is_in_one_piece = resumed.is_none();
@@ -62,22 +56,22 @@ pub(crate) fn record(
     let is_all_right = is_in_one_piece
         && job.found.as_ref() == Some(&job.wanted)
         && counts.wrong + counts.vanished == 0;
-    let ending = match walked {
+    let outcome = match walked {
         _ if notes.error.is_some() => None,
         // A record that is continued would not know what has failed.
         Err(Stopped { left, is_stuck }) if counts.failed == 0 && job.control.is_interrupted() => {
             notes.summary.left = Some(left);
             let (stage, can_continue) = (Stage::Recording, notes.close().is_ok());
             let stopped = Interruption { stage, can_continue, is_stuck, ..Interruption::default() };
-            return Ok(Surveyed::Ended(Ending::Interrupted(stopped)));
+            return Ok(Break(job.conclude(Some(stopped), report)));
         }
-        Err(_) => Some(Ending::Complete),
-        Ok(()) if is_all_right || notes.gaps.is_none() => Some(Ending::Complete),
-        Ok(()) => decline_links(job, &notes.summary, accepts),
+        Err(_) => Some(job.conclude(None, report)),
+        Ok(()) if is_all_right || notes.gaps.is_none() => Some(job.conclude(None, report)),
+        Ok(()) => decline_links(job, &notes.summary, accepts, report),
     };
-    if let Some(ending) = ending {
+    if let Some(outcome) = outcome {
         notes.paths.discard();
-        return Ok(Surveyed::Ended(ending));
+        return Ok(Break(outcome));
     }
     let path = notes.close().map_err(|cause| {
         notes.paths.discard();
@@ -87,25 +81,31 @@ pub(crate) fn record(
     let is_quiet = is_in_one_piece && options.max_rate.is_none();
     report.recorded = Some(links.outside().into());
 
-    Ok(Surveyed::Recorded(Box::new(Recorded {
+    Ok(Continue(Recorded {
         found_all_right: *entries + counts.failed + counts.vanished == 0,
         late: LateRecord::new(path, since, mem::take(&mut notes.directories), is_quiet),
         gaps: notes.gaps.take().unwrap_or_default(),
-    })))
+    }))
 }
 
-/// Finds out what a run would change, and what would keep it from that.
+/// A dry run: counts what a run would change as wrong, and foresees what would fail.
 pub(crate) fn preview(
     options: &Relabel,
     job: &Arc<Job>,
     accepts: Accepts<'_>,
     report: &mut Report,
-) -> Result<Ending> {
+) -> Result<Outcome> {
     let paths =
         RecordPaths::new(options.records.as_deref().unwrap_or(Path::new("")), &job.top.resolved);
     let notes = Arc::new(Mutex::new(Notes::new(summary(job)?, paths, None)));
-    if let Err(Stopped { is_stuck, .. }) = walk(options, job, &notes, None)? {
-        return Ok(Ending::Interrupted(Interruption { is_stuck, ..Interruption::default() }));
+    let walked = walk(options, job, &notes, None)?;
+    if job.top_was() == TopWas::OfAnotherUser {
+        let counts = &mut locked(&job.totals).counts;
+        counts.already_right = counts.already_right.saturating_sub(1);
+        counts.wrong += 1;
+    }
+    if let Err(Stopped { is_stuck, .. }) = walked {
+        return Ok(job.conclude(Some(Interruption { is_stuck, ..Interruption::default() }), report));
     }
     let Notes { summary, paths, bytes, changes_a_directory, .. } = &*locked(&notes);
     // A right top is written too, if it needs a mark.
@@ -117,24 +117,33 @@ pub(crate) fn preview(
     }
 
     if options.records.is_some() && summary.entries > 0 {
-        if let Some(ending) = decline_links(job, summary, accepts) {
-            return Ok(ending);
+        if let Some(outcome) = decline_links(job, summary, accepts, report) {
+            return Ok(outcome);
         }
         paths.check_room(*bytes).map_err(|cause| Error::not_recorded(paths.directory(), cause))?;
         report.recorded = Some(summary.links.outside().into());
     }
-    Ok(Ending::Complete)
+    Ok(job.conclude(None, report))
 }
 
-/// The run's ending if it must not change the files that have hard links outside the tree.
-fn decline_links(job: &Job, summary: &Summary, accepts: Accepts<'_>) -> Option<Ending> {
+/// The run's outcome if it must not change the files that have hard links outside the tree.
+fn decline_links(
+    job: &Job,
+    summary: &Summary,
+    accepts: Accepts<'_>,
+    report: &mut Report,
+) -> Option<Outcome> {
     let links = summary.links.outside();
     if (links.files == 0 && !links.is_incomplete) || accepts(Some(&links)) {
         return None;
     }
     // The caller's search for the other names may have been cut short.
     let stopped = Interruption { stage: Stage::Recording, ..Interruption::default() };
-    Some(if job.control.is_interrupted() { Ending::Interrupted(stopped) } else { Ending::Declined })
+    Some(if job.control.is_interrupted() {
+        job.conclude(Some(stopped), report)
+    } else {
+        Outcome::Declined
+    })
 }
 
 /// Whether an earlier attempt has already begun to label the tree, and so has had its survey.
@@ -188,10 +197,11 @@ fn walk(
     let stage = if is_preview { Stage::Walking } else { Stage::Recording };
     let work = left.unwrap_or_else(Frontier::whole);
     let walked = Walks::new(options, job)?.walk(stage, work, surveyor, |_| ());
-    locked(notes).write_drafts();
+    let mut notes = locked(notes);
+    notes.write_drafts();
     // A failure that left no gap is that of opening the top.
-    if job.counts().failed > 0 {
-        locked(notes).gaps.take_if(|gaps| gaps.is_empty());
+    if job.counts().failed > 0 && notes.gaps.as_ref().is_some_and(Gaps::is_empty) {
+        notes.gaps = None;
     }
     Ok(walked)
 }

@@ -18,14 +18,14 @@ const ENTRIES_ALONE: u64 = 256;
 /// ...unless they take this long, which means slow storage.
 const TIME_ALONE: Duration = Duration::from_millis(10);
 const SUPERVISE_EVERY: Duration = Duration::from_millis(5);
-/// How often the supervisor is asked how many workers there may be.
+/// How often the supervisor is asked how many threads there may be.
 const ASK_EVERY: Duration = Duration::from_millis(100);
-/// How long a stopped run waits for its workers to come back from the kernel.
+/// How long a stopped run waits for its threads to come back from the kernel.
 const GRACE: Duration = Duration::from_millis(250);
 /// A small stack is enough since nothing recurses, and there can be many threads.
 const STACK_SIZE: usize = 256 << 10;
 
-/// Runs the walk, and returns whether it ended with its workers stuck.
+/// Runs the walk, and returns whether it ended with its threads stuck.
 pub(super) fn run<V: Visitor>(
     walk: &Arc<Walker<V>>,
     fixed: Option<NonZeroUsize>,
@@ -33,7 +33,7 @@ pub(super) fn run<V: Visitor>(
     supervisor: &mut dyn Supervisor,
 ) -> bool {
     let most = fixed.map_or(most, |fixed| most.min(fixed.get()));
-    let (mut may_start_workers, mut is_long) = (most > 1, false);
+    let (mut may_start_threads, mut is_long) = (most > 1, false);
     let (started, earlier_visits) = (Instant::now(), walk.control.visits());
     let mut alone = Stepper::new(walk, Thread::Caller);
     while !walk.control.must_stop() && alone.step() {
@@ -43,12 +43,12 @@ pub(super) fn run<V: Visitor>(
             is_long = true;
             supervisor.grows_long();
         }
-        if may_start_workers && is_long && walk.queue.has_work() {
-            let mut workers = Workers::new(walk);
-            if workers.supervise(fixed.is_none(), most, supervisor) {
-                return workers.stop();
+        if may_start_threads && is_long && walk.queue.has_work() {
+            let mut threads = Threads::new(walk);
+            if threads.supervise(fixed.is_none(), most, supervisor) {
+                return threads.stop();
             }
-            may_start_workers = false;
+            may_start_threads = false;
         }
     }
     false
@@ -58,22 +58,22 @@ fn cores() -> usize {
     thread::available_parallelism().map_or(1, NonZeroUsize::get)
 }
 
-struct Workers<'a, V: Visitor> {
+struct Threads<'a, V: Visitor> {
     walk: &'a Arc<Walker<V>>,
-    threads: Vec<JoinHandle<()>>,
+    handles: Vec<JoinHandle<()>>,
     cpu_nanoseconds: Arc<AtomicU64>,
 }
 
-impl<'a, V: Visitor> Workers<'a, V> {
+impl<'a, V: Visitor> Threads<'a, V> {
     fn new(walk: &'a Arc<Walker<V>>) -> Self {
-        Self { walk, threads: Vec::new(), cpu_nanoseconds: Arc::default() }
+        Self { walk, handles: Vec::new(), cpu_nanoseconds: Arc::default() }
     }
 
     /// Returns once the walk has ended or must stop, or with false if no thread can be started.
     fn supervise(&mut self, is_tuned: bool, most: usize, supervisor: &mut dyn Supervisor) -> bool {
         let Walker { queue, control, .. } = &**self.walk;
         let (started, earlier_visits) = (Instant::now(), control.visits());
-        let (allowed, mut asked_at) = (supervisor.most_workers(), started);
+        let (allowed, mut asked_at) = (supervisor.most_threads(), started);
         let mut tuner = is_tuned.then(|| Tuner::new(cores(), most.min(allowed)));
         let mut threads = tuner.as_ref().map_or(most, Tuner::threads);
         if !self.resize(threads) {
@@ -86,7 +86,7 @@ impl<'a, V: Visitor> Workers<'a, V> {
             }
             let Some(tuner) = &mut tuner else { continue };
             if asked_at.elapsed() >= ASK_EVERY {
-                tuner.limit(most.min(supervisor.most_workers()));
+                tuner.limit(most.min(supervisor.most_threads()));
                 asked_at = Instant::now();
             }
             tuner.observe(Sample {
@@ -103,34 +103,34 @@ impl<'a, V: Visitor> Workers<'a, V> {
         true
     }
 
-    /// Sets the number of workers, and returns whether at least one is running.
+    /// Sets the number of threads, and returns whether at least one is running.
     fn resize(&mut self, threads: usize) -> bool {
         self.join(JoinHandle::is_finished);
         self.walk.queue.resize(threads, || {
             let (walk, cpu) = (Arc::clone(self.walk), Arc::clone(&self.cpu_nanoseconds));
             let builder = thread::Builder::new().name("relabel".into()).stack_size(STACK_SIZE);
-            let worker = builder.spawn(move || work(&walk, &cpu));
-            worker.map(|worker| self.threads.push(worker)).is_ok()
+            let thread = builder.spawn(move || work(&walk, &cpu));
+            thread.map(|thread| self.handles.push(thread)).is_ok()
         })
     }
 
-    /// Stops the workers, and returns whether they are stuck.
+    /// Stops the threads, and returns whether they are stuck.
     fn stop(&mut self) -> bool {
         let Walker { queue, control, .. } = &**self.walk;
         if queue.close() {
             control.halt();
         }
         let visits = control.visits();
-        // A worker that is left behind finishes the call that it is in, and starts no other.
+        // A thread that is left behind finishes the call that it is in, and starts no other.
         let all_returned = queue.ends_within(GRACE);
-        self.join(|worker| all_returned || worker.is_finished());
-        self.threads.clear();
+        self.join(|thread| all_returned || thread.is_finished());
+        self.handles.clear();
         !all_returned && control.visits() == visits
     }
 
     fn join(&mut self, is_ready: impl Fn(&JoinHandle<()>) -> bool) {
-        for worker in self.threads.extract_if(.., |worker| is_ready(worker)) {
-            if let Err(panic) = worker.join()
+        for thread in self.handles.extract_if(.., |thread| is_ready(thread)) {
+            if let Err(panic) = thread.join()
                 && !thread::panicking()
             {
                 std::panic::resume_unwind(panic);
@@ -139,17 +139,17 @@ impl<'a, V: Visitor> Workers<'a, V> {
     }
 }
 
-impl<V: Visitor> Drop for Workers<'_, V> {
-    /// If the progress callback panics, no worker may go on unsupervised.
+impl<V: Visitor> Drop for Threads<'_, V> {
+    /// If the progress callback panics, no thread may go on unsupervised.
     fn drop(&mut self) {
-        if !self.threads.is_empty() {
+        if !self.handles.is_empty() {
             self.stop();
         }
     }
 }
 
 fn work<V: Visitor>(walk: &Walker<V>, cpu_nanoseconds: &AtomicU64) {
-    /// A task that panics is never marked as done, so the other workers would wait for it for ever.
+    /// A task that panics is never marked as done, so the other threads would wait for it for ever.
     struct HaltOnPanic<'a>(&'a super::Control);
     impl Drop for HaltOnPanic<'_> {
         fn drop(&mut self) {
@@ -160,7 +160,7 @@ fn work<V: Visitor>(walk: &Walker<V>, cpu_nanoseconds: &AtomicU64) {
     }
     let _guard = HaltOnPanic(&walk.control);
 
-    let mut stepper = Stepper::new(walk, Thread::Worker);
+    let mut stepper = Stepper::new(walk, Thread::Started);
     let (mut reported, mut reported_at) = (0, Instant::now());
     while !walk.control.must_stop() && stepper.step() {
         // Reading the CPU clock takes a system call, which is too costly after each small task.

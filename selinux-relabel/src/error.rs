@@ -49,59 +49,49 @@ pub enum ErrorKind {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Detail {
-    #[error("{message}")]
-    Refusal { kind: ErrorKind, path: Option<PathBuf>, message: String },
-    #[error("cannot {action} {path:?}: {source}")]
-    Io { action: &'static str, path: PathBuf, source: io::Error },
-    #[error("cannot record the old labels in {path:?}: {source}")]
-    NotRecorded { path: PathBuf, source: io::Error },
+#[error("{message}")]
+struct Detail {
+    kind: ErrorKind,
+    path: Option<PathBuf>,
+    message: String,
+    source: Option<io::Error>,
 }
 
 impl Error {
     /// The class of this error.
     pub fn kind(&self) -> ErrorKind {
-        match *self.0 {
-            Detail::Refusal { kind, .. } => kind,
-            Detail::Io { .. } => ErrorKind::Io,
-            Detail::NotRecorded { .. } => ErrorKind::NotRecorded,
-        }
+        self.0.kind
     }
 
     /// The error number of the system call that failed, if one did.
     pub fn errno(&self) -> Option<i32> {
-        self.failed_call()?.raw_os_error()
+        self.0.source.as_ref()?.raw_os_error()
     }
 
     /// The path that was refused, or that a system call failed on. It is not escaped.
     pub fn path(&self) -> Option<&Path> {
-        match &*self.0 {
-            Detail::Refusal { path, .. } => path.as_deref(),
-            Detail::Io { path, .. } | Detail::NotRecorded { path, .. } => Some(path),
-        }
-    }
-
-    fn failed_call(&self) -> Option<&io::Error> {
-        match &*self.0 {
-            Detail::Refusal { .. } => None,
-            Detail::Io { source, .. } | Detail::NotRecorded { source, .. } => Some(source),
-        }
+        self.0.path.as_deref()
     }
 
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
-        Self(Arc::new(Detail::Refusal { kind, path: None, message }))
+        Self(Arc::new(Detail { kind, path: None, message, source: None }))
     }
 
     pub(crate) fn about(path: &Path, kind: ErrorKind, message: String) -> Self {
-        Self(Arc::new(Detail::Refusal { kind, path: Some(path.into()), message }))
+        Self(Arc::new(Detail { kind, path: Some(path.into()), message, source: None }))
     }
 
     pub(crate) fn not_recorded(directory: &Path, source: io::Error) -> Self {
-        Self(Arc::new(Detail::NotRecorded { path: directory.into(), source }))
+        Self::of_a_call(ErrorKind::NotRecorded, "record the old labels in", directory, source)
     }
 
-    pub(crate) fn io(action: &'static str, path: &Path, source: io::Error) -> Self {
-        Self(Arc::new(Detail::Io { action, path: path.into(), source }))
+    pub(crate) fn io(action: &str, path: &Path, source: io::Error) -> Self {
+        Self::of_a_call(ErrorKind::Io, action, path, source)
+    }
+
+    fn of_a_call(kind: ErrorKind, action: &str, path: &Path, source: io::Error) -> Self {
+        let message = format!("cannot {action} {path:?}: {source}");
+        Self(Arc::new(Detail { kind, path: Some(path.into()), message, source: Some(source) }))
     }
 
     pub(crate) fn invalid(message: String) -> Self {
@@ -119,7 +109,7 @@ impl From<Error> for io::Error {
             ErrorKind::LevelInUse => io::ErrorKind::AlreadyExists,
             ErrorKind::InUse => io::ErrorKind::ResourceBusy,
             ErrorKind::LevelsExhausted | ErrorKind::Io | ErrorKind::NotRecorded => {
-                error.failed_call().map_or(io::ErrorKind::Other, Self::kind)
+                error.0.source.as_ref().map_or(io::ErrorKind::Other, Self::kind)
             }
         };
         Self::new(kind, error)

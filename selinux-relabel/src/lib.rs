@@ -64,6 +64,7 @@
 //! | Mistake | What goes wrong | Instead |
 //! |---|---|---|
 //! | [`Relabel::apply`] in a loop over a pod's volumes | It locks other pods out. | Use [`PodRelabel`]. |
+//! | `relabel.apply(volume.path())` | A volume that a driver has published as a symlink loses its guards. | Pass `&volume`. |
 //! | A new [`McsAllocator`] for each pod | Two pods can get one level. | Keep one, and [`reserve`](McsAllocator::reserve) every pod's level after a restart. |
 //!
 //! ## What is left to the caller

@@ -35,7 +35,7 @@ impl Isolation {
 
     pub fn add_to(&self, document: &mut Value) {
         let unconfined =
-            |(pod, why): &_| json!({ "pod": json::pod(pod), "reason": json::unconfined(*why) });
+            |(pod, why): &_| json!({ "pod": json::pod(pod), "reason": <&str>::from(why) });
         document["covered"] = self.covered.iter().map(json::covered).collect();
         document["unconfined"] = self.unconfined.iter().map(unconfined).collect();
     }

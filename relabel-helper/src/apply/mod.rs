@@ -79,8 +79,9 @@ fn carry_out(
         options.relabel(&label.clone().unwrap_or_else(any_label))?.label().clone();
     let label = label.map(|_| label_as_spelled);
     let has_no_comma = targets.level.iter().chain(&targets.context).all(|it| !it.contains(','));
-    let doubtful = label.iter().filter(|_| has_no_comma);
-    doubtful.filter_map(|label| text::dot_for_a_comma(label.level())).for_each(note);
+    if has_no_comma && let Some(doubt) = label.as_ref().and_then(text::dot_for_a_comma) {
+        note(doubt);
+    }
 
     // Recorded problems are cleared only by a real run with no `--exclude`, since an excluded entry
     // may be just where the problem lies.
@@ -91,7 +92,9 @@ fn carry_out(
     // The reader has to copy a snapshot that is held, to refresh it. So only a check holds one.
     let node = (action == Action::Check).then(|| Arc::clone(reader.snapshot()));
     let run = Run::new(Request::new(target, action), reader, options)?;
-    passed_over.iter().filter(|_| !targets.pod.is_empty()).for_each(note);
+    if !targets.pod.is_empty() {
+        passed_over.iter().for_each(note);
+    }
     let results = run.finish(&Terminal::new(targets.output.quiet));
     if can_solve {
         remember::forget_the_solved(&results);
@@ -125,7 +128,7 @@ fn show(
         isolation.covered.iter().map(sentences::covered).for_each(note);
     }
     text::how_to_continue(results);
-    if let Some(run) = recorded.filter(|_| !json && !quiet) {
+    if let (Some(run), false) = (recorded, json || quiet) {
         print(&[undo::way_back(run)])?;
     }
     Ok(severity)
@@ -178,7 +181,7 @@ fn document(
     let mut document = json!({
         "command": if results.action == Action::Check { "check" } else { "apply" },
         "exit_code": exit_code,
-        "selinux": json::mode(selinux),
+        "selinux": <&str>::from(selinux),
         "seconds": elapsed.as_secs_f64(),
         "counts": json::counts(results.total()),
         "volumes": results.rows.iter().map(json::volume).collect::<Value>(),

@@ -41,11 +41,11 @@ impl Observer for Terminal {
             }
         }
         // A narrow terminal cuts off the end, so the figures come first.
-        match walks.iter().min_by_key(|walk| walk.seconds).filter(|_| !self.is_quiet) {
-            Some(walk) => {
+        match walks.iter().min_by_key(|walk| walk.seconds) {
+            Some(walk) if !self.is_quiet => {
                 line.get_or_insert_with(new_line).set_message(format!("{walk}: {}", walk.volume));
             }
-            None => *line = None,
+            _ => *line = None,
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use selinux_relabel::internal::{Action, Conflict, Results, Row, RowResult, Severity};
-use selinux_relabel::{Level, Mode, Report};
+use selinux_relabel::{Label, Mode, Report};
 
 use super::undo::{self, RecordedRun};
 use crate::format::log::LogEntry;
@@ -154,8 +154,8 @@ pub fn how_to_continue(results: &Results) {
 
 /// A note for a level that was typed with no comma, such as `s0:c200.c549`. Engines hand out pairs,
 /// so a run of categories is most likely a slip of the finger, unless it has them all.
-pub fn dot_for_a_comma(level: &Level) -> Option<String> {
-    let spelled = level.to_string();
+pub fn dot_for_a_comma(label: &Label) -> Option<String> {
+    let (level, spelled) = (label.level(), label.level().to_string());
     let is_one_run = spelled.contains('.') && !spelled.contains('-');
     (is_one_run && spelled != "s0:c0.c1023").then(|| {
         let (count, pair) = (level.categories().count(), spelled.replace('.', ","));

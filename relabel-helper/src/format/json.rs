@@ -2,36 +2,16 @@
 
 use selinux_relabel::internal::{
     Clash, Conflict, ContextOption, Covered, Party, PodId, Problem, Row, RowResult, Severity,
-    Unconfined, VolumeSize,
+    VolumeSize,
 };
 use selinux_relabel::kubelet::Volume;
-use selinux_relabel::{Access, Counts, Found, Group, Mismatch, Mode, Outcome, Report};
+use selinux_relabel::{Counts, Found, Group, Mismatch, Outcome, Report};
 use serde_json::{Value, json};
 
 use super::{escape, row, sentences};
 
-pub fn mode(mode: Mode) -> &'static str {
-    match mode {
-        Mode::Disabled => "disabled",
-        Mode::Permissive => "permissive",
-        Mode::Enforcing => "enforcing",
-    }
-}
-
 pub fn pod(pod: &PodId) -> Value {
     json!({ "uid": pod.uid, "name": pod.name })
-}
-
-/// Also for the metrics.
-pub fn unconfined(why: Unconfined) -> &'static str {
-    match why {
-        Unconfined::Privileged => "privileged",
-        Unconfined::SuperPrivileged => "spc_t",
-        Unconfined::HostNamespace => "host_namespace",
-        Unconfined::NoLabel => "no_label",
-        Unconfined::AllCategories => "all_categories",
-        Unconfined::NoCategories => "no_categories",
-    }
 }
 
 /// Also for the journal.
@@ -122,26 +102,15 @@ pub fn context_option(option: &ContextOption) -> Value {
 }
 
 fn found(found: &Found) -> Value {
-    let access = match found.access {
-        Access::None => "none",
-        Access::Read => "read",
-        Access::Write => "write",
-    };
+    let access: &str = found.access.into();
     let label = found.label.as_ref().map(ToString::to_string);
     json!({ "label": label, "access": access, "usable": found.is_enough, "assumed": found.is_assumed })
 }
 
 fn conflict(Conflict { rival, clash, .. }: &Conflict) -> Value {
-    let kind = match clash {
-        Clash::LocksOut => "locks_out",
-        Clash::HardLink => "hard_link",
-        Clash::NotItsLevel => "not_its_level",
-        Clash::SharedAsItIs => "shared_as_it_is",
-        Clash::BothNeedIt => "both_need_it",
-    };
     let mut conflict = party(rival);
     conflict["has_access"] = matches!(clash, Clash::LocksOut | Clash::HardLink).into();
-    conflict["kind"] = kind.into();
+    conflict["kind"] = <&str>::from(clash).into();
     conflict
 }
 

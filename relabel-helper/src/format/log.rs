@@ -38,7 +38,7 @@ impl LogEntry {
     /// What became of one volume, as a warning if it is in trouble or was taken from someone.
     pub fn of_row(prefix: &str, row: &Row) -> Self {
         let mut result = row::result(row);
-        if let Some(report) = row.report().filter(|_| !row.has_hung()) {
+        if let (Some(report), false) = (row.report(), row.has_hung()) {
             let joint = if report.outcome() == Outcome::Wrong { "for" } else { "at" };
             let (level, time) = (report.label().level(), super::time(report.elapsed()));
             result = format!("{result} {joint} {level} in {time}");

@@ -35,6 +35,11 @@ pub fn title(subject: &Subject) -> String {
     }
 }
 
+/// The name by which logs, `status` and the metrics know a row's volume. Empty for a whole pod.
+pub fn volume_name(row: &Row) -> String {
+    row.item.subject.path().map(|_| title(&row.item.subject)).unwrap_or_default()
+}
+
 /// The pod and the volume.
 pub fn name(row: &Row) -> String {
     match (&row.item.pod, row.item.subject.path()) {
@@ -192,7 +197,7 @@ fn parties(parties: &[Party]) -> String {
 
 /// Whom a forced row takes its volume from.
 fn victims(row: &Row) -> Option<String> {
-    let report = row.report().filter(|_| !row.locked_out.is_empty())?;
+    let (Some(report), [_, ..]) = (row.report(), &row.locked_out[..]) else { return None };
     let has_begun = report.interruption().is_none_or(|stopped| stopped.has_advanced);
     if row.is_dry_run || !has_begun {
         return locked_out(&row.locked_out, "would lock");

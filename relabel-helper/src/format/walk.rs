@@ -50,7 +50,8 @@ impl Walk {
         let rate = (u128::from(visits) * 1000).checked_div(walked_for.as_millis());
         let entries_per_second = rate.and_then(|rate| rate.try_into().ok()).unwrap_or(0);
         let total_entries = underway.total_entries.filter(|&total| total >= counts.total());
-        let left = total_entries.filter(|_| state == WalkState::Walking && entries_per_second > 0);
+        let is_steady = state == WalkState::Walking && entries_per_second > 0;
+        let left = if is_steady { total_entries } else { None };
         Self {
             pod: underway.item.pod.as_ref().map(ToString::to_string),
             volume: row::title(&underway.item.subject),

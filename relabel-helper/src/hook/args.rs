@@ -46,7 +46,7 @@ impl HookArgs {
         self.walk.timeout.unwrap_or(Duration::from_secs(90))
     }
 
-    /// By then a worker has given up its work and logged that, unless it is frozen.
+    /// When the parent process kills the worker. One that is not frozen has ended by itself by then.
     pub fn limit(&self) -> Duration {
         self.timeout() + Duration::from_secs(6)
     }

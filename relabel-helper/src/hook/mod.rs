@@ -33,7 +33,7 @@ use crate::state::remember;
 
 pub use self::args::{HookArgs, accepts};
 
-/// A stalled log holds up a container for no longer than this, and nor do our own files.
+/// The longest that each of the journal, stderr and our files in `/run` may hold up a container.
 const RECORDING_LIMIT: Duration = Duration::from_secs(1);
 
 /// One call of the hook.
@@ -81,9 +81,10 @@ pub fn stand_aside(error: &clap::Error) -> bool {
         error.kind(),
         clap::error::ErrorKind::UnknownArgument | clap::error::ErrorKind::TooManyValues
     );
-    let flag =
-        error.get(ContextKind::InvalidArg).filter(|_| is_unknown && !io::stdin().is_terminal());
-    let Some(flag) = flag else { return false };
+    let Some(flag) = error.get(ContextKind::InvalidArg) else { return false };
+    if !is_unknown || io::stdin().is_terminal() {
+        return false;
+    }
     // Stdin is drained, or the runtime's write of the container's state would fail.
     _ = read_limited(io::stdin());
     let fatal = Fatal::bad_input(format!(

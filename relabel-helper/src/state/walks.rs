@@ -36,26 +36,31 @@ pub struct WalkFile {
 impl WalkFile {
     /// Returns the walks that are long enough to be shown.
     pub fn update(&self, underway: &[Underway]) -> Vec<Walk> {
-        static RUNS: AtomicU64 = AtomicU64::new(0);
         let long = underway.iter().filter(|one| one.began.elapsed() >= LONG);
         let walks: Vec<_> = long.map(Walk::of).collect();
         let mut saved = self.saved.borrow_mut();
-        if walks.is_empty() {
-            saved.take().iter().for_each(|(file, _)| file.remove());
-        } else if saved.as_ref().is_none_or(|(_, at)| at.elapsed() >= SAVE_EVERY) {
-            let file = saved.take().map_or_else(
-                || {
-                    RunFile::prune(DIRECTORY, 10 * LIFETIME);
-                    let (process, run) = (std::process::id(), RUNS.fetch_add(1, Relaxed));
-                    RunFile::named(format!("{DIRECTORY}/{process}-{run}.json"))
-                },
-                |(file, _)| file,
-            );
-            _ = file.save(&SavedWalks { version: VERSION, walks: walks.clone() });
-            *saved = Some((file, Instant::now()));
+        match (saved.take(), walks.is_empty()) {
+            (None, true) => {}
+            (Some((file, _)), true) => file.remove(),
+            (Some((file, at)), false) if at.elapsed() < SAVE_EVERY => *saved = Some((file, at)),
+            (earlier, false) => {
+                let file = earlier.map_or_else(new_file, |(file, _)| file);
+                _ = file.save(&SavedWalks { version: VERSION, walks: walks.clone() });
+                *saved = Some((file, Instant::now()));
+            }
         }
         walks
     }
+}
+
+fn new_file() -> RunFile {
+    static RUNS: AtomicU64 = AtomicU64::new(0);
+    RunFile::prune(DIRECTORY, 10 * LIFETIME);
+    RunFile::named(format!(
+        "{DIRECTORY}/{}-{}.json",
+        std::process::id(),
+        RUNS.fetch_add(1, Relaxed)
+    ))
 }
 
 impl Drop for WalkFile {

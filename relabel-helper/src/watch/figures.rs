@@ -6,11 +6,9 @@ use std::time::{Instant, SystemTime};
 use selinux_relabel::internal::{PodId, Row, Unconfined};
 use selinux_relabel::{Level, Relabelling};
 
-use super::covered::CoveredPods;
 use super::findings::Findings;
-use super::log;
 use super::repairs::RepairCount;
-use crate::format::Trouble;
+use crate::format::{Trouble, escape};
 use crate::state::problems::RecordedProblem;
 
 /// A pod's namespace and name.
@@ -39,23 +37,21 @@ impl Figures {
     /// A volume is reported with one problem at most. What the quick check found overrides a recorded
     /// problem, so that the series stays the same while repairs fail. For a hostPath the record
     /// wins, since it shows that the hook was meant to label the path.
-    pub fn of(findings: &Findings, covered: &CoveredPods, recorded: &[RecordedProblem]) -> Self {
+    pub fn of(findings: &Findings, recorded: &[RecordedProblem]) -> Self {
         let key = |pod: &PodId, volume: &str| {
-            let [namespace, name] = log::namespace_and_name(pod);
+            let [namespace, name] = pod_key(pod);
             [namespace, name, volume.into()]
         };
         let mut figures = Self::default();
-        for (pod, by) in &covered.0 {
-            figures.covered.insert(log::namespace_and_name(pod), log::namespace_and_name(by));
+        for (pod, by) in &findings.covered {
+            figures.covered.insert(pod_key(pod), pod_key(by));
         }
         for problem in recorded {
             let volume = problem.volume.as_deref().unwrap_or_default();
             figures.problems.insert(key(&problem.pod(), volume), problem.reason);
         }
         for pod in findings.pods() {
-            figures
-                .unconfined
-                .extend(pod.unconfined.map(|why| (log::namespace_and_name(&pod.id), why)));
+            figures.unconfined.extend(pod.unconfined.map(|why| (pod_key(&pod.id), why)));
             for found in &pod.volumes {
                 let key = || key(&pod.id, &found.name);
                 let is_recorded =
@@ -73,10 +69,15 @@ impl Figures {
     }
 }
 
+/// A pod goes by its uid if no engine has named it.
+fn pod_key(pod: &PodId) -> PodKey {
+    <[_; 2]>::from(pod.namespace_and_name().unwrap_or(("", &pod.uid))).map(escape::text)
+}
+
 /// Only a volume that holds labels has a size.
 fn relabelling(row: &Row) -> Option<(Level, bool)> {
-    let claim =
-        row.item.claim().filter(|_| row.size.is_some() && row.item.subject.can_be_shared())?;
+    let (claim, is_meant) =
+        (row.item.claim()?, row.size.is_some() && row.item.subject.can_be_shared());
     let is_asked_for = claim.relabelling == Relabelling::Wanted && row.dropped_context.is_none();
-    Some((claim.label.level().clone(), is_asked_for))
+    is_meant.then(|| (claim.label.level().clone(), is_asked_for))
 }

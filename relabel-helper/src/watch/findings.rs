@@ -1,18 +1,24 @@
 //! What the latest quick check of each pod has found, and which pods need another.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::mem;
 use std::time::Instant;
 
-use selinux_relabel::internal::{Life, PodId, PodInfo, Row, Snapshot, Unconfined, may_be_repaired};
+use selinux_relabel::internal::{
+    Life, PodId, PodInfo, Reason, Row, Snapshot, Unconfined, may_be_repaired,
+};
 use selinux_relabel::kubelet::{Volume, VolumeKind};
 
 use super::backoff::Backoff;
-use super::{Uids, WatchArgs, log};
-use crate::format::Trouble;
+use super::{Uids, WatchArgs};
+use crate::format::{Trouble, log, row, sentences};
 
-/// The watched pods, by uid.
 #[derive(Default)]
-pub struct Findings(BTreeMap<Box<str>, WatchedPod>);
+pub struct Findings {
+    by_uid: BTreeMap<Box<str>, WatchedPod>,
+    /// For each watched pod whose level that of another namespace's pod covers, one such pod.
+    pub covered: BTreeMap<PodId, PodId>,
+}
 
 pub struct WatchedPod {
     pub id: PodId,
@@ -33,11 +39,11 @@ pub struct VolumeFinding {
 
 impl Findings {
     pub fn pods(&self) -> impl Iterator<Item = &WatchedPod> {
-        self.0.values()
+        self.by_uid.values()
     }
 
     pub fn has(&self, uid: &str) -> bool {
-        self.0.contains_key(uid)
+        self.by_uid.contains_key(uid)
     }
 
     /// The pods that need a quick check: those that have changed, those that the changes may affect, and
@@ -49,7 +55,7 @@ impl Findings {
                 || (!changed.is_empty()
                     && pod.volumes.iter().any(VolumeFinding::involves_another_pod))
         };
-        let waiting = self.0.iter().filter(|(_, pod)| is_due(pod)).map(|(uid, _)| &**uid);
+        let waiting = self.by_uid.iter().filter(|(_, pod)| is_due(pod)).map(|(uid, _)| &**uid);
 
         // An engine gives a shared volume to the newest pod, and so takes it from the others.
         let volumes = changed.iter().filter_map(|uid| snapshot.pod(uid)).flat_map(PodInfo::volumes);
@@ -58,6 +64,20 @@ impl Findings {
         let neighbours = (shared.into_iter().flat_map(|at| snapshot.mounts.overlapping(at)))
             .filter_map(|point| snapshot.kubelet.pod_path(point)?.uid().to_str());
         waiting.chain(neighbours).map(Box::from).chain(changed.iter().cloned()).collect()
+    }
+
+    /// Logs a pod when it becomes covered, and not again if only the covering pod changes.
+    pub fn note_the_covered(&mut self, snapshot: &Snapshot) {
+        let before = mem::take(&mut self.covered);
+        for covered in snapshot.covered_pods(|_| true) {
+            let watched = covered.pod.pod.clone().filter(|pod| self.has(&pod.uid));
+            let Some((pod, by)) = watched.zip(covered.by.pod.clone()) else { continue };
+            if !before.contains_key(&pod) {
+                let line = format!("found: {}", sentences::covered(&covered));
+                log::about((Some(&pod), None), "covered", true, &line);
+            }
+            self.covered.insert(pod, by);
+        }
     }
 
     /// Stores the `rows` of a quick check of `watched`. The other pods in `due` are forgotten, since they
@@ -76,19 +96,21 @@ impl Findings {
                 by_uid.entry(pod.uid.clone()).or_default().push(row);
             }
         }
-        let before: HashMap<_, _> = due.iter().filter_map(|uid| self.0.remove_entry(uid)).collect();
+        let before: HashMap<_, _> =
+            due.iter().filter_map(|uid| self.by_uid.remove_entry(uid)).collect();
         let now = Instant::now();
         for pod in watched {
             let uid = &*pod.id.uid;
             let old = before.get(uid);
             let earlier = old.map_or(&[][..], |old| &old.volumes);
             let volumes = compare(pod, earlier, by_uid.remove(uid).unwrap_or_default(), args);
-            let waited = old.and_then(|old| old.check_again).filter(|_| !changed.contains(uid));
+            let waited =
+                if changed.contains(uid) { None } else { old.and_then(|old| old.check_again) };
             // The wait may grow beyond the interval. From then on the rounds alone check the pod.
             let check_again = (volumes.iter().any(|found| found.trouble.is_some()))
                 .then(|| Backoff::after(waited, 2 * args.interval, now));
             let (id, unconfined) = (pod.id.clone(), pod.unconfined());
-            self.0.insert(uid.into(), WatchedPod { id, unconfined, volumes, check_again });
+            self.by_uid.insert(uid.into(), WatchedPod { id, unconfined, volumes, check_again });
         }
     }
 }
@@ -122,14 +144,16 @@ fn compare(
         |row: &Row| trouble(row, pod).is_some() || row.is_top_only || !row.shared_by.is_empty();
     let mut findings = Vec::new();
     for row in rows.into_iter().filter(is_kept) {
-        let (name, trouble) = (log::volume_name(&row), trouble(&row, pod));
+        let (name, trouble) = (row::volume_name(&row), trouble(&row, pod));
         let known = troubled.get(&*name).copied().filter(|(known, _)| Some(*known) == trouble);
         let trouble = known.or(trouble.map(|trouble| (trouble, Instant::now())));
         let finding = VolumeFinding { name, row, trouble };
         if known.is_none() && finding.is_alarming() {
-            log::found(&finding.row);
+            log::volume("found: ", &finding.row);
             if args.repair && finding.wants_a_label() && !may_be_repaired(&finding.row.item) {
-                log::not_to_be_repaired(&pod.id, &finding.name);
+                let (name, why) = (&finding.name, sentences::reason(&Reason::NoContainerSeen));
+                let line = format!("{} {name}: not repaired: {why}", pod.id);
+                log::about((Some(&pod.id), Some(name)), "skipped", true, &line);
             }
         }
         findings.push(finding);
@@ -138,7 +162,8 @@ fn compare(
         findings.iter().filter_map(|f| f.trouble.and(Some(&f.name))).collect();
     for gone in earlier.iter().filter(|found| found.is_alarming() && !current.contains(&found.name))
     {
-        log::solved(&pod.id, &gone.name);
+        let line = format!("solved: {} {}", pod.id, gone.name);
+        log::about((Some(&pod.id), Some(&gone.name)), "solved", false, &line);
     }
     findings
 }

@@ -54,6 +54,6 @@ impl FullChecks {
 fn tree(VolumeFinding { row, .. }: &VolumeFinding) -> Option<(Location, Label)> {
     let is_taken_on_trust = row.report().is_some_and(|r| r.outcome() == Outcome::NotChecked)
         || matches!(row.result, RowResult::Usable(_));
-    let location = row.item.subject.volume()?.location().filter(|_| is_taken_on_trust)?;
-    Some((location.clone(), row.item.claim()?.label.clone()))
+    let location = row.item.subject.volume()?.location()?;
+    is_taken_on_trust.then_some((location.clone(), row.item.claim()?.label.clone()))
 }

@@ -16,8 +16,8 @@ use selinux_relabel::Label;
 use selinux_relabel::internal::{
     Action, Holders, Life, Problem, Request, Results, Snapshot, Target,
 };
+use tracing::warn;
 
-use super::log;
 use super::runs::{Runs, SharedReader};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,24 +29,18 @@ pub enum JobKind {
 
 #[derive(Default)]
 pub struct Jobs {
-    running: Vec<BackgroundJob>,
-    finished: Vec<FinishedJob>,
+    running: Vec<Job>,
+    finished: Vec<Job>,
 }
 
-struct BackgroundJob {
-    uid: Box<str>,
-    kind: JobKind,
-    pod_at_the_start: Option<PodFacts>,
-    cancel: Arc<AtomicBool>,
-    was_cancelled: bool,
-    thread: JoinHandle<Result<Results, Problem>>,
-}
-
-pub struct FinishedJob {
+pub struct Job {
     pub uid: Box<str>,
     pub kind: JobKind,
-    pub result: Result<Results, Problem>,
-    pub was_cancelled: bool,
+    /// As it was when the job started.
+    pod: Option<PodFacts>,
+    cancel: Arc<AtomicBool>,
+    pub is_outdated: bool,
+    thread: JoinHandle<Result<Results, Problem>>,
 }
 
 /// The facts about a pod that a job relies on. If they change, the job is cancelled.
@@ -68,7 +62,7 @@ impl Jobs {
         runs: &Runs,
         reader: &SharedReader,
     ) {
-        let pod_at_the_start = PodFacts::of(&uid, &reader.current());
+        let pod = PodFacts::of(&uid, &reader.current());
         let action = if kind == JobKind::Repair { Action::Apply } else { Action::Check };
         let request =
             Request { target: Target::Watched(vec![uid.to_string()]), action, only: Some(paths) };
@@ -78,17 +72,14 @@ impl Jobs {
         let work = move || runs.job(request, reader, flag, max_rate);
         match thread::Builder::new().spawn(work) {
             Ok(thread) => {
-                let was_cancelled = false;
-                self.running.push(BackgroundJob {
-                    uid,
-                    kind,
-                    pod_at_the_start,
-                    cancel,
-                    was_cancelled,
-                    thread,
-                });
+                self.running.push(Job { uid, kind, pod, cancel, is_outdated: false, thread })
             }
-            Err(cause) => log::no_thread(&cause),
+            Err(cause) => {
+                warn!(
+                    outcome = "error",
+                    "cannot start a thread for a repair or a full check: {cause}"
+                );
+            }
         }
     }
 
@@ -107,36 +98,33 @@ impl Jobs {
 
     pub fn cancel_the_outdated(&mut self, snapshot: &Snapshot) {
         for job in &mut self.running {
-            if PodFacts::of(&job.uid, snapshot) != job.pod_at_the_start {
-                job.was_cancelled = true;
+            if PodFacts::of(&job.uid, snapshot) != job.pod {
+                job.is_outdated = true;
                 job.cancel.store(true, Relaxed);
             }
         }
     }
 
-    pub fn take_finished(&mut self) -> Vec<FinishedJob> {
+    pub fn take_finished(&mut self) -> Vec<Job> {
         self.collect();
         mem::take(&mut self.finished)
     }
 
     /// Makes way for new jobs, by setting aside those that have ended.
     pub fn collect(&mut self) {
-        let ended = self.running.extract_if(.., |job| job.thread.is_finished());
-        self.finished.extend(ended.map(BackgroundJob::join));
+        self.finished.extend(self.running.extract_if(.., |job| job.thread.is_finished()));
     }
 
     /// Call this once the command's stop flag is set. Each job sees it, and ends within a
     /// second.
     pub fn wait_for_all(self) {
-        self.running.into_iter().map(BackgroundJob::join).for_each(drop);
+        self.running.into_iter().map(Job::join).for_each(drop);
     }
 }
 
-impl BackgroundJob {
-    fn join(self) -> FinishedJob {
-        let Self { uid, kind, was_cancelled, thread, .. } = self;
-        let result = thread.join().unwrap_or_else(|_| Err(Problem::Panicked("see stderr".into())));
-        FinishedJob { uid, kind, result, was_cancelled }
+impl Job {
+    pub fn join(self) -> Result<Results, Problem> {
+        self.thread.join().unwrap_or_else(|_| Err(Problem::Panicked("see stderr".into())))
     }
 }
 

@@ -1,6 +1,9 @@
 //! `/metrics` and `/healthz`. Each answer is made afresh, so a pod's series disappear with the pod.
 
+use std::net::{SocketAddr, TcpListener};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::{io, thread};
 
 use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
@@ -9,12 +12,9 @@ use prometheus::{TEXT_FORMAT, TextEncoder};
 use serde::Serialize;
 
 use super::figures::Figures;
-use super::http::Page;
-use super::latest::Latest;
-use super::node_checks::NodeChecks;
+use super::http::{self, Page};
 use super::repairs::RepairCount;
 use super::runs::QUICK_CHECK_LIMIT;
-use crate::format::json;
 use crate::format::walk::WalkState;
 use crate::install::status::Summary;
 use crate::state::hook_runs::{BOUNDS, HookRuns};
@@ -25,14 +25,36 @@ const PREFIX: &str = "selinux_relabel_";
 /// The labels and the value.
 type Series = (Vec<(&'static str, String)>, f64);
 
-/// Returns a function from a path to its page. `interval` is the time between rounds.
-pub fn pages(
-    figures: Latest<Figures>,
-    node: NodeChecks,
+/// Where one thread leaves its newest result for another. Neither ever waits for the other's work.
+#[derive(Default)]
+pub struct Latest<T>(Mutex<Arc<T>>);
+
+impl<T> Latest<T> {
+    pub fn post(&self, value: T) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(value);
+    }
+
+    fn read(&self) -> Arc<T> {
+        Arc::clone(&self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+/// Returns the address that it listens on. `interval` is the time between rounds.
+pub fn serve(
+    listener: TcpListener,
+    figures: Arc<Latest<Figures>>,
     interval: Duration,
-) -> impl FnMut(&str) -> Page {
-    let mut hook_runs = HookRuns::default();
-    move |path| {
+) -> io::Result<SocketAddr> {
+    let (node, mut hook_runs) = (Arc::new(Latest::default()), HookRuns::default());
+    let posted = Arc::clone(&node);
+    // The checks of `status` have a thread of their own, since they may run `crio` and wait for it.
+    thread::Builder::new().spawn(move || {
+        loop {
+            posted.post(Some((Summary::now(), (Instant::now(), SystemTime::now()))));
+            thread::sleep(interval);
+        }
+    })?;
+    http::serve(listener, move |path| {
         let (figures, node) = (figures.read(), node.read());
         let (summary, checked_at) = (*node).as_ref().map(|(summary, at)| (summary, *at)).unzip();
         // A look is only as recent as the older of its two parts.
@@ -59,7 +81,7 @@ pub fn pages(
             },
             _ => Page::plain("404 Not Found", "there are /metrics and /healthz\n"),
         }
-    }
+    })
 }
 
 /// The first labels, as many as `key` has values, and then `more`.
@@ -114,10 +136,8 @@ fn of_pods(figures: &Figures, engine_skips: bool) -> Vec<MetricFamily> {
             "volume_walked",
             "1 if the engine walks this persistent volume even when it has the pod's level.",
             relabelled.iter().map(|(key, (level, is_asked_for))| {
-                (
-                    labels(key, [("level", level.to_string())]),
-                    f64::from(*is_asked_for && !engine_skips),
-                )
+                let is_walked = *is_asked_for && !engine_skips;
+                (labels(key, [("level", level.to_string())]), f64::from(is_walked))
             }),
         ),
         gauge(
@@ -132,7 +152,7 @@ fn of_pods(figures: &Figures, engine_skips: bool) -> Vec<MetricFamily> {
             "1 for a pod that SELinux does not hold to categories of its own.",
             unconfined
                 .iter()
-                .map(|(key, why)| (labels(key, [("reason", json::unconfined(*why).into())]), 1.0)),
+                .map(|(key, why)| (labels(key, [("reason", <&str>::from(why).into())]), 1.0)),
         ),
         gauge("pods", "The pods that are seen on this node.", [(Vec::new(), figures.pods as f64)]),
         gauge(
@@ -153,14 +173,10 @@ fn of_runs(
     };
     let RepairCount { repaired, failed, unfinished } = figures.repairs;
     let going_on = walks::going_on();
+    let count = |state| going_on.iter().filter(|walk| walk.state == state).count() as f64;
     let walks =
         [WalkState::Waiting, WalkState::Walking, WalkState::LookingAgain, WalkState::NotAnswering]
-            .map(|state| {
-                (
-                    with("state", &word(&state)),
-                    going_on.iter().filter(|w| w.state == state).count() as f64,
-                )
-            });
+            .map(|state| (with("state", &word(&state)), count(state)));
     let last_look = last_look.and_then(|(_, at)| at.duration_since(UNIX_EPOCH).ok());
     [
         counter(

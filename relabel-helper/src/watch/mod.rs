@@ -6,22 +6,18 @@
 //! check* reads every entry.
 //!
 //! Repairs and full checks can take long, so each is a [job](jobs) on a thread of its own.
-//! [HTTP](http) and [the checks of `status`](node_checks) have their own threads too, so nothing but
+//! [HTTP](http) and the checks of `status` have their own threads too, so nothing but
 //! a quick check ever holds up the loop.
 
 mod args;
 mod backoff;
-mod covered;
 mod figures;
 mod findings;
 mod full_checks;
 pub mod heap;
 mod http;
 mod jobs;
-mod latest;
-mod log;
 mod metrics;
-mod node_checks;
 mod repairs;
 mod runs;
 mod stopping;
@@ -35,23 +31,22 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use selinux_relabel::internal::{Problem, Reader, RowResult, Severity};
+use tracing::{info, warn};
 
 pub use self::args::WatchArgs;
-use self::covered::CoveredPods;
 use self::figures::Figures;
 use self::findings::Findings;
 use self::full_checks::FullChecks;
-use self::jobs::{FinishedJob, JobKind, Jobs};
-use self::latest::Latest;
+use self::jobs::{Job, JobKind, Jobs};
+use self::metrics::Latest;
 use self::repairs::Repairs;
 use self::runs::Runs;
 use self::stopping::StoppingPods;
-use crate::format::Fatal;
-use crate::format::log::to_system_and_stderr;
+use crate::format::{Fatal, escape, log, sentences};
 use crate::process::time_limit::stop_on_signals;
 use crate::process::worker;
 use crate::state::problems::{self, RecordedProblem};
-use crate::state::{remember, repairing};
+use crate::state::{RUN_DIRECTORY, remember, repairing};
 
 /// Short enough to see the bundle of a container that crashes at once under containerd.
 const TICK: Duration = Duration::from_millis(200);
@@ -69,7 +64,6 @@ struct Watch {
     runs: Runs,
     stopping: StoppingPods,
     findings: Findings,
-    covered: CoveredPods,
     /// The problems that hooks and jobs have recorded, and when those last changed.
     recorded: Vec<RecordedProblem>,
     recorded_at: Option<SystemTime>,
@@ -78,7 +72,7 @@ struct Watch {
     full_checks: FullChecks,
     next_round: Instant,
     last_complete_round: Option<(Instant, SystemTime)>,
-    figures: Latest<Figures>,
+    figures: Arc<Latest<Figures>>,
 }
 
 /// Returns once a signal has come.
@@ -90,13 +84,12 @@ pub fn run(args: &WatchArgs, verbose: bool) -> Result<Severity, Fatal> {
         ))
     })?;
     worker::close_at_the_end(&listener);
-    to_system_and_stderr(verbose);
+    log::to_system_and_stderr(verbose);
     let mut watch = Watch {
         reader: Reader::for_watch(&args.node.places())?,
         runs: Runs::new(Arc::clone(stop)),
         stopping: StoppingPods::default(),
         findings: Findings::default(),
-        covered: CoveredPods::default(),
         recorded: Vec::new(),
         recorded_at: None,
         jobs: Jobs::default(),
@@ -104,19 +97,17 @@ pub fn run(args: &WatchArgs, verbose: bool) -> Result<Severity, Fatal> {
         full_checks: FullChecks::default(),
         next_round: Instant::now(),
         last_complete_round: None,
-        figures: Latest::default(),
+        figures: Arc::default(),
         args: args.clone(),
     };
     // One that keeps to some namespaces does not stand in for the hook.
     let announced = (args.repair && args.scope.admits(None)).then(repairing::announce);
-    let address = node_checks::start(args.interval)
-        .and_then(|node| {
-            http::serve(listener, metrics::pages(watch.figures.clone(), node, args.interval))
-        })
+    let address = metrics::serve(listener, Arc::clone(&watch.figures), args.interval)
         .map_err(|cause| Fatal::failed(format!("cannot serve the metrics: {cause}")))?;
-    log::started(address, watch.args.repair);
+    let mode = if args.repair { "repairing what is wrong" } else { "changing no label" };
+    info!("watching this node's pods, and {mode}; metrics are at http://{address}/metrics");
     if let Some(Err(cause)) = &announced {
-        log::not_announced(cause);
+        warn!("cannot write to {RUN_DIRECTORY}, so status will not know of these repairs: {cause}");
     }
 
     let mut was_failing = false;
@@ -124,7 +115,7 @@ pub fn run(args: &WatchArgs, verbose: bool) -> Result<Severity, Fatal> {
         let started = Instant::now();
         let result = watch.tick();
         if let (Err(problem), false) = (&result, was_failing) {
-            log::failed(problem);
+            warn!(outcome = "error", "{}", sentences::problem(problem));
         }
         was_failing = result.is_err();
         let next_tick =
@@ -191,14 +182,17 @@ impl Watch {
         }
         let Some(results) = results? else { return Ok(()) };
         if is_round && self.last_complete_round.is_none() && snapshot.kubelets_pods().is_empty() {
-            log::no_pods(snapshot.kubelet.path());
+            let root = escape::text(snapshot.kubelet.path());
+            warn!(
+                "no pod is in sight in {root}; if the node has any, give --kubelet-root or --engine-root"
+            );
         }
         if is_round && !results.rows.iter().any(|row| matches!(row.result, RowResult::NotReached)) {
             self.last_complete_round = Some((Instant::now(), SystemTime::now()));
         }
         remember::forget_the_solved(&results);
         self.findings.replace(due, changed, &watched, results.rows, &self.args);
-        self.covered.observe(snapshot, &self.findings);
+        self.findings.note_the_covered(snapshot);
         Ok(())
     }
 
@@ -230,19 +224,23 @@ impl Watch {
         }
     }
 
-    fn conclude(&mut self, FinishedJob { kind, result, was_cancelled, .. }: FinishedJob) {
-        let results = match result {
+    fn conclude(&mut self, job: Job) {
+        let (kind, is_outdated) = (job.kind, job.is_outdated);
+        let results = match job.join() {
             Ok(results) => results,
-            Err(problem) => return log::failed(&problem),
+            Err(problem) => return warn!(outcome = "error", "{}", sentences::problem(&problem)),
         };
         match kind {
             JobKind::Repair => self.repairs.conclude(&results),
-            JobKind::FullCheck(_) => results.rows.iter().for_each(log::fully_checked),
+            JobKind::FullCheck(_) => {
+                results.rows.iter().for_each(|it| log::volume("full check: ", it))
+            }
         }
-        if !was_cancelled
+        if !is_outdated
             && let Err(cause) = remember::problems_of(&results, &self.args.node.places())
         {
-            log::not_recorded(&cause);
+            let cost = "so status and the metrics may lack it";
+            warn!(outcome = "error", "cannot record a problem in {RUN_DIRECTORY}, {cost}: {cause}");
         }
     }
 
@@ -253,7 +251,7 @@ impl Watch {
             unreadable_bundles: snapshot.unreadable.len(),
             repairs: self.repairs.count,
             last_complete_round: self.last_complete_round,
-            ..Figures::of(&self.findings, &self.covered, &self.recorded)
+            ..Figures::of(&self.findings, &self.recorded)
         });
     }
 }

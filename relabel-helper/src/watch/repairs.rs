@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use selinux_relabel::internal::{Life, Results, RowResult, may_be_repaired};
+use indicatif::HumanDuration;
+use selinux_relabel::internal::{Life, Results, Row, RowResult, may_be_repaired};
 use selinux_relabel::{Mismatch, Report};
 
 use super::backoff::Backoff;
 use super::findings::{Findings, VolumeFinding};
 use super::jobs::Jobs;
-use super::log;
-use crate::format::Trouble;
+use crate::format::{Trouble, log, row};
 use crate::state::problems::RecordedProblem;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60 * 60);
@@ -83,7 +83,7 @@ impl Repairs {
     pub fn conclude(&mut self, results: &Results) {
         let gets_on = results.is_worth_a_retry();
         for row in &results.rows {
-            log::repaired(row);
+            log::volume("repair: ", row);
             let trouble = Trouble::of(row);
             match trouble {
                 None => self.count.repaired += u64::from(row.counts().changed > 0),
@@ -98,11 +98,18 @@ impl Repairs {
                 // The wait is counted from the end of the walk, which may have outlasted it.
                 wait.until = Instant::now() + wait.delay;
                 if wait.has_grown() && !matches!(row.result, RowResult::Left(_)) {
-                    log::backing_off(row, wait.delay);
+                    log_the_wait(row, wait.delay);
                 }
             }
         }
     }
+}
+
+fn log_the_wait(row: &Row, delay: Duration) {
+    let why = if row.is_troubled() { "keeps failing" } else { "keeps being undone" };
+    let (name, delay) = (row::name(row), HumanDuration(delay));
+    let line = format!("{name}: its repair {why}, so the next waits for {delay}");
+    log::about((row.item.pod.as_ref(), Some(&row::volume_name(row))), "backing_off", true, &line);
 }
 
 /// The volumes that need a repair, each with its pod's uid. They are those that a quick check has found

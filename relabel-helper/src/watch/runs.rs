@@ -53,7 +53,7 @@ impl Runs {
             (Some(Instant::now() + QUICK_CHECK_LIMIT), Some(QUICK_CHECK_PATIENCE));
         let options = Options { is_quick: true, deadline, patience, ..Options::default() };
         let results = self.run(Request::new(target, Action::Check), share(reader), options)?;
-        Ok(Some(results).filter(|_| !self.stop.load(Relaxed)))
+        Ok(if self.stop.load(Relaxed) { None } else { Some(results) })
     }
 
     /// A repair, or with a `max_rate` a full check.
@@ -66,11 +66,8 @@ impl Runs {
     ) -> Result<Results, Problem> {
         let deadline = (request.action == Action::Apply).then(|| Instant::now() + REPAIR_LIMIT);
         let patience = Some(WALK_PATIENCE);
-        self.run(
-            request,
-            reader,
-            Options { max_rate, deadline, cancel, patience, ..Options::default() },
-        )
+        let options = Options { max_rate, deadline, cancel, patience, ..Options::default() };
+        self.run(request, reader, options)
     }
 
     fn run(

@@ -10,8 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use std::{io, iter};
 
 use super::layout::{
-    CSI_MOUNT, HOSTS_FILE, IN_TREE, SUB_PATHS, TERMINATION_LOGS, VOLUMES, is_named_as_a_pod,
-    names_its_vendor,
+    CSI_MOUNT, HOSTS_FILE, IN_TREE, PODS, SUB_PATHS, TERMINATION_LOGS, VOLUMES, names_its_vendor,
 };
 use super::{PodPath, Volume, VolumeKind};
 use crate::error::Context;
@@ -103,7 +102,7 @@ fn mark_hidden_empty_dirs(pod: &Path, volumes: &mut [Volume], mounts: &MountTabl
 /// Whether the mount table has no mount of any pod, though some pod has the empty directory on
 /// which its token should be mounted.
 fn has_hidden_neighbour(pod: &Path, mounts: &MountTable) -> bool {
-    let Some(pods) = pod.parent().filter(|_| is_named_as_a_pod(pod)) else { return false };
+    let Some(pods) = pod.parent().filter(|pods| pods.ends_with(PODS)) else { return false };
     let entries = |directory: &Path| fs::read_dir(directory).into_iter().flatten().flatten();
     mounts.beneath(pods).next().is_none()
         && (entries(pods).take(NEIGHBOURS_SAMPLED))

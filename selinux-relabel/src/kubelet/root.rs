@@ -33,7 +33,7 @@ impl Root {
     /// holds the pods is known.
     pub(crate) fn of_pod(directory: &Path) -> Self {
         let pods = directory.parent().unwrap_or(directory);
-        let root = pods.parent().filter(|_| pods.ends_with(PODS)).unwrap_or(directory);
+        let root = if pods.ends_with(PODS) { pods.parent().unwrap_or(pods) } else { directory };
         Self {
             given: root.into(),
             resolved: root.into(),

@@ -1,7 +1,6 @@
 //! One thing in a pod's directory that a container can mount.
 
 use std::ffi::{OsStr, OsString};
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::layout::IN_TREE;
@@ -21,7 +20,6 @@ const BLOCK_PLUGINS: [&str; 9] = [
 ];
 
 /// A volume, a subPath of one, or one of the files that kubelet mounts into containers.
-
 #[derive(Clone, Debug)]
 pub struct Volume {
     pub(super) name: OsString,
@@ -52,7 +50,8 @@ enum Size {
 }
 
 /// What backs a [`Volume`]. A subPath has the kind of its volume.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+#[strum(serialize_all = "camelCase")]
 #[non_exhaustive]
 pub enum VolumeKind {
     /// A configMap, on the node's disk.
@@ -62,6 +61,7 @@ pub enum VolumeKind {
     /// A projected volume such as the service account's token, on a tmpfs.
     Projected,
     /// A downwardAPI volume, on a tmpfs.
+    #[strum(serialize = "downwardAPI")]
     DownwardApi,
     /// An emptyDir or a gitRepo.
     EmptyDir,
@@ -112,8 +112,8 @@ impl Volume {
 
     /// The source that a container mounts.
     ///
-    /// Pass `&volume` to [`Relabel::apply`](crate::Relabel::apply), and not this. The path of a volume
-    /// that is published as a [link](Self::link) is outside its pod, and so has none of its guards.
+    /// The path of a volume that is published as a [link](Self::link) is outside its pod, and so has
+    /// none of its guards. For such a one, pass `&volume` to [`Relabel::apply`](crate::Relabel::apply).
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -238,24 +238,5 @@ impl VolumeKind {
                 | Self::Local
                 | Self::Block
         )
-    }
-}
-
-impl fmt::Display for VolumeKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::ConfigMap => "configMap",
-            Self::Secret => "secret",
-            Self::Projected => "projected",
-            Self::DownwardApi => "downwardAPI",
-            Self::EmptyDir => "emptyDir",
-            Self::Csi => "csi",
-            Self::Local => "local",
-            Self::Block => "block",
-            Self::HostsFile => "hostsFile",
-            Self::TerminationLog => "terminationLog",
-            Self::Unmanaged => "unmanaged",
-            Self::HostPath => "hostPath",
-        })
     }
 }

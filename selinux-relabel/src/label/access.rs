@@ -22,7 +22,8 @@ const READABLE: [&str; 7] = [
 const UNCONFINED: &str = "spc_t";
 
 /// What SELinux lets a process do with a file. Each variant allows all that the earlier ones do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Access {
     /// It cannot read the file.
     None,

@@ -165,7 +165,7 @@ impl Container {
 
     pub(crate) fn party(&self) -> Party {
         Party {
-            pod: self.pod.clone().ok().filter(|_| self.role != Role::Outsider),
+            pod: if self.role == Role::Outsider { None } else { self.pod.clone().ok() },
             container: (!self.is_sandbox()).then(|| self.name.clone()),
             level: self.confinement().map(|process| process.level().clone()),
             spelling: self.labels.spelling.clone(),

@@ -72,7 +72,7 @@ impl Holdings {
     }
 
     fn add(&mut self, source: &Path, uses: &[Use], held_as: HeldAs, mounts: &MountTable) {
-        let Some(location) = mounts.locate(source).filter(|_| !uses.is_empty()) else { return };
+        let (Some(location), [_, ..]) = (mounts.locate(source), uses) else { return };
         let living = uses.iter().filter(|user| user.container.life != Life::Finished);
         self.0.entry(location).or_default().extend(living.map(|user| Holding {
             container: Arc::clone(&user.container),

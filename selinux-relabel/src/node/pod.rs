@@ -133,7 +133,7 @@ impl PodInfo {
         let may_use_only_parts = volume.can_be_shared() && self.parts.contains_key(volume.path());
         let is_for_one_attempt = volume.kind() == VolumeKind::TerminationLog;
         let is_assumed = self.lacks_a_bundle && !may_use_only_parts && !is_for_one_attempt;
-        Some(Use::unseen(self.sandbox.as_ref().filter(|_| is_assumed)?, volume))
+        if is_assumed { Some(Use::unseen(self.sandbox.as_ref()?, volume)) } else { None }
     }
 }
 
@@ -166,7 +166,8 @@ impl Use {
                 // as a volume that this container merely mounts read-only.
                 let is_declined = bind.is_read_only && persistent.contains(&*bind.source);
                 let guess = if is_declined { Relabelling::NotWanted } else { Relabelling::Wanted };
-                let relabelling = bind.relabelling.filter(|_| is_kubelet_healthy).unwrap_or(guess);
+                let relabelling =
+                    if is_kubelet_healthy { bind.relabelling.unwrap_or(guess) } else { guess };
                 let needs = if bind.is_read_only { Access::Read } else { Access::Write };
 
                 let destinations = vec![bind.destination.clone()];

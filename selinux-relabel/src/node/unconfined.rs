@@ -4,11 +4,13 @@ use super::{Container, Life, PodInfo};
 use crate::label::CATEGORIES;
 
 /// Why SELinux does not hold a container to categories of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Unconfined {
     /// It is privileged, so the engine gave its processes no label.
     Privileged,
     /// It runs as `spc_t`, which labels do not limit.
+    #[strum(serialize = "spc_t")]
     SuperPrivileged,
     /// CRI-O gave its processes no label, since it has `hostPID`, `hostIPC` or `hostNetwork`.
     HostNamespace,

@@ -12,7 +12,8 @@ pub struct Conflict {
 }
 
 /// The kinds of conflict, from the least serious to the most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Clash {
     /// Neither side can use the tree yet, and neither comes first.
     BothNeedIt,

@@ -14,8 +14,9 @@
 //! *entitled* to the tree if the tree is a volume of its pod, and not just a hostPath. The *top* of a tree
 //! is its outermost directory.
 //!
-//! A volume that we can use under another's label, as at `s0`, is no conflict. If it has no categories, pods
-//! on other nodes may be using it too, so it is taken only for someone who names it.
+//! If we can use a volume with the label that it has, as at `s0`, it keeps that label and there is no
+//! conflict. Pods on other nodes may be using a volume at `s0`, so even without a rival it is
+//! relabelled only if the operator names it or the engine would relabel it anyway.
 //!
 //! Take a volume that the pods A and B mount, at different levels, and that has no container label
 //! yet. `--all-pods` has no reason to prefer either pod, so by rule 2 neither gets the volume. A's
@@ -117,11 +118,12 @@ pub fn victims(item: &Item, snapshot: &Snapshot, disk: &impl Disk) -> Vec<Party>
     let Some(tree) = snapshot.mounts.locate(path) else { return Vec::new() };
     let neighbours = Neighbours { item, claim, target: &Target::AllPods, tree, snapshot };
     let current = disk.label(path);
-    let entitled =
-        neighbours.entitled_rivals().filter(|_| current.as_ref().is_some_and(Label::is_unfinished));
-    let holders = neighbours.locked_out(current.as_ref(), disk).chain(entitled);
-    let holders = holders.chain(neighbours.moved_here(current.as_ref(), disk));
-    let parties = holders.map(|holder| holder.container.party());
+    let mut holders = neighbours.moved_here(current.as_ref(), disk);
+    holders.extend(neighbours.locked_out(current.as_ref(), disk));
+    if current.as_ref().is_some_and(Label::is_unfinished) {
+        holders.extend(neighbours.entitled_rivals());
+    }
+    let parties = holders.into_iter().map(|holder| holder.container.party());
     parties.chain(neighbours.unseen_holder(disk)).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
@@ -134,7 +136,7 @@ struct Neighbours<'a> {
 }
 
 impl Neighbours<'_> {
-    /// Whether the container can do with this label on the top, which is at another level than its own.
+    /// Whether `top` is at another level than the container's own, and the container can use it.
     fn works_with(&self, top: &Label) -> bool {
         let us = self.claim.by.as_ref().and_then(|us| us.confinement());
         top.level().high() != self.claim.label.level().high()
@@ -298,8 +300,9 @@ impl Neighbours<'_> {
         sandboxes.find(has_it).map(Container::party)
     }
 
-    /// Rule 2: a rival that has the tree as a volume, and that we cannot put after us. A starting
-    /// pod goes before any other, unless that one's walk has begun. Pods of one run are equal.
+    /// Rule 2: another pod has the tree as a volume too, and neither pod can use it yet. In a hook
+    /// the starting pod gets it, unless the other pod's walk has begun. If one command is for both
+    /// pods, neither gets it. Returns the other pod's container if the tree is not to be ours.
     fn equal_rival(&self, disk: &impl Disk) -> Option<&Holding> {
         self.entitled_rivals().find(|holder| match self.target {
             Target::Container(us) => {
@@ -321,7 +324,8 @@ impl Neighbours<'_> {
                 .confinement()
                 .is_some_and(|a| self.access(a, Some(&self.claim.label)) < Access::Write)
         };
-        Some(pod.bundles().find(would_lose).filter(|_| !self.snapshot.has_ended(pod))?.party())
+        let loser = pod.bundles().find(would_lose)?;
+        (!self.snapshot.has_ended(pod)).then(|| loser.party())
     }
 
     /// Rule 3: someone else who mounts the tree, even if it is unconfined or has not started yet.

@@ -153,10 +153,10 @@ impl InPod<'_> {
             container.mount_label().is_some_and(|own| own.level() == claim.label.level())
                 || (may_be_opened && container.confinement().is_none_or(can_use))
         };
-        let Some(first) = containers.first().filter(|_| !containers.iter().any(|c| suits(c)))
-        else {
+        if containers.is_empty() || containers.iter().any(|c| suits(c)) {
             return item;
-        };
+        }
+        let first = containers[0];
         let level = first.mount_label().map(|own| own.level().clone());
         let rival = Party { level, container: None, ..first.party() };
         let us = Party { pod: None, ..item.party(claim) };

@@ -24,7 +24,10 @@ pub fn plan(pod: &PodInfo, snapshot: &Snapshot) -> Vec<Item> {
         items.extend(steps(pod, volume).into_iter().map(|s| Item::of_volume(&pod.id, volume, s)));
     }
     // Kubelet has removed the volumes of a pod that has ended, but its bundles still name them.
-    for (source, uses) in pod.other_sources().filter(|_| !snapshot.has_ended(pod)) {
+    if snapshot.has_ended(pod) {
+        return items;
+    }
+    for (source, uses) in pod.other_sources() {
         let is_kubelets = snapshot.kubelet.pod_path(source).is_some();
         let reason = if is_kubelets { Reason::NotItsVolume } else { Reason::HostPath };
         let step = Step::ReadTop(reason, uses.to_vec());

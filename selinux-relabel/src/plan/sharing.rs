@@ -44,7 +44,8 @@ impl<'a> Sharing<'a> {
 
 fn whole_location(volume: &Volume) -> Option<&Location> {
     let kind = volume.kind();
-    volume.location().filter(|_| kind.is_persistent() && kind.is_managed() && !volume.is_sub_path())
+    let is_whole = kind.is_persistent() && kind.is_managed() && !volume.is_sub_path();
+    if is_whole { volume.location() } else { None }
 }
 
 /// The pod's users of the volume and its subPaths. A privileged container counts too, at the level

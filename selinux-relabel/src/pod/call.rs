@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, mpsc};
 use std::thread;
 
 use super::in_memory::InMemory;
-use super::runner::{OnVolume, Template};
+use super::runner::OnVolume;
 use super::{Options, Results, Run, StuckCalls};
 use crate::kubelet::Volume;
 use crate::node::{PodInfo, Snapshot};
@@ -98,13 +98,14 @@ impl Call<'_> {
             cancel: self.relabel.cancel.clone().unwrap_or_default(),
             is_dry_run: self.relabel.is_dry_run,
             stuck_calls: Arc::clone(&STUCK_CALLS),
+            runtimes_own: Some(self.relabel.clone()),
             ..Options::default()
         };
         let holders =
             InMemory::new(self.node.clone(), self.own.clone(), self.relabel.label.clone(), ask);
-        let template = Template { relabel: self.relabel.clone(), on_volume };
         let request = Request::new(Target::Container(starting), Action::Apply);
-        Run::plan(request, holders, options, Some(template))
-            .expect("a container's plan has no error")
+        let mut run = Run::new(request, holders, options).expect("a container's plan has no error");
+        run.0.runner.on_volume = Some(on_volume);
+        run
     }
 }

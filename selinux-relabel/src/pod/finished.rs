@@ -59,7 +59,6 @@ pub enum Left {
     AsTimeAllows(u64),
 }
 
-#[derive(Default)]
 pub struct FinishedTrees {
     /// `None` for a check or a dry run, which is never continued.
     file: Option<CacheFile>,
@@ -73,16 +72,13 @@ pub struct FinishedTrees {
 }
 
 impl FinishedTrees {
-    /// For a runtime, whose next call may have other sources and settings, and so is no retry.
-    pub fn of_one_call() -> Self {
-        Self { is_hook: true, tells_paths_apart: true, ..Self::default() }
-    }
-
     pub fn load(request: &Request, options: &Options) -> Self {
         let directory = lock::directory(None);
         let excludes = &options.excludes;
-        let writes = request.action != Action::Check && !options.is_dry_run;
-        let command = writes.then(|| match &request.target {
+        // A runtime's next call may have other sources and settings, and so is no retry.
+        let is_a_runtimes = options.runtimes_own.is_some();
+        let can_retry = request.action != Action::Check && !options.is_dry_run && !is_a_runtimes;
+        let command = can_retry.then(|| match &request.target {
             Target::Container(starting) => {
                 let pod = starting.container.pod.as_ref().ok().map(|pod| &pod.uid);
                 hash(("container", pod, &starting.container.name))
@@ -95,14 +91,15 @@ impl FinishedTrees {
             }
         });
         let file = command.map(|hash| CacheFile::new(&directory.join(DIRECTORY), hash, LIFETIME));
-        let trusted = file.as_ref().filter(|_| open_if_private(&directory).is_ok());
+        let load =
+            |file: &CacheFile| open_if_private(&directory).ok().and_then(|_| file.get(HEADER));
         Self {
-            attempts: trusted.and_then(|file| file.get(HEADER)).unwrap_or_default(),
+            attempts: file.as_ref().and_then(load).unwrap_or_default(),
             file,
             this_run: Mutex::default(),
             has_deadline: options.deadline.is_some(),
             is_hook: matches!(request.target, Target::Container(_)),
-            tells_paths_apart: !excludes.is_empty(),
+            tells_paths_apart: is_a_runtimes || !excludes.is_empty(),
         }
     }
 
@@ -114,8 +111,8 @@ impl FinishedTrees {
             && (item.subject.kind()).is_some_and(|kind| {
                 kind.is_written_by_kubelet() || kind == VolumeKind::TerminationLog
             });
-        let path = item.subject.path().filter(|_| self.tells_paths_apart);
-        Some(hash((location.filter(|_| !goes_first)?, item.claim()?.label.to_string(), path)))
+        let path = if self.tells_paths_apart { item.subject.path() } else { None };
+        if goes_first { None } else { Some(hash((location?, &item.claim()?.label, path))) }
     }
 
     pub fn left(&self, key: Option<u64>) -> Left {

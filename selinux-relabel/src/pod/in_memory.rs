@@ -81,7 +81,7 @@ impl<F: FnMut(&Volume) -> Option<Vec<Holder>>> Holders for InMemory<F> {
             let (id, directory) = self.pod_of(&source, volume);
             let (containers, volumes) = pods.entry(id.clone()).or_default();
             // A pod's list of volumes tells them from its hostPaths.
-            if let Some(directory) = directory.filter(|_| volumes.is_empty()) {
+            if let (Some(directory), []) = (directory, &volumes[..]) {
                 *volumes = Pod::open(directory)
                     .and_then(|pod| pod.volumes(&self.node.mounts))
                     .unwrap_or_default();

@@ -32,6 +32,8 @@ pub struct Options {
     pub listener: Option<Arc<dyn WalkListener>>,
     /// Share this between runs, so that they pass over a filesystem in which one of them is stuck.
     pub stuck_calls: Arc<StuckCalls>,
+    /// A runtime's own settings, which every tree gets in place of those that the rest would give.
+    pub runtimes_own: Option<Relabel>,
 }
 
 /// Is told, on any thread, what a tree's walk is about to do. The walk waits for it.

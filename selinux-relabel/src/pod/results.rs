@@ -79,7 +79,9 @@ impl Results {
 
     pub fn total(&self) -> Counts {
         let mut total = Counts::default();
-        self.rows.iter().for_each(|row| total += row.counts());
+        for row in &self.rows {
+            total += row.counts();
+        }
         total
     }
 

@@ -23,17 +23,11 @@ pub(super) struct Runner<H> {
     pub request: Request,
     pub options: Options,
     pub finished: FinishedTrees,
-    template: Option<Template>,
+    pub on_volume: Option<OnVolume>,
     /// All threads share this lock, so no label is read or written while it is held.
     holders: Mutex<H>,
     /// Kept so that the policy is asked once for a pod's label, not for each of its volumes.
     prepared: Mutex<Option<(Label, Result<Relabel>)>>,
-}
-
-/// A runtime's own settings, which take the place of those that [`Options`] would give.
-pub(super) struct Template {
-    pub relabel: Relabel,
-    pub on_volume: OnVolume,
 }
 
 /// Is told when a volume is begun, with `None`, and then of its progress.
@@ -48,24 +42,9 @@ struct Answer {
 }
 
 impl<H: Holders> Runner<H> {
-    pub fn new(request: Request, holders: H, options: Options, template: Option<Template>) -> Self {
-        let finished = if template.is_some() {
-            FinishedTrees::of_one_call()
-        } else {
-            FinishedTrees::load(&request, &options)
-        };
-        Self {
-            request,
-            options,
-            finished,
-            template,
-            holders: holders.into(),
-            prepared: Mutex::default(),
-        }
-    }
-
-    pub fn is_a_runtimes(&self) -> bool {
-        self.template.is_some()
+    pub fn new(request: Request, holders: H, options: Options) -> Self {
+        let (finished, holders) = (FinishedTrees::load(&request, &options), holders.into());
+        Self { request, options, finished, on_volume: None, holders, prepared: Mutex::default() }
     }
 
     /// Fills in the row of an item.
@@ -81,8 +60,7 @@ impl<H: Holders> Runner<H> {
                 row.found = read_top(&self.snapshot(), path, uses);
             }
             (Step::Label(claim), Some(path)) => {
-                let (on_volume, owned) =
-                    (self.template.as_ref().map(|it| Arc::clone(&it.on_volume)), Arc::clone(&item));
+                let (on_volume, owned) = (self.on_volume.clone(), Arc::clone(&item));
                 let tell = move |activity| {
                     if let Some((tell, volume)) = on_volume.as_ref().zip(owned.subject.volume()) {
                         tell(volume, activity);
@@ -114,10 +92,9 @@ impl<H: Holders> Runner<H> {
     fn stays_at_the_top(&self, item: &Item, wanted: &Label) -> bool {
         let tells_all = |volume: &Volume| {
             let mounts = Arc::clone(&self.snapshot().mounts);
-            let inside =
-                volume.location().filter(|_| volume.is_sub_path() || volume.can_be_shared());
-            !volume.kind().is_written_by_kubelet()
-                && !inside.is_some_and(|at| mounts.is_marked_above(at, wanted))
+            let is_beneath_a_mark = (volume.is_sub_path() || volume.can_be_shared())
+                && volume.location().is_some_and(|at| mounts.is_marked_above(at, wanted));
+            !volume.kind().is_written_by_kubelet() && !is_beneath_a_mark
         };
         self.options.is_quick
             && (self.options.is_dry_run || item.subject.volume().is_none_or(tells_all))
@@ -130,17 +107,16 @@ impl<H: Holders> Runner<H> {
 
     /// The settings for a label, before any that depend on the tree.
     fn prepare(&self, label: &Label) -> Result<Relabel> {
-        if let Some(template) = &self.template {
-            return Ok(template.relabel.clone());
+        if let Some(own) = &self.options.runtimes_own {
+            return Ok(own.clone());
         }
         let mut prepared = locked(&self.prepared);
-        prepared.take_if(|(previous, _)| previous != label);
-        let (_, relabel) =
-            prepared.get_or_insert_with(|| (label.clone(), self.options.relabel(label)));
+        let relabel = match &*prepared {
+            Some((previous, relabel)) if previous == label => relabel.clone()?,
+            _ => prepared.insert((label.clone(), self.options.relabel(label))).1.clone()?,
+        };
         let Snapshot { kubelet, engine_state, .. } = &*self.snapshot();
-        Ok(engine_state
-            .iter()
-            .fold(relabel.clone()?.kubelet_root(kubelet.path()), Relabel::protect))
+        Ok(engine_state.iter().fold(relabel.kubelet_root(kubelet.path()), Relabel::protect))
     }
 
     /// The settings for one row. They skip what an earlier walk has done, and leave the tree alone if
@@ -187,7 +163,8 @@ impl<H: Holders> Runner<H> {
         let is_forced = self.request.action == Action::Force;
         let Some(links) = links else {
             let objection = plan::objection(item, &self.request, &snapshot, &RealDisk);
-            let names_them = is_forced || (objection.is_some() && self.is_a_runtimes());
+            let names_them =
+                is_forced || (objection.is_some() && self.options.runtimes_own.is_some());
             let victims = names_them.then(|| plan::victims(item, &snapshot, &RealDisk));
             let taken_from = plan::strangers_level(item, &snapshot, &RealDisk);
             let victims = victims.into_iter().flatten().collect();
@@ -234,7 +211,7 @@ impl<H: Holders> Runner<H> {
                 objection.is_none()
             })?
         };
-        // No label is wrong for a container that labels do not limit.
+        // An unconfined container can use files with any label.
         if self.request.action == Action::Check
             && report.outcome() == Outcome::Wrong
             && item.claim().is_some_and(|claim| claim.accessor().is_none())
@@ -249,7 +226,7 @@ impl<H: Holders> Runner<H> {
             objection = self.ask_the_neighbours(item, path, None).objection;
         }
         row.found = report.found().cloned();
-        if objection.take_if(|step| matches!(step, Step::Leave(Reason::WorksAsItIs))).is_some()
+        if let Some(Step::Leave(Reason::WorksAsItIs)) = objection
             && let Some(need) = item.need(&self.snapshot())
         {
             (row.found, row.is_left_working) = (Some(need.judge(RealDisk.label(path))), true);
@@ -258,7 +235,9 @@ impl<H: Holders> Runner<H> {
             return Ok(());
         }
         // A search for hard links that was cut short proves no conflict.
-        objection.take_if(|_| report.interruption().is_some_and(|it| it.stage == Stage::Recording));
+        if report.interruption().is_some_and(|it| it.stage == Stage::Recording) {
+            objection = None;
+        }
         row.result = match (report.outcome(), &objection) {
             (Outcome::Usable, None) => RowResult::Usable(report.counts()),
             (Outcome::NotChecked, _) if !row.is_top_only && !self.request.trusts_tops() => {
@@ -301,8 +280,10 @@ fn read_top(snapshot: &Snapshot, path: &Path, uses: &[Use]) -> Option<Found> {
         // The policy has other rules for devices and sockets.
         path.symlink_metadata().ok().filter(|found| found.is_dir() || found.is_file())?;
         RealDisk.label(path)
+    } else if snapshot.mounts.can_hold_labels(path) {
+        return None;
     } else {
-        Some(snapshot.mounts.fixed_label(path).filter(|_| !snapshot.mounts.can_hold_labels(path))?)
+        Some(snapshot.mounts.fixed_label(path)?)
     };
     let confined = uses.iter().filter(|user| user.container.confinement().is_some());
     let judged = confined.map(|user| user.need(path, snapshot).judge(label.clone()));

@@ -94,7 +94,7 @@ impl<H: Holders> Scheduler<H> {
         let waiting = waiting.into();
         // A quick check has no long work, and a runtime must not gather stuck threads. So if one of
         // their calls stands still, the whole filesystem is taken to be stuck.
-        let depends_on = if options.is_quick || runner.is_a_runtimes() {
+        let depends_on = if options.is_quick || options.runtimes_own.is_some() {
             Location::is_on_the_filesystem_of
         } else {
             Location::overlaps
@@ -141,7 +141,7 @@ impl<H: Holders> Scheduler<H> {
     pub fn drive(&self) {
         let mut state = locked(&self.state);
         loop {
-            let next = state.next().filter(|_| !self.runner.options.must_stop());
+            let next = if self.runner.options.must_stop() { None } else { state.next() };
             let Some(job) = next.and_then(|at| state.waiting.remove(at)) else {
                 state.has_free_thread = false;
                 break;

@@ -141,13 +141,11 @@ fn undo_one(
 /// were made or renamed after it, so those keep that label. If time runs out, the count is of those
 /// met so far.
 fn stragglers(record: &Record, undone: &Report, options: &Options) -> Option<u64> {
-    let had_it_before = record.old_label().is_some_and(|old| old.is_equivalent(record.label()));
-    let top = undone.mounts().next().filter(|_| !had_it_before);
-    let checked = top.and_then(|(top, _)| {
-        let relabel = options.relabel(record.label()).ok()?.allow_protected_paths();
-        relabel.check(Top::without_symlinks(top)).ok()
-    });
-    checked.map(|report| report.counts().already_right)
+    if record.old_label().is_some_and(|old| old.is_equivalent(record.label())) {
+        return None;
+    }
+    let relabel = options.relabel(record.label()).ok()?.allow_protected_paths();
+    Some(relabel.check(Top::without_symlinks(&undone.top)).ok()?.counts().already_right)
 }
 
 /// An item that claims the old label of the tree's top, for showing progress and finding victims.

@@ -195,8 +195,9 @@ impl Job {
     /// call counts.
     pub fn mark_with(&self, mark: impl FnOnce() -> Option<Label>) -> bool {
         *self.may_write.get_or_init(|| {
-            let mark = mark().filter(|mark| Some(mark) != self.found.as_ref());
-            let is_safe = mark.is_none_or(|mark| self.write_to_top(Write::Mark(&mark)));
+            let is_safe = mark().is_none_or(|mark| {
+                Some(&mark) == self.found.as_ref() || self.write_to_top(Write::Mark(&mark))
+            });
             if !is_safe {
                 self.control.halt();
             }

@@ -15,8 +15,7 @@ use nix::sys::stat::Mode;
 use super::top::open_without_symlinks;
 use crate::fs::mutex::locked;
 use crate::fs::walk::{
-    Control, Descent, Effort, Frontier, Inode, Miss, Place, Supervisor, Thread, Visitor,
-    open_directory_itself, walk,
+    Control, Descent, Frontier, Inode, Miss, Place, Thread, Visitor, open_directory_itself, walk,
 };
 use crate::fs::xattr;
 use crate::{Label, MountTable, Top};
@@ -124,10 +123,6 @@ impl Visitor for Arc<Searcher> {
         left_out.file_name() != Some(place.name()) || *left_out != self.top.join(place.path())
     }
 
-    fn effort(&self) -> Effort {
-        Effort::Full
-    }
-
     fn visit(&self, (): &mut (), inode: Inode<'_>, place: Place<'_>) -> Descent {
         let (progress, is_directory) =
             (&mut *locked(&self.progress), matches!(inode, Inode::Open(_)));
@@ -153,16 +148,6 @@ impl Visitor for Arc<Searcher> {
     fn missed(&self, (): &mut (), _: Miss, _: Place<'_>) {}
 
     fn flush(&self, (): &mut ()) {}
-}
-
-impl Supervisor for () {
-    fn tick(&mut self, _: &dyn Fn() -> Frontier) {}
-
-    fn grows_long(&mut self) {}
-
-    fn most_threads(&mut self) -> usize {
-        1
-    }
 }
 
 fn pin(directory: &OwnedFd, name: &OsStr) -> Option<OwnedFd> {

@@ -16,7 +16,7 @@ use crate::fs::clock::Moment;
 use crate::fs::lock::Wait;
 use crate::fs::mutex::locked;
 use crate::fs::sys;
-use crate::fs::walk::{Descent, Effort, Frontier, Inode, Miss, Place, Stopped, Thread, Visitor};
+use crate::fs::walk::{Descent, Frontier, Inode, Miss, Place, Stopped, Thread, Visitor};
 use crate::fs::xattr::{self, Addresser};
 use crate::label::without_nul;
 use crate::tree::checkpoint::Checkpoint;
@@ -276,10 +276,6 @@ impl Visitor for Restorer {
 
     fn wants(&self, _: &mut RestoreThread, place: Place<'_>) -> bool {
         self.is_late || !locked(&self.superseded).contains(&Tag(place.inode()).inode())
-    }
-
-    fn effort(&self) -> Effort {
-        Effort::Full
     }
 
     fn visit(&self, local: &mut RestoreThread, inode: Inode<'_>, place: Place<'_>) -> Descent {

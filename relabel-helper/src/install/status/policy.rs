@@ -1,6 +1,5 @@
 //! The checks of SELinux's mode, and of our two policy modules.
 
-use crate::format::json;
 use std::env;
 use std::path::Path;
 
@@ -16,7 +15,7 @@ use crate::state::RUN_DIRECTORY;
 const UNCONFINED_ENGINE: &str = "system_u:system_r:container_runtime_t:s0";
 
 pub fn selinux(mode: Mode) -> Check {
-    let state = json::mode(mode);
+    let state = mode.into();
     let detail = format!("SELinux is {state}");
     match mode {
         Mode::Enforcing => Check::ok(state, detail),

@@ -95,7 +95,9 @@ impl Turn {
                 break false;
             }
         };
-        queue.iter().filter(|_| stamps_at_first.is_some()).for_each(WaitQueue::leave);
+        if let (Some(queue), Some(_)) = (&queue, &stamps_at_first) {
+            queue.leave();
+        }
         Ok(Wait {
             has_waited: stamps_at_first.is_some(),
             has_seen_advance: stamps_at_first
@@ -106,7 +108,9 @@ impl Turn {
 
     /// Tells the waiting runs that this one is making progress on a half-changed tree.
     pub fn advance(&self) {
-        self.queue.iter().for_each(WaitQueue::stamp);
+        if let Some(queue) = &self.queue {
+            queue.stamp();
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -24,6 +24,7 @@ pub use self::location::Location;
 use self::location::beneath;
 pub(crate) use self::location::join;
 use crate::error::Context;
+use crate::fs::mutex::locked;
 use crate::{Label, Result};
 
 /// The calling thread's own table, since a runtime may enter a namespace on one thread only.
@@ -127,8 +128,10 @@ impl MountTable {
     /// system call.
     pub(crate) fn is_current(&self) -> bool {
         // The kernel tells of a change only once, so the answer must be kept.
-        let mut file = self.unchanged.lock().unwrap_or_else(PoisonError::into_inner);
-        file.take_if(|file| has_changed(file));
+        let mut file = locked(&self.unchanged);
+        if file.as_ref().is_some_and(has_changed) {
+            *file = None;
+        }
         file.is_some()
     }
 

@@ -106,7 +106,7 @@ impl Open {
         self.threads += 1;
         // The next chunk is read while the last is visited, so that threads do not run dry.
         let may_read_ahead = self.files.len() <= usize::from(self.threads > 1);
-        if let Some(rest) = self.rest.take_if(|_| may_read_ahead) {
+        if may_read_ahead && let Some(rest) = self.rest.take() {
             return Some(Task::List(Arc::clone(&self.directory), rest));
         }
         let (files, waiting) = self.files.front_mut()?;

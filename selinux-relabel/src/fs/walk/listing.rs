@@ -50,7 +50,7 @@ impl OpenListing {
     /// ends at the descriptor's position, where a new reader could continue.
     pub fn read(&mut self, size: usize) -> (Chunk, Next) {
         let mut chunk = Chunk::default();
-        if let Some(entry) = self.entries.current().filter(|_| self.holds_an_entry) {
+        if let (true, Some(entry)) = (self.holds_an_entry, self.entries.current()) {
             chunk.push(&entry);
         }
         self.holds_an_entry = false;

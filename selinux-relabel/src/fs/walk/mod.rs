@@ -93,7 +93,9 @@ pub(crate) trait Visitor: Send + Sync + 'static {
     fn start(&self, thread: Thread) -> Self::Local;
     /// Whether to visit an entry. This is asked before the entry is touched.
     fn wants(&self, local: &mut Self::Local, place: Place<'_>) -> bool;
-    fn effort(&self) -> Effort;
+    fn effort(&self) -> Effort {
+        Effort::Full
+    }
     /// Does the work on one entry. The result matters only for a directory.
     fn visit(&self, local: &mut Self::Local, inode: Inode<'_>, place: Place<'_>) -> Descent;
     fn missed(&self, local: &mut Self::Local, miss: Miss, place: Place<'_>);
@@ -104,12 +106,16 @@ pub(crate) trait Visitor: Send + Sync + 'static {
 /// Watches over a walk from the calling thread.
 pub(crate) trait Supervisor {
     /// Called often during the walk. Calling `left` gives the work that remains.
-    fn tick(&mut self, left: &dyn Fn() -> Frontier);
+    fn tick(&mut self, _left: &dyn Fn() -> Frontier) {}
     /// Called once, if the walk turns out to be long, and before it has any threads.
-    fn grows_long(&mut self);
+    fn grows_long(&mut self) {}
     /// How many threads the walk may have now. This is not asked until the walk needs threads.
-    fn most_threads(&mut self) -> usize;
+    fn most_threads(&mut self) -> usize {
+        1
+    }
 }
+
+impl Supervisor for () {}
 
 /// A walk that was stopped.
 pub(crate) struct Stopped {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::engine;
 use crate::Relabelling;
@@ -137,7 +137,7 @@ impl Bundle {
             Engine::Podman | Engine::Other => None,
         };
         let trusted = |key: fn(&Keys) -> &str| note(key(keys?));
-        let crio_note = |key| note(key).filter(|_| engine == Engine::CriO);
+        let crio_note = |key| if engine == Engine::CriO { note(key) } else { None };
         let id = engine::container_id(engine, directory);
 
         let mounts = spec.mounts.unwrap_or_default();
@@ -249,4 +249,12 @@ pub fn read_limited(input: impl Read) -> io::Result<Vec<u8>> {
         return Err(io::Error::other(format!("it is over the limit of {} MiB", MOST_BYTES >> 20)));
     }
     Ok(bytes)
+}
+
+/// `None` if the file is missing or malformed. A FIFO or a link in its place is not waited for or
+/// followed. A bare number, as in a `pidfile`, is JSON too.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
+    let file = OpenOptions::new().read(true).custom_flags(flags).open(path).ok()?;
+    serde_json::from_slice(&read_limited(file).ok()?).ok()
 }

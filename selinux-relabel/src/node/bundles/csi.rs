@@ -3,12 +3,9 @@
 //! A volume is a persistent one, or an inline one that a pod's manifest spells out. Inline volumes
 //! are mostly sockets and secrets that a driver shows to many pods at once.
 
-use std::fs::OpenOptions;
-use std::os::unix::fs::OpenOptionsExt;
-
 use serde::Deserialize;
 
-use super::read_limited;
+use super::bundle::read_json;
 use crate::MountTable;
 use crate::kubelet::{Root, Volume, VolumeKind};
 use crate::node::{ContextOption, Lifecycle};
@@ -49,10 +46,7 @@ pub fn among(volumes: &[Volume]) -> impl Iterator<Item = &Volume> {
 }
 
 fn recorded(volume: &Volume) -> Option<VolumeData> {
-    let path = volume.link().unwrap_or(volume.path()).with_file_name(RECORD);
-    let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
-    let file = OpenOptions::new().read(true).custom_flags(flags).open(path).ok()?;
-    serde_json::from_slice(&read_limited(file).ok()?).ok()
+    read_json(&volume.link().unwrap_or(volume.path()).with_file_name(RECORD))
 }
 
 /// Whether the volume is *staged*: mounted once for the whole node, at a `globalmount`. Kubelet has

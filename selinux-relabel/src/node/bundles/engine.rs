@@ -72,8 +72,8 @@ pub fn container_id(engine: Engine, bundle: &Path) -> String {
 
 /// The root that a bundle is in, if it is none of the usual ones.
 pub fn unusual_root(engine: Engine, bundle: &Path) -> Option<&Path> {
-    let root = bundle.ancestors().nth(3).filter(|_| engine != Engine::Other)?;
-    ROOTS.iter().all(|usual| root != Path::new(usual)).then_some(root)
+    let root = bundle.ancestors().nth(3)?;
+    (engine != Engine::Other && ROOTS.iter().all(|usual| root != Path::new(usual))).then_some(root)
 }
 
 /// The directory that corresponds to `bundle` in `root`, the other root of CRI-O or Podman.

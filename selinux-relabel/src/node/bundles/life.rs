@@ -1,19 +1,16 @@
 //! Whether a container still runs. A bundle is no proof of that, since CRI-O and Podman keep the
 //! bundles of stopped containers.
 
-use std::fs::OpenOptions;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
-use super::bundle::Bundle;
+use super::bundle::{Bundle, read_json};
 use super::engine::{GRAPH_ROOT, RUN_ROOT, rootless_run_root, twin};
-use super::read_limited;
 use crate::MountTable;
 use crate::node::{Container, Engine, Life, Role};
 
@@ -38,8 +35,8 @@ fn of_crios(bundle: &Bundle) -> Life {
     // A root filesystem is GRAPH_ROOT/DRIVER/LAYER/merged, or as deep with other drivers.
     let graph_root = bundle.root_filesystem.as_deref().and_then(|path| path.ancestors().nth(3));
     let lasting = twin(&bundle.container.bundle, graph_root.unwrap_or(GRAPH_ROOT.as_ref()));
-    let exit_code: Option<i32> = read(&lasting.join("exit"))
-        .or_else(|| read::<SavedState>(&lasting.join("state.json"))?.exit_code);
+    let exit_code: Option<i32> = read_json(&lasting.join("exit"))
+        .or_else(|| read_json::<SavedState>(&lasting.join("state.json"))?.exit_code);
     match exit_code {
         Some(0) => Life::Finished,
         Some(_) => Life::Unknown,
@@ -69,7 +66,7 @@ pub fn process_of(container: &Container) -> Option<u32> {
     let bundle = &container.bundle;
     let files =
         [bundle.join("pidfile"), bundle.join("init.pid"), in_run_root(bundle).join("pidfile")];
-    files.iter().find_map(|file| read(file))
+    files.iter().find_map(|file| read_json(file))
 }
 
 /// Where Podman keeps the files of a container that last only while it runs.
@@ -87,12 +84,6 @@ fn has_shared_memory(bundle: &Bundle, mounts: &MountTable) -> bool {
 
 /// Whether the process of the `pidfile` in `directory` exists. A refusal to signal it means yes.
 fn is_alive(directory: &Path) -> Option<bool> {
-    let pid = read(&directory.join("pidfile")).filter(|&pid| pid > 0)?;
+    let pid = read_json(&directory.join("pidfile")).filter(|&pid| pid > 0)?;
     Some(kill(Pid::from_raw(pid), None) != Err(Errno::ESRCH))
-}
-
-/// Reads a JSON file. That includes `pidfile` and `exit`, since a bare number is JSON too.
-fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
-    serde_json::from_slice(&read_limited(file).ok()?).ok()
 }

@@ -299,8 +299,10 @@ impl RecordFile {
     }
 
     fn bytes(&self, offset: u64, length: u64) -> io::Result<Vec<u8>> {
-        let length = usize::try_from(length).ok().filter(|_| offset + length <= self.end);
-        let mut bytes = vec![0; length.ok_or_else(damaged)?];
+        if offset + length > self.end {
+            return Err(damaged());
+        }
+        let mut bytes = vec![0; length.try_into().map_err(io::Error::other)?];
         self.file.read_exact_at(&mut bytes, offset)?;
         Ok(bytes)
     }

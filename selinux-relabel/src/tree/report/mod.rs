@@ -41,7 +41,8 @@ pub struct Report {
 }
 
 /// How a run ended on one mount.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Outcome {
     /// Labels were written, and everything is right now.
@@ -49,6 +50,7 @@ pub enum Outcome {
     /// Everything was right, and nothing was written.
     AlreadyRight,
     /// The top is right and was trusted; see [`Relabel::trust_top`](crate::Relabel::trust_top).
+    #[strum(serialize = "top_right")]
     NotChecked,
     /// A `context=` mount already gives every file the label.
     FixedByMount,
@@ -227,22 +229,7 @@ impl Outcome {
     /// A name for logs, metrics and JSON, such as `already_right`. Unlike the text that `Display`
     /// gives, it stays the same in every release.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Labelled => "labelled",
-            Self::AlreadyRight => "already_right",
-            Self::NotChecked => "top_right",
-            Self::FixedByMount => "fixed_by_mount",
-            Self::Wrong => "wrong",
-            Self::Failed => "failed",
-            Self::WrongMountContext => "wrong_mount_context",
-            Self::ReadOnly => "read_only",
-            Self::Unsupported => "unsupported",
-            Self::Declined => "declined",
-            Self::TimedOut => "timed_out",
-            Self::Cancelled => "cancelled",
-            Self::NestedMount => "nested_mount",
-            Self::Usable => "usable",
-        }
+        self.into()
     }
 }
 

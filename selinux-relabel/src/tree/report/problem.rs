@@ -35,7 +35,8 @@ pub struct Failure {
 }
 
 /// What was being done to an entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Operation {
     /// Opening it.
@@ -51,7 +52,8 @@ pub enum Operation {
 }
 
 /// The likely reason for a [`Failure`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Cause {
     /// The entry is immutable or append-only.
@@ -79,7 +81,8 @@ pub enum Cause {
 }
 
 /// How a label differs from the wanted one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Mismatch {
     /// Another type, or no label at all.
@@ -194,44 +197,21 @@ impl Failure {
 impl Operation {
     /// A name that stays the same in every release: `open`, `list`, `read`, `write` or `record`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Open => "open",
-            Self::List => "list",
-            Self::Read => "read",
-            Self::Write => "write",
-            Self::Record => "record",
-        }
+        self.into()
     }
 }
 
 impl Cause {
     /// A name that stays the same in every release, such as `no_space`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Immutable => "immutable",
-            Self::NotPermitted => "not_permitted",
-            Self::Denied => "denied",
-            Self::ReadOnly => "read_only",
-            Self::NoSpace => "no_space",
-            Self::InvalidLabel => "invalid_label",
-            Self::Unsupported => "unsupported",
-            Self::TooManyOpenFiles => "too_many_open_files",
-            Self::Other => "other",
-            Self::ReadOnlySnapshot => "read_only_snapshot",
-            Self::KeptMoving => "kept_moving",
-        }
+        self.into()
     }
 }
 
 impl Mismatch {
     /// A name that stays the same in every release, such as `wrong_type`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::WrongType => "wrong_type",
-            Self::OtherLevel => "other_level",
-            Self::NoCategories => "no_categories",
-            Self::Unfinished => "unfinished",
-        }
+        self.into()
     }
 
     pub(crate) fn between(found: Option<&Label>, wanted: &Label) -> Option<Self> {

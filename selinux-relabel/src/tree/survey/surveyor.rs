@@ -9,7 +9,7 @@ use nix::unistd::geteuid;
 
 use crate::fs::mutex::locked;
 use crate::fs::sys::{self, Address, Times};
-use crate::fs::walk::{Descent, Effort, Inode, Miss, Place, Thread, Visitor};
+use crate::fs::walk::{Descent, Inode, Miss, Place, Thread, Visitor};
 use crate::fs::xattr::{self, Addresser};
 use crate::tree::btrfs::is_placeholder;
 use crate::tree::job::{Job, has_vanished};
@@ -240,7 +240,9 @@ impl Surveyor {
         }
         self.job.failed(operation, errno, place);
         let gaps = &mut locked(&self.notes).gaps;
-        gaps.take_if(|gaps| place.depth() == 0 || gaps.len() >= MOST_GAPS);
+        if place.depth() == 0 || gaps.as_ref().is_some_and(|gaps| gaps.len() >= MOST_GAPS) {
+            *gaps = None;
+        }
         if let Some(gaps) = gaps {
             gaps.insert(place.inode(), (operation, errno));
         }
@@ -260,10 +262,6 @@ impl Visitor for Surveyor {
 
     fn wants(&self, local: &mut SurveyThread, place: Place<'_>) -> bool {
         self.job.wants(&mut local.counts, place)
-    }
-
-    fn effort(&self) -> Effort {
-        Effort::Full
     }
 
     fn visit(&self, local: &mut SurveyThread, inode: Inode<'_>, place: Place<'_>) -> Descent {

@@ -45,13 +45,8 @@ pub struct DryRuns<'a> {
 
 impl<'a> DryRuns<'a> {
     pub fn new(node: &'a Node, probe: &'a Probe<'a>) -> Self {
-        Self {
-            node,
-            probe,
-            pods: RefCell::default(),
-            paths: RefCell::default(),
-            volumes: RefCell::default(),
-        }
+        let (pods, paths, volumes) = Default::default();
+        Self { node, probe, pods, paths, volumes }
     }
 
     /// The command that would replace `found` in a pod's volume with a label at `level`.
@@ -94,12 +89,12 @@ impl<'a> DryRuns<'a> {
         }
         let all = pods[&pod.id.uid].as_deref();
         // If the top itself has the denied label, there is nothing to suppose.
-        let as_it_is = all.filter(|_| self.probe.label(path).as_ref() == Some(found));
-        let own = match as_it_is {
-            Some(rows) => Cow::Borrowed(rows),
-            None => self
-                .run(node, Request { only: Some(vec![path.into()]), ..whole }, Some(found), path)?
-                .into(),
+        let own = match all {
+            Some(rows) if self.probe.label(path).as_ref() == Some(found) => Cow::Borrowed(rows),
+            _ => {
+                let alone = Request { only: Some(vec![path.into()]), ..whole };
+                self.run(node, alone, Some(found), path)?.into()
+            }
         };
         let is_ours = |row: &&Row| row.item.claim().is_some_and(|it| it.label.level() == level);
         let row = own

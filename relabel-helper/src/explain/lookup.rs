@@ -120,7 +120,10 @@ impl<'a> Lookup<'a> {
         for (source, inside) in &routes {
             self.follow(Visit { user, source, denial, fits: fits(source), search }, inside);
         }
-        for source in user.sources().iter().filter(|_| routes.is_empty()) {
+        if !routes.is_empty() {
+            return;
+        }
+        for source in user.sources() {
             // A path that leads into no known mount may still be in a volume known only through the
             // pod's sandbox, whose bundle does not say where the containers mount it.
             let may_hold_it =
@@ -175,7 +178,7 @@ impl<'a> Lookup<'a> {
         let namesakes = name.and_then(|name| listing.by_name.get(&key(name))).into_iter().flatten();
         let is_of_a_directory = denial.is_about_its_directory();
         let mut is_found = false;
-        for entry in namesakes.chain(Some(top).filter(|_| name.is_some() && name == own_name)) {
+        for entry in namesakes.chain((name.is_some() && name == own_name).then_some(top)) {
             // Every tmpfs counts its inodes from one, so a matching inode there proves nothing.
             let has_the_inode = denial.inode == Some(entry.inode) && !denial.is_on("tmpfs");
             let has_the_label = entry.label.is_equivalent(&denial.target);

@@ -91,7 +91,9 @@ impl<'a> Remedies<'a> {
                 return self.for_host_path(Some(kind), path, inside, facts);
             }
         };
-        facts.fixes.extend(outcome.clone().ok().filter(|_| facts.state != State::Socket));
+        if facts.state != State::Socket {
+            facts.fixes.extend(outcome.clone());
+        }
         conclude(facts, outcome.err())
     }
 

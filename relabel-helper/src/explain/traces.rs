@@ -111,7 +111,7 @@ impl<'a> Traces<'a> {
             {
                 return Some(Trace::InAMount(tree, entry.path.clone()));
             }
-            let above = entry.path.parent().filter(|_| !entry.file_type.is_dir());
+            let above = if entry.file_type.is_dir() { None } else { entry.path.parent() };
             return Some(Trace::Somewhere(above.unwrap_or(&entry.path).into()));
         }
         let would_have_matched = denial.inode.is_some() && device.is_here();

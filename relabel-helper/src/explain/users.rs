@@ -202,9 +202,10 @@ impl Source<'_> {
     pub fn host_path(&self, snapshot: &Snapshot) -> Option<PathBuf> {
         let Some(volume) = self.volume else { return Some(self.path.clone()) };
         let Snapshot { mounts, kubelet, .. } = snapshot;
-        let part = volume
-            .location()
-            .filter(|_| volume.kind() == VolumeKind::HostPath && !self.is_hidden())?;
+        if volume.kind() != VolumeKind::HostPath || self.is_hidden() {
+            return None;
+        }
+        let part = volume.location()?;
         let points = mounts.overlapping(part).filter(|point| !kubelet.contains(point));
         let paths = points.filter_map(|point| {
             let inside = part.path().strip_prefix(mounts.locate(point)?.path()).ok()?;

@@ -47,8 +47,9 @@ impl BinaryCopy {
         let is_named = !path.as_os_str().as_encoded_bytes().ends_with(b"/")
             && path.file_name().is_some()
             && found.as_ref().is_none_or(|found| found.is_file() || found.is_symlink());
-        let directory = path.parent().filter(|_| is_named);
-        let directory = directory.ok_or_else(|| not_a_file(path))?;
+        let (Some(directory), true) = (path.parent(), is_named) else {
+            return Err(not_a_file(path));
+        };
         if is_noexec(whole_file::existing_part(directory)) {
             return Err(on_noexec(path));
         }
@@ -137,7 +138,7 @@ fn check_each_step(path: &Path, real: &mut PathBuf) -> Result<(), Fatal> {
             )));
         }
         // A loop of symlinks does not exist, so this ends.
-        if let Some(target) = real.read_link().ok().filter(|_| real.exists()) {
+        if let (Ok(target), true) = (real.read_link(), real.exists()) {
             real.pop();
             check_each_step(&target, real)?;
         }

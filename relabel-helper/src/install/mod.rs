@@ -135,7 +135,7 @@ fn skip(args: &InstallArgs, binary: &Path, is_on_node: bool) -> Result<Skip, Fat
         plan => Some(plan?),
     };
     let is_named = is_copy || args.binary.is_some();
-    let own = renewal::own_binary(is_on_node).filter(|_| !is_named);
+    let own = if is_named { None } else { renewal::own_binary(is_on_node) };
     let binary = own.unwrap_or_else(|| binary.into());
     Ok(Skip::On(Unit { binary, is_by_daemon_set: is_on_node && is_copy }, drop_in))
 }
@@ -147,7 +147,7 @@ fn hook(args: &InstallArgs, given: &ArgMatches, installed: Option<&Path>) -> Res
     // take away the last of the hook's flags.
     let only_switches_skipping =
         (args.try_skip || args.no_try_skip) && flags.is_empty() && args.copy_to.is_none();
-    let kept = installed.filter(|_| only_switches_skipping).map(hook_to_keep).transpose()?;
+    let kept = if only_switches_skipping { installed.map(hook_to_keep).transpose()? } else { None };
     let path = match (&args.copy_to, &args.binary, &kept) {
         (Some(path), ..) => absolute(path)?,
         (_, Some(path), _) if path.is_absolute() => path.clone(),
@@ -168,7 +168,8 @@ fn hook(args: &InstallArgs, given: &ArgMatches, installed: Option<&Path>) -> Res
     };
     utf8(path.as_ref())?;
     // A copy replaces whatever is at its path, so only the directory counts.
-    match binary::check_place(path.parent().filter(|_| args.copy_to.is_some()).unwrap_or(&path)) {
+    let place = if args.copy_to.is_some() { path.parent().unwrap_or(&path) } else { &path };
+    match binary::check_place(place) {
         // What is printed may be for another machine.
         Err(cause) if args.print => note(format!("on this machine, {cause}")),
         result => result?,

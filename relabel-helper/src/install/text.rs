@@ -161,9 +161,9 @@ pub fn remarks(plan: &Installation, is_printed: bool) -> Vec<String> {
         format!("{engine}'s hooks_dir does not name this directory; unless a flag does, {how}")
     };
     let is_containerd = engines::containerd().is_some();
-    let readers = plan.readers.as_ref().filter(|_| !is_containerd);
+    let readers = if is_containerd { None } else { plan.readers.as_ref() };
     let main = readers.map(|readers| &readers.main).filter(|main| main.reads(directory));
-    if let Some(main) = main.filter(|_| !is_lasting(directory)) {
+    if let (Some(main), false) = (main, is_lasting(directory)) {
         let way = if main.directories.iter().any(|one| is_lasting(one)) {
             format!("{} also reads another, which a reboot keeps", main.engine_name())
         } else {

@@ -229,7 +229,7 @@ fn fields(mut text: &str) -> Vec<(&'static str, &str)> {
 
 fn decode(value: &str, is_raw: bool) -> OsString {
     let quoted = value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    let hex = || from_hex(value).filter(|_| is_raw).map(OsString::from_vec);
+    let hex = || if is_raw { from_hex(value).map(OsString::from_vec) } else { None };
     quoted.map(OsString::from).or_else(hex).unwrap_or_else(|| value.into())
 }
 

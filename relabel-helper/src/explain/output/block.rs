@@ -71,7 +71,7 @@ impl Block<'_> {
 
         // If one finding is sure to need the remedy, the doubts about the others change nothing.
         let is_sure = self.0.iter().any(|finding| finding.doubt().is_none());
-        let doubts = words.iter().filter(|_| !is_sure).map(Words::unsure);
+        let doubts = if is_sure { &[][..] } else { &words }.iter().map(Words::unsure);
         let (causes, advice) = (words.iter().map(Words::cause), words.iter().map(Words::advice));
         details.extend(distinct(causes).into_iter().take(MOST_LISTED).map(|it| ("cause", it)));
         for (key, texts) in [("unsure", distinct(doubts)), ("advice", distinct(advice))] {
@@ -160,7 +160,8 @@ fn title(suspect: &Suspect, platform: Platform, with_owner: bool) -> String {
         (None, Platform::Standalone) if suspect.is_host_path => " (bind mount)".into(),
         (None, _) => String::new(),
     };
-    let owner = suspect.owner.as_ref().filter(|_| with_owner).map(|o| format!(" of {}", name(o)));
+    let owner = if with_owner { suspect.owner.as_ref() } else { None };
+    let owner = owner.map(|owner| format!(" of {}", name(owner)));
     format!("{}{kind}{}", escape::text(&suspect.name), owner.unwrap_or_default())
 }
 

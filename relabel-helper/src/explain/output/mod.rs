@@ -24,8 +24,8 @@ const MOST_LISTED: usize = 8;
 
 /// The commands for root to run.
 fn commands(Finding { facts, .. }: &Finding, places: &Places) -> impl Iterator<Item = String> {
-    let fixes = facts.fixes.iter().filter(|_| facts.obstacle != Some(Obstacle::Rootless));
-    fixes.map(|fix| command(fix, places))
+    let fixes = (facts.obstacle != Some(Obstacle::Rootless)).then_some(&facts.fixes);
+    fixes.into_iter().flatten().map(|fix| command(fix, places))
 }
 
 fn command(fix: &Fix, places: &Places) -> String {

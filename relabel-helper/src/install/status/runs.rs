@@ -1,22 +1,19 @@
 //! The checks of what runs have done and are doing, and of the directory where they say so.
 
-use crate::format::json;
-use crate::state::problems;
-use nix::unistd::access;
-use serde_json::json;
 use std::io::{self, Write};
 use std::path::Path;
 
-use nix::unistd::{AccessFlags, geteuid};
+use nix::unistd::{AccessFlags, access, geteuid};
 use selinux_relabel::{Label, MountTable};
+use serde_json::json;
 use walkdir::WalkDir;
 
 use super::check::{Check, Checks};
 use crate::format::walk::{Walk, WalkState};
-use crate::format::{Trouble, escape};
+use crate::format::{Trouble, escape, json};
 use crate::state::RUN_DIRECTORY;
 use crate::state::last_run::LastRun;
-use crate::state::problems::RecordedProblem;
+use crate::state::problems::{self, RecordedProblem};
 
 /// The only type that the policy module lets the hook write to.
 const RUNTIME_TYPE: &str = "relabel_helper_runtime_t";
@@ -116,8 +113,8 @@ pub fn run_directory(hook_is_confined: bool) -> Check {
 
 /// Tests whether `directory` can be written to, without creating it or leaving a file behind.
 fn try_to_write(directory: &Path) -> io::Result<()> {
-    match directory.parent().filter(|_| directory.symlink_metadata().is_err()) {
-        Some(parent) => Ok(access(parent, AccessFlags::W_OK)?),
-        None => tempfile::tempfile_in(directory)?.write_all(b"\n"),
+    match (directory.parent(), directory.symlink_metadata()) {
+        (Some(parent), Err(_)) => Ok(access(parent, AccessFlags::W_OK)?),
+        _ => tempfile::tempfile_in(directory)?.write_all(b"\n"),
     }
 }

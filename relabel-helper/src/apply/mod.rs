@@ -161,8 +161,8 @@ fn read(targets: &Targets, label: Option<Label>) -> Result<(Target, Reader), Fat
         |path: &_| NamedPath::resolve(path, !targets.no_follow, &reader.snapshot().mounts);
     let paths: Vec<_> = targets.paths.iter().map(|path| resolve(path)).collect::<Result<_, _>>()?;
     reader.include_rootless_containers();
-    // A path in a pod's directory needs the bundles for its plan. Other paths need them only at
-    // their turn, and in a check not at all.
+    // A path in a pod's directory needs the bundles for its plan. Other paths need them only once
+    // they are locked, and in a check not at all.
     if paths.iter().any(NamedPath::is_in_a_pod) {
         reader.read_everything()?;
     }

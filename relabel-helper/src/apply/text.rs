@@ -112,7 +112,7 @@ fn conflicts(rows: &[&Row]) -> Vec<String> {
     for row in rows {
         if let Some(conflict) = row.conflict() {
             let (_, volumes) = by_parties
-                .entry((conflict.parties(), conflict.clash))
+                .entry((conflict.parties(), conflict.kind))
                 .or_insert((conflict, BTreeSet::new()));
             let volume = row.item.subject.volume().map(|volume| escape::text(volume.name()));
             volumes.insert(volume.unwrap_or_else(|| title(&row.item.subject)));

@@ -125,7 +125,7 @@ impl<'a> Remedies<'a> {
             }
             _ => self.dry_runs.on_path(path, &label, Action::Apply),
         };
-        let is_rootless = matches!(user, Some(Kind::Outsider { is_rootless: true, .. }));
+        let is_rootless = matches!(user, Some(Kind::Standalone { is_rootless: true, .. }));
         let is_forced = matches!(no_fix, Some(NoFix::Obstacle(Obstacle::Protected, _)))
             && !is_rootless
             && ETCDS_DATA.iter().any(|data| path == self.snapshot.mounts.resolve(data))
@@ -157,9 +157,9 @@ impl<'a> Remedies<'a> {
         // A pod's level lasts only as long as the pod, so its hostPath gets the shared level. A
         // container outside a pod, such as Podman's, keeps its level and can have the path to
         // itself.
-        let is_outsider = matches!(user, Some(Kind::Outsider { .. }));
+        let is_standalone = matches!(user, Some(Kind::Standalone { .. }));
         let can_be_private =
-            is_outsider && self.dry_runs.on_path(path, &own, Action::Apply).is_none();
+            is_standalone && self.dry_runs.on_path(path, &own, Action::Apply).is_none();
         if can_be_private { own } else { own.with_level(Level::shared()) }
     }
 }

@@ -24,7 +24,7 @@ pub struct Users<'a> {
     by_level: HashMap<Level, Vec<usize>>,
 }
 
-/// A pod, or an *outsider*: a container that belongs to no pod.
+/// A pod, or a container that belongs to no pod.
 pub struct User<'a> {
     pub owner: Owner,
     pub kind: Kind<'a>,
@@ -35,7 +35,7 @@ pub struct User<'a> {
 #[derive(Clone, Copy)]
 pub enum Kind<'a> {
     Pod(&'a PodInfo),
-    Outsider { container: &'a Container, is_rootless: bool },
+    Standalone { container: &'a Container, is_rootless: bool },
 }
 
 /// A tree on the host, within a single mount, that some of a user's containers have mounted.
@@ -54,15 +54,16 @@ impl<'a> Users<'a> {
         let pods = pods
             .into_iter()
             .map(|pod| (Owner::Pod(pod.id.clone()), Kind::Pod(pod), Node::levels_of(pod)));
-        let roots: HashSet<_> = node.reader.outsiders().map(|outsider| &outsider.bundle).collect();
-        let outsiders = node.reader_for_paths.outsiders().filter_map(|container| {
+        let roots: HashSet<_> =
+            node.reader.standalones().map(|standalone| &standalone.bundle).collect();
+        let standalones = node.reader_for_paths.standalones().filter_map(|container| {
             let kind =
-                Kind::Outsider { container, is_rootless: !roots.contains(&container.bundle) };
+                Kind::Standalone { container, is_rootless: !roots.contains(&container.bundle) };
             let level = container.accessor()?.level().clone();
             Some((Owner::Container(container.name.clone()), kind, vec![level]))
         });
         let mut all = Self { users: Vec::new(), by_level: HashMap::new() };
-        for (owner, kind, levels) in pods.chain(outsiders) {
+        for (owner, kind, levels) in pods.chain(standalones) {
             for level in levels {
                 all.by_level.entry(level).or_default().push(all.users.len());
             }
@@ -88,7 +89,7 @@ impl<'a> Users<'a> {
     pub fn volumes(&self) -> impl Iterator<Item = &Location> {
         let volumes = self.users.iter().flat_map(|user| match user.kind {
             Kind::Pod(pod) => pod.volumes(),
-            Kind::Outsider { .. } => &[],
+            Kind::Standalone { .. } => &[],
         });
         volumes.filter(|volume| volume.kind() != VolumeKind::HostPath).filter_map(Volume::location)
     }
@@ -113,7 +114,7 @@ impl<'a> User<'a> {
                 let others = others.flat_map(|(path, uses)| self.host_paths(path, uses));
                 volumes.filter(|source| !source.uses.is_empty()).chain(others).collect()
             }
-            Kind::Outsider { container, .. } => {
+            Kind::Standalone { container, .. } => {
                 let by_source = Use::by_source(&[Arc::new(container.clone())], &[]);
                 // Podman records a mount's source as it was typed, so the path needs resolving.
                 let resolve = |path| self.snapshot.mounts.resolve(path);

@@ -1,8 +1,8 @@
 //! Volumes and pods in JSON. Fields may be added, but never change.
 
 use selinux_relabel::internal::{
-    Clash, Conflict, ContextOption, Covered, Party, PodId, Problem, Row, RowResult, Severity,
-    VolumeSize,
+    Conflict, ConflictKind, ContextOption, Covered, Party, PodId, Problem, Row, RowResult,
+    Severity, VolumeSize,
 };
 use selinux_relabel::kubelet::Volume;
 use selinux_relabel::{Counts, Found, Group, Mismatch, Outcome, Report};
@@ -107,10 +107,10 @@ fn found(found: &Found) -> Value {
     json!({ "label": label, "access": access, "usable": found.is_enough, "assumed": found.is_assumed })
 }
 
-fn conflict(Conflict { rival, clash, .. }: &Conflict) -> Value {
+fn conflict(Conflict { rival, kind, .. }: &Conflict) -> Value {
     let mut conflict = party(rival);
-    conflict["has_access"] = matches!(clash, Clash::LocksOut | Clash::HardLink).into();
-    conflict["kind"] = <&str>::from(clash).into();
+    conflict["has_access"] = matches!(kind, ConflictKind::LocksOut | ConflictKind::HardLink).into();
+    conflict["kind"] = <&str>::from(kind).into();
     conflict
 }
 

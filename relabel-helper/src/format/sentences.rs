@@ -1,7 +1,8 @@
 //! Reasons, problems and conflicts in words. Whatever a pod could have chosen is escaped.
 
 use selinux_relabel::internal::{
-    Clash, Conflict, ContextOption, Covered, Hint, NoPod, Party, PodId, Problem, Reason, Unconfined,
+    Conflict, ConflictKind, ContextOption, Covered, Hint, NoPod, Party, PodId, Problem, Reason,
+    Unconfined,
 };
 use selinux_relabel::{Error, ErrorKind};
 
@@ -165,14 +166,14 @@ pub fn unconfined(why: Unconfined) -> &'static str {
 
 /// What is wrong, and the ways out.
 pub fn conflict(conflict: &Conflict) -> String {
-    let (Conflict { us, rival, clash }, [first, second]) = (conflict, conflict.parties());
-    // A container without a pod is an outsider, which has no manifest to set a level in.
-    let has_outsider =
+    let (Conflict { us, rival, kind }, [first, second]) = (conflict, conflict.parties());
+    // A container without a pod has no manifest to set a level in.
+    let has_standalone =
         [us, rival].iter().any(|side| side.pod.is_none() && side.container.is_some());
     let one_level = |of: &Party| {
         let level = of.level_as_spelled().or_else(|| us.level_as_spelled()).unwrap_or_default();
         let how = match (&us.pod, &rival.pod) {
-            _ if has_outsider => "such as".into(),
+            _ if has_standalone => "such as".into(),
             (Some(a), Some(b)) if a != b && namespace(a) == namespace(b) => {
                 format!("with {NAMESPACE_LEVEL} or with seLinuxOptions.level:")
             }
@@ -180,24 +181,24 @@ pub fn conflict(conflict: &Conflict) -> String {
         };
         format!("give both one level, {how} \"{level}\"")
     };
-    let what = match clash {
-        Clash::LocksOut => {
+    let what = match kind {
+        ConflictKind::LocksOut => {
             format!("labelling it for {us} would lock out {rival}; {}", one_level(rival))
         }
-        Clash::HardLink => format!(
+        ConflictKind::HardLink => format!(
             "it has a hard link to a file that {rival} uses, and a file has one label; {}",
             one_level(rival)
         ),
-        Clash::BothNeedIt => {
+        ConflictKind::BothNeedIt => {
             format!(
                 "{first} and {second} both need it; {}",
-                one_level(if has_outsider { rival } else { first })
+                one_level(if has_standalone { rival } else { first })
             )
         }
-        Clash::NotItsLevel => {
+        ConflictKind::NotItsLevel => {
             format!("it belongs to {rival}, and {us} is not that pod's level; use --pod")
         }
-        Clash::SharedAsItIs => format!(
+        ConflictKind::SharedAsItIs => format!(
             "{first} and {second} both have it, and it is read-only or kubelet asks for no relabel \
                  of it; open it to every pod with apply --shared and its path"
         ),

@@ -149,7 +149,7 @@ fn next_attempt(results: &Results, stopped: Interruption) -> String {
     };
     let container = results.stopped().find_map(|row| row.item.claim()?.by.as_ref());
     match container.map(|container| (container.role, container.engine)) {
-        Some((Role::Outsider, _)) => format!("its next start {effect}"),
+        Some((Role::Standalone, _)) => format!("its next start {effect}"),
         // containerd runs hooks as it starts a container, so kubelet counts this as a failed run.
         Some((_, Engine::Containerd)) => format!(
             "its restart {effect}; with restartPolicy: Never there is none and the pod fails, so \

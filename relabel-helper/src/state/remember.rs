@@ -67,7 +67,7 @@ fn problem(row: &Row, starting: Option<&Container>, places: &Places) -> Option<R
         command: suggest::apply_to_item(&row.item, places),
         since: format!("{:.0}", jiff::Timestamp::now()),
         lasts_with: match container.role {
-            Role::Outsider => container.bundle.clone(),
+            Role::Standalone => container.bundle.clone(),
             _ => Root::new(&places.kubelet_root).pod_directory(&pod.uid),
         },
         top,

@@ -12,7 +12,8 @@
 //! Anyone can have such a label by chance, as a file that root has made does. So only a top is ever
 //! taken for marked, and that costs it one walk.
 
-use super::{Host, Label, Mode};
+use super::level::CATEGORIES;
+use super::{Host, Label, Level, Mode};
 
 /// Fedora's policy and the reference policy have these users, and give them to no login by default.
 /// The second is for a finished label that has the first.
@@ -33,6 +34,7 @@ impl Label {
     pub fn is_unfinished(&self) -> bool {
         (USERS.contains(&self.user()) && self.is_for_containers())
             || (self.level().has_categories() && *self.level() == self.level().as_range())
+            || self.is_parked()
     }
 
     /// Whether a top with this label is marked, for someone who wants it to have `wanted`.
@@ -58,6 +60,12 @@ impl Label {
     fn mark_among(&self, is_valid: impl Fn(&Self) -> bool) -> Option<Self> {
         let by_user = USERS.into_iter().map(|user| self.with_user(user)).filter(is_valid);
         by_user.chain([self.with_level(self.level().as_range())]).find(|mark| mark != self)
+    }
+
+    /// Whether this has a level that releases up to 0.2.0 gave an unfinished top. Without this,
+    /// a subPath beneath such a top would be trusted, and `undo` would leave the top as it is.
+    pub(crate) fn is_parked(&self) -> bool {
+        [0, 1].into_iter().any(|first| *self.level() == Level::with_categories(first..CATEGORIES))
     }
 }
 
@@ -89,10 +97,11 @@ mod tests {
     }
 
     #[test]
-    fn of_all_levels_only_a_range_from_s0_is_a_mark() {
+    fn the_marks_of_earlier_releases_are_unfinished() {
         for (level, is_unfinished) in [
             ("s0-s0:c1,c2", true),
-            ("s0:c0.c1023", false),
+            ("s0:c0.c1023", true),
+            ("s0:c1.c1023", true),
             ("s0:c1-s0:c1,c2", false),
             ("s0:c1.c9", false),
             ("s0", false),

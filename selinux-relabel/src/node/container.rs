@@ -1,8 +1,7 @@
 //! A container, reduced to the facts that a pod's author cannot forge.
 //!
 //! Each is read from a *bundle*, the directory in which an engine keeps a container's
-//! `config.json`. A *sandbox* is the container that holds a pod's namespaces. An *outsider* is a
-//! container that kubelet does not know of.
+//! `config.json`. A *sandbox* is the container that holds a pod's namespaces.
 
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -21,7 +20,7 @@ pub struct Container {
     pub bundle: PathBuf,
     pub engine: Engine,
     pub role: Role,
-    /// The container's pod. For an outsider, this is the pod whose volumes it mounts.
+    /// The container's pod. For a standalone container, this is the pod whose volumes it mounts.
     pub pod: Result<PodId, NoPod>,
     /// Its name in the pod, or else its id.
     pub name: String,
@@ -52,7 +51,7 @@ pub enum Role {
     /// A container that kubelet asked for.
     Member,
     /// A container that kubelet does not know of, such as Podman's or Docker's.
-    Outsider,
+    Standalone,
 }
 
 /// Whether a container runs, or will again.
@@ -63,10 +62,10 @@ pub enum Life {
     /// It may be running, or have crashed and be waiting for its restart.
     Unknown,
     /// It has succeeded, but is the newest container of a running pod, which may restart it.
-    Resting,
+    MayRestart,
     /// Its process is gone after a first attempt, but nothing tells how it ended.
     Vanished,
-    /// It will not run again: a pod's container that succeeded, or an outsider that has stopped.
+    /// It will not run again: a pod's container that succeeded, or a standalone container that has stopped.
     Finished,
 }
 
@@ -165,7 +164,7 @@ impl Container {
 
     pub(crate) fn party(&self) -> Party {
         Party {
-            pod: if self.role == Role::Outsider { None } else { self.pod.clone().ok() },
+            pod: if self.role == Role::Standalone { None } else { self.pod.clone().ok() },
             container: (!self.is_sandbox()).then(|| self.name.clone()),
             level: self.confinement().map(|process| process.level().clone()),
             spelling: self.labels.spelling.clone(),

@@ -38,7 +38,7 @@ pub struct Holdings(BTreeMap<Location, Vec<Holding>>);
 impl Holdings {
     pub fn new<'a>(
         pods: impl Iterator<Item = &'a PodInfo>,
-        outsiders: &[Arc<Container>],
+        standalones: &[Arc<Container>],
         mounts: &MountTable,
         kubelet: &Root,
     ) -> Self {
@@ -53,7 +53,7 @@ impl Holdings {
                 holdings.add_host_path(source, uses, mounts, kubelet);
             }
         }
-        for (source, uses) in Use::by_source(outsiders, &[]) {
+        for (source, uses) in Use::by_source(standalones, &[]) {
             holdings.add_host_path(&source, &uses, mounts, kubelet);
         }
         holdings

@@ -36,7 +36,7 @@ pub struct Snapshot {
     pub(crate) lifecycles: BTreeMap<PathBuf, Lifecycle>,
     /// The pods by uid. A hook's snapshot has only the pods that may matter to its volumes.
     pods: BTreeMap<String, Arc<PodInfo>>,
-    outsiders: Vec<Arc<Container>>,
+    standalones: Vec<Arc<Container>>,
     /// Made when it is first needed after a change.
     holdings: OnceLock<Arc<Holdings>>,
 }
@@ -53,7 +53,7 @@ impl Snapshot {
             sees_sandboxes: false,
             lifecycles: BTreeMap::new(),
             pods: BTreeMap::new(),
-            outsiders: Vec::new(),
+            standalones: Vec::new(),
             holdings: OnceLock::new(),
         }
     }
@@ -63,17 +63,17 @@ impl Snapshot {
         self.pods.insert(pod.id.uid.clone(), Arc::new(pod));
     }
 
-    pub(crate) fn put_outsiders(&mut self, outsiders: Vec<Arc<Container>>) {
+    pub(crate) fn put_standalones(&mut self, standalones: Vec<Arc<Container>>) {
         let key = |container: &Arc<Container>| (container.bundle.clone(), container.created);
-        if !outsiders.iter().map(key).eq(self.outsiders.iter().map(key)) {
+        if !standalones.iter().map(key).eq(self.standalones.iter().map(key)) {
             self.holdings.take();
-            self.outsiders = outsiders;
+            self.standalones = standalones;
         }
     }
 
-    /// Whether `container` is among the outsiders that run.
-    pub(crate) fn has_outsider(&self, container: &Container) -> bool {
-        self.outsiders.iter().any(|running| running.bundle == container.bundle)
+    /// Whether `container` is among the standalone containers that run.
+    pub(crate) fn has_standalone(&self, container: &Container) -> bool {
+        self.standalones.iter().any(|running| running.bundle == container.bundle)
     }
 
     pub(crate) fn remove_pod(&mut self, uid: &str) {
@@ -128,7 +128,7 @@ impl Snapshot {
     fn holdings(&self) -> &Holdings {
         self.holdings.get_or_init(|| {
             let pods = self.pods().filter(|pod| !self.has_ended(pod));
-            Arc::new(Holdings::new(pods, &self.outsiders, &self.mounts, &self.kubelet))
+            Arc::new(Holdings::new(pods, &self.standalones, &self.mounts, &self.kubelet))
         })
     }
 

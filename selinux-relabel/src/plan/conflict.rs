@@ -8,13 +8,13 @@ pub struct Conflict {
     pub us: Party,
     /// The side that keeps it.
     pub rival: Party,
-    pub clash: Clash,
+    pub kind: ConflictKind,
 }
 
 /// The kinds of conflict, from the least serious to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Clash {
+pub enum ConflictKind {
     /// Neither side can use the tree yet, and neither comes first.
     BothNeedIt,
     /// We cannot use the tree, but kubelet wants no relabel of it, and the rival mounts it too.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{Clash, Conflict, Item, Problem, Step};
+use super::{Conflict, ConflictKind, Item, Problem, Step};
 use crate::node::{Holding, Party, Snapshot};
 use crate::{Label, OutsideLinks};
 
@@ -33,5 +33,9 @@ pub fn link_victims(
 /// The conflict with the first of those containers.
 pub fn link_objection(item: &Item, victims: &BTreeSet<Party>) -> Option<Step> {
     let (us, rival) = (item.party(item.claim()?), victims.first()?.clone());
-    Some(Step::Fail(Problem::Conflict(Box::new(Conflict { us, rival, clash: Clash::HardLink }))))
+    Some(Step::Fail(Problem::Conflict(Box::new(Conflict {
+        us,
+        rival,
+        kind: ConflictKind::HardLink,
+    }))))
 }

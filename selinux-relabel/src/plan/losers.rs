@@ -14,6 +14,7 @@ pub fn strangers_level(item: &Item, snapshot: &Snapshot, disk: &impl Disk) -> Op
     let mut holders = snapshot.holders(tree).flat_map(|(_, holders)| holders);
     let is_a_strangers = volume.can_be_shared()
         && top.is_container_file()
+        && !top.is_parked()
         && !claim.label.level().dominates(&level)
         && !holders
             .any(|it| it.container.accessor().is_some_and(|own| own.level().high() == level));

@@ -3,7 +3,7 @@
 //! Everything here is a function of its arguments, and writes nothing. The plan needs only a snapshot
 //! and a request. The *neighbour rule*, which keeps a volume from being taken from another container,
 //! also needs current labels. Another run may change those until this one holds the volume's lock,
-//! so the runner asks the rule only at each volume's turn.
+//! so the runner asks the rule only then.
 
 mod ahead;
 mod conflict;
@@ -23,7 +23,7 @@ mod sharing;
 mod tests;
 mod watched;
 
-pub use self::conflict::{Clash, Conflict};
+pub use self::conflict::{Conflict, ConflictKind};
 
 pub use self::item::{Claim, Item, Step, Subject};
 pub(crate) use self::links::{link_objection, link_victims};

@@ -5,14 +5,12 @@
 //! it, and that is running or will run again. A *rival* is a confined holder that could not use the
 //! new label. The tree is left alone if:
 //!
-//! 1. a rival can use it now, and would lose that access ([`Clash::LocksOut`]);
-//! 2. nobody can use it yet, and it is a rival's volume as much as ours ([`Clash::BothNeedIt`]);
+//! 1. a rival can use it now, and would lose that access ([`ConflictKind::LocksOut`]);
+//! 2. nobody can use it yet, and it is a rival's volume as much as ours ([`ConflictKind::BothNeedIt`]);
 //! 3. kubelet wants no relabel of it, and a container at another level mounts it too
-//!    ([`Clash::SharedAsItIs`]).
+//!    ([`ConflictKind::SharedAsItIs`]).
 //!
-//! "We" are the container that the new label is for, or the operator who gave the label. A rival is
-//! *entitled* to the tree if the tree is a volume of its pod, and not just a hostPath. The *top* of a tree
-//! is its outermost directory.
+//! "We" are the container that the new label is for, or the operator who gave the label.
 //!
 //! If we can use a volume with the label that it has, as at `s0`, it keeps that label and there is no
 //! conflict. Pods on other nodes may be using a volume at `s0`, so even without a rival it is
@@ -36,7 +34,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{
-    Action, Claim, Clash, Conflict, Item, Problem, Reason, Request, Starting, Step, Subject, Target,
+    Action, Claim, Conflict, ConflictKind, Item, Problem, Reason, Request, Starting, Step, Subject,
+    Target,
 };
 use crate::kubelet::Volume;
 use crate::node::{Container, Disk, Freshness, HeldAs, Holding, Life, Party, Role, Snapshot};
@@ -65,7 +64,7 @@ pub fn needs_the_neighbours(
 
 /// How up to date the holders must be.
 pub fn freshness(item: &Item, request: &Request) -> Freshness {
-    // Another pod may have been given a shared volume a moment before our turn came. And even for a
+    // Another pod may have been given a shared volume a moment before we got its lock. And even for a
     // check, a hook has so far read only the neighbours of its other volumes.
     let is_hook = matches!(request.target, Target::Container(_));
     let needs_latest_containers =
@@ -99,7 +98,7 @@ pub fn objection(
     if request.action == Action::Force {
         return Some(Step::Leave(Reason::GivenTo(Box::new(neighbours.newer_rival()?))));
     }
-    let (clash, rival) = neighbours.clash(current.clone(), disk)?;
+    let (kind, rival) = neighbours.conflict(current.clone(), disk)?;
     if usable.is_some() {
         return Some(Step::Leave(Reason::WorksAsItIs));
     }
@@ -107,12 +106,12 @@ pub fn objection(
     if claim.accessor().is_none() || has_finished {
         return Some(Step::Leave(Reason::LeftTo(Box::new(rival))));
     }
-    Some(Step::Fail(Problem::Conflict(Box::new(Conflict { us: item.party(claim), rival, clash }))))
+    Some(Step::Fail(Problem::Conflict(Box::new(Conflict { us: item.party(claim), rival, kind }))))
 }
 
 /// The parties that lose access to the item's tree if it gets its label despite any objection.
 ///
-/// If an unfinished relabel has taken the tree already, these are the rivals that are entitled to it.
+/// If an unfinished relabel has taken the tree already, these are the rivals whose volume it is.
 pub fn victims(item: &Item, snapshot: &Snapshot, disk: &impl Disk) -> Vec<Party> {
     let Some((claim, path)) = item.claim().zip(item.subject.path()) else { return Vec::new() };
     let Some(tree) = snapshot.mounts.locate(path) else { return Vec::new() };
@@ -121,7 +120,7 @@ pub fn victims(item: &Item, snapshot: &Snapshot, disk: &impl Disk) -> Vec<Party>
     let mut holders = neighbours.moved_here(current.as_ref(), disk);
     holders.extend(neighbours.locked_out(current.as_ref(), disk));
     if current.as_ref().is_some_and(Label::is_unfinished) {
-        holders.extend(neighbours.entitled_rivals());
+        holders.extend(neighbours.rivals_with_the_volume());
     }
     let parties = holders.into_iter().map(|holder| holder.container.party());
     parties.chain(neighbours.unseen_holder(disk)).collect::<BTreeSet<_>>().into_iter().collect()
@@ -163,16 +162,16 @@ impl Neighbours<'_> {
         }
     }
 
-    fn clash(&self, current: Option<Label>, disk: &impl Disk) -> Option<(Clash, Party)> {
-        let of = |clash, holder: &Holding| (clash, holder.container.party());
+    fn conflict(&self, current: Option<Label>, disk: &impl Disk) -> Option<(ConflictKind, Party)> {
+        let of = |kind, holder: &Holding| (kind, holder.container.party());
         let moved = || self.moved_here(current.as_ref(), disk).into_iter().next();
         if let Some(holder) = self.locked_out(current.as_ref(), disk).next().or_else(moved) {
-            return Some(of(Clash::LocksOut, holder));
+            return Some(of(ConflictKind::LocksOut, holder));
         }
         if let Some(party) =
             self.unseen_holder(disk).or_else(|| self.pod_with_the_label(current.as_ref()?))
         {
-            return Some((Clash::LocksOut, party));
+            return Some((ConflictKind::LocksOut, party));
         }
         // A tree whose top is already ours, at our level, stays ours, and may be repaired.
         let us = Accessor::with_mount_label(self.claim.label.clone());
@@ -182,9 +181,9 @@ impl Neighbours<'_> {
         }
         let is_declined = self.claim.relabelling == Relabelling::NotWanted;
         let sharer = is_declined.then(|| self.sharer()).flatten();
-        (sharer.map(|party| (Clash::SharedAsItIs, party)))
-            .or_else(|| Some(of(Clash::BothNeedIt, self.equal_rival(disk)?)))
-            .or_else(|| Some((Clash::BothNeedIt, self.owning_pod()?)))
+        (sharer.map(|party| (ConflictKind::SharedAsItIs, party)))
+            .or_else(|| Some(of(ConflictKind::BothNeedIt, self.equal_rival(disk)?)))
+            .or_else(|| Some((ConflictKind::BothNeedIt, self.owning_pod()?)))
     }
 
     /// Rule 1: the rivals that would have less access afterwards.
@@ -304,18 +303,19 @@ impl Neighbours<'_> {
     /// the starting pod gets it, unless the other pod's walk has begun. If one command is for both
     /// pods, neither gets it. Returns the other pod's container if the tree is not to be ours.
     fn equal_rival(&self, disk: &impl Disk) -> Option<&Holding> {
-        self.entitled_rivals().find(|holder| match self.target {
+        self.rivals_with_the_volume().find(|holder| match self.target {
             Target::Container(us) => {
-                us.container.role == Role::Outsider || self.has_files_in(holder, disk)
+                us.container.role == Role::Standalone || self.has_files_in(holder, disk)
             }
             _ => self.is_in_the_same_run(holder),
         })
     }
 
-    /// Rule 2 when we are an outsider, such as a Podman container: the pod whose volume this is,
+    /// Rule 2 when we are a standalone container, as of Podman: the pod whose volume this is,
     /// even if none of its containers mounts the volume yet.
     fn owning_pod(&self) -> Option<Party> {
-        if self.claim.by.as_ref()?.role != Role::Outsider || self.item.subject.volume().is_none() {
+        if self.claim.by.as_ref()?.role != Role::Standalone || self.item.subject.volume().is_none()
+        {
             return None;
         }
         let pod = self.snapshot.pod(&self.item.pod.as_ref()?.uid)?;
@@ -355,7 +355,7 @@ impl Neighbours<'_> {
     fn newer_rival(&self) -> Option<Party> {
         let us = self.claim.by.as_ref()?;
         let mut newer =
-            self.entitled_rivals().filter(|holder| holder.container.created > us.created);
+            self.rivals_with_the_volume().filter(|holder| holder.container.created > us.created);
         Some(newer.find(|holder| self.is_in_the_same_run(holder))?.container.party())
     }
 
@@ -369,7 +369,7 @@ impl Neighbours<'_> {
     }
 
     /// The rivals whose pod has the tree as a volume.
-    fn entitled_rivals(&self) -> impl Iterator<Item = &Holding> {
+    fn rivals_with_the_volume(&self) -> impl Iterator<Item = &Holding> {
         let all = self.snapshot.holders(&self.tree);
         all.flat_map(|(_, holders)| self.confined_others(holders))
             .filter(|(holder, accessor)| {
@@ -388,7 +388,7 @@ impl Neighbours<'_> {
             container.mount_label() != Some(&self.claim.label)
                 && !self.is_us(container)
                 && (self.item.subject.can_be_shared()
-                    || container.role == Role::Outsider
+                    || container.role == Role::Standalone
                     || self.is_of_our_pod(container))
         };
         let counted = holders.iter().filter(move |holder| counts(&holder.container));
@@ -409,13 +409,13 @@ impl Neighbours<'_> {
     /// earlier attempts count as the same.
     fn is_us(&self, other: &Container) -> bool {
         self.claim.by.as_ref().is_some_and(|us| match us.role {
-            Role::Outsider => us.bundle == other.bundle,
+            Role::Standalone => us.bundle == other.bundle,
             _ => self.is_of_our_pod(other) && (us.name == other.name || other.is_sandbox()),
         })
     }
 
     fn is_of_our_pod(&self, container: &Container) -> bool {
-        container.role != Role::Outsider
+        container.role != Role::Standalone
             && container.pod.as_ref().is_ok_and(|pod| self.is_our_pod(&pod.uid))
     }
 

@@ -6,7 +6,9 @@
 use std::collections::BTreeSet;
 
 use super::item::{exemption, never_labelled};
-use super::{Action, Claim, Clash, Conflict, Item, NamedPath, Problem, Reason, Step, Subject};
+use super::{
+    Action, Claim, Conflict, ConflictKind, Item, NamedPath, Problem, Reason, Step, Subject,
+};
 use crate::kubelet::{Area, PodPath, Volume};
 use crate::node::{Container, Party, PodId, PodInfo, Snapshot};
 use crate::{Access, Label, Relabelling};
@@ -160,7 +162,7 @@ impl InPod<'_> {
         let level = first.mount_label().map(|own| own.level().clone());
         let rival = Party { level, container: None, ..first.party() };
         let us = Party { pod: None, ..item.party(claim) };
-        let conflict = Conflict { us, rival, clash: Clash::NotItsLevel };
+        let conflict = Conflict { us, rival, kind: ConflictKind::NotItsLevel };
         Item { step: Step::Fail(Problem::Conflict(Box::new(conflict))), ..item }
     }
 }

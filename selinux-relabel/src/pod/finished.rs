@@ -1,13 +1,14 @@
 //! The trees that have been walked already: in this run, or by an attempt that was interrupted.
 //!
 //! A checkpoint continues the interrupted walk of one tree. This module does the same for a command
-//! with many trees. A retry takes the unfinished trees first. It then *rechecks* the finished ones,
-//! by reading their labels.
+//! with many trees. A retry takes the unfinished trees first. It then reads the labels of the
+//! finished ones again.
 //!
-//! Every retry tries every tree, but none may use up the time of the others again and again. So
-//! under a deadline each tree is rechecked in one retry only. And a tree that failed, or that got
-//! nowhere in its time, goes after those that have had less. Two failing trees may never fit into one
-//! attempt, so one that has failed twice gets only the time that is left, and no retry waits for it.
+//! Every retry tries every tree. Three rules keep one tree from using up the time of each retry:
+//!
+//! - Under a deadline, a finished tree is read again in one retry only.
+//! - A tree that failed or got nowhere goes after the others, and after those that wasted less time.
+//! - A tree that has failed twice gets only the time that is left, and causes no further retry.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};

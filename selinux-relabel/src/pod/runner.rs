@@ -1,4 +1,4 @@
-//! One item's turn: the reads and the walk, with the planner's rules asked in between.
+//! The work on one item: the reads and the walk, with the planner's rules asked in between.
 //!
 //! To label a tree, [`Relabel`] takes its lock and then calls back. The callback refreshes the
 //! [`Holders`], and asks whether a neighbour objects. The tree is walked only if none does.

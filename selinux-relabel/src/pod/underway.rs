@@ -15,7 +15,7 @@ pub struct Underway {
     /// Known where the volume is a whole filesystem that counts its inodes.
     pub total_entries: Option<u64>,
     pub began: Instant,
-    /// When the current walk began: after the wait for its turn, or after recording the old labels.
+    /// When the current walk began: after the wait for the lock, or after recording the old labels.
     pub walk_began: Instant,
     moved_at: Instant,
 }

@@ -9,7 +9,6 @@ use super::{Observer, Options, Underway};
 use crate::fs::mutex::locked;
 use crate::node::{Party, RealDisk, Snapshot};
 use crate::plan::{self, Claim, Item, Severity, Step, Subject};
-use crate::undo::is_the_mark_of_0_2;
 use crate::{Access, Label, Outcome, Record, Relabelling, Report, Result, Top};
 
 #[derive(Debug)]
@@ -23,9 +22,9 @@ pub struct Undone {
     /// The label that the tree's top has again, once its oldest record is undone.
     pub old_label: Option<Label>,
     /// How many entries still have the undone run's label, once the tree's oldest record is undone.
-    pub stragglers: u64,
+    pub still_labelled: u64,
     /// False if the top had the run's label before, so that no count can tell what was renamed.
-    can_count_stragglers: bool,
+    can_count_still_labelled: bool,
 }
 
 impl Undone {
@@ -35,8 +34,8 @@ impl Undone {
             result,
             locked_out: Vec::new(),
             old_label: None,
-            stragglers: 0,
-            can_count_stragglers: true,
+            still_labelled: 0,
+            can_count_still_labelled: true,
         }
     }
 
@@ -44,8 +43,9 @@ impl Undone {
     pub fn is_whole(&self) -> bool {
         let counts = self.result.as_ref().map(Report::counts).unwrap_or_default();
         let may_be_renamed =
-            counts.vanished > 0 && (self.stragglers > 0 || !self.can_count_stragglers);
-        let may_lack_entries = self.old_label.as_ref().is_some_and(is_the_mark_of_0_2);
+            counts.vanished > 0 && (self.still_labelled > 0 || !self.can_count_still_labelled);
+        // Release 0.2.0 could start a record halfway through its run.
+        let may_lack_entries = self.old_label.as_ref().is_some_and(Label::is_parked);
         self.severity() == Severity::Fine
             && counts.wrong == 0
             && !may_be_renamed
@@ -86,8 +86,8 @@ pub fn undo(
         if let (Ok(report), Severity::Fine) = (&tree.result, tree.severity()) {
             done.insert(record.path().into());
             if older.all(|older| !record.top().starts_with(older.top())) {
-                let counted = stragglers(record, report, options);
-                (tree.stragglers, tree.can_count_stragglers) =
+                let counted = still_labelled(record, report, options);
+                (tree.still_labelled, tree.can_count_still_labelled) =
                     (counted.unwrap_or(0), counted.is_some());
                 tree.old_label = record.old_label();
             }
@@ -140,7 +140,7 @@ fn undo_one(
 /// Counts the entries that still have the undone run's label. A record knows nothing of files that
 /// were made or renamed after it, so those keep that label. If time runs out, the count is of those
 /// met so far.
-fn stragglers(record: &Record, undone: &Report, options: &Options) -> Option<u64> {
+fn still_labelled(record: &Record, undone: &Report, options: &Options) -> Option<u64> {
     if record.old_label().is_some_and(|old| old.is_equivalent(record.label())) {
         return None;
     }

@@ -13,7 +13,7 @@ use super::phases::{Phases, Scope};
 use super::subject::RunIdentity;
 use super::top::OpenTop;
 use crate::fs::cache_file::CacheFile;
-use crate::fs::walk::Frontier;
+use crate::fs::walk::WorkLeft;
 use crate::{Relabel, Result};
 
 const DIRECTORY: &str = "checkpoints";
@@ -41,11 +41,11 @@ pub(crate) struct Checkpoint {
 pub(crate) struct Unfinished {
     pub scope: Scope,
     pub sought: Losses,
-    pub left: Frontier,
+    pub left: WorkLeft,
 }
 
 impl Checkpoint {
-    /// Where one tree's checkpoint is kept. Only the run whose turn it is may write there. An undo
+    /// Where one tree's checkpoint is kept. Only the run that has the lock may write there. An undo
     /// keeps its place in the same file, so a run and an undo each replace what the other has left.
     pub fn file(options: &Relabel, top: &OpenTop) -> Result<CacheFile> {
         let directory = options.state_directory().join(DIRECTORY);

@@ -19,7 +19,7 @@ use super::record::Recorded;
 use super::relabel::Tolerance;
 use super::report::add_to_group;
 use super::top::OpenTop;
-use crate::fs::lock::Turn;
+use crate::fs::lock::TreeLock;
 use crate::fs::mount::join;
 use crate::fs::mutex::locked;
 use crate::fs::sys::{self, Address};
@@ -58,7 +58,7 @@ pub(crate) struct Job {
     may_write: OnceLock<bool>,
     /// The tree's lock. It is held here so that a thread that is stuck in the kernel keeps other
     /// runs out even after the call has returned.
-    pub turn: Option<Turn>,
+    pub lock: Option<TreeLock>,
 }
 
 /// What the run has found and done so far.
@@ -104,7 +104,7 @@ impl Job {
         excludes: Excludes,
         writes: bool,
         control: Control,
-        turn: Option<Turn>,
+        lock: Option<TreeLock>,
     ) -> Arc<Self> {
         let wanted = options.label.clone();
         // A right top means that an earlier run did the work, and a marked top that it did a part.
@@ -128,7 +128,7 @@ impl Job {
             has_tried: Once::new(),
             has_changed: Once::new(),
             may_write: OnceLock::new(),
-            turn,
+            lock,
         })
     }
 

@@ -5,7 +5,7 @@
 //!
 //! - [`run`] makes the checks that can end it early, and waits for the tree's lock.
 //! - [`survey`] records the old labels first, if that is wanted.
-//! - [`passes`] makes the walks that its [`phases`] call for, in which [`visitor`] handles each entry.
+//! - [`labelling`] makes the walks that its [`phases`] call for, in which [`visitor`] handles each entry.
 //! - [`job`] writes every label, and keeps the counts from which the outcome follows.
 //! - [`resume`] saves and loads the [`checkpoint`] between attempts.
 
@@ -13,9 +13,9 @@ mod btrfs;
 pub(crate) mod checkpoint;
 pub(crate) mod exclude;
 pub(crate) mod job;
+mod labelling;
 mod losses;
 mod marked_above;
-mod passes;
 mod phases;
 mod protected;
 pub(crate) mod record;

@@ -14,7 +14,7 @@ use crate::fs::cache_file::CacheFile;
 use crate::fs::mutex::locked;
 use crate::fs::sealed::stable_hash;
 use crate::fs::sys;
-use crate::fs::walk::Frontier;
+use crate::fs::walk::WorkLeft;
 
 pub(crate) struct Resume<'a> {
     job: &'a Job,
@@ -60,7 +60,7 @@ impl<'a> Resume<'a> {
             }
         };
         if phases.resume(walk.scope, job.control.has_deadline()) {
-            walk.left = Frontier::whole();
+            walk.left = WorkLeft::whole();
         }
         Some((phases, walk))
     }
@@ -88,7 +88,7 @@ impl<'a> Resume<'a> {
         let mut after = phases.clone();
         after.advance(true);
         if after.phase == Phase::AfterTop && after.is_busy {
-            let (sought, left) = (Losses::default(), Frontier::whole());
+            let (sought, left) = (Losses::default(), WorkLeft::whole());
             let walk = Unfinished { scope: Scope::NewEntries, sought, left };
             self.save(&after, || walk, false, Some(&self.job.wanted));
         }

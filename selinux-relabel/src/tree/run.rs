@@ -1,5 +1,5 @@
-//! A run, from the call to its outcome: the checks that can end it early, the wait for its *turn*,
-//! which is the lock on its tree, the record of the old labels, and then the [`passes`].
+//! A run, from the call to its outcome: the checks that can end it early, the wait for its tree's
+//! lock, the record of the old labels, and then the [`labelling`].
 
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -14,8 +14,8 @@ use super::phases::Phase;
 use super::protected::ProtectedPaths;
 use super::supervisor::{REPORT_EVERY, Timer};
 use super::top::OpenTop;
-use super::{passes, survey, usable};
-use crate::fs::lock::{Turn, Wait};
+use super::{labelling, survey, usable};
+use crate::fs::lock::{TreeLock, Wait};
 use crate::fs::mount::Mount;
 use crate::fs::walk::{Control, Place};
 use crate::{
@@ -161,8 +161,8 @@ pub(super) fn run(
     let applies = matches!(intent, Intent::Apply(_));
     let would_write = applies && !top.mount().is_some_and(|mount| mount.read_only);
     let writes = would_write && !options.is_dry_run;
-    let Wait { turn, has_waited, has_seen_advance } =
-        if writes { take_turn(options, &top, &control, report)? } else { Wait::default() };
+    let Wait { lock, has_waited, has_seen_advance } =
+        if writes { wait_for_the_lock(options, &top, &control, report)? } else { Wait::default() };
     // The run that went first may have done the work.
     if has_waited && let Some(outcome) = settled_by_top(options, &top, report)? {
         return Ok(outcome);
@@ -173,7 +173,7 @@ pub(super) fn run(
         report.interruption.has_advanced = has_seen_advance;
         return Ok(Outcome::stopped_by(&control));
     }
-    // The wait for a turn may have been long.
+    // The wait for the lock may have been long.
     if !top.mounts.is_fresh() {
         top.mounts = Arc::new(MountTable::read()?);
     }
@@ -192,7 +192,7 @@ pub(super) fn run(
 
     let top_label = found.clone().ok().flatten();
     let was_right = top_label.as_ref() == Some(&options.label);
-    let job = Job::new(options, top, top_label, excludes, writes && found.is_ok(), control, turn);
+    let job = Job::new(options, top, top_label, excludes, writes && found.is_ok(), control, lock);
     let outcome = match found {
         // Without the old label there is no telling which mark would be harmless.
         Err(errno) => {
@@ -200,9 +200,9 @@ pub(super) fn run(
             job.conclude(None, report)
         }
         Ok(_) if writes => label(options, &job, accepts, report)?,
-        Ok(_) if stays_at_the_top => passes::check_top(options, &job, report),
+        Ok(_) if stays_at_the_top => labelling::check_top(options, &job, report),
         Ok(_) if would_write => survey::preview(options, &job, accepts, report)?,
-        Ok(_) => passes::check(options, &job, applies, report)?,
+        Ok(_) => labelling::check(options, &job, applies, report)?,
     };
     report.interruption.has_advanced |= has_seen_advance && !was_right;
     Ok(match outcome {
@@ -219,8 +219,8 @@ fn label(
     accepts: Accepts<'_>,
     report: &mut Report,
 ) -> Result<Outcome> {
-    // Only the run whose turn it is may keep a checkpoint.
-    let mut checkpoint = job.turn.is_some().then_some(Checkpoint::file(options, &job.top)?);
+    // Only the run that has the lock may keep a checkpoint.
+    let mut checkpoint = job.lock.is_some().then_some(Checkpoint::file(options, &job.top)?);
     if let Some(directory) = &options.records {
         // The rate limit is there to spare a file server. On a local disk the record is made
         // without it, since a long wait for the first write would puzzle the operator.
@@ -241,10 +241,10 @@ fn label(
         }
         _ = job.recorded.set(recorded);
     }
-    passes::apply(options, job, checkpoint, report)
+    labelling::apply(options, job, checkpoint, report)
 }
 
-pub(crate) fn take_turn(
+pub(crate) fn wait_for_the_lock(
     options: &Relabel,
     top: &OpenTop,
     control: &Control,
@@ -258,7 +258,7 @@ pub(crate) fn take_turn(
     };
     // Without the lock the run goes on, and reports why: a full /run must not keep pods from
     // starting.
-    Ok(Turn::take(&options.state_directory(), &top.lock_key()?, control, tick).unwrap_or_else(
+    Ok(TreeLock::take(&options.state_directory(), &top.lock_key()?, control, tick).unwrap_or_else(
         |error| {
             report.lock_failure = Some(error.to_string());
             Wait::default()

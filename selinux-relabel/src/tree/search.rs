@@ -15,7 +15,7 @@ use nix::sys::stat::Mode;
 use super::top::open_without_symlinks;
 use crate::fs::mutex::locked;
 use crate::fs::walk::{
-    Control, Descent, Frontier, Inode, Miss, Place, Thread, Visitor, open_directory_itself, walk,
+    Control, Descent, Inode, Miss, Place, Thread, Visitor, WorkLeft, open_directory_itself, walk,
 };
 use crate::fs::xattr;
 use crate::{Label, MountTable, Top};
@@ -102,7 +102,7 @@ impl Search {
             };
             let (visitor, one) = (Arc::clone(&searcher), Some(NonZeroUsize::MIN));
             let walked =
-                walk(fd, Frontier::whole(), visitor, &boundary, &searcher.control, one, &mut ());
+                walk(fd, WorkLeft::whole(), visitor, &boundary, &searcher.control, one, &mut ());
             let is_whole = walked.is_ok() && !searcher.control.must_stop();
             let progress = &mut *locked(&searcher.progress);
             if !is_whole || !std::mem::take(&mut progress.has_deeper) {

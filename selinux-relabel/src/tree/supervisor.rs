@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::job::Job;
 use crate::fs::lock::Share;
 use crate::fs::walk::{
-    Boundary, Frontier, Place, Stopped, Supervisor, Visitor, open_directory_itself, walk,
+    Boundary, Place, Stopped, Supervisor, Visitor, WorkLeft, open_directory_itself, walk,
 };
 use crate::{Activity, Operation, Relabel, Result, Stage};
 
@@ -65,9 +65,9 @@ impl<'a> Walks<'a> {
     pub fn walk(
         &mut self,
         stage: Stage,
-        work: Frontier,
+        work: WorkLeft,
         visitor: impl Visitor,
-        on_report: impl FnMut(&dyn Fn() -> Frontier),
+        on_report: impl FnMut(&dyn Fn() -> WorkLeft),
     ) -> Result<(), Stopped> {
         let Self { options, job, .. } = *self;
         let Some(boundary) = self.boundary.clone() else { return Ok(()) };
@@ -81,8 +81,8 @@ impl<'a> Walks<'a> {
     }
 }
 
-impl<F: FnMut(&dyn Fn() -> Frontier)> Supervisor for Supervised<'_, '_, F> {
-    fn tick(&mut self, left: &dyn Fn() -> Frontier) {
+impl<F: FnMut(&dyn Fn() -> WorkLeft)> Supervisor for Supervised<'_, '_, F> {
+    fn tick(&mut self, left: &dyn Fn() -> WorkLeft) {
         let Walks { options, job, reporting, .. } = self.walks;
         if reporting.is_due() {
             let (stage, counts, visits) = (self.stage, job.counts(), job.control.visits());

@@ -32,7 +32,7 @@ const FIRST_SAMPLES: u32 = 128;
 /// directory.
 const SAMPLE_EVERY: u32 = 64;
 
-pub(super) struct Pass {
+pub(super) struct Labeller {
     pub job: Arc<Job>,
     pub scope: Scope,
     /// The entries that the previous walk has [lost](super::losses), which this one looks for.
@@ -42,7 +42,7 @@ pub(super) struct Pass {
     pub samples: AtomicU32,
 }
 
-pub(super) struct PassThread {
+pub(super) struct LabellerThread {
     addresser: Addresser,
     comparer: Comparer,
     counts: Counts,
@@ -61,7 +61,7 @@ enum Seen {
     Left,
 }
 
-impl Pass {
+impl Labeller {
     /// Whether no walk has visited the entry, as far as the run knows.
     fn is_unvisited(&self, place: Place<'_>) -> bool {
         match self.scope {
@@ -178,16 +178,16 @@ impl Pass {
     }
 }
 
-impl Visitor for Pass {
-    type Local = PassThread;
+impl Visitor for Labeller {
+    type Local = LabellerThread;
 
-    fn start(&self, thread: Thread) -> PassThread {
+    fn start(&self, thread: Thread) -> LabellerThread {
         let addresser = Addresser::new(thread);
         let (comparer, counts) = Default::default();
-        PassThread { addresser, comparer, counts, unread: 0, is_as_surveyed: None }
+        LabellerThread { addresser, comparer, counts, unread: 0, is_as_surveyed: None }
     }
 
-    fn wants(&self, local: &mut PassThread, place: Place<'_>) -> bool {
+    fn wants(&self, local: &mut LabellerThread, place: Place<'_>) -> bool {
         let unsurveyed = self.job.recorded.get().and_then(|record| record.gaps.get(&place.inode()));
         if let Some(&(operation, errno)) = unsurveyed {
             self.job.failed(operation, errno, place);
@@ -199,8 +199,8 @@ impl Visitor for Pass {
         if self.scope == Scope::Lost { Effort::Search } else { Effort::Full }
     }
 
-    fn visit(&self, local: &mut PassThread, inode: Inode<'_>, place: Place<'_>) -> Descent {
-        let PassThread { addresser, comparer, counts, unread, is_as_surveyed } = local;
+    fn visit(&self, local: &mut LabellerThread, inode: Inode<'_>, place: Place<'_>) -> Descent {
+        let LabellerThread { addresser, comparer, counts, unread, is_as_surveyed } = local;
         let address = addresser.address(inode);
         if self.scope == Scope::Lost {
             if !self.is_unvisited(place) {
@@ -238,13 +238,13 @@ impl Visitor for Pass {
         }
     }
 
-    fn missed(&self, local: &mut PassThread, miss: Miss, place: Place<'_>) {
+    fn missed(&self, local: &mut LabellerThread, miss: Miss, place: Place<'_>) {
         if self.job.missed(miss, place) {
             self.lost(&mut local.counts, place);
         }
     }
 
-    fn flush(&self, local: &mut PassThread) {
+    fn flush(&self, local: &mut LabellerThread) {
         local.is_as_surveyed = None;
         let mut counts = mem::take(&mut local.counts);
         if self.scope != Scope::First {

@@ -4,7 +4,6 @@ mod record;
 mod restore;
 
 pub use self::record::Record;
-pub(crate) use self::record::is_the_mark_of_0_2;
 use crate::tree::run::reported;
 use crate::{Relabel, Report, Result};
 

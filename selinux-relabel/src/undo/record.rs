@@ -69,9 +69,3 @@ impl Record {
         self.summary.names.iter().map(|name| Path::new(OsStr::from_bytes(name)))
     }
 }
-
-/// Release 0.2.0 gave the top of a half-changed tree all categories, or all but one. Its records
-/// can belong to such a tree, and can have been started halfway through the run.
-pub(crate) fn is_the_mark_of_0_2(top: &Label) -> bool {
-    top.level().categories().count() >= 1023
-}

@@ -10,20 +10,20 @@ use std::{io, mem};
 use borsh::{BorshDeserialize, BorshSerialize};
 use nix::errno::Errno;
 
-use super::{Record, is_the_mark_of_0_2};
+use super::Record;
 use crate::error::Context;
 use crate::fs::clock::Moment;
 use crate::fs::lock::Wait;
 use crate::fs::mutex::locked;
 use crate::fs::sys;
-use crate::fs::walk::{Descent, Frontier, Inode, Miss, Place, Stopped, Thread, Visitor};
+use crate::fs::walk::{Descent, Inode, Miss, Place, Stopped, Thread, Visitor, WorkLeft};
 use crate::fs::xattr::{self, Addresser};
 use crate::label::without_nul;
 use crate::tree::checkpoint::Checkpoint;
 use crate::tree::exclude::Excludes;
 use crate::tree::job::{Job, Unwritten, Write};
 use crate::tree::record::{RecordFile, Tag, Value};
-use crate::tree::run::take_turn;
+use crate::tree::run::wait_for_the_lock;
 use crate::tree::supervisor::Walks;
 use crate::tree::top::OpenTop;
 use crate::{
@@ -31,21 +31,21 @@ use crate::{
     Stage, Top,
 };
 
-const BOOKMARK_HEADER: &[u8] = b"selinux-relabel undo 1\n";
+const CHECKPOINT_HEADER: &[u8] = b"selinux-relabel undo 1\n";
 
 /// Beyond this many, an entry that is recorded twice is only counted twice.
 const MOST_SUPERSEDED: usize = 1 << 17;
 
 /// Where an interrupted undo had got to.
 #[derive(BorshSerialize, BorshDeserialize)]
-struct Bookmark {
+struct UndoCheckpoint {
     /// When the record was begun, which identifies it.
     record: Moment,
     /// The top's label when the undo stopped. If it differs now, someone has relabelled the tree
-    /// since, and the bookmark is void.
+    /// since, and the checkpoint is void.
     top_label: Option<String>,
     segment: usize,
-    left: Frontier,
+    left: WorkLeft,
     /// How many entries were restored or had their old label, and how many were left alone because
     /// someone has relabelled them.
     counts: [u64; 2],
@@ -76,47 +76,48 @@ pub(crate) fn undo(
     let top = find_top(record, mounts)?;
     report.top.clone_from(&top.shown);
     let control = options.control(options.max_rate);
-    let Wait { turn, .. } = take_turn(options, &top, &control, report)?;
+    let Wait { lock, .. } = wait_for_the_lock(options, &top, &control, report)?;
     report.interruption.can_continue = true;
     if control.must_stop() {
         return Ok(Outcome::stopped_by(&control));
     }
-    let saved = turn.is_some().then_some(Checkpoint::file(options, &top)?);
+    let saved = lock.is_some().then_some(Checkpoint::file(options, &top)?);
     let found = top.label().context("read the label of", &top.shown)?;
-    let earlier =
-        saved.as_ref().and_then(|saved| saved.get(BOOKMARK_HEADER)).filter(|earlier: &Bookmark| {
+    let earlier = saved.as_ref().and_then(|saved| saved.get(CHECKPOINT_HEADER)).filter(
+        |earlier: &UndoCheckpoint| {
             (earlier.record, &earlier.top_label)
                 == (record.summary.began, &found.as_ref().map(Label::to_string))
                 && earlier.left.is_well_formed()
-        });
+        },
+    );
     if earlier.is_none() {
         file.segments(0).try_for_each(|segment| segment.map(drop)).context("read", &record.path)?;
     }
     if let Some(saved) = &saved {
         saved.clear();
     }
-    let job = Job::new(options, top, found, Excludes::default(), true, control, turn);
+    let job = Job::new(options, top, found, Excludes::default(), true, control, lock);
     // A top that the run left alone, or that someone has relabelled since, stays as it is.
     let old = record.old_label();
     let mark = old.as_ref().filter(|old| old.is_for_containers()).unwrap_or(&job.wanted).mark();
     // The run's own mark, or that of an undo that was interrupted.
     let is_marked = job.found.as_ref().is_some_and(|found| {
         let is_at_its_level = |label: &Label| label.level().high() == found.level().high();
-        is_the_mark_of_0_2(found)
+        found.is_parked()
             || job.has_marked() && old.iter().chain([&job.wanted]).any(is_at_its_level)
     });
     let is_top_ours = job.found != old && (is_marked || job.found.as_ref() == Some(&job.wanted));
     let keeps_its_level = old.as_ref().is_some_and(|old| old.is_finished_for(&job.wanted));
     let mark = if is_top_ours && !keeps_its_level { mark } else { None };
 
-    let bookmark =
+    let checkpoint =
         restore_entries(options, &job, (&file, late.as_ref()), record, mark.as_ref(), earlier)?;
     let is_covered = !locked(&job.totals).nested_mounts.is_empty();
     let has_failed = is_covered || job.counts().failed > 0;
-    match &bookmark {
-        Some(bookmark) => {
+    match &checkpoint {
+        Some(checkpoint) => {
             report.interruption.can_continue = !has_failed
-                && saved.is_some_and(|saved| saved.put(BOOKMARK_HEADER, bookmark).is_ok());
+                && saved.is_some_and(|saved| saved.put(CHECKPOINT_HEADER, checkpoint).is_ok());
         }
         // The top does not get a container's label back while entries beneath it have failed, since
         // that container would take the tree for finished.
@@ -126,24 +127,24 @@ pub(crate) fn undo(
         None if job.found == old => locked(&job.totals).counts.already_right += 1,
         None => locked(&job.totals).counts.wrong += 1,
     }
-    Ok(match job.conclude(bookmark.is_some().then_some(report.interruption), report) {
-        _ if is_covered && bookmark.is_none() => Outcome::Failed,
+    Ok(match job.conclude(checkpoint.is_some().then_some(report.interruption), report) {
+        _ if is_covered && checkpoint.is_none() => Outcome::Failed,
         Outcome::Wrong if report.counts.changed > 0 => Outcome::Labelled,
         Outcome::Wrong => Outcome::AlreadyRight,
         outcome => outcome,
     })
 }
 
-/// Restores the entries beneath the top. Returns a bookmark if it was stopped before the end.
+/// Restores the entries beneath the top. Returns a checkpoint if it was stopped before the end.
 fn restore_entries(
     options: &Relabel,
     job: &Arc<Job>,
     (file, late): (&RecordFile, Option<&RecordFile>),
     record: &Record,
     mark: Option<&Label>,
-    mut earlier: Option<Bookmark>,
-) -> Result<Option<Bookmark>> {
-    if let Some(Bookmark { counts: [already_right, wrong], .. }) = earlier {
+    mut earlier: Option<UndoCheckpoint>,
+) -> Result<Option<UndoCheckpoint>> {
+    if let Some(UndoCheckpoint { counts: [already_right, wrong], .. }) = earlier {
         locked(&job.totals).counts = Counts { already_right, wrong, ..Counts::default() };
     }
     let (mut walks, first) =
@@ -166,7 +167,7 @@ fn restore_entries(
         if let Err(Stopped { left, .. }) = walks.walk(Stage::Walking, work, restorer, |_| ()) {
             let totals = locked(&job.totals);
             let Counts { changed, already_right, wrong, .. } = totals.counts;
-            return Ok(Some(Bookmark {
+            return Ok(Some(UndoCheckpoint {
                 record: record.summary.began,
                 top_label: totals.top.as_ref().map(Label::to_string),
                 segment,

@@ -119,7 +119,7 @@ pub fn closing_notes(run: &RecordedRun, trees: &[Undone]) {
                  has labelled it",
                 name(tree)
             ));
-        } else if tree.stragglers > 0 {
+        } else if tree.still_labelled > 0 {
             let remedy = if old.is_some_and(Label::is_container_file) {
                 "the hook will not notice them, so run `apply --pod` for the pod that is to have it"
             } else {
@@ -129,7 +129,7 @@ pub fn closing_notes(run: &RecordedRun, trees: &[Undone]) {
                 "in {}, {} still with the run's label, because they are new, were renamed or had \
                  it before the run; {remedy}",
                 name(tree),
-                counted(tree.stragglers, "file")
+                counted(tree.still_labelled, "file")
             ));
         }
     }
@@ -166,7 +166,7 @@ pub fn to_json(run: &RecordedRun, trees: &[Undone], exit_code: u8, elapsed: Dura
             "counts": {
                 "restored": counts.changed, "already_restored": counts.already_right,
                 "relabelled_since": counts.wrong, "gone": counts.vanished, "failed": counts.failed,
-                "still_labelled": tree.stragglers,
+                "still_labelled": tree.still_labelled,
             },
             "locked_out": tree.locked_out.iter().map(json::party).collect::<Value>(),
             "failures": report.map_or(&[][..], Report::failures).iter().map(json::failure).collect::<Value>(),

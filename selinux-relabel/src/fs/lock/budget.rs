@@ -1,6 +1,6 @@
 //! The node's one budget of threads, which its walks share equally.
 //!
-//! A walk that has threads locks one byte of a shared file, its *seat*. Counting the locked bytes
+//! A walk that has threads locks one byte of a shared file. Counting the locked bytes
 //! tells each walk its share.
 
 use std::fs::File;
@@ -18,7 +18,7 @@ const FILE: &str = "budget-v1";
 const THREADS: usize = 128;
 /// The most walks that are counted. With more than this, each walk's share is down to the one
 /// thread that it is always allowed.
-const SEATS: off_t = 96;
+const MOST_WALKS: off_t = 96;
 /// A count is reused for this long times the number of walks. With more walks, counting takes
 /// longer and one walk more or less matters less.
 const COUNT_LASTS: Duration = Duration::from_millis(20);
@@ -44,16 +44,16 @@ impl Share {
         Ok((THREADS / self.walks as usize).max(1))
     }
 
-    /// Moves to the first free seat, and counts this walk and the others.
+    /// Moves to the first free byte, and counts this walk and the others.
     fn count(&self) -> io::Result<u32> {
         unlock_all(&self.file)?;
-        let (mut walks, mut is_seated) = (1, false);
-        for seat in 0..SEATS {
-            if !is_seated && try_lock(&self.file, Hold::Exclusive, seat)? {
-                is_seated = true;
-            } else if is_taken(&self.file, Hold::Exclusive, seat..seat + 1)? {
+        let (mut walks, mut has_one) = (1, false);
+        for byte in 0..MOST_WALKS {
+            if !has_one && try_lock(&self.file, Hold::Exclusive, byte)? {
+                has_one = true;
+            } else if is_taken(&self.file, Hold::Exclusive, byte..byte + 1)? {
                 walks += 1;
-            } else if is_seated && !is_taken(&self.file, Hold::Exclusive, seat..SEATS)? {
+            } else if has_one && !is_taken(&self.file, Hold::Exclusive, byte..MOST_WALKS)? {
                 break;
             }
         }

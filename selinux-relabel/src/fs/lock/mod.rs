@@ -1,4 +1,4 @@
-//! What the runs of one node share: whose turn it is, and how many threads each may have.
+//! What the runs of one node share: the locks on trees, and how many threads each may have.
 //!
 //! A pod can lock anything in its volume, so this state is kept elsewhere, in a directory that only
 //! its owner can enter. It is held as locks on bytes of files there, which the kernel drops when
@@ -6,7 +6,7 @@
 
 mod budget;
 mod bytes;
-mod turn;
+mod tree_lock;
 mod wait_queue;
 
 use std::fs::{DirBuilder, File, OpenOptions};
@@ -19,7 +19,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::geteuid;
 
 pub(crate) use self::budget::Share;
-pub(crate) use self::turn::{LockKey, Turn, Wait};
+pub(crate) use self::tree_lock::{LockKey, TreeLock, Wait};
 
 pub(crate) const SYSTEM_DIRECTORY: &str = "/run/selinux-relabel";
 

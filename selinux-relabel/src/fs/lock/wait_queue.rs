@@ -1,4 +1,4 @@
-//! The queue of the runs that wait for a turn, and the signs of progress that they watch meanwhile.
+//! The queue of the runs that wait for a lock, and the signs of progress that they watch meanwhile.
 //!
 //! A run wants some *places*: its own tree exclusively, and each directory above it shared. The
 //! bytes of one file are divided into *ranges*, one for each place and way of holding it. A
@@ -9,7 +9,7 @@
 //! once, but it finds an earlier byte in the exclusive range of `/pv`, and waits too. Otherwise a
 //! stream of such runs could starve the one on `/pv`.
 //!
-//! The file's contents are a *stamp* for each range: a time that the run with the turn renews while
+//! The file's contents are a *stamp* for each range: a time that the run with the lock renews while
 //! it makes progress. A hash collision only changes the order, or causes one more retry.
 
 use std::fs::File;

@@ -1,6 +1,6 @@
 //! Entries that one walk has met, written down compactly so that a later one can visit just those.
 //!
-//! Like a [`Frontier`] it holds single names, which are opened one at a time from the top.
+//! Like a [`WorkLeft`] it holds single names, which are opened one at a time from the top.
 
 use std::collections::HashMap;
 use std::ffi::CStr;
@@ -9,7 +9,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::directory::Directory;
 use super::names::DirectoryEntry;
-use super::{Frontier, Place};
+use super::{Place, WorkLeft};
 
 #[derive(BorshSerialize, BorshDeserialize)]
 pub(crate) struct EntryList {
@@ -58,9 +58,9 @@ impl EntryList {
         };
         self.latest = Some((parent.id(), position));
         let is_first = known == 1 && self.directories[0].entries.is_empty();
-        let new = self.directories[known..].iter().filter(|_| !is_first);
+        let new = if is_first { &[] } else { &self.directories[known..] };
         let directories: usize =
-            new.map(|listed| size_of::<ListedDirectory>() + listed.name.len()).sum();
+            new.iter().map(|listed| size_of::<ListedDirectory>() + listed.name.len()).sum();
         let name = place.entry().name.to_bytes_with_nul();
         let entries = &mut self.directories[position].entries;
         entries.extend(tag.to_le_bytes());
@@ -88,14 +88,14 @@ impl EntryList {
     }
 
     /// The work of visiting each entry without entering any. `None` if the list is malformed.
-    pub fn to_frontier(&self) -> Option<Frontier> {
-        let mut frontier = Frontier::empty();
+    pub fn to_work(&self) -> Option<WorkLeft> {
+        let mut work_left = WorkLeft::empty();
         for (position, ListedDirectory { parent, name, entries }) in
             self.directories.iter().enumerate()
         {
             if position > 0 {
                 let name = CStr::from_bytes_with_nul(name).ok()?;
-                frontier.add_directory(*parent, DirectoryEntry { name, inode: 0 });
+                work_left.add_directory(*parent, DirectoryEntry { name, inode: 0 });
             }
             let (mut rest, mut files) = (&entries[..], Vec::new());
             while let Some((tag, after)) = rest.split_first_chunk() {
@@ -103,8 +103,8 @@ impl EntryList {
                 files.push(DirectoryEntry { name, inode: u64::from_le_bytes(*tag) });
                 rest = &after[name.count_bytes() + 1..];
             }
-            frontier.add_visits(position, files);
+            work_left.add_visits(position, files);
         }
-        frontier.is_well_formed().then_some(frontier)
+        work_left.is_well_formed().then_some(work_left)
     }
 }

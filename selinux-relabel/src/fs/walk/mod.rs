@@ -17,20 +17,20 @@
 //! leave behind a thread that is stuck in the kernel.
 //!
 //! **Stopping.** All work is either waiting or known to be under way ([`queue`]). So what is left
-//! can be written down at any moment, and a later walk can start from there ([`frontier`]).
+//! can be written down at any moment, and a later walk can start from there ([`work_left`]).
 
 mod backlog;
 mod boundary;
 mod control;
 mod directory;
 mod entry_list;
-mod frontier;
 mod listing;
 mod names;
 mod queue;
 mod step;
 mod threads;
 mod tuner;
+mod work_left;
 
 use std::ffi::CStr;
 use std::num::NonZeroUsize;
@@ -47,8 +47,8 @@ pub(crate) use self::control::{Control, Effort};
 pub(crate) use self::directory::Place;
 use self::directory::{Directory, Handles};
 pub(crate) use self::entry_list::EntryList;
-pub(crate) use self::frontier::Frontier;
 use self::queue::Queue;
+pub(crate) use self::work_left::WorkLeft;
 
 /// Which thread a visitor runs on. It must not change the state of the caller's thread, such as its
 /// working directory.
@@ -106,7 +106,7 @@ pub(crate) trait Visitor: Send + Sync + 'static {
 /// Watches over a walk from the calling thread.
 pub(crate) trait Supervisor {
     /// Called often during the walk. Calling `left` gives the work that remains.
-    fn tick(&mut self, _left: &dyn Fn() -> Frontier) {}
+    fn tick(&mut self, _left: &dyn Fn() -> WorkLeft) {}
     /// Called once, if the walk turns out to be long, and before it has any threads.
     fn grows_long(&mut self) {}
     /// How many threads the walk may have now. This is not asked until the walk needs threads.
@@ -119,7 +119,7 @@ impl Supervisor for () {}
 
 /// A walk that was stopped.
 pub(crate) struct Stopped {
-    pub left: Frontier,
+    pub left: WorkLeft,
     /// Whether its threads were in calls that did not return.
     pub is_stuck: bool,
 }
@@ -139,7 +139,7 @@ struct Walker<V> {
 /// `threads` fixes the number of threads, which is otherwise tuned. With 1, no thread is started.
 pub(crate) fn walk<V: Visitor>(
     top: OwnedFd,
-    work: Frontier,
+    work: WorkLeft,
     visitor: V,
     boundary: &Arc<Boundary>,
     control: &Arc<Control>,
@@ -172,5 +172,5 @@ pub(crate) fn walk<V: Visitor>(
     });
     let is_stuck = threads::run(&walk, threads, most_threads.max(1), supervisor);
     let left = walk.queue.describe();
-    if left.is_empty() { Ok(()) } else { Err(Stopped { left: Frontier::of(&left), is_stuck }) }
+    if left.is_empty() { Ok(()) } else { Err(Stopped { left: WorkLeft::of(&left), is_stuck }) }
 }

@@ -10,7 +10,7 @@ use nix::time::{ClockId, clock_gettime};
 
 use super::step::Stepper;
 use super::tuner::{Sample, Tuner};
-use super::{Frontier, Supervisor, Thread, Visitor, Walker};
+use super::{Supervisor, Thread, Visitor, Walker, WorkLeft};
 
 /// Starting a thread costs as much as visiting a few dozen entries, so the calling thread visits
 /// this many entries alone...
@@ -37,7 +37,7 @@ pub(super) fn run<V: Visitor>(
     let (started, earlier_visits) = (Instant::now(), walk.control.visits());
     let mut alone = Stepper::new(walk, Thread::Caller);
     while !walk.control.must_stop() && alone.step() {
-        supervisor.tick(&|| Frontier::of(&walk.queue.describe()));
+        supervisor.tick(&|| WorkLeft::of(&walk.queue.describe()));
         let visits = walk.control.visits() - earlier_visits;
         if !is_long && (visits >= ENTRIES_ALONE || started.elapsed() >= TIME_ALONE) {
             is_long = true;
@@ -80,7 +80,7 @@ impl<'a, V: Visitor> Threads<'a, V> {
             return false;
         }
         while !queue.ends_within(SUPERVISE_EVERY) {
-            supervisor.tick(&|| Frontier::of(&queue.describe()));
+            supervisor.tick(&|| WorkLeft::of(&queue.describe()));
             if control.must_stop() {
                 break;
             }

@@ -161,7 +161,7 @@ impl Bundle {
             || (engine == Engine::CriO && name == "POD");
         let (role, sandbox_id) = match (trusted(|keys| keys.uid), trusted(|keys| keys.sandbox_id)) {
             _ if is_sandbox => (Role::Sandbox, &*id),
-            (None, None) => (Role::Outsider, ""),
+            (None, None) => (Role::Standalone, ""),
             (_, sandbox_id) => (Role::Member, sandbox_id.unwrap_or_default()),
         };
         let created = crio_note("io.kubernetes.cri-o.Created")

@@ -1,11 +1,9 @@
 //! Every bundle on the node, and whose it is.
 //!
-//! A *store* is an engine's directory with one bundle for each container. A bundle is *unsettled*
-//! until its `config.json` has been read. A *stamp* is an inode number and a change time, by which
-//! a change to a file or a directory is noticed.
+//! A *store* is an engine's directory with one bundle for each container.
 //!
 //! An engine writes a container's `config.json` once, so each is read once. A refresh lists a store
-//! only if the store's stamp has changed, and otherwise looks just at the unsettled bundles. On a
+//! only if its inode or change time differs, and otherwise looks just at the unread bundles. On a
 //! quiet node a refresh thus costs the same however many pods there are.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -41,7 +39,7 @@ pub struct Catalogue {
 
 /// What a refresh found.
 #[derive(Debug, Default)]
-pub struct News {
+pub struct Changes {
     /// The uids of the pods that gained or lost a bundle.
     pub pods: BTreeSet<Box<str>>,
     pub has_any: bool,
@@ -53,7 +51,7 @@ struct Store {
     entries: BTreeMap<Box<str>, Known>,
     /// The bundles that have no `config.json` yet (`None`), or whose file cannot be read.
     #[serde(skip)]
-    unsettled: BTreeMap<Box<str>, Option<Error>>,
+    unread: BTreeMap<Box<str>, Option<Error>>,
     #[serde(skip)]
     listed_at: Option<Stamp>,
 }
@@ -79,7 +77,7 @@ pub enum BundleOwner {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         other_sources: Vec<PathBuf>,
     },
-    Outsider,
+    Standalone,
     /// CRI-O's second copy of a bundle, or a sandbox whose pod cannot be named.
     Nobody,
 }
@@ -96,8 +94,8 @@ pub enum Keep {
 }
 
 impl Catalogue {
-    pub fn refresh(&mut self, more_roots: &[PathBuf], kubelet: &Root, keep: Keep) -> News {
-        let mut news = News::default();
+    pub fn refresh(&mut self, more_roots: &[PathBuf], kubelet: &Root, keep: Keep) -> Changes {
+        let mut changes = Changes::default();
         self.unlisted.clear();
         let mut before = mem::take(&mut self.stores);
         let mut directories = engine::stores(more_roots, &mut self.unlisted);
@@ -109,10 +107,10 @@ impl Catalogue {
             let mut store = before.remove(&directory).unwrap_or_default();
             let is_copy =
                 |id: &str| self.stores.values().any(|store| store.entries.contains_key(id));
-            match store.ids_to_read(&directory, is_copy, &mut news) {
+            match store.ids_to_read(&directory, is_copy, &mut changes) {
                 Ok((open, ids)) => {
                     for id in ids {
-                        store.read_bundle((&directory, &open), id, kubelet, keep, &mut news);
+                        store.read_bundle((&directory, &open), id, kubelet, keep, &mut changes);
                     }
                 }
                 Err(error) => self.unlisted.extend(problem(&directory, error)),
@@ -120,9 +118,9 @@ impl Catalogue {
             self.stores.insert(directory, store);
         }
         for entry in before.values().flat_map(|store| store.entries.values()) {
-            news.note(&entry.owner);
+            changes.note(&entry.owner);
         }
-        news
+        changes
     }
 
     pub fn owners(&self) -> impl Iterator<Item = &BundleOwner> {
@@ -136,13 +134,13 @@ impl Catalogue {
         is_wanted: impl Fn(&BundleOwner) -> bool,
     ) -> Vec<Arc<Bundle>> {
         let mut bundles = Vec::new();
-        for (directory, Store { entries, unsettled, .. }) in &mut self.stores {
+        for (directory, Store { entries, unread, .. }) in &mut self.stores {
             for (id, entry) in entries.iter_mut().filter(|(_, entry)| is_wanted(&entry.owner)) {
                 if entry.bundle.is_none() {
                     let path = directory.join(engine::bundle_in(directory, id));
                     match Bundle::read(&path, kubelet) {
                         Ok(bundle) => entry.bundle = Some(Arc::new(bundle)),
-                        Err(error) => _ = unsettled.insert(id.clone(), problem(&path, error)),
+                        Err(error) => _ = unread.insert(id.clone(), problem(&path, error)),
                     }
                 }
                 bundles.extend(entry.bundle.clone());
@@ -152,32 +150,32 @@ impl Catalogue {
     }
 
     pub fn unreadable(&self) -> impl Iterator<Item = &Error> {
-        let bundles = self.stores.values().flat_map(|store| store.unsettled.values().flatten());
+        let bundles = self.stores.values().flat_map(|store| store.unread.values().flatten());
         self.unlisted.iter().chain(bundles)
     }
 }
 
 impl Store {
     /// Opens the store. Returns it with every id in it if it has changed, and otherwise with only
-    /// the unsettled ids.
+    /// the unread ids.
     fn ids_to_read(
         &mut self,
         directory: &Path,
         is_copy: impl Fn(&str) -> bool,
-        news: &mut News,
+        changes: &mut Changes,
     ) -> io::Result<(File, BTreeSet<Box<str>>)> {
         let open = File::open(directory)?;
         let stamp = Stamp::of(&open, ".".as_ref())?;
-        let unsettled = mem::take(&mut self.unsettled);
+        let unread = mem::take(&mut self.unread);
         if stamp.is_some() && stamp == self.listed_at {
-            return Ok((open, unsettled.into_keys().collect()));
+            return Ok((open, unread.into_keys().collect()));
         }
         let ids = engine::subdirectories(directory)?.filter(|id| !is_copy(id));
         let ids: BTreeSet<_> = ids.map(String::into_boxed_str).collect();
         self.entries.retain(|id, entry| {
             let is_there = ids.contains(id);
             if !is_there {
-                news.note(&entry.owner);
+                changes.note(&entry.owner);
             }
             is_there
         });
@@ -191,7 +189,7 @@ impl Store {
         id: Box<str>,
         kubelet: &Root,
         keep: Keep,
-        news: &mut News,
+        changes: &mut Changes,
     ) {
         let inside = engine::bundle_in(store, &id);
         let read = || Bundle::read(&store.join(&inside), kubelet);
@@ -203,16 +201,16 @@ impl Store {
             stamp => stamp.and_then(|stamp| Ok((stamp, read()?))),
         };
         if let Some(old) = self.entries.remove(&id) {
-            news.note(&old.owner);
+            changes.note(&old.owner);
         }
         match read {
             Ok((stamp, bundle)) => {
                 let owner = BundleOwner::of(&bundle, kubelet);
-                news.note(&owner);
+                changes.note(&owner);
                 let bundle = (keep == Keep::Everything).then(|| Arc::new(bundle));
                 self.entries.insert(id, Known { stamp, owner, bundle });
             }
-            Err(error) => _ = self.unsettled.insert(id, problem(&store.join(inside), error)),
+            Err(error) => _ = self.unread.insert(id, problem(&store.join(inside), error)),
         }
     }
 }
@@ -229,7 +227,7 @@ impl BundleOwner {
         match (container.role, &container.pod) {
             _ if bundle.is_copy => Self::Nobody,
             (Role::Sandbox, Err(_)) => Self::Nobody,
-            (Role::Outsider, _) | (Role::Member, Err(_)) => Self::Outsider,
+            (Role::Standalone, _) | (Role::Member, Err(_)) => Self::Standalone,
             (role, Ok(pod)) => {
                 let own = kubelet.pod_directory(&pod.uid);
                 let sources = container.binds.iter().map(|bind| &bind.source);
@@ -243,7 +241,7 @@ impl BundleOwner {
     }
 }
 
-impl News {
+impl Changes {
     fn note(&mut self, owner: &BundleOwner) {
         self.has_any = true;
         if let BundleOwner::Pod { uid, .. } = owner {

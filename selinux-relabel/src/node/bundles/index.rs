@@ -40,7 +40,7 @@ struct Index {
 /// The up-to-date catalogue. It holds each bundle's owner, but not the bundle itself.
 pub fn catalogue(more_roots: &[PathBuf], kubelet: &Root) -> Catalogue {
     let (directory, pods) = (Path::new(SYSTEM_DIRECTORY), kubelet.pod_directory(""));
-    let _turn = take_turn(directory);
+    let _lock = wait_for_the_lock(directory);
     let mut index = (fs::read(directory.join(FILE)).ok())
         .and_then(|text| serde_json::from_slice::<Index>(&text).ok())
         .filter(|index| index.version == VERSION && index.pods == pods)
@@ -54,7 +54,7 @@ pub fn catalogue(more_roots: &[PathBuf], kubelet: &Root) -> Catalogue {
     index.catalogue
 }
 
-fn take_turn(directory: &Path) -> Option<Flock<File>> {
+fn wait_for_the_lock(directory: &Path) -> Option<Flock<File>> {
     DirBuilder::new().recursive(true).mode(0o700).create(directory).ok()?;
     let mut file = File::create(directory.join(LOCK_FILE)).ok()?;
     let started = Instant::now();

@@ -17,7 +17,7 @@ use crate::node::{Container, Engine, Life, Role};
 /// What can be told of the container's life now.
 pub fn of(bundle: &Bundle, mounts: &MountTable) -> Life {
     match (bundle.container.engine, bundle.container.role) {
-        (Engine::Podman, _) | (Engine::CriO, Role::Outsider) => of_podmans(bundle, mounts),
+        (Engine::Podman, _) | (Engine::CriO, Role::Standalone) => of_podmans(bundle, mounts),
         (Engine::CriO, Role::Member) => of_crios(bundle),
         // CRI-O unmounts a pod's /dev/shm when it stops the sandbox.
         (Engine::CriO, Role::Sandbox) if !has_shared_memory(bundle, mounts) => Life::Vanished,

@@ -1,6 +1,6 @@
 //! Makes a snapshot of the node, and brings it up to date by reading only what has changed.
 //!
-//! A pod is *stale*, and is built anew, when it has gained or lost a bundle or its mounts have
+//! A pod is built anew when it has gained or lost a bundle or its mounts have
 //! changed. Most commands read every pod. A hook holds up a container, so it starts with that
 //! container's bundle alone, and reads other pods only if they may mount a tree that it examines.
 
@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::bundle::Bundle;
-use super::catalogue::{BundleOwner, Catalogue, Keep, News};
+use super::catalogue::{BundleOwner, Catalogue, Changes, Keep};
 use super::engine::{self, unreadable};
 use super::{csi, index, life};
 use crate::kubelet::{self, Root};
@@ -23,8 +23,8 @@ use crate::{MountTable, Policy, Result};
 
 const SNAPSHOT_LASTS: Duration = Duration::from_secs(1);
 /// Podman can start a container without changing its store's directory or our mount table. So even
-/// on a quiet node, whether each outsider is running is checked again after this long.
-const OUTSIDERS_LAST: Duration = Duration::from_secs(1);
+/// on a quiet node, whether each standalone container is running is checked again after this long.
+const STANDALONES_LAST: Duration = Duration::from_secs(1);
 
 /// Where to look, beyond the engines' usual places.
 #[derive(Clone, Debug)]
@@ -63,8 +63,8 @@ pub struct Reader {
     sought: BTreeSet<Box<str>>,
     /// The pods whose mounts have changed since their volumes were listed.
     remounted: BTreeSet<Box<str>>,
-    outsiders: Vec<Arc<Bundle>>,
-    outsiders_seen_at: Option<Instant>,
+    standalones: Vec<Arc<Bundle>>,
+    standalones_seen_at: Option<Instant>,
     remembers: bool,
     /// When the latest refresh for a volume ended. Timed from its start, one on a starved CPU could
     /// be out of date as soon as it was done.
@@ -121,8 +121,8 @@ impl Reader {
             wants_rootless_stores: false,
             sought: BTreeSet::new(),
             remounted: BTreeSet::new(),
-            outsiders: Vec::new(),
-            outsiders_seen_at: None,
+            standalones: Vec::new(),
+            standalones_seen_at: None,
             remembers: false,
             refreshed_at: None,
         })
@@ -145,8 +145,8 @@ impl Reader {
     }
 
     /// The containers that belong to no pod, including those that have stopped.
-    pub fn outsiders(&self) -> impl Iterator<Item = &Container> {
-        self.outsiders.iter().map(|bundle| &bundle.container)
+    pub fn standalones(&self) -> impl Iterator<Item = &Container> {
+        self.standalones.iter().map(|bundle| &bundle.container)
     }
 
     /// Brings everything up to date, and returns the uids of the pods whose bundles or mounts have
@@ -176,7 +176,8 @@ impl Reader {
             let points = points.get_or_init(|| self.snapshot.points_outside_kubelet(&tree));
             reaches(&source, &tree, points, mounts)
         };
-        let stopped = self.outsiders().filter(|container| !self.snapshot.has_outsider(container));
+        let stopped =
+            self.standalones().filter(|container| !self.snapshot.has_standalone(container));
         let binds = stopped.flat_map(|container| &container.binds);
         !self.snapshot.sees_sandboxes
             || catalogue.unreadable().next().is_some()
@@ -192,62 +193,64 @@ impl Reader {
     ) -> Result<BTreeSet<Box<str>>> {
         let kubelet = self.snapshot.kubelet.clone();
         let keep = if only_around.is_some() { Keep::OnlyOwners } else { Keep::Everything };
-        let (mut catalogue, news) = match self.catalogue.take() {
+        let (mut catalogue, changes) = match self.catalogue.take() {
             None if keep == Keep::OnlyOwners => {
                 let catalogue = index::catalogue(&self.engine_roots, &kubelet);
-                (catalogue, News { has_any: true, ..News::default() })
+                (catalogue, Changes { has_any: true, ..Changes::default() })
             }
             catalogue => {
                 let mut catalogue = catalogue.unwrap_or_default();
                 if mem::take(&mut self.wants_rootless_stores) {
                     catalogue.more_stores = engine::rootless_stores(&self.snapshot.mounts);
                 }
-                let news = catalogue.refresh(&self.engine_roots, &kubelet, keep);
-                (catalogue, news)
+                let changes = catalogue.refresh(&self.engine_roots, &kubelet, keep);
+                (catalogue, changes)
             }
         };
         // The mounts are read after the bundles, so that they include those of every new container.
         let keeps_mounts = only_containers_of.is_some_and(|path| {
-            !news.has_any
+            !changes.has_any
                 && self.snapshot.mounts.is_fresh()
                 && (self.snapshot.mounts.is_current()
                     || !self.may_miss_a_container(path, &catalogue))
         });
-        // The news is told only once, so it is taken in even if the mounts cannot be read.
+        // Each change is reported only once, so it is taken in even if the mounts cannot be read.
         let mounts_read = if keeps_mounts { Ok(()) } else { self.read_mounts() };
-        let mut stale = mem::take(&mut self.remounted);
-        stale.extend(news.pods);
+        let mut changed = mem::take(&mut self.remounted);
+        changed.extend(changes.pods);
 
         if let Some(path) = only_around {
-            stale.retain(|uid| self.sought.contains(uid));
+            changed.retain(|uid| self.sought.contains(uid));
             let unread = self.pods_around(path, &catalogue).into_iter();
-            stale.extend(unread.filter(|uid| !self.sought.contains(uid)));
-            self.sought.extend(stale.iter().cloned());
+            changed.extend(unread.filter(|uid| !self.sought.contains(uid)));
+            self.sought.extend(changed.iter().cloned());
         }
-        self.read_pods(&stale, &mut catalogue);
-        if news.has_any {
+        self.read_pods(&changed, &mut catalogue);
+        if changes.has_any {
             self.snapshot_mut().engine_state = engine::state_in(&self.engine_roots);
-            self.outsiders =
-                catalogue.bundles(&kubelet, |owner| matches!(owner, BundleOwner::Outsider));
+            self.standalones =
+                catalogue.bundles(&kubelet, |owner| matches!(owner, BundleOwner::Standalone));
             self.snapshot_mut().sees_sandboxes = catalogue
                 .owners()
                 .any(|owner| matches!(owner, BundleOwner::Pod { is_sandbox: true, .. }));
         }
-        if news.has_any || self.outsiders_seen_at.is_none_or(|at| at.elapsed() > OUTSIDERS_LAST) {
-            self.read_outsiders();
+        if changes.has_any
+            || self.standalones_seen_at.is_none_or(|at| at.elapsed() > STANDALONES_LAST)
+        {
+            self.read_standalones();
         }
         // A snapshot that others hold is copied when it changes, which must not happen for each tree.
         if catalogue.unreadable().next().is_some() || !self.snapshot.unreadable.is_empty() {
             self.snapshot_mut().unreadable = catalogue.unreadable().cloned().collect();
         }
         self.catalogue = Some(catalogue);
-        mounts_read.map(|()| stale)
+        mounts_read.map(|()| changed)
     }
 
-    fn read_outsiders(&mut self) {
+    fn read_standalones(&mut self) {
         let mounts = &self.snapshot.mounts;
         let running =
-            self.outsiders.iter().filter(|bundle| life::of(bundle, mounts) != Life::Finished);
+            self.standalones.iter().filter(|bundle| life::of(bundle, mounts) != Life::Finished);
         let running = running.map(|bundle| {
             let mut container = Container { life: Life::Running, ..bundle.container.clone() };
             // Kubelet's engines resolve a mount's source, but Podman leaves it as it was typed.
@@ -257,8 +260,8 @@ impl Reader {
             Arc::new(container)
         });
         let running = running.collect();
-        self.snapshot_mut().put_outsiders(running);
-        self.outsiders_seen_at = Some(Instant::now());
+        self.snapshot_mut().put_standalones(running);
+        self.standalones_seen_at = Some(Instant::now());
     }
 
     /// Brings the mount table up to date. The pods that this affects are only noted, and are read
@@ -267,7 +270,7 @@ impl Reader {
         if self.snapshot.mounts.is_current() {
             return Ok(());
         }
-        self.outsiders_seen_at = None;
+        self.standalones_seen_at = None;
         let before = self.snapshot_mut().put_mounts(MountTable::read()?);
         let Snapshot { mounts, kubelet, .. } = &*self.snapshot;
         let has_changed = |pod: &&PodInfo| {
@@ -321,10 +324,10 @@ impl Reader {
     fn put_pod(&mut self, uid: &str, mut bundles: Vec<Arc<Bundle>>) {
         let starting =
             self.starting.as_ref().filter(|c| c.pod.as_ref().is_ok_and(|pod| pod.uid == uid));
-        let member = starting.filter(|container| container.role != Role::Outsider);
+        let member = starting.filter(|container| container.role != Role::Standalone);
         bundles.sort_by_key(|bundle| bundle.container.created);
         let newest = member.map(|c| &**c).or(bundles.last().map(|bundle| &bundle.container));
-        // If an outsider mounts a pod's volumes, that pod's directory is listed even if the pod has
+        // If a standalone container mounts a pod's volumes, that pod's directory is listed even if the pod has
         // no bundle.
         let Some(newest) = newest.or(starting.map(|container| &**container)) else {
             return self.snapshot_mut().remove_pod(uid);
@@ -347,7 +350,7 @@ impl Reader {
         if sandbox.as_ref().is_some_and(|sandbox| sandbox.life == Life::Running)
             && let Some(last) = containers.last_mut().filter(|last| last.life == Life::Finished)
         {
-            Arc::make_mut(last).life = Life::Resting;
+            Arc::make_mut(last).life = Life::MayRestart;
         }
         let mut pod = PodInfo::new(id, sandbox, containers, self.volumes(uid));
         // These only explain a wrong label, so no container is held up for them.

@@ -39,7 +39,7 @@ const READABLE: &str = "container_ro_file_t:s0";
 enum Decision {
     Labels,
     Leaves,
-    Clashes(Clash),
+    Clashes(ConflictKind),
 }
 
 /// One container, by its pod and how it differs from an ordinary one that mounts both volumes.
@@ -63,7 +63,7 @@ enum Trait {
     /// It mounts this and nothing else, and its pod does not have `pv`.
     HostPath(&'static str),
     /// It is Podman's, and mounts the volumes of `a`.
-    Outsider,
+    Standalone,
     /// It is a second container of its pod, at `s0:c9`.
     Second,
     /// It is named `selinux-relabel`, and mounts nothing.
@@ -91,7 +91,7 @@ impl World {
         let has_pv = |Made(_, traits): &&Made| {
             !traits
                 .iter()
-                .any(|t| matches!(t, Trait::HostPath(_) | Trait::Outsider | Trait::Second))
+                .any(|t| matches!(t, Trait::HostPath(_) | Trait::Standalone | Trait::Second))
         };
         let mut mountinfo = vec!["1 0 8:0 / / rw - xfs x rw\n".to_owned()];
         for (id, Made(uid, _)) in (2..).zip(specs.iter().filter(has_pv)) {
@@ -105,9 +105,9 @@ impl World {
 
         let containers: Vec<_> =
             (0..).zip(specs).map(|(age, spec)| container(*spec, age, &snapshot.kubelet)).collect();
-        let (outsiders, members): (Vec<_>, Vec<_>) =
-            containers.iter().cloned().partition(|c| c.role == Role::Outsider);
-        snapshot.put_outsiders(outsiders);
+        let (standalones, members): (Vec<_>, Vec<_>) =
+            containers.iter().cloned().partition(|c| c.role == Role::Standalone);
+        snapshot.put_standalones(standalones);
         let mut tops = vec![PathBuf::from(DISK)];
         for (uid, _) in PODS {
             let directory = snapshot.kubelet.pod_directory(uid);
@@ -184,7 +184,7 @@ impl World {
         match objection(&item, &request, &self.snapshot, self).unwrap_or(item.step) {
             Step::Label(_) => Labels,
             Step::Leave(_) | Step::ReadTop(..) => Leaves,
-            Step::Fail(Problem::Conflict(conflict)) => Clashes(conflict.clash),
+            Step::Fail(Problem::Conflict(conflict)) => Clashes(conflict.kind),
             Step::Fail(problem) => panic!("{problem:?}"),
         }
     }
@@ -215,7 +215,7 @@ fn id(uid: &str) -> PodId {
 fn container(Made(uid, traits): Made, age: u64, root: &Root) -> Arc<Container> {
     let has = |wanted| traits.contains(&wanted);
     let (role, owner) = match () {
-        () if has(Trait::Outsider) => (Role::Outsider, "a"),
+        () if has(Trait::Standalone) => (Role::Standalone, "a"),
         () if has(Trait::Sandbox) => (Role::Sandbox, uid),
         () => (Role::Member, uid),
     };

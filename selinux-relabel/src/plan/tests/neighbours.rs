@@ -4,8 +4,8 @@ use super::*;
 
 #[test]
 fn a_hook_yields_to_whoever_would_lose_access() {
-    use Trait::{HostPath, Is, Outsider, Privileged, ReadOnly, Sandbox, Second};
-    let locks_out = || Clashes(Clash::LocksOut);
+    use Trait::{HostPath, Is, Privileged, ReadOnly, Sandbox, Second, Standalone};
+    let locks_out = || Clashes(ConflictKind::LocksOut);
     let cases = [
         (B, BROKEN, PV, Labels),
         (B, OF_B, PV, locks_out()),
@@ -24,10 +24,10 @@ fn a_hook_yields_to_whoever_would_lose_access() {
         (Made("b", &[HostPath("/disks"), ReadOnly]), "usr_t:s0", PV, Labels),
         (Made("b", &[HostPath(DISK), ReadOnly]), "usr_t:s0", PV, locks_out()),
         (Made("b", &[HostPath("/disks/other")]), OF_B, PV, Labels),
-        (Made("b", &[Outsider]), OF_B, PV, locks_out()),
-        // A pod's own volume is held by its own containers and by outsiders, but by no other pod.
+        (Made("b", &[Standalone]), OF_B, PV, locks_out()),
+        // A pod's own volume is held by its own containers and by standalone containers, but by no other pod.
         (Made("b", &[HostPath(CONFIG)]), SHARED, CONFIG, Labels),
-        (Made("b", &[Outsider]), OF_B, CONFIG, locks_out()),
+        (Made("b", &[Standalone]), OF_B, CONFIG, locks_out()),
         (Made("a", &[Second]), "container_file_t:s0:c9", CONFIG, locks_out()),
         (Made("a", &[Second, Is(Life::Finished)]), "container_file_t:s0:c9", CONFIG, Labels),
     ];
@@ -39,7 +39,7 @@ fn a_hook_yields_to_whoever_would_lose_access() {
 
 #[test]
 fn the_request_decides_who_gets_what_nobody_can_use() {
-    let tie = || Clashes(Clash::BothNeedIt);
+    let tie = || Clashes(ConflictKind::BothNeedIt);
     let pod: fn(&World) -> Target = |_| Target::Pods(vec!["ns/a".into()]);
     let all: fn(&World) -> Target = |_| Target::AllPods;
     let second = Made("a", &[Trait::Second]);
@@ -50,7 +50,7 @@ fn the_request_decides_who_gets_what_nobody_can_use() {
         (&[A, B], |world| world.path(PV, OF_A), Action::Apply, Labels),
         (&[A, second], pod, Action::Apply, tie()),
         (&[A, Made("b", &[Trait::HostPath(DISK)])], all, Action::Apply, Labels),
-        (&[Made("b", &[Trait::Outsider]), A], World::hook, Action::Apply, tie()),
+        (&[Made("b", &[Trait::Standalone]), A], World::hook, Action::Apply, tie()),
         (&[Made("a", &[Trait::Privileged]), B], all, Action::Apply, Leaves),
         (&[Made("a", &[Trait::Is(Life::Finished)]), B], all, Action::Apply, Leaves),
         // The newest container wins.
@@ -83,7 +83,7 @@ fn a_volume_at_s0_is_taken_only_by_name_and_only_from_nobody() {
         (&[A], |world| world.path(PV, OF_A), Action::Apply, PV, Labels),
         (&[A, B], pod, Action::Apply, PV, Leaves),
         (&[A, B], pod, Action::Force, PV, Labels),
-        (&[A, B], |world| world.path(PV, OF_A), Action::Apply, PV, Clashes(Clash::LocksOut)),
+        (&[A, B], |world| world.path(PV, OF_A), Action::Apply, PV, Clashes(ConflictKind::LocksOut)),
     ];
     for (row, (specs, target, action, volume, decision)) in cases.into_iter().enumerate() {
         let world = World::new(specs, SHARED);
@@ -93,7 +93,7 @@ fn a_volume_at_s0_is_taken_only_by_name_and_only_from_nobody() {
 
 #[test]
 fn neighbours_count_against_labelling_ahead() {
-    let locks_out = || Clashes(Clash::LocksOut);
+    let locks_out = || Clashes(ConflictKind::LocksOut);
     let cases = [
         (B, OF_B, locks_out()),
         (B, SHARED, Leaves),
@@ -111,7 +111,7 @@ fn neighbours_count_against_labelling_ahead() {
 
 #[test]
 fn a_read_only_volume_is_labelled_only_for_its_sole_user() {
-    let shared = || Clashes(Clash::SharedAsItIs);
+    let shared = || Clashes(ConflictKind::SharedAsItIs);
     let cases = [
         (None, Labels),
         (Some(Made("twin", &[])), Labels),
@@ -128,7 +128,9 @@ fn a_read_only_volume_is_labelled_only_for_its_sole_user() {
 
 #[test]
 fn a_holder_loses_nothing_that_it_does_not_need() {
-    for (traits, decision) in [(&[Trait::ReadOnly][..], Labels), (&[], Clashes(Clash::LocksOut))] {
+    for (traits, decision) in
+        [(&[Trait::ReadOnly][..], Labels), (&[], Clashes(ConflictKind::LocksOut))]
+    {
         let world = World::new(&[Made("a", traits)], SHARED);
         assert_eq!(world.decide(world.path(DISK, READABLE), Action::Apply, DISK), decision);
     }
@@ -158,7 +160,7 @@ fn a_hook_looks_for_neighbours_unless_a_pods_own_volume_is_right() {
 #[test]
 fn a_pod_without_bundles_counts_only_where_bundles_may_be_out_of_sight() {
     let cases = [
-        (true, false, OF_B, Clashes(Clash::LocksOut)),
+        (true, false, OF_B, Clashes(ConflictKind::LocksOut)),
         (false, false, OF_B, Labels),
         (true, true, OF_B, Labels),
         (true, false, BROKEN, Labels),
@@ -180,7 +182,7 @@ fn watch_yields_to_a_pod_whose_container_may_be_on_its_way() {
     use Trait::{Ahead, Is, Sandbox};
     let watched = || Target::Watched(vec!["a".into()]);
     let cases: [(_, &[_], _, _, _); 5] = [
-        ("b", &[Sandbox], OF_B, watched(), Clashes(Clash::LocksOut)),
+        ("b", &[Sandbox], OF_B, watched(), Clashes(ConflictKind::LocksOut)),
         ("b", &[Sandbox], OF_B, Target::Pods(vec!["a".into()]), Labels),
         ("b", &[Sandbox], "container_file_t:s0:c7", watched(), Labels),
         ("b", &[Sandbox, Is(Life::Vanished)], OF_B, watched(), Labels),
@@ -194,10 +196,10 @@ fn watch_yields_to_a_pod_whose_container_may_be_on_its_way() {
 }
 
 #[test]
-fn a_sandbox_holds_a_volume_against_an_outsider_but_not_its_own_container() {
+fn a_sandbox_holds_a_volume_against_an_standalone_but_not_its_own_container() {
     let cases = [
         (Made("a", &[Trait::Second]), Labels),
-        (Made("b", &[Trait::Outsider]), Clashes(Clash::LocksOut)),
+        (Made("b", &[Trait::Standalone]), Clashes(ConflictKind::LocksOut)),
     ];
     for (starting, decision) in cases {
         let mut world = World::new(&[Made("a", &[Trait::Sandbox])], OF_A);

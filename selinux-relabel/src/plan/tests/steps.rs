@@ -51,7 +51,7 @@ fn a_volume_is_labelled_ahead_only_if_it_is_known_to_be_persistent() {
 
 #[test]
 fn a_running_pods_directory_takes_only_its_own_level() {
-    let foreign = || Clashes(Clash::NotItsLevel);
+    let foreign = || Clashes(ConflictKind::NotItsLevel);
     let cases = [
         ("", OF_A, Action::Apply, BROKEN, Labels),
         ("", OF_B, Action::Apply, BROKEN, foreign()),
@@ -59,7 +59,7 @@ fn a_running_pods_directory_takes_only_its_own_level() {
         ("", OF_B, Action::Force, OF_A, Labels),
         (CONFIG, OF_B, Action::Apply, BROKEN, foreign()),
         (CONFIG, SHARED, Action::Apply, OF_A, foreign()),
-        ("", "var_lib_t:s0:c1", Action::Apply, OF_A, Clashes(Clash::LocksOut)),
+        ("", "var_lib_t:s0:c1", Action::Apply, OF_A, Clashes(ConflictKind::LocksOut)),
     ];
     for (row, (path, label, action, found, decision)) in cases.into_iter().enumerate() {
         let world = World::new(&[A], found);
@@ -140,7 +140,10 @@ fn a_conflict_with_a_pods_level_names_both_levels() {
     );
 
     let world = World::new(&[A], BROKEN);
-    assert_eq!(world.decide(world.path(PV, OF_B), Action::Apply, PV), Clashes(Clash::NotItsLevel));
+    assert_eq!(
+        world.decide(world.path(PV, OF_B), Action::Apply, PV),
+        Clashes(ConflictKind::NotItsLevel)
+    );
 }
 
 #[test]

@@ -26,7 +26,7 @@ use nix::unistd::{AccessFlags, access};
 use super::{Directories, Links};
 use crate::fs::clock::Moment;
 use crate::fs::sealed::{seal, stable_hash, unseal};
-use crate::fs::walk::{EntryList, Frontier};
+use crate::fs::walk::{EntryList, WorkLeft};
 use crate::tree::subject::RunIdentity;
 
 const HEADER: &[u8] = b"selinux-relabel record 1\n";
@@ -39,7 +39,7 @@ const LENGTH: u64 = size_of::<u32>() as u64;
 
 /// A label's bytes just as they were stored. `None` if there were none.
 pub(crate) type Value = Option<Vec<u8>>;
-type SegmentWork = (Frontier, Vec<Value>);
+type SegmentWork = (WorkLeft, Vec<Value>);
 
 #[derive(Default, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Segment {
@@ -65,7 +65,7 @@ pub(crate) struct Summary {
     /// How far the kernel's timestamps lagged behind `began`, in nanoseconds.
     pub lag: u64,
     /// What is left of the walk, if it was interrupted.
-    pub left: Option<Frontier>,
+    pub left: Option<WorkLeft>,
 }
 
 /// The names of one tree's files in a directory of records.
@@ -284,7 +284,7 @@ impl RecordFile {
     fn at(&self, (start, length): (u64, u64)) -> io::Result<SegmentWork> {
         let sealed = self.bytes(start, length)?;
         let Segment { entry_list, labels } = unseal(b"", &sealed).ok_or_else(damaged)?;
-        Ok((entry_list.to_frontier().ok_or_else(damaged)?, labels))
+        Ok((entry_list.to_work().ok_or_else(damaged)?, labels))
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {

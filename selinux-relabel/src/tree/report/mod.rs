@@ -203,7 +203,7 @@ impl Report {
         matches!(self.outcome, Outcome::TimedOut | Outcome::Cancelled).then_some(self.interruption)
     }
 
-    /// How long the run took, including any wait for its turn.
+    /// How long the run took, including any wait for its lock.
     pub fn elapsed(&self) -> Duration {
         self.elapsed
     }

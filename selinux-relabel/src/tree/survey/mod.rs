@@ -19,7 +19,7 @@ use super::supervisor::Walks;
 use crate::error::Context;
 use crate::fs::cache_file::CacheFile;
 use crate::fs::mutex::locked;
-use crate::fs::walk::{Frontier, Place, Stopped};
+use crate::fs::walk::{Place, Stopped, WorkLeft};
 use crate::fs::{clock, sys, xattr};
 use crate::{Error, Interruption, Outcome, Relabel, Report, Result, Stage};
 
@@ -48,7 +48,7 @@ pub(crate) fn record(
     let resumed = paths.resume().filter(|(_, earlier)| earlier.subject == fresh.subject);
     let is_in_one_piece = resumed.is_none();
     let (file, mut summary) = resumed.map_or((None, fresh), |(file, found)| (Some(file), found));
-    let left = summary.left.take().filter(Frontier::is_well_formed);
+    let left = summary.left.take().filter(WorkLeft::is_well_formed);
     let notes = Arc::new(Mutex::new(Notes::new(summary, paths, file)));
     let walked = walk(options, job, &notes, left)?;
 
@@ -183,7 +183,7 @@ fn walk(
     options: &Relabel,
     job: &Arc<Job>,
     notes: &Arc<Mutex<Notes>>,
-    left: Option<Frontier>,
+    left: Option<WorkLeft>,
 ) -> Result<Result<(), Stopped>> {
     if left.is_none() {
         job.check_top();
@@ -195,7 +195,7 @@ fn walk(
     }
     let surveyor = Surveyor { job: Arc::clone(job), is_preview, notes: Arc::clone(notes) };
     let stage = if is_preview { Stage::Walking } else { Stage::Recording };
-    let work = left.unwrap_or_else(Frontier::whole);
+    let work = left.unwrap_or_else(WorkLeft::whole);
     let walked = Walks::new(options, job)?.walk(stage, work, surveyor, |_| ());
     let mut notes = locked(notes);
     notes.write_drafts();

@@ -1,6 +1,6 @@
 //! What is left of a walk, as plain data that a later walk can start from.
 //!
-//! A frontier holds single names, not paths. They are opened like those that a listing gives: one
+//! It holds single names, not paths. They are opened like those that a listing gives: one
 //! at a time, from the top. Its size follows that of the backlog, and so does not grow with the
 //! number of entries.
 
@@ -15,7 +15,7 @@ use super::directory::Directory;
 use super::names::{DirectoryEntry, Names};
 
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
-pub(crate) struct Frontier {
+pub(crate) struct WorkLeft {
     /// The directories, each after its parent. They are numbered from 1, since 0 is the top.
     directories: Vec<Subdirectory>,
     /// Each piece of work, with the number of its directory.
@@ -43,7 +43,7 @@ enum Work {
     Visit(Vec<OwnedEntry>),
 }
 
-impl Frontier {
+impl WorkLeft {
     /// The work of walking a whole tree.
     pub fn whole() -> Self {
         Self { directories: Vec::new(), work: vec![(0, Work::List(None))] }
@@ -65,7 +65,7 @@ impl Frontier {
     }
 
     pub(super) fn of(tasks: &[Task]) -> Self {
-        let mut frontier = Self::empty();
+        let mut work_left = Self::empty();
         let mut numbers = HashMap::new();
         for task in tasks {
             let work = match task {
@@ -75,10 +75,10 @@ impl Frontier {
                     Work::Visit(range.clone().map(|at| files.names.get(at).into()).collect())
                 }
             };
-            let number = frontier.number(task.directory(), &mut numbers);
-            frontier.work.push((number, work));
+            let number = work_left.number(task.directory(), &mut numbers);
+            work_left.work.push((number, work));
         }
-        frontier
+        work_left
     }
 
     /// Returns the number of `directory`, after adding it and its ancestors if they have none yet.
@@ -114,7 +114,7 @@ impl Frontier {
         files.map(|file| file.inode)
     }
 
-    /// Whether a walk could have made this frontier. One that was read from a file must pass this
+    /// Whether a walk could have made this. One that was read from a file must pass this
     /// check before it is used, or its names could lead out of the tree.
     pub fn is_well_formed(&self) -> bool {
         let is_sound = |(at, directory): (usize, &Subdirectory)| {
@@ -131,7 +131,7 @@ impl Frontier {
             })
     }
 
-    /// Turns the frontier back into tasks. `restored` is called for each directory, parents first.
+    /// Turns the work back into tasks. `restored` is called for each directory, parents first.
     pub(super) fn into_tasks(
         self,
         top: Arc<Directory>,
@@ -188,16 +188,16 @@ mod tests {
     #[test]
     fn what_could_lead_out_of_the_tree_is_not_well_formed() {
         let entry = |name: &str| OwnedEntry { name: format!("{name}\0").into(), inode: 1 };
-        let frontier = |parent, directory: &str, number, file: &str| Frontier {
+        let work_left = |parent, directory: &str, number, file: &str| WorkLeft {
             directories: vec![Subdirectory { parent, entry: entry(directory), is_flagged: false }],
             work: vec![(number, Work::Visit(vec![entry(file)]))],
         };
-        assert!(frontier(0, "a", 1, "..b").is_well_formed());
+        assert!(work_left(0, "a", 1, "..b").is_well_formed());
         for name in ["", ".", "..", "a/b", "/etc", "a\0b"] {
-            assert!(!frontier(0, name, 1, "b").is_well_formed(), "{name}");
-            assert!(!frontier(0, "a", 1, name).is_well_formed(), "{name}");
+            assert!(!work_left(0, name, 1, "b").is_well_formed(), "{name}");
+            assert!(!work_left(0, "a", 1, name).is_well_formed(), "{name}");
         }
-        assert!(!frontier(1, "a", 1, "b").is_well_formed());
-        assert!(!frontier(0, "a", 2, "b").is_well_formed());
+        assert!(!work_left(1, "a", 1, "b").is_well_formed());
+        assert!(!work_left(0, "a", 2, "b").is_well_formed());
     }
 }

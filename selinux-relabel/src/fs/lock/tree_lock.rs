@@ -1,4 +1,4 @@
-//! Turn-taking between runs on the same files.
+//! The lock that makes runs on the same files take turns.
 //!
 //! One empty file serves every volume. A run takes an exclusive lock on the byte that its location
 //! hashes to, and a shared lock on the byte of each directory above it. A volume and its subPath
@@ -32,19 +32,19 @@ pub(crate) struct LockKey {
 
 /// The right to write to one tree, until it is dropped.
 #[derive(Debug)]
-pub(crate) struct Turn {
+pub(crate) struct TreeLock {
     _locked: File,
     /// The queue. If it could not be opened, runs still exclude each other, but wait in no order.
     queue: Option<WaitQueue>,
 }
 
-/// How the wait for a turn went.
+/// How the wait for the lock went.
 #[derive(Debug, Default)]
 pub(crate) struct Wait {
     /// `None` if the run was stopped first.
-    pub turn: Option<Turn>,
+    pub lock: Option<TreeLock>,
     pub has_waited: bool,
-    /// Whether a run in the way [advanced](Turn::advance) meanwhile.
+    /// Whether a run in the way [advanced](TreeLock::advance) meanwhile.
     pub has_seen_advance: bool,
 }
 
@@ -71,7 +71,7 @@ impl LockKey {
     }
 }
 
-impl Turn {
+impl TreeLock {
     /// `tick` is called often for as long as the run waits.
     pub fn take(
         directory: &Path,
@@ -84,7 +84,7 @@ impl Turn {
         let places = tree.places();
         let queue = WaitQueue::open(directory, &places).ok();
         let mut stamps_at_first = None;
-        let has_turn = loop {
+        let has_lock = loop {
             if queue.as_ref().is_none_or(WaitQueue::is_first) && lock_all_or_none(&file, &places)? {
                 break true;
             }
@@ -102,7 +102,7 @@ impl Turn {
             has_waited: stamps_at_first.is_some(),
             has_seen_advance: stamps_at_first
                 .is_some_and(|s| s != queue.as_ref().map(WaitQueue::stamps)),
-            turn: has_turn.then_some(Self { _locked: file, queue }),
+            lock: has_lock.then_some(Self { _locked: file, queue }),
         })
     }
 
@@ -145,7 +145,7 @@ mod tests {
     fn the_bytes_are_those_that_release_0_1_locks() {
         let scratch = tempfile::tempdir().unwrap();
         let (directory, patient) = (scratch.path().join("locks"), Control::new(None, None, None));
-        let _held = Turn::take(&directory, &tree(16, "/pv/a"), &patient, || ()).unwrap();
+        let _held = TreeLock::take(&directory, &tree(16, "/pv/a"), &patient, || ()).unwrap();
         let file = File::options().read(true).write(true).open(directory.join("lock")).unwrap();
         let (above, own) = (0x2170_4b3d_c767_35cb, 0x04dc_87c3_dfb3_2e7a);
         let attempts = [(Hold::Shared, own), (Hold::Exclusive, above), (Hold::Shared, above)];
@@ -159,7 +159,7 @@ mod tests {
         let directory = scratch.path().join("locks");
         let impatient = Control::new(None, Some(Instant::now()), None);
         let take = |minor, path: &str| {
-            Turn::take(&directory, &tree(minor, path), &impatient, || ()).unwrap().turn
+            TreeLock::take(&directory, &tree(minor, path), &impatient, || ()).unwrap().lock
         };
         let held = take(0, "/pv/a").unwrap();
         assert!(["/pv/a", "/pv/a/inner", "/pv"].iter().all(|path| take(0, path).is_none()));
@@ -177,12 +177,12 @@ mod tests {
         // The second run could go at once, but a stream of such subPaths would starve the first.
         let paths = ["/pv", "/pv/b", "/pv", "/pv/a", "/pv/a", "/pv", "/pv/c", "/pv"];
         thread::scope(|scope| {
-            let _held = Turn::take(directory, &tree(0, "/pv/a"), patient, || ()).unwrap();
+            let _held = TreeLock::take(directory, &tree(0, "/pv/a"), patient, || ()).unwrap();
             for (number, path) in paths.into_iter().enumerate() {
                 let (tell, told) = mpsc::channel();
                 scope.spawn(move || {
-                    let _turn =
-                        Turn::take(directory, &tree(0, path), patient, || _ = tell.send(()));
+                    let _lock =
+                        TreeLock::take(directory, &tree(0, path), patient, || _ = tell.send(()));
                     order.lock().unwrap().push(number);
                 });
                 // The second tick comes a few milliseconds after the arrival.
@@ -198,12 +198,12 @@ mod tests {
         let scratch = tempfile::tempdir().unwrap();
         let directory = &scratch.path().join("locks");
         let patient = &Control::new(None, None, None);
-        let held = Turn::take(directory, &tree(0, "/pv/b"), patient, || ()).unwrap();
+        let held = TreeLock::take(directory, &tree(0, "/pv/b"), patient, || ()).unwrap();
         let places = tree(0, "/pv").places();
         let late = WaitQueue::open(directory, &places).unwrap();
         thread::sleep(POLL_INTERVAL);
         let (mut held, mut is_free) = (Some(held), false);
-        Turn::take(directory, &tree(0, "/pv/b"), patient, || {
+        TreeLock::take(directory, &tree(0, "/pv/b"), patient, || {
             if held.take().is_some() {
                 return late.join();
             }
@@ -231,9 +231,10 @@ mod tests {
                     scope.spawn(move || {
                         let round = |_: &u32| {
                             start.wait();
-                            let wait = Turn::take(directory, &tree(minor, path), control, || ());
+                            let wait =
+                                TreeLock::take(directory, &tree(minor, path), control, || ());
                             thread::yield_now();
-                            wait.unwrap().turn.is_none()
+                            wait.unwrap().lock.is_none()
                         };
                         assert_eq!((0..100).filter(round).count(), 0, "{path} got no turn");
                     });
@@ -248,9 +249,9 @@ mod tests {
         let directory = scratch.path().join("locks");
         let impatient = Control::new(None, Some(Instant::now()), None);
         let take = |path, tick: &dyn Fn()| {
-            Turn::take(&directory, &tree(0, path), &impatient, tick).unwrap()
+            TreeLock::take(&directory, &tree(0, path), &impatient, tick).unwrap()
         };
-        let [a, b] = ["/pv/a", "/pv/b"].map(|path| take(path, &|| ()).turn.unwrap());
+        let [a, b] = ["/pv/a", "/pv/b"].map(|path| take(path, &|| ()).lock.unwrap());
         for path in ["/pv", "/pv/a", "/pv/a/inner"] {
             assert!(take(path, &|| a.advance()).has_seen_advance, "{path}");
             assert!(!take(path, &|| ()).has_seen_advance, "{path}");

@@ -13,11 +13,11 @@ use super::job::{Job, Write};
 use super::phases::{Observed, Phase, Phases, Scope, TopWas};
 use super::resume::Resume;
 use super::supervisor::{Timer, Walks};
-use super::visitor::Pass;
+use super::visitor::Labeller;
 use crate::fs::cache_file::CacheFile;
 use crate::fs::clock::{self, Moment};
 use crate::fs::mutex::locked;
-use crate::fs::walk::{Frontier, Place, Stopped};
+use crate::fs::walk::{Place, Stopped, WorkLeft};
 use crate::{Interruption, Outcome, Relabel, Report, Result};
 
 /// A tree with up to this many entries is walked again in full if it changes during the run. The
@@ -29,7 +29,7 @@ const CLOCK_TICK: Moment = 10_000_000;
 /// The most work that a run loses if it is killed.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 
-struct Passes<'a> {
+struct Labelling<'a> {
     job: &'a Arc<Job>,
     walks: Walks<'a>,
     phases: Phases,
@@ -68,7 +68,7 @@ pub(super) fn check(
     if only_if_top_is_right && job.counts().wrong > 0 {
         return Ok(job.conclude(None, report));
     }
-    let walked = Passes::new(options, job, TopWas::Exact)?.walk_phase();
+    let walked = Labelling::new(options, job, TopWas::Exact)?.walk_phase();
     if is_in_doubt && walked.is_ok() && job.counts().wrong == 0 {
         locked(&job.totals).counts.already_right += 1;
     } else if is_in_doubt {
@@ -84,20 +84,20 @@ pub(super) fn apply(
     saved: Option<CacheFile>,
     report: &mut Report,
 ) -> Result<Outcome> {
-    let mut passes = Passes::new(options, job, job.top_was())?;
-    if passes.walks.has_contents()
-        && let Some((phases, walk)) = saved.and_then(|saved| passes.resume.load(saved))
+    let mut labelling = Labelling::new(options, job, job.top_was())?;
+    if labelling.walks.has_contents()
+        && let Some((phases, walk)) = saved.and_then(|saved| labelling.resume.load(saved))
     {
-        (passes.phases, passes.unfinished) = (phases, Some(walk));
+        (labelling.phases, labelling.unfinished) = (phases, Some(walk));
     } else if job.top_was() == TopWas::Exact {
         locked(&job.totals).counts.already_right += 1;
-        passes.phases.is_only_recheck =
+        labelling.phases.is_only_recheck =
             options.only_rechecks || job.recorded.get().is_some_and(|it| it.found_all_right);
     }
-    Ok(job.conclude(passes.go_through_the_phases().err(), report))
+    Ok(job.conclude(labelling.go_through_the_phases().err(), report))
 }
 
-impl<'a> Passes<'a> {
+impl<'a> Labelling<'a> {
     fn new(options: &'a Relabel, job: &'a Arc<Job>, top_was: TopWas) -> Result<Self> {
         let (walks, resume) = (Walks::new(options, job)?, Resume::new(job));
         let (phases, saving) = (Phases::new(top_was), Timer::every(SAVE_EVERY));
@@ -198,24 +198,26 @@ impl<'a> Passes<'a> {
         }
         let unfinished = |left| Unfinished { scope, sought: sought.clone(), left };
         let (sought, samples) = (sought.clone(), AtomicU32::new(0));
-        let pass = Pass { job: Arc::clone(job), scope, sought, is_continued, samples };
+        let labeller = Labeller { job: Arc::clone(job), scope, sought, is_continued, samples };
         let mut visits = job.control.visits();
-        let on_report = |left: &dyn Fn() -> Frontier| {
+        let on_report = |left: &dyn Fn() -> WorkLeft| {
             let has_moved = mem::replace(&mut visits, job.control.visits()) < visits;
             if has_moved
                 && resume.is_half_changed()
-                && let Some(turn) = &job.turn
+                && let Some(lock) = &job.lock
             {
-                turn.advance();
+                lock.advance();
             }
             if saving.is_due() {
                 resume.save_during_a_walk(phases, || unfinished(left()));
             }
         };
-        walks.walk(scope.stage(), left, pass, on_report).map_err(|Stopped { left, is_stuck }| {
-            self.unfinished = Some(unfinished(left));
-            Interruption { stage: scope.stage(), is_stuck, ..Interruption::default() }
-        })
+        walks.walk(scope.stage(), left, labeller, on_report).map_err(
+            |Stopped { left, is_stuck }| {
+                self.unfinished = Some(unfinished(left));
+                Interruption { stage: scope.stage(), is_stuck, ..Interruption::default() }
+            },
+        )
     }
 
     fn next_walk(&mut self) -> Option<Unfinished> {
@@ -239,7 +241,7 @@ impl<'a> Passes<'a> {
         if self.job.counts().failed > 0 {
             return None;
         }
-        Some(Unfinished { scope: scope?, sought, left: Frontier::whole() })
+        Some(Unfinished { scope: scope?, sought, left: WorkLeft::whole() })
     }
 
     /// The top's modification time, which moves when an entry is added to it, removed or renamed.

@@ -1,7 +1,7 @@
 //! `relabel-helper`: a command and an OCI hook that give pods' volumes their SELinux label.
 //!
-//! The library decides and labels. Each command here reads its flags, asks the library, and tells the
-//! result in its own words.
+//! The library decides and labels. Each command here reads its flags, asks the library, and tells
+//! the result in its own words.
 
 mod apply;
 mod cli;

@@ -37,13 +37,13 @@
 //!
 //! # In a runtime
 //!
-//! Call [`PodRelabel::apply`] before you create each container, and start the container only if
-//! the report [is a success](PodReport::is_success). `examples/runtime.rs` adds the rest of the job:
+//! Call [`PodRelabel::apply`] before you create each container, and start the container only if the
+//! report [is a success](PodReport::is_success). `examples/runtime.rs` adds the rest of the job:
 //! allocating levels, and keeping the list of holders.
 //!
-//! Every call blocks, so async code makes it in `spawn_blocking`. Dropping that future does not stop
-//! the thread. Give the run a flag with [`Relabel::cancel_on`], and set it when the future is dropped,
-//! as `examples/async_runtime.rs` does.
+//! Every call blocks, so async code makes it in `spawn_blocking`. Dropping that future does not
+//! stop the thread. Give the run a flag with [`Relabel::cancel_on`], and set it when the future is
+//! dropped, as `examples/async_runtime.rs` does.
 //!
 //! Each volume ends with an [`Error`], which means that nothing was written, or with a [`Report`]:
 //!
@@ -55,9 +55,9 @@
 //! | `Failed` | Fail, and show [`Report::failures`]. |
 //! | `Wrong` | Fail, and show [`Report::mismatches`]. |
 //!
-//! For logs and metrics, [`Outcome`], [`Mismatch`], [`Operation`] and [`Cause`] each have a `name()`
-//! that stays the same in every release. A pod chose the paths in a report, and `Display` escapes
-//! them, but `path()` does not.
+//! For logs and metrics, [`Outcome`], [`Mismatch`], [`Operation`] and [`Cause`] each have a
+//! `name()` that stays the same in every release. A pod chose the paths in a report, and `Display`
+//! escapes them, but `path()` does not.
 //!
 //! ## Easy mistakes
 //!

@@ -1,7 +1,7 @@
 //! Asks the library what `apply` would do, so that only a command that works is offered.
 //!
-//! Each dry run reads no more than the tops of its trees, and supposes that they hold the label that
-//! was denied.
+//! Each dry run reads no more than the tops of its trees, and supposes that they hold the label
+//! that was denied.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -35,7 +35,8 @@ type Cache<K, V> = RefCell<HashMap<K, V>>;
 pub struct DryRuns<'a> {
     node: &'a Node,
     probe: &'a Probe<'a>,
-    /// The rows of `apply --pod` as the tops are, by the pod's uid. `None` if a volume does not answer.
+    /// The rows of `apply --pod` as the tops are, by the pod's uid. `None` if a volume does not
+    /// answer.
     pods: Cache<String, Option<Vec<Row>>>,
     /// The answers of [`on_path`](Self::on_path), by its arguments.
     paths: Cache<(PathBuf, Label, Action), Option<NoFix>>,

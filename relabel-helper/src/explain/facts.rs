@@ -135,8 +135,8 @@ pub enum Obstacle {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Fix {
     Pod(PodId),
-    /// A single volume by its path, because `apply --pod` would fail on another of the pod's, or take
-    /// one from other pods.
+    /// A single volume by its path, because `apply --pod` would fail on another of the pod's, or
+    /// take one from other pods.
     Volume(PathBuf, Label),
     HostPath {
         extent: Extent,

@@ -76,7 +76,8 @@ impl<'a> Remedies<'a> {
                 Err(Obstacle::HoldsNoLabels.into())
             }
             (Kind::Pod(pod), None) => {
-                // A socket in a pod's own volume has that pod as its server, unless its label says not.
+                // A socket in a pod's own volume has that pod as its server, unless its label says
+                // not.
                 if facts.state == State::Socket && !is_anothers {
                     facts.state = State::Unusable;
                 }
@@ -97,8 +98,8 @@ impl<'a> Remedies<'a> {
         conclude(facts, outcome.err())
     }
 
-    /// Completes `facts` for an entry `inside` a path of the host's, which the container cannot use.
-    /// `user` is whoever is known to mount the path.
+    /// Completes `facts` for an entry `inside` a path of the host's, which the container cannot
+    /// use. `user` is whoever is known to mount the path.
     pub fn for_host_path(
         &self,
         user: Option<Kind<'_>>,
@@ -108,7 +109,8 @@ impl<'a> Remedies<'a> {
     ) -> Finding {
         facts.place = Place::HostPath;
         let own = facts.wanted.clone().unwrap_or_else(|| self.host.file_label(&Level::shared()));
-        // Somebody has chosen how widely a path with a usable top is shared, so it keeps that level.
+        // Somebody has chosen how widely a path with a usable top is shared, so it keeps that
+        // level.
         let label = match self.note_a_stray(path, &mut facts) {
             Some(top) => own.with_level(top.level().high()),
             None => self.label_for(path, user, own),

@@ -102,7 +102,8 @@ impl<'a> Traces<'a> {
             if entry.label.is_container_file() && !entry.label.is_equivalent(&denial.target) {
                 return Some(Trace::Relabelled(entry.label.clone()));
             }
-            // A provisioner's directory holds the volumes of many pods, and each mounts only its own.
+            // A provisioner's directory holds the volumes of many pods, and each mounts only its
+            // own.
             let is_in_a_claim =
                 entry.path.iter().skip(tree.top.path.iter().count()).any(signs::is_a_claim);
             let is_a_volume = tree.mounted.is_some_and(|(_, source)| source.volume.is_some());

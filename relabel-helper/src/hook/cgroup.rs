@@ -1,11 +1,12 @@
 //! Takes a long walk out of the pod's cgroup.
 //!
-//! With `conmon_cgroup = "pod"`, as on OpenShift, CRI-O runs hooks under the pod's limits. A CPU limit
-//! then slows the walk, and the kernel charges the inodes that it caches to the application's memory.
-//! CRI-O's own walk would run in its service's cgroup, so ours moves there. A move can take longer than
-//! a whole short run, so only a long walk makes it.
+//! With `conmon_cgroup = "pod"`, as on OpenShift, CRI-O runs hooks under the pod's limits. A CPU
+//! limit then slows the walk, and the kernel charges the inodes that it caches to the application's
+//! memory. CRI-O's own walk would run in its service's cgroup, so ours moves there. A move can take
+//! longer than a whole short run, so only a long walk makes it.
 //!
-//! Only the worker process moves. It dies with its parent, which stays, so it still ends with the pod.
+//! Only the worker process moves. It dies with its parent, which stays, so it still ends with the
+//! pod.
 
 use std::sync::OnceLock;
 use std::{fs, io};

@@ -1,9 +1,9 @@
 //! `hook`: labels the volumes of a container that is being created.
 //!
 //! It reads the container's state from stdin, has the library plan and label, logs the result, and
-//! exits. A non-zero exit fails the container. Unless `--strict` is given, the hook exits so in only
-//! three cases: a volume is half relabelled and a retry will get further with it, the process that did
-//! the work was killed, or the input is not what an OCI runtime sends.
+//! exits. A non-zero exit fails the container. Unless `--strict` is given, the hook exits so in
+//! only three cases: a volume is half relabelled and a retry will get further with it, the process
+//! that did the work was killed, or the input is not what an OCI runtime sends.
 
 mod args;
 mod cgroup;
@@ -74,8 +74,8 @@ pub fn aborted(args: &HookArgs, abort: Abort, started: Instant) -> Severity {
 /// Returns true, to let the container start, if `error` is about a flag that this release lacks.
 ///
 /// After an upgrade or a rollback, the hook's entry can be of another release than the binary, and
-/// would fail every container on the node. The unknown flag may have been meant to hold the hook back,
-/// as `--audit` does, so nothing is labelled.
+/// would fail every container on the node. The unknown flag may have been meant to hold the hook
+/// back, as `--audit` does, so nothing is labelled.
 pub fn stand_aside(error: &clap::Error) -> bool {
     let is_unknown = matches!(
         error.kind(),

@@ -15,8 +15,8 @@ const OLD_SCHEMA: &str = "0.1.0";
 const STAGES: [&str; 6] =
     ["prestart", "createRuntime", "createContainer", "startContainer", "poststart", "poststop"];
 
-/// A runtime fails every container whose hook it cannot run, so a shell runs ours only if the binary
-/// is still there. Otherwise it drains stdin, or the runtime's write to that would fail.
+/// A runtime fails every container whose hook it cannot run, so a shell runs ours only if the
+/// binary is still there. Otherwise it drains stdin, or the runtime's write to that would fail.
 const IF_IT_EXISTS: [&str; 3] =
     ["sh", "-c", r#"[ -x "$0" ] && exec "$0" "$@"; while read -r _; do :; done"#];
 const SHELL: &str = "/bin/sh";

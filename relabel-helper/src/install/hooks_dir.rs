@@ -128,8 +128,8 @@ pub fn is_fleeting(path: &Path) -> bool {
     FLEETING.iter().any(|top| path.starts_with(top))
 }
 
-/// The entry of ours that the engine runs. If the engine is not known to read the directory `named`,
-/// it is the entry in that directory.
+/// The entry of ours that the engine runs. If the engine is not known to read the directory
+/// `named`, it is the entry in that directory.
 pub fn entry_in_force(named: Option<&Path>) -> Option<PathBuf> {
     let main = Readers::find().ok().map(|readers| readers.main);
     let directories = match main.filter(|main| named.is_none_or(|named| main.reads(named))) {

@@ -92,8 +92,8 @@ impl Installation {
 
     fn check(&self) -> Result<(), Fatal> {
         let path = &self.entry.hook.path;
-        // If no engine here reads the directory, it may be part of an image that is being built, and
-        // the binary may come later.
+        // If no engine here reads the directory, it may be part of an image that is being built,
+        // and the binary may come later.
         if !self.copies && (self.is_live() || path.exists()) {
             binary::check_runnable(path)?;
         }

@@ -1,5 +1,5 @@
-//! `install` and `uninstall`: the binary's copy, the hook's entry in hooks.d, and CRI-O's drop-in with
-//! the unit file that renews it.
+//! `install` and `uninstall`: the binary's copy, the hook's entry in hooks.d, and CRI-O's drop-in
+//! with the unit file that renews it.
 
 mod args;
 mod base_spec;

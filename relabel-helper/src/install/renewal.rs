@@ -52,8 +52,8 @@ fn write(is_on_node: bool) -> Result<Vec<String>, Fatal> {
     Ok(lines)
 }
 
-/// This binary, if systemd may run it where it is. It comes before an installed hook's binary, which
-/// may be of a release that cannot renew, or the DaemonSet's.
+/// This binary, if systemd may run it where it is. It comes before an installed hook's binary,
+/// which may be of a release that cannot renew, or the DaemonSet's.
 pub fn own_binary(is_on_node: bool) -> Option<PathBuf> {
     let is_fit = |path: &PathBuf| path.to_str().is_some() && binary::check_place(path).is_ok();
     binary::own_path().ok().filter(|path| !is_on_node && is_fit(path))
@@ -64,8 +64,8 @@ pub fn files() -> Vec<PathBuf> {
     existing(&[OUR_DROP_IN, UNIT_FILE])
 }
 
-/// The [`files`], if they are `binary`'s to remove. The DaemonSet, which runs `--on-node`, removes only
-/// what it wrote. A drop-in without a unit file names no binary, so `takes_ownerless` decides.
+/// The [`files`], if they are `binary`'s to remove. The DaemonSet, which runs `--on-node`, removes
+/// only what it wrote. A drop-in without a unit file names no binary, so `takes_ownerless` decides.
 pub fn files_of(binary: &Path, is_on_node: bool, takes_ownerless: bool) -> Vec<PathBuf> {
     let is_owner = match Unit::read() {
         Some(unit) => is_same(&unit.binary, binary) && (unit.is_by_daemon_set || !is_on_node),

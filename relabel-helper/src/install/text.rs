@@ -150,8 +150,8 @@ fn as_strings(paths: &[PathBuf]) -> Vec<String> {
     paths.iter().map(escape::json).collect()
 }
 
-/// What the operator should know of the directory that the entry goes to. Call this before anything is
-/// written, since it checks which paths do not exist yet.
+/// What the operator should know of the directory that the entry goes to. Call this before anything
+/// is written, since it checks which paths do not exist yet.
 ///
 /// Files that are only printed may be for another machine, so most remarks do not apply to them.
 pub fn remarks(plan: &Installation, is_printed: bool) -> Vec<String> {

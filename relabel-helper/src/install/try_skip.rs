@@ -171,7 +171,8 @@ pub fn installed() -> Result<Option<Tables>, Fatal> {
 }
 
 /// Whether a handler's table turns skipping on or off, or `None` if it does not say. CRI-O skips
-/// only if the value is exactly `"true"`. `version` gives CRI-O's, and is asked only if that matters.
+/// only if the value is exactly `"true"`. `version` gives CRI-O's, and is asked only if that
+/// matters.
 pub fn skips(handler: &Table, version: impl FnOnce() -> Option<Version>) -> Option<bool> {
     let defaults = field(handler, DEFAULTS)?;
     let is_known = |_: &_| version().is_some_and(|it| it >= FIRST_WITH_NEWER_NAME);

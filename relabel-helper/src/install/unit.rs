@@ -18,7 +18,8 @@ const NOTICE: &str = "\
 # Written by `relabel-helper install --try-skip`, and removed by `relabel-helper uninstall`.
 # The old drop-in goes first, so that a renewal that fails leaves none, and CRI-O still starts.";
 const BY_DAEMON_SET: &str = "# The DaemonSet wrote this, and removes it when its setting is off.\n";
-/// With `-` a failure does not stop CRI-O, and with `+` the service's own restrictions do not apply.
+/// With `-` a failure does not stop CRI-O, and with `+` the service's own restrictions do not
+/// apply.
 const RUN: &str = "ExecStartPre=-+";
 /// CRI-O's unit has no time limit of its own for starting.
 const BEFORE_BINARY: &str = "/usr/bin/timeout 60 ";

@@ -33,7 +33,8 @@ pub fn stop_on_signals() -> Arc<AtomicBool> {
     Arc::clone(&STOP)
 }
 
-/// Says that the work has its results, so that the timeout does not cut them off from a slow reader.
+/// Says that the work has its results, so that the timeout does not cut them off from a slow
+/// reader.
 ///
 /// If the work has been given up already, this never returns, and so nothing is told twice.
 pub fn lift() {

@@ -1,4 +1,5 @@
-//! Has a child process, the *worker*, do the work, so that the command can end even if the work cannot.
+//! Has a child process, the *worker*, do the work, so that the command can end even if the work
+//! cannot.
 //!
 //! A call that a file server or a FUSE daemon has accepted and never answers cannot be interrupted.
 //! The process that made it cannot end either, and whoever waits for that process waits for ever.

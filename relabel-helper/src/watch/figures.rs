@@ -34,9 +34,9 @@ pub struct Figures {
 }
 
 impl Figures {
-    /// A volume is reported with one problem at most. What the quick check found overrides a recorded
-    /// problem, so that the series stays the same while repairs fail. For a hostPath the record
-    /// wins, since it shows that the hook was meant to label the path.
+    /// A volume is reported with one problem at most. What the quick check found overrides a
+    /// recorded problem, so that the series stays the same while repairs fail. For a hostPath the
+    /// record wins, since it shows that the hook was meant to label the path.
     pub fn of(findings: &Findings, recorded: &[RecordedProblem]) -> Self {
         let key = |pod: &PodId, volume: &str| {
             let [namespace, name] = pod_key(pod);

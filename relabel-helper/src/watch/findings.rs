@@ -46,8 +46,8 @@ impl Findings {
         self.by_uid.contains_key(uid)
     }
 
-    /// The pods that need a quick check: those that have changed, those that the changes may affect, and
-    /// those whose `check_again` has run out.
+    /// The pods that need a quick check: those that have changed, those that the changes may
+    /// affect, and those whose `check_again` has run out.
     pub fn due(&self, changed: &Uids, snapshot: &Snapshot) -> Uids {
         let now = Instant::now();
         let is_due = |pod: &WatchedPod| {
@@ -80,8 +80,8 @@ impl Findings {
         }
     }
 
-    /// Stores the `rows` of a quick check of `watched`. The other pods in `due` are forgotten, since they
-    /// are gone or are not ours to watch.
+    /// Stores the `rows` of a quick check of `watched`. The other pods in `due` are forgotten,
+    /// since they are gone or are not ours to watch.
     pub fn replace(
         &mut self,
         due: &Uids,

@@ -50,7 +50,8 @@ impl FullChecks {
     }
 }
 
-/// The volume's key in `begun`. `None` unless the quick check has passed the volume on its top alone.
+/// The volume's key in `begun`. `None` unless the quick check has passed the volume on its top
+/// alone.
 fn tree(VolumeFinding { row, .. }: &VolumeFinding) -> Option<(Location, Label)> {
     let is_taken_on_trust = row.report().is_some_and(|r| r.outcome() == Outcome::NotChecked)
         || matches!(row.result, RowResult::Usable(_));

@@ -72,7 +72,7 @@ impl Jobs {
         let work = move || runs.job(request, reader, flag, max_rate);
         match thread::Builder::new().spawn(work) {
             Ok(thread) => {
-                self.running.push(Job { uid, kind, pod, cancel, is_outdated: false, thread })
+                self.running.push(Job { uid, kind, pod, cancel, is_outdated: false, thread });
             }
             Err(cause) => {
                 warn!(

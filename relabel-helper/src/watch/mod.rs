@@ -1,8 +1,8 @@
 //! A `check --quick` that keeps going, with its findings as metrics.
 //!
 //! A few times a second the loop asks whether a mount or a bundle has changed, which costs next to
-//! nothing. It then makes a *quick check* of the pods concerned. A *round* is a quick check of
-//! all pods. A quick check judges a large volume by its *top*, the outermost directory, whereas a *full
+//! nothing. It then makes a *quick check* of the pods concerned. A *round* is a quick check of all
+//! pods. A quick check judges a large volume by its *top*, the outermost directory, whereas a *full
 //! check* reads every entry.
 //!
 //! Repairs and full checks can take long, so each is a [job](jobs) on a thread of its own.
@@ -233,7 +233,7 @@ impl Watch {
         match kind {
             JobKind::Repair => self.repairs.conclude(&results),
             JobKind::FullCheck(_) => {
-                results.rows.iter().for_each(|it| log::volume("full check: ", it))
+                results.rows.iter().for_each(|it| log::volume("full check: ", it));
             }
         }
         if !is_outdated

@@ -112,8 +112,9 @@ fn log_the_wait(row: &Row, delay: Duration) {
     log::about((row.item.pod.as_ref(), Some(&row::volume_name(row))), "backing_off", true, &line);
 }
 
-/// The volumes that need a repair, each with its pod's uid. They are those that a quick check has found
-/// wrong, and those with a recorded problem beneath a right top, which a quick check cannot see.
+/// The volumes that need a repair, each with its pod's uid. They are those that a quick check has
+/// found wrong, and those with a recorded problem beneath a right top, which a quick check cannot
+/// see.
 fn wanted<'a>(
     findings: &'a Findings,
     recorded: &'a [RecordedProblem],

@@ -1,6 +1,6 @@
 //! Values as bytes that show their version and any damage: a header line, a hash of the rest, and
-//! the value in the `borsh` encoding. That encoding stores no names, so the order of a stored type's
-//! fields and variants is its format.
+//! the value in the `borsh` encoding. That encoding stores no names, so the order of a stored
+//! type's fields and variants is its format.
 
 use borsh::{BorshDeserialize, BorshSerialize};
 

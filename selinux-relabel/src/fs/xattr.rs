@@ -7,8 +7,8 @@
 //! | `lsetxattr` on `/proc/thread-self/fd/DIR/name` | 1 | older kernels, otherwise |
 //! | `setxattr` on `/proc/thread-self/fd/ENTRY` | 3 | the walk has opened the entry with `O_PATH` |
 //!
-//! A thread of ours gets a working directory of its own with `unshare`. The caller's thread never does, so
-//! it takes the third way, as does one of ours for which `unshare` fails.
+//! A thread of ours gets a working directory of its own with `unshare`. The caller's thread never
+//! does, so it takes the third way, as does one of ours for which `unshare` fails.
 //!
 //! The first three ways look up exactly one name in an open directory and do not follow it. So
 //! whatever a pod puts under that name meanwhile, it is an entry of that directory.

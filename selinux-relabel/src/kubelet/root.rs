@@ -29,8 +29,8 @@ impl Root {
         Self { resolved: resolve(&given), resolved_pods: resolve(&given_pods), given, given_pods }
     }
 
-    /// The root that a pod's directory is in. If that is not named `pods/UID`, only the directory that
-    /// holds the pods is known.
+    /// The root that a pod's directory is in. If that is not named `pods/UID`, only the directory
+    /// that holds the pods is known.
     pub(crate) fn of_pod(directory: &Path) -> Self {
         let pods = directory.parent().unwrap_or(directory);
         let root = if pods.ends_with(PODS) { pods.parent().unwrap_or(pods) } else { directory };

@@ -112,8 +112,9 @@ impl Volume {
 
     /// The source that a container mounts.
     ///
-    /// The path of a volume that is published as a [link](Self::link) is outside its pod, and so has
-    /// none of its guards. For such a one, pass `&volume` to [`Relabel::apply`](crate::Relabel::apply).
+    /// The path of a volume that is published as a [link](Self::link) is outside its pod, and so
+    /// has none of its guards. For such a one, pass `&volume` to
+    /// [`Relabel::apply`](crate::Relabel::apply).
     pub fn path(&self) -> &Path {
         &self.path
     }

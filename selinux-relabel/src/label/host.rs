@@ -2,13 +2,25 @@
 
 use std::fs;
 
-use super::{Label, Level, Mode, last_value, loaded};
+use super::{Label, Level, last_value, loaded};
 use crate::{Error, ErrorKind, Result};
 
 /// Where container-selinux puts its defaults. Runtimes prefer it to the policy's `lxc_contexts`.
 const CONTAINER_CONTEXTS: &str = "/usr/share/containers/selinux/contexts";
 const DEFAULT_FILE: &str = "system_u:object_r:container_file_t:s0";
 const DEFAULT_PROCESS: &str = "system_u:system_r:container_t:s0";
+
+/// Whether the kernel acts on labels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Mode {
+    /// No policy is loaded. Labels can be stored, but nothing reads them.
+    Disabled,
+    /// Denials are logged only.
+    Permissive,
+    /// Denials are enforced.
+    Enforcing,
+}
 
 impl Mode {
     /// Asks the kernel.

@@ -20,8 +20,9 @@ use super::{Host, Label, Level, Mode};
 const USERS: [&str; 2] = ["root", "sysadm_u"];
 
 impl Label {
-    /// Whether this, on the top of a tree, is the *mark* of an unfinished relabel. On a file beneath
-    /// the top it means nothing, and nor does it on a top that is meant to have this very label.
+    /// Whether this, on the top of a tree, is the *mark* of an unfinished relabel. On a file
+    /// beneath the top it means nothing, and nor does it on a top that is meant to have this very
+    /// label.
     ///
     /// ```
     /// use selinux_relabel::Label;
@@ -51,7 +52,8 @@ impl Label {
 
     /// The mark of a top that is on its way to this label, if the loaded policy has one.
     pub(crate) fn mark(&self) -> Option<Self> {
-        // A privileged caller can store a user that the policy lacks, and nobody could then use the top.
+        // A privileged caller can store a user that the policy lacks, and nobody could then use the
+        // top.
         self.mark_among(|mark| {
             Mode::current() == Mode::Disabled || matches!(Host::canonicalize(mark), Ok(Some(_)))
         })

@@ -13,14 +13,14 @@ const UNLABELLED_CONTAINERS: [u16; 2] = [1022, 1023];
 /// Hands out levels with a pair of categories that keeps a pod apart from all others.
 ///
 /// No pair is handed out that a reserved level [dominates](Level::dominates), or that dominates
-/// one: with `s0:c1.c3` and `s0:c7` reserved, neither `s0:c1,c3` nor `s0:c7,c9` is. A reserved level
-/// with all 1,024 categories, as a privileged container may have, rules out nothing.
+/// one: with `s0:c1.c3` and `s0:c7` reserved, neither `s0:c1,c3` nor `s0:c7,c9` is. A reserved
+/// level with all 1,024 categories, as a privileged container may have, rules out nothing.
 ///
 /// # Warning
 /// **An allocator must outlive its pods.** Reservations live in this value alone, so a new one may
 /// hand out the level of a running pod, and the two pods can then use each other's files. Keep one
-/// for the whole runtime, and after a restart [`reserve`](Self::reserve) the level of every pod that
-/// still exists. It cannot see what another runtime on the host has handed out.
+/// for the whole runtime, and after a restart [`reserve`](Self::reserve) the level of every pod
+/// that still exists. It cannot see what another runtime on the host has handed out.
 ///
 /// ```
 /// use selinux_relabel::{ErrorKind, McsAllocator};

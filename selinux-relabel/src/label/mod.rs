@@ -9,18 +9,16 @@ mod level;
 mod loaded;
 mod mark;
 mod mcs;
-mod mode;
 mod need;
 mod policy;
 
 pub use self::access::{Access, Accessor};
 pub use self::context::Label;
 pub(crate) use self::context::without_nul;
-pub use self::host::Host;
+pub use self::host::{Host, Mode};
 pub(crate) use self::level::CATEGORIES;
 pub use self::level::Level;
 pub use self::mcs::McsAllocator;
-pub use self::mode::Mode;
 pub use self::need::{Found, Need, Relabelling};
 pub use self::policy::{Permission, Policy};
 

@@ -65,7 +65,8 @@ pub enum Life {
     MayRestart,
     /// Its process is gone after a first attempt, but nothing tells how it ended.
     Vanished,
-    /// It will not run again: a pod's container that succeeded, or a standalone container that has stopped.
+    /// It will not run again: a pod's container that succeeded, or a standalone container that has
+    /// stopped.
     Finished,
 }
 

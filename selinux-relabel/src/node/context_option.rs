@@ -1,7 +1,7 @@
 //! The `context=` option that kubelet gave a CSI driver, and whether the driver passed it on.
 //!
-//! Kubelet never looks at the mount. It asks the engine for no relabel in any case, so if the driver
-//! drops the option, nobody labels the volume.
+//! Kubelet never looks at the mount. It asks the engine for no relabel in any case, so if the
+//! driver drops the option, nobody labels the volume.
 
 use super::{PodInfo, Snapshot};
 use crate::Label;
@@ -17,7 +17,8 @@ pub struct ContextOption {
 }
 
 impl Snapshot {
-    /// The option that the mount of `volume` should have, and lacks. A hook's snapshot knows of none.
+    /// The option that the mount of `volume` should have, and lacks. A hook's snapshot knows of
+    /// none.
     pub fn dropped_context<'a>(
         &self,
         pod: &'a PodInfo,

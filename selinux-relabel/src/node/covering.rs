@@ -60,7 +60,8 @@ impl Snapshot {
     }
 }
 
-/// The sandbox counts only in place of the containers, since it looks confined even if none of them is.
+/// The sandbox counts only in place of the containers, since it looks confined even if none of them
+/// is.
 fn members(pod: &PodInfo, is_asked_about: bool) -> Vec<Member<'_>> {
     let mut containers: Vec<_> =
         pod.containers.iter().filter(|container| container.life != Life::Finished).collect();

@@ -34,7 +34,8 @@ pub trait Disk {
     /// table can be read.
     fn mounted_from(&self, container: &Container, source: &Path) -> Option<Location>;
 
-    /// Whether one of the first entries of `directory` has this label, as after an interrupted walk.
+    /// Whether one of the first entries of `directory` has this label, as after an interrupted
+    /// walk.
     fn begins_with(&self, directory: &Path, label: &Label, mounts: &MountTable) -> bool;
 }
 

@@ -1,8 +1,8 @@
 //! The pods and containers on this node, and what they mount.
 //!
-//! A [`Snapshot`] describes them at one moment, and a run gets it through [`Holders`]. A *bundle* is
-//! the directory in which an engine keeps a container's `config.json`. A *standalone* container is one
-//! that kubelet does not know of, such as Podman's or Docker's.
+//! A [`Snapshot`] describes them at one moment, and a run gets it through [`Holders`]. A *bundle*
+//! is the directory in which an engine keeps a container's `config.json`. A *standalone* container
+//! is one that kubelet does not know of, such as Podman's or Docker's.
 
 #[cfg(feature = "bundles")]
 mod bundles;

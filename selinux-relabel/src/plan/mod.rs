@@ -1,9 +1,9 @@
 //! What to do with each volume: give it a label, or leave it for a reason.
 //!
-//! Everything here is a function of its arguments, and writes nothing. The plan needs only a snapshot
-//! and a request. The *neighbour rule*, which keeps a volume from being taken from another container,
-//! also needs current labels. Another run may change those until this one holds the volume's lock,
-//! so the runner asks the rule only then.
+//! Everything here is a function of its arguments, and writes nothing. The plan needs only a
+//! snapshot and a request. The *neighbour rule*, which keeps a volume from being taken from another
+//! container, also needs current labels. Another run may change those until this one holds the
+//! volume's lock, so the runner asks the rule only then.
 
 mod ahead;
 mod conflict;
@@ -58,7 +58,8 @@ pub(crate) fn plan(snapshot: &Snapshot, request: &Request) -> Result<Vec<Item>, 
 }
 
 /// Whether to record the old labels for `undo`. A run is recorded whole or not at all. Unless it is
-/// forced, one on pods' volumes needs no record, since a pod's own label can always be applied again.
+/// forced, one on pods' volumes needs no record, since a pod's own label can always be applied
+/// again.
 pub(crate) fn is_recorded(items: &[Item], action: Action, snapshot: &Snapshot) -> bool {
     let is_outside_kubelet = |item: &Item| {
         item.pod.is_none() && item.subject.path().is_some_and(|at| !snapshot.kubelet.contains(at))

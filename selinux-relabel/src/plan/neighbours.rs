@@ -12,8 +12,8 @@
 //!
 //! "We" are the container that the new label is for, or the operator who gave the label.
 //!
-//! If we can use a volume with the label that it has, as at `s0`, it keeps that label and there is no
-//! conflict. Pods on other nodes may be using a volume at `s0`, so even without a rival it is
+//! If we can use a volume with the label that it has, as at `s0`, it keeps that label and there is
+//! no conflict. Pods on other nodes may be using a volume at `s0`, so even without a rival it is
 //! relabelled only if the operator names it or the engine would relabel it anyway.
 //!
 //! Take a volume that the pods A and B mount, at different levels, and that has no container label
@@ -64,13 +64,13 @@ pub fn needs_the_neighbours(
 
 /// How up to date the holders must be.
 pub fn freshness(item: &Item, request: &Request) -> Freshness {
-    // Another pod may have been given a shared volume a moment before we got its lock. And even for a
-    // check, a hook has so far read only the neighbours of its other volumes.
+    // Another pod may have been given a shared volume a moment before we got its lock. And even for
+    // a check, a hook has so far read only the neighbours of its other volumes.
     let is_hook = matches!(request.target, Target::Container(_));
     let needs_latest_containers =
         item.subject.can_be_shared() && (is_hook || request.action != Action::Check);
-    // Rule 3 counts a mount that no container has yet, and so does `watch`. A hook or a path has few
-    // trees, and so can afford that anyway.
+    // Rule 3 counts a mount that no container has yet, and so does `watch`. A hook or a path has
+    // few trees, and so can afford that anyway.
     let needs_latest_mounts = !matches!(request.target, Target::AllPods | Target::Pods(_))
         || item.claim().is_some_and(|claim| claim.relabelling == Relabelling::NotWanted);
     Freshness { needs_latest_containers, needs_latest_mounts }
@@ -143,7 +143,8 @@ impl Neighbours<'_> {
             && us.is_some_and(|us| self.access(us, Some(top)) >= self.claim.needs)
     }
 
-    /// Whether the operator has asked for this very tree, or the engine is about to label it anyway.
+    /// Whether the operator has asked for this very tree, or the engine is about to label it
+    /// anyway.
     fn is_named(&self) -> bool {
         match self.target {
             Target::Pods(_) | Target::Paths(..) => true,
@@ -226,8 +227,9 @@ impl Neighbours<'_> {
 
     /// Rule 1 for an operator's path, which a rival's hostPath may have been moved to.
     ///
-    /// The container's own mount table tells where that is now. Without it, a source that is gone or
-    /// has been made anew may be here if the rival's label is on the top or one of the first entries.
+    /// The container's own mount table tells where that is now. Without it, a source that is gone
+    /// or has been made anew may be here if the rival's label is on the top or one of the first
+    /// entries.
     fn moved_here(&self, current: Option<&Label>, disk: &impl Disk) -> Vec<&Holding> {
         let Snapshot { mounts, policy, kubelet, .. } = self.snapshot;
         let Subject::Path { resolved: path, .. } = &self.item.subject else { return Vec::new() };

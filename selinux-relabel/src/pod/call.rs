@@ -60,7 +60,8 @@ impl Call<'_> {
             answer.recv().ok()
         };
         let tell = move |volume: &Volume, activity| {
-            // The caller has gone, as after a panic in its callback, and no walk may go on without it.
+            // The caller has gone, as after a panic in its callback, and no walk may go on without
+            // it.
             if news.send(Event::Progress(volume.clone(), activity)).is_err() {
                 std::panic::resume_unwind(Box::new(()));
             }

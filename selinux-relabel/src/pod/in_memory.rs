@@ -25,11 +25,12 @@ impl<F> InMemory<F> {
         Self { node: Arc::new(node), own, file_label, ask }
     }
 
-    /// The pod that a holder of `source` is taken to be in, and that pod's directory if it matters to
-    /// `volume`. No directory has a slash in its name, so a made-up uid is no real pod's.
+    /// The pod that a holder of `source` is taken to be in, and that pod's directory if it matters
+    /// to `volume`. No directory has a slash in its name, so a made-up uid is no real pod's.
     fn pod_of<'a>(&self, source: &'a Path, volume: &Volume) -> (PodId, Option<&'a Path>) {
         let both = self.node.mounts.locate(source).zip(self.node.mounts.locate(volume.path()));
-        // Only the pod's own containers can hold what kubelet made for it, unless the runtime says so.
+        // Only the pod's own containers can hold what kubelet made for it, unless the runtime says
+        // so.
         if !volume.can_be_shared() && both.as_ref().is_some_and(|(held, tree)| tree.contains(held))
         {
             return (self.own.id.clone(), None);
@@ -41,7 +42,8 @@ impl<F> InMemory<F> {
         (PodId::unnamed(place.uid().to_string_lossy()), overlaps.then_some(place.directory()))
     }
 
-    /// The container is named after the holder's position, by which a result finds the holder again.
+    /// The container is named after the holder's position, by which a result finds the holder
+    /// again.
     fn container(
         &self,
         position: usize,

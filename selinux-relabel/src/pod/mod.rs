@@ -1,14 +1,14 @@
 //! The runner: carries out a plan over many trees, in order, in time, and past dead mounts.
 //!
-//! A [`Run`] gives each item of the plan a [`Row`] for its result. [`PodRelabel`](crate::PodRelabel)
-//! is the same run for one pod, with the holders from a runtime's memory.
+//! A [`Run`] gives each item of the plan a [`Row`] for its result.
+//! [`PodRelabel`](crate::PodRelabel) is the same run for one pod, with the holders from a runtime's
+//! memory.
 
 mod call;
 mod finished;
 pub(crate) mod holder;
 mod in_memory;
 mod named_path;
-mod observer;
 mod options;
 pub(crate) mod pod_relabel;
 pub(crate) mod pod_report;
@@ -23,12 +23,11 @@ mod underway;
 mod undo;
 pub mod watchdog;
 
-pub use self::observer::Observer;
 pub use self::options::{Options, WalkListener};
 pub use self::results::Results;
 pub use self::row::{Row, RowResult};
 pub use self::run::Run;
 pub use self::size::VolumeSize;
 pub use self::stuck::StuckCalls;
-pub use self::underway::Underway;
+pub use self::underway::{Observer, Underway};
 pub use self::undo::{Undone, undo};

@@ -57,7 +57,7 @@ impl Options {
         let (cancel, records) = (Some(Arc::clone(&self.cancel)), self.record_in.clone());
         let plain = Relabel::new(label)?;
         let mut relabel =
-            Relabel { threads, max_rate, deadline, is_dry_run, cancel, records, ..plain };
+            Relabel { threads, max_rate, deadline, cancel, records, is_dry_run, ..plain };
         if let Some(listener) = self.listener.clone() {
             let (told, is_recorded) = (Arc::clone(&listener), self.record_in.is_some());
             relabel = relabel.on_first_change(move |change| told.first_change(change, is_recorded));

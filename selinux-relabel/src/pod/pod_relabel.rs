@@ -80,8 +80,8 @@ impl PodRelabel {
     ///
     /// By default it takes every volume that is there now and of a
     /// [managed](crate::kubelet::VolumeKind::is_managed) kind, with two precautions for persistent
-    /// ones. One that the pod can already read, as at `s0`, may be meant to be shared, and keeps its
-    /// labels. And of one that has subPath mounts, only those are labelled and reported.
+    /// ones. One that the pod can already read, as at `s0`, may be meant to be shared, and keeps
+    /// its labels. And of one that has subPath mounts, only those are labelled and reported.
     pub fn only(mut self, sources: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         self.sources = Some(sources.into_iter().map(Into::into).collect());
         self
@@ -126,9 +126,10 @@ impl PodRelabel {
 
     /// Labels the pod's volumes. One that fails or is refused does not stop the others.
     ///
-    /// `holders`, which is called on this thread, gives the mounts of the containers that run or are being started. It may give them
-    /// all, since those that do not overlap the volume are ignored. It is asked before a
-    /// walk that could lock someone out, when no other run can change the volume any more.
+    /// `holders`, which is called on this thread, gives the mounts of the containers that run or
+    /// are being started. It may give them all, since those that do not overlap the volume are
+    /// ignored. It is asked before a walk that could lock someone out, when no other run can change
+    /// the volume any more.
     ///
     /// # Errors
     /// Only if nothing was written: the pod's directory cannot be listed, or a source given to

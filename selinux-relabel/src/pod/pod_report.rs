@@ -117,8 +117,8 @@ impl fmt::Display for VolumeReport {
     }
 }
 
-/// The holder that a side of a conflict stands for: one of those `named`, or a pod that is presumed to
-/// run at the level of its files.
+/// The holder that a side of a conflict stands for: one of those `named`, or a pod that is presumed
+/// to run at the level of its files.
 fn holder(rival: &Party, named: &[Holder], volume: &Volume, relabel: &Relabel) -> Option<Holder> {
     if let Some(position) = &rival.container {
         return named.get(position.parse::<usize>().ok()?).cloned();

@@ -11,8 +11,8 @@ use crate::plan::{self, Action, Problem, Request, Sharing};
 /// A run over many trees that has made its plan.
 ///
 /// It takes small volumes first, and for each one its lock. It then refreshes the [`Holders`], asks
-/// the neighbour rule, and walks the tree only if no neighbour objects. A tree that hangs holds up no
-/// other, and does not keep the run from ending.
+/// the neighbour rule, and walks the tree only if no neighbour objects. A tree that hangs holds up
+/// no other, and does not keep the run from ending.
 #[expect(missing_debug_implementations, reason = "it is only ever finished")]
 pub struct Run<H>(pub(super) Scheduler<H>);
 

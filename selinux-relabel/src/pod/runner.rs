@@ -119,8 +119,8 @@ impl<H: Holders> Runner<H> {
         Ok(engine_state.iter().fold(relabel.kubelet_root(kubelet.path()), Relabel::protect))
     }
 
-    /// The settings for one row. They skip what an earlier walk has done, and leave the tree alone if
-    /// the container can use it as it is.
+    /// The settings for one row. They skip what an earlier walk has done, and leave the tree alone
+    /// if the container can use it as it is.
     fn relabel(&self, claim: &Claim, row: &Row, left: Left) -> Result<Relabel, Problem> {
         let mut relabel = self.prepare(&claim.label).map_err(Problem::UnfitLabel)?;
         // With an outdated mount table, each tree's run would read one of its own.
@@ -151,8 +151,8 @@ impl<H: Holders> Runner<H> {
         {
             return Answer::default();
         }
-        // Another thread may refresh the holders for its own tree at any time, so every question goes
-        // to this one snapshot.
+        // Another thread may refresh the holders for its own tree at any time, so every question
+        // goes to this one snapshot.
         let refreshed = locked(&self.holders).refresh(path, plan::freshness(item, &self.request));
         let snapshot = match refreshed {
             Ok(snapshot) => snapshot,

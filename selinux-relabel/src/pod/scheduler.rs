@@ -1,13 +1,13 @@
 //! Works through a plan so that one volume that stands still holds up no other.
 //!
-//! A second thread takes one item after another, while the calling thread touches no volume and only
-//! supervises. If an item stands still, on dead storage or waiting for another run's lock, its thread
-//! is left behind: a new one takes the remaining items, and the old one ends when its item does, if
-//! ever. So at most one thread is free to take an item.
+//! A second thread takes one item after another, while the calling thread touches no volume and
+//! only supervises. If an item stands still, on dead storage or waiting for another run's lock, its
+//! thread is left behind: a new one takes the remaining items, and the old one ends when its item
+//! does, if ever. So at most one thread is free to take an item.
 //!
-//! Take the items A, B and C, with A and B on one dead NFS mount. The first thread hangs in A, and is
-//! left behind after a second. The second takes C first, since B will probably hang too, and only
-//! then B.
+//! Take the items A, B and C, with A and B on one dead NFS mount. The first thread hangs in A, and
+//! is left behind after a second. The second takes C first, since B will probably hang too, and
+//! only then B.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
@@ -64,7 +64,8 @@ struct Taken {
     underway: Underway,
     location: Option<Location>,
     is_left_behind: bool,
-    /// Dropped when the thread is done with the item, which tells `StuckCalls` that it is not stuck.
+    /// Dropped when the thread is done with the item, which tells `StuckCalls` that it is not
+    /// stuck.
     token: Arc<()>,
 }
 
@@ -89,8 +90,8 @@ impl<H: Holders> Scheduler<H> {
             let rank = rows[job.row].item.subject.volume().map(Volume::rank).ok_or(());
             (finished.left(job.key), rank)
         });
-        let keeps_failing = |job: &&Queued| matches!(finished.left(job.key), Left::AsTimeAllows(_));
-        let keep_failing = waiting.iter().filter(keeps_failing).map(|job| job.row).collect();
+        let is_hopeless = |job: &&Queued| matches!(finished.left(job.key), Left::AsTimeAllows(_));
+        let keep_failing = waiting.iter().filter(is_hopeless).map(|job| job.row).collect();
         let waiting = waiting.into();
         // A quick check has no long work, and a runtime must not gather stuck threads. So if one of
         // their calls stands still, the whole filesystem is taken to be stuck.

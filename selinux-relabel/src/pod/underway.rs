@@ -1,11 +1,11 @@
-//! An item that is being worked on: how fast it goes, and whether it goes at all.
+//! A run's progress: how fast each item goes, whether it goes at all, and who is told.
 
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::{Activity, Stage};
-
 use crate::plan::Item;
+use crate::{Activity, Stage};
 
 #[derive(Clone, Debug)]
 pub struct Underway {
@@ -47,3 +47,16 @@ impl Underway {
         self.moved_at.elapsed()
     }
 }
+
+/// Receives a run's progress. It is called on the thread that keeps the deadline, so it must not
+/// block.
+pub trait Observer {
+    /// Called many times a second with the items in progress, and with none at the end.
+    fn underway(&self, _items: &[Underway]) {}
+    /// Called if no thread could be started. The work goes on, but nothing can end it if a
+    /// filesystem hangs.
+    fn unwatched(&self, _cause: &io::Error) {}
+}
+
+/// Nobody watches.
+impl Observer for () {}

@@ -123,7 +123,8 @@ fn undo_one(
     if !has_changed {
         return tree;
     }
-    // Each part of the tree has its own old label, so what was foreseen from the top's may be wrong.
+    // Each part of the tree has its own old label, so what was foreseen from the top's may be
+    // wrong.
     let mut locked_out = BTreeSet::from_iter(foreseen);
     if tree.severity() != Severity::Stopped {
         for (party, can_use) in plan::access_within(&item, snapshot, &RealDisk) {

@@ -1,7 +1,7 @@
 //! What every thread and walk of one run shares, and the one function that writes a label.
 //!
-//! Before anything beneath the top is changed, the top gets its [mark](Label::is_unfinished). A half-changed
-//! tree then does not look finished to the owner of its old label or of its new one.
+//! Before anything beneath the top is changed, the top gets its [mark](Label::is_unfinished). A
+//! half-changed tree then does not look finished to the owner of its old label or of its new one.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -173,8 +173,8 @@ impl Job {
         written.is_ok()
     }
 
-    /// Marks the top if writing the entry at `address` calls for that, and returns whether the entry
-    /// may be written.
+    /// Marks the top if writing the entry at `address` calls for that, and returns whether the
+    /// entry may be written.
     ///
     /// Beneath a right top only a directory does. It gets its label before its contents, so as a
     /// subPath it would look finished, whereas one more right file misleads nobody.
@@ -191,8 +191,8 @@ impl Job {
         self.mark_with(|| self.wanted.mark())
     }
 
-    /// Gives the top the mark, if there is one, and returns whether entries may now be written. Only the first
-    /// call counts.
+    /// Gives the top the mark, if there is one, and returns whether entries may now be written.
+    /// Only the first call counts.
     pub fn mark_with(&self, mark: impl FnOnce() -> Option<Label>) -> bool {
         *self.may_write.get_or_init(|| {
             let is_safe = mark().is_none_or(|mark| {

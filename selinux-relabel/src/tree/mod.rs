@@ -26,7 +26,6 @@ pub(crate) mod run;
 #[cfg(feature = "bundles")]
 #[doc(hidden)]
 pub(crate) mod search;
-mod subject;
 pub(crate) mod supervisor;
 mod survey;
 pub(crate) mod top;

@@ -5,8 +5,8 @@
 //!
 //! An entry that is created before the top has its mark inherits the old label, and one that is
 //! moved in keeps its own. Kubelet creates such *late entries* whenever it updates a token or a
-//! configMap. So if the top's contents have changed, the run makes another walk to find them, before
-//! the top is written and again after.
+//! configMap. So if the top's contents have changed, the run makes another walk to find them,
+//! before the top is written and again after.
 //!
 //! ```text
 //! Contents -> LateEntries -> Top -> AfterTop -> Done
@@ -14,9 +14,9 @@
 //! ```
 //!
 //! A phase in which an entry fails ends the run there, so the top is written only over a tree that
-//! is right. If an entry fails in `AfterTop`, the top is already written, so it gets
-//! its [mark](crate::Label::is_unfinished) again. A phase that is interrupted is continued by the next attempt, and
-//! ends with a [recheck](Scope::Recheck).
+//! is right. If an entry fails in `AfterTop`, the top is already written, so it gets its
+//! [mark](crate::Label::is_unfinished) again. A phase that is interrupted is continued by the next
+//! attempt, and ends with a [recheck](Scope::Recheck).
 //!
 //! For example, a large tree that nobody changes takes one walk, [`Scope::First`]. If files keep
 //! appearing in its top, `LateEntries` and `AfterTop` each add a walk of [`Scope::NewEntries`].
@@ -28,8 +28,8 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use crate::Stage;
 use crate::fs::clock::Moment;
 
-/// The most walks for late entries, and the most for lost ones, in each phase. A tree that never stops
-/// changing must not hold the run for ever.
+/// The most walks for late entries, and the most for lost ones, in each phase. A tree that never
+/// stops changing must not hold the run for ever.
 const MOST_REPEATS: u8 = 8;
 const MOST_RECHECKS: u8 = 3;
 

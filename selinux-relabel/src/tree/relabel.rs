@@ -233,8 +233,8 @@ impl Relabel {
     /// any, so that [`undo`](Self::undo) can put them back.
     ///
     /// Recording costs one more walk, which [`max_rate`](Self::max_rate) does not slow on a local
-    /// disk. What that walk cannot read is not labelled, and is reported as a failure. An entry that
-    /// appears or changes after it is added to the record before it is labelled.
+    /// disk. What that walk cannot read is not labelled, and is reported as a failure. An entry
+    /// that appears or changes after it is added to the record before it is labelled.
     ///
     /// The directory is created when it is first needed, with access for its owner alone. To
     /// continue an interrupted run, pass the same directory again.

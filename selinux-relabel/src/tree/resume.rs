@@ -4,11 +4,10 @@
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::checkpoint::{Checkpoint, Unfinished};
+use super::checkpoint::{Checkpoint, RunIdentity, Unfinished};
 use super::job::Job;
 use super::losses::Losses;
 use super::phases::{Phase, Phases, Scope};
-use super::subject::RunIdentity;
 use crate::Label;
 use crate::fs::cache_file::CacheFile;
 use crate::fs::mutex::locked;
@@ -83,7 +82,8 @@ impl<'a> Resume<'a> {
     }
 
     /// Saves the checkpoint that will hold once the top is written. A busy top then has one more
-    /// walk to come, and if the run is killed in that, nothing else keeps the top from being trusted.
+    /// walk to come, and if the run is killed in that, nothing else keeps the top from being
+    /// trusted.
     pub fn save_before_the_top(&self, phases: &Phases) {
         let mut after = phases.clone();
         after.advance(true);

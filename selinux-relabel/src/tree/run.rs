@@ -296,7 +296,8 @@ fn settled_by_top(
 }
 
 /// Whether a run may have labelled `top`, but not yet all beneath it. That can be so inside a
-/// larger tree that is unfinished, and while a run looks for late entries [after its top](Phase::AfterTop).
+/// larger tree that is unfinished, and while a run looks for late entries [after its
+/// top](Phase::AfterTop).
 ///
 /// Ask after reading the top's label, since a run marks its own top before it writes any other.
 fn may_be_unfinished(options: &Relabel, top: &OpenTop) -> Result<bool> {

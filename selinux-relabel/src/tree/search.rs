@@ -76,8 +76,9 @@ impl Entry {
 }
 
 impl Search {
-    /// Returns the directories beneath `top` and the other entries whose name it `wants`, and whether
-    /// it got to the end. It follows no link and enters no other mount, whatever is renamed meanwhile.
+    /// Returns the directories beneath `top` and the other entries whose name it `wants`, and
+    /// whether it got to the end. It follows no link and enters no other mount, whatever is renamed
+    /// meanwhile.
     pub fn beneath(
         self,
         top: &Path,

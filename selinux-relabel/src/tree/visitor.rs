@@ -5,8 +5,8 @@
 //! writes the rest unread. Once a sampled label turns out to be right, it reads them all. No
 //! sample is needed if the survey of a recorded run has just found every label wrong.
 //!
-//! The walk [flags](Place::is_flagged) a directory if earlier walks may have missed its contents, as
-//! when it was moved. For the first walk of a recorded run, that earlier walk is the survey.
+//! The walk [flags](Place::is_flagged) a directory if earlier walks may have missed its contents,
+//! as when it was moved. For the first walk of a recorded run, that earlier walk is the survey.
 
 use std::cell::OnceCell;
 use std::mem;

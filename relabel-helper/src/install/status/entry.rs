@@ -1,5 +1,5 @@
-//! Checks the hook's *entry*, which is the configuration that makes the engine run the hook, and the
-//! other files that could stand in its way.
+//! Checks the hook's *entry*, which is the configuration that makes the engine run the hook, and
+//! the other files that could stand in its way.
 //!
 //! containerd has no hooks.d. It takes hooks from a *base spec*: a file that every container's
 //! configuration starts from.

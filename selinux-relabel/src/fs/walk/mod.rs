@@ -13,8 +13,8 @@
 //! ancestor ([`directory`]). Memory grows with depth, not with breadth.
 //!
 //! **Threads.** The caller walks alone until there is a backlog. Then it starts threads and only
-//! supervises ([`threads`]): it reports progress, sets how many threads may run ([`tuner`]), and can
-//! leave behind a thread that is stuck in the kernel.
+//! supervises ([`threads`]): it reports progress, sets how many threads may run ([`tuner`]), and
+//! can leave behind a thread that is stuck in the kernel.
 //!
 //! **Stopping.** All work is either waiting or known to be under way ([`queue`]). So what is left
 //! can be written down at any moment, and a later walk can start from there ([`work_left`]).

@@ -216,16 +216,16 @@ impl Reader {
         });
         // Each change is reported only once, so it is taken in even if the mounts cannot be read.
         let mounts_read = if keeps_mounts { Ok(()) } else { self.read_mounts() };
-        let mut changed = mem::take(&mut self.remounted);
-        changed.extend(changes.pods);
+        let mut to_read = mem::take(&mut self.remounted);
+        to_read.extend(changes.pods);
 
         if let Some(path) = only_around {
-            changed.retain(|uid| self.sought.contains(uid));
+            to_read.retain(|uid| self.sought.contains(uid));
             let unread = self.pods_around(path, &catalogue).into_iter();
-            changed.extend(unread.filter(|uid| !self.sought.contains(uid)));
-            self.sought.extend(changed.iter().cloned());
+            to_read.extend(unread.filter(|uid| !self.sought.contains(uid)));
+            self.sought.extend(to_read.iter().cloned());
         }
-        self.read_pods(&changed, &mut catalogue);
+        self.read_pods(&to_read, &mut catalogue);
         if changes.has_any {
             self.snapshot_mut().engine_state = engine::state_in(&self.engine_roots);
             self.standalones =
@@ -239,12 +239,13 @@ impl Reader {
         {
             self.read_standalones();
         }
-        // A snapshot that others hold is copied when it changes, which must not happen for each tree.
+        // A snapshot that others hold is copied when it changes, which must not happen for each
+        // tree.
         if catalogue.unreadable().next().is_some() || !self.snapshot.unreadable.is_empty() {
             self.snapshot_mut().unreadable = catalogue.unreadable().cloned().collect();
         }
         self.catalogue = Some(catalogue);
-        mounts_read.map(|()| changed)
+        mounts_read.map(|()| to_read)
     }
 
     fn read_standalones(&mut self) {
@@ -327,8 +328,8 @@ impl Reader {
         let member = starting.filter(|container| container.role != Role::Standalone);
         bundles.sort_by_key(|bundle| bundle.container.created);
         let newest = member.map(|c| &**c).or(bundles.last().map(|bundle| &bundle.container));
-        // If a standalone container mounts a pod's volumes, that pod's directory is listed even if the pod has
-        // no bundle.
+        // If a standalone container mounts a pod's volumes, that pod's directory is listed even if
+        // the pod has no bundle.
         let Some(newest) = newest.or(starting.map(|container| &**container)) else {
             return self.snapshot_mut().remove_pod(uid);
         };

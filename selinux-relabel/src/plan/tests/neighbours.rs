@@ -25,7 +25,8 @@ fn a_hook_yields_to_whoever_would_lose_access() {
         (Made("b", &[HostPath(DISK), ReadOnly]), "usr_t:s0", PV, locks_out()),
         (Made("b", &[HostPath("/disks/other")]), OF_B, PV, Labels),
         (Made("b", &[Standalone]), OF_B, PV, locks_out()),
-        // A pod's own volume is held by its own containers and by standalone containers, but by no other pod.
+        // A pod's own volume is held by its own containers and by standalone containers, but by no
+        // other pod.
         (Made("b", &[HostPath(CONFIG)]), SHARED, CONFIG, Labels),
         (Made("b", &[Standalone]), OF_B, CONFIG, locks_out()),
         (Made("a", &[Second]), "container_file_t:s0:c9", CONFIG, locks_out()),

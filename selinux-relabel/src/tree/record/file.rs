@@ -8,9 +8,9 @@
 //! neither writing nor reading needs memory for the whole tree. The file is named `HASH.partial`
 //! while it is being written, and `HASH-N.labels` once it is whole and on disk.
 //!
-//! The [late](super::late) entries of that record are in `HASH-N.late`, version 1, if there are any.
-//! It has its own header line and no summary. A crash can tear its last segment, whose entry had
-//! then not been labelled.
+//! The [late](super::late) entries of that record are in `HASH-N.late`, version 1, if there are
+//! any. It has its own header line and no summary. A crash can tear its last segment, whose entry
+//! had then not been labelled.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
@@ -27,7 +27,7 @@ use super::{Directories, Links};
 use crate::fs::clock::Moment;
 use crate::fs::sealed::{seal, stable_hash, unseal};
 use crate::fs::walk::{EntryList, WorkLeft};
-use crate::tree::subject::RunIdentity;
+use crate::tree::checkpoint::RunIdentity;
 
 const HEADER: &[u8] = b"selinux-relabel record 1\n";
 const LATE_HEADER: &[u8] = b"selinux-relabel late 1\n";
@@ -224,7 +224,8 @@ impl RecordFile {
         Ok(Some(late))
     }
 
-    /// Whether all from `offset` on is what a crash can leave: the start of one segment, then zeros.
+    /// Whether all from `offset` on is what a crash can leave: the start of one segment, then
+    /// zeros.
     fn is_torn_from(&self, offset: u64) -> io::Result<bool> {
         let is_whole = |at| self.length_at(at).and_then(|n| self.at((at + LENGTH, n))).is_ok();
         if (offset..self.end).any(is_whole) {

@@ -1,8 +1,8 @@
 //! The files that hold a tree's old labels.
 //!
-//! The [survey](super::survey) writes each wrong entry's name, identity and label to a [`mod@file`].
-//! The labelling starts only when that is safely on disk, and adds the [`late`] entries as it meets
-//! them.
+//! The [survey](super::survey) writes each wrong entry's name, identity and label to a
+//! [`mod@file`]. The labelling starts only when that is safely on disk, and adds the [`late`]
+//! entries as it meets them.
 
 mod file;
 mod late;

@@ -9,12 +9,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use self::surveyor::{Notes, Surveyor, foresee_failure};
-use super::checkpoint::Checkpoint;
+use super::checkpoint::{Checkpoint, RunIdentity};
 use super::job::Job;
 use super::phases::TopWas;
 use super::record::{Gaps, LateRecord, Links, RecordPaths, Recorded, Summary};
 use super::run::Accepts;
-use super::subject::RunIdentity;
 use super::supervisor::Walks;
 use crate::error::Context;
 use crate::fs::cache_file::CacheFile;

@@ -24,7 +24,7 @@ pub struct Container {
     pub pod: Result<PodId, NoPod>,
     /// Its name in the pod, or else its id.
     pub name: String,
-    pub(crate) sandbox_id: String,
+    pub sandbox_id: String,
     /// The creation time that the engine recorded, then the mtime of `config.json` to break a tie.
     pub(crate) created: (SystemTime, SystemTime),
     pub(crate) labels: Labels,
@@ -93,7 +93,7 @@ pub struct Bind {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Labels {
+pub struct Labels {
     mount: Option<Result<Label>>,
     /// The mount label's level as the pod's author spelled it, which both engines pass on.
     spelling: Option<Box<str>>,

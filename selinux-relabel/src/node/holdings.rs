@@ -94,14 +94,3 @@ impl Holdings {
         within.chain(above).map(|(location, holders)| (location, &**holders))
     }
 }
-
-/// Whether a container that mounts `source` has any of `tree`, directly or through one of `points`.
-pub(crate) fn reaches(
-    source: &Path,
-    tree: &Location,
-    points: &[&Path],
-    mounts: &MountTable,
-) -> bool {
-    points.iter().any(|point| point.starts_with(source))
-        || mounts.locate(source).is_some_and(|location| location.overlaps(tree))
-}

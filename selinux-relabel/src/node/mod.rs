@@ -19,17 +19,15 @@ mod unconfined;
 
 #[cfg(feature = "bundles")]
 pub use self::bundles::{CONTAINERD_ROOTS, Places, Reader, read_limited};
-pub(crate) use self::container::Labels;
-pub use self::container::{Bind, Container, Engine, Life, NoPod, Role};
+pub use self::container::{Bind, Container, Engine, Labels, Life, NoPod, Role};
 pub use self::context_option::ContextOption;
 pub use self::covering::Covered;
 #[cfg(test)]
 pub(crate) use self::disk::Unknown;
 pub(crate) use self::disk::{Disk, RealDisk, has_link};
 pub use self::holders::{Freshness, Holders};
-pub(crate) use self::holdings::{HeldAs, Holding, reaches};
+pub(crate) use self::holdings::{HeldAs, Holding};
 pub use self::party::{Party, PodId};
 pub use self::pod::{PodInfo, Use, Volumes};
-pub(crate) use self::snapshot::Lifecycle;
-pub use self::snapshot::Snapshot;
+pub use self::snapshot::{Lifecycle, Snapshot};
 pub use self::unconfined::Unconfined;

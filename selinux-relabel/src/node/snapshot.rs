@@ -12,7 +12,7 @@ use crate::{Error, Location, MountTable, Policy};
 
 /// Whether a CSI volume outlives its pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lifecycle {
+pub enum Lifecycle {
     Persistent,
     Inline,
 }
@@ -63,7 +63,7 @@ impl Snapshot {
         self.pods.insert(pod.id.uid.clone(), Arc::new(pod));
     }
 
-    pub(crate) fn put_standalones(&mut self, standalones: Vec<Arc<Container>>) {
+    pub fn put_standalones(&mut self, standalones: Vec<Arc<Container>>) {
         let key = |container: &Arc<Container>| (container.bundle.clone(), container.created);
         if !standalones.iter().map(key).eq(self.standalones.iter().map(key)) {
             self.holdings.take();
@@ -72,11 +72,11 @@ impl Snapshot {
     }
 
     /// Whether `container` is among the standalone containers that run.
-    pub(crate) fn has_standalone(&self, container: &Container) -> bool {
+    pub fn has_standalone(&self, container: &Container) -> bool {
         self.standalones.iter().any(|running| running.bundle == container.bundle)
     }
 
-    pub(crate) fn remove_pod(&mut self, uid: &str) {
+    pub fn remove_pod(&mut self, uid: &str) {
         self.holdings.take();
         self.pods.remove(uid);
     }
@@ -88,7 +88,7 @@ impl Snapshot {
     }
 
     /// The mount points that overlap `tree`, and that a hostPath above them would include.
-    pub(crate) fn points_outside_kubelet(&self, tree: &Location) -> Vec<&Path> {
+    pub fn points_outside_kubelet(&self, tree: &Location) -> Vec<&Path> {
         let Snapshot { mounts, kubelet, .. } = self;
         mounts.overlapping(tree).filter(|point| !kubelet.contains(point)).collect()
     }

@@ -17,9 +17,9 @@ use super::engine::{self, unreadable};
 use super::{csi, index, life};
 use crate::kubelet::{self, Root};
 use crate::node::{
-    Container, Engine, Freshness, Holders, Life, PodId, PodInfo, Role, Snapshot, Volumes, reaches,
+    Container, Engine, Freshness, Holders, Life, PodId, PodInfo, Role, Snapshot, Volumes,
 };
-use crate::{MountTable, Policy, Result};
+use crate::{Location, MountTable, Policy, Result};
 
 const SNAPSHOT_LASTS: Duration = Duration::from_secs(1);
 /// Podman can start a container without changing its store's directory or our mount table. So even
@@ -411,4 +411,10 @@ impl Holders for Reader {
     fn refresh_mounts(&mut self) -> Result<()> {
         self.read_mounts()
     }
+}
+
+/// Whether a container that mounts `source` has any of `tree`, directly or through one of `points`.
+fn reaches(source: &Path, tree: &Location, points: &[&Path], mounts: &MountTable) -> bool {
+    points.iter().any(|point| point.starts_with(source))
+        || mounts.locate(source).is_some_and(|location| location.overlaps(tree))
 }

@@ -107,8 +107,10 @@ fn hooks_at_once(programs: &Programs) {
             // As after a boot, no hook has left anything behind.
             _ = fs::remove_dir_all("/run/selinux-relabel");
             if !has_index {
-                // A directory in its place keeps the file from being written.
-                fs::create_dir_all("/run/selinux-relabel/bundles.json").unwrap();
+                // A directory in its place keeps each file from being written.
+                for name in ["bundles.json", "bundles.lock"] {
+                    fs::create_dir_all(Path::new("/run/selinux-relabel").join(name)).unwrap();
+                }
             }
             let before = children_cpu();
             let hook = |state| start(programs, "hook --strict", File::open(state).unwrap());

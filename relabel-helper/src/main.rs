@@ -58,7 +58,7 @@ fn main() -> ExitCode {
 }
 
 fn in_time(cli: &Arc<Cli>, matches: ArgMatches) -> Result<Result<Severity, Fatal>, Abort> {
-    // These two must come before the first thread.
+    // Entering a namespace and limiting malloc both need a process with one thread.
     if cli.global.on_node
         && let Err(fatal) = on_node::enter()
     {

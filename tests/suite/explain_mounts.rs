@@ -23,6 +23,9 @@ tests! {
         a_protected_path_is_said_to_be_and_only_etcds_is_forced,
         a_provisioner_gets_its_directory_and_no_volume,
         a_stray_tree_is_mended_and_nothing_beside_it,
+        a_stray_link_is_labelled_with_its_directory,
+        a_tree_too_large_to_search_is_not_opened_whole,
+        a_stray_tree_with_a_key_of_the_hosts_is_not_offered,
         a_swapped_directory_leads_no_search_out_of_its_volume,
         one_entry_that_the_host_needs_withdraws_the_command,
         a_bind_mount_gets_the_containers_level_unless_it_is_shared,
@@ -114,12 +117,9 @@ fn a_provisioner_gets_its_directory_and_no_volume() {
         let command = without_writing(&[&volume], || is_cured(&denial, "host_path"));
         assert!(command.ends_with("--exclude '*'") && label(STORAGE) == SHARED, "{command}");
 
-        if name != "private" {
-            set_labels(&volume, B);
-            let denial =
-                denied("read dir", &format!("name=\"{name}\""), "container_file_t:s0:c30,c40");
-            assert_eq!(finds_no_command(&denial, "other_categories")["obstacle"], "another_volume");
-        }
+        set_labels(&volume, B);
+        let denial = denied("read dir", &format!("name=\"{name}\""), "container_file_t:s0:c30,c40");
+        assert_eq!(finds_no_command(&denial, "other_categories")["obstacle"], "another_volume");
         fs::rename(&volume, format!("/opt/{name}")).unwrap();
     }
 }
@@ -132,6 +132,36 @@ fn a_stray_tree_is_mended_and_nothing_beside_it() {
     let denial = denied("open file", "path=\"/in/moved/d1/f0\"", "var_lib_t:s0");
     let command = without_writing(&["/srv/shared/theirs"], || is_cured(&denial, "host_path"));
     assert_eq!(command, "relabel-helper apply --shared /srv/shared/moved --no-follow");
+}
+
+fn a_stray_link_is_labelled_with_its_directory() {
+    tree("/srv/shared", 1, 1, SHARED);
+    std::os::unix::fs::symlink("f0", "/srv/shared/d0/link").unwrap();
+    set_label("/srv/shared/d0/link", WRONG);
+    Pod::new("web", LEVEL).run(&[("/srv/shared".as_ref(), "/in")]);
+    let command = is_cured(&denied("read lnk_file", "name=\"link\"", "var_lib_t:s0"), "host_path");
+    assert_eq!(command, "relabel-helper apply --shared /srv/shared/d0 --no-follow");
+}
+
+fn a_tree_too_large_to_search_is_not_opened_whole() {
+    tree("/srv/large", 201, 100, WRONG);
+    directory("/srv/large/d0/deep", "var_lib_t:s0");
+    directory("/srv/large/d0/deep/private", "container_file_t:s0:c7,c8");
+    Pod::new("web", LEVEL).run(&[("/srv/large".as_ref(), "/in")]);
+    let denial = denied("read dir", "path=\"/in\"", "var_lib_t:s0");
+    without_writing(&["/srv/large/d0"], || is_cured(&denial, "host_path"));
+}
+
+fn a_stray_tree_with_a_key_of_the_hosts_is_not_offered() {
+    directory("/srv/shared", "container_file_t:s0");
+    tree("/srv/shared/moved", 1, 2, WRONG);
+    set_label("/srv/shared/moved/d0/f1", "system_u:object_r:ssh_home_t:s0");
+    Pod::new("web", LEVEL).run(&[("/srv/shared".as_ref(), "/in")]);
+    let data = denied("open file", "path=\"/in/moved/d0/f0\"", "var_lib_t:s0");
+    let key = denied("open file", "path=\"/in/moved/d0/f1\"", "ssh_home_t:s0");
+    let explained = with_input("explain --json", format!("{data}\n{key}")).exits(0).json();
+    let findings = explained["findings"].as_array().unwrap();
+    assert!(findings.len() > 1 && findings.iter().all(|it| it["obstacle"] == "used_by_the_host"));
 }
 
 fn a_swapped_directory_leads_no_search_out_of_its_volume() {

@@ -118,6 +118,10 @@ fn a_path_outside_the_mount_table_could_not_be_told() {
         sh(&format!("chroot /mnt/jail /helper apply --context {A} --no-undo {flag} /data/v"))
     };
     without_writing(&["/mnt/jail/data"], || apply("")).exits(4).logs("could not tell");
+    // Now the tree has a mount, but the path by which a pod mounts it has none.
+    Pod::new("db", OTHER_LEVEL).run(&[("/mnt/jail/data/v".as_ref(), "/db")]);
+    sh("cd /mnt/jail; mount -n --bind data data; mount -n --rbind /run run").exits(0);
+    without_writing(&["/mnt/jail/data"], || apply("")).exits(4).logs("could not tell");
     apply("--force").exits(0);
     assert_all("/mnt/jail/data/v", A);
 }

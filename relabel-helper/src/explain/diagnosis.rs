@@ -182,7 +182,9 @@ impl Diagnoser<'_> {
             facts.fixes.insert(Fix::SomePod(level.low().to_string()));
         }
         let rule = rules::for_a_guess(denial, &facts);
-        facts.fixes.retain(|_| rule.verdict == Verdict::WrongType && facts.system == System::Usual);
+        if rule.verdict != Verdict::WrongType || facts.system != System::Usual {
+            facts.fixes.clear();
+        }
         // All files of such a mount have one label, so it does not matter which one this was.
         if rule.verdict == Verdict::NeedsContextMount {
             facts.doubt = None;

@@ -84,7 +84,7 @@ impl Events<'_> {
         let facts = Facts {
             basis: Basis::Messages,
             hint: message.platform,
-            level: pod.and_then(|pod| Node::levels_of(pod).pop()),
+            level: pod.and_then(|pod| Node::levels_of(pod).into_iter().next()),
             wanted: pod.and_then(|pod| pod.bundles().find_map(|c| c.mount_label()).cloned()),
             parties: id.into_iter().map(Owner::Pod).collect(),
             ..Facts::default()

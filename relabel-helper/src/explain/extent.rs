@@ -7,7 +7,8 @@
 //! 2. The denied entry with its contents.
 //! 3. The denied directory alone.
 //!
-//! There is no fix if the entry itself belongs to another volume.
+//! A tree that is too large to search may hold anyone's files. There is no fix if the entry itself
+//! belongs to another volume: a pod's, a provisioner's, or a directory with other categories.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -15,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use selinux_relabel::Label;
-use selinux_relabel::internal::Snapshot;
+use selinux_relabel::internal::{Entry, Snapshot};
 
 use super::dry_run::NoFix;
 use super::facts::{Doubt, Obstacle};
@@ -39,7 +40,7 @@ pub struct Extent {
 /// What lies beneath a directory, as far as a search gets.
 struct Contents {
     container_labels: HashSet<Label>,
-    has_a_claim: bool,
+    may_have_a_claim: bool,
 }
 
 impl<'a> Extents<'a> {
@@ -54,21 +55,45 @@ impl<'a> Extents<'a> {
         is_stray: bool,
         [denied, wanted]: [&Label; 2],
     ) -> Result<Extent, NoFix> {
-        let entry: PathBuf = top.iter().chain(inside).collect();
+        let mut entry: PathBuf = top.iter().chain(inside).collect();
+        let is_alike =
+            |path: &&Path| self.probe.label(path).is_some_and(|it| it.is_equivalent(denied));
+        let strays = entry.ancestors().take(inside.iter().count()).take_while(is_alike);
+        let stray = strays.last().unwrap_or(&entry).to_owned();
+        let kind = |path: &Path| {
+            let owned = path.to_owned();
+            Some(self.probe.ask(path, move || Entry::read(&owned))??.file_type)
+        };
+        let is_set_apart = stray != top
+            && denied.level().has_categories()
+            && kind(&stray).is_some_and(|it| it.is_dir());
         let place = self.snapshot.mounts.locate(&entry);
-        if inside.iter().any(signs::is_a_claim)
+        if is_set_apart
+            || inside.iter().any(signs::is_a_claim)
             || place.is_some_and(|place| self.users.volumes().any(|it| it.contains(&place)))
         {
             return Err(Obstacle::AnotherVolume.into());
         }
-        let is_alike =
-            |path: &&Path| self.probe.label(path).is_some_and(|it| it.is_equivalent(denied));
-        let strays = entry.ancestors().take(inside.iter().count()).take_while(is_alike);
-        let widest = if is_stray { strays.last().unwrap_or(&entry) } else { top };
+        // `apply` takes no link as its top, so a link is labelled with its directory.
+        let is_link = kind(&entry).is_some_and(|it| it.is_symlink());
+        let is_alone = stray == entry;
+        if is_link {
+            entry.pop();
+        }
+        let widest = if !is_stray {
+            top
+        } else if is_alone {
+            &entry
+        } else {
+            &stray
+        };
         for path in [widest, &entry] {
             if !self.holds_others_files(path, [denied, wanted])? {
                 return Ok(Extent { path: path.into(), has_contents: true });
             }
+        }
+        if is_link {
+            return Err(Obstacle::AnotherVolume.into());
         }
         Ok(Extent { path: entry, has_contents: false })
     }
@@ -82,21 +107,21 @@ impl<'a> Extents<'a> {
         let contents = known.entry(path.into()).or_insert_with(|| self.read(path));
         let contents = contents.as_ref().ok_or(NoFix::Doubt(Doubt::NotAnswering))?;
         let is_anothers = |label: &Label| !own.iter().any(|own| own.is_equivalent(label));
-        Ok(contents.has_a_claim || contents.container_labels.iter().any(is_anothers))
+        Ok(contents.may_have_a_claim || contents.container_labels.iter().any(is_anothers))
     }
 
     fn read(&self, path: &Path) -> Option<Contents> {
         let (top, mounts) = (path.to_owned(), Arc::clone(&self.snapshot.mounts));
         let kubelet = self.snapshot.kubelet.path().to_owned();
         let found = self.probe.ask(path, move || listing::search(&top, |_| true, &mounts, kubelet));
-        let (entries, _) = found?.unwrap_or_default();
+        let (entries, is_whole) = found?.unwrap_or_default();
         let has_a_claim = entries.iter().any(|entry| {
             entry.file_type.is_dir() && entry.path.file_name().is_some_and(signs::is_a_claim)
         });
         let labels = entries.into_iter().map(|entry| entry.label);
         Some(Contents {
             container_labels: labels.filter(Label::is_container_file).collect(),
-            has_a_claim,
+            may_have_a_claim: has_a_claim || !is_whole,
         })
     }
 }

@@ -56,7 +56,7 @@ pub fn merge(mut all: Vec<Finding>) -> Vec<Finding> {
 fn withdraw_from_the_hosts(all: &mut [Finding]) {
     let used = all.iter().filter(|finding| finding.facts.obstacle == Some(Obstacle::UsedByTheHost));
     let used: BTreeSet<_> = used.flat_map(|f| &f.facts.suspects).map(|s| s.name.clone()).collect();
-    let is_used = |fix: &Fix| matches!(fix, Fix::HostPath { extent, .. } if used.contains(extent.path.as_os_str()));
+    let is_used = |fix: &Fix| matches!(fix, Fix::HostPath { extent, .. } if used.iter().any(|top| extent.path.starts_with(top)));
     for Finding { rule, facts, .. } in all.iter_mut().filter(|f| f.facts.fixes.iter().any(is_used))
     {
         facts.fixes.retain(|fix| !is_used(fix));

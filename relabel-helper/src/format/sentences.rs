@@ -97,7 +97,7 @@ pub fn problem(problem: &Problem) -> String {
              entries, and this one had no time to try all of it again"
             .into(),
         Problem::Unlocated(path) => format!(
-            "could not tell whether a container uses {}, since the mount table lacks its mount, as \
+            "could not tell whether a container uses {}, since the mount table lacks a mount, as \
              in a chroot; run this where the node's mounts are seen, or add --force",
             text(path)
         ),

@@ -46,7 +46,7 @@ impl HookArgs {
         self.walk.timeout.unwrap_or(Duration::from_secs(90))
     }
 
-    /// When the parent process kills the worker. One that is not frozen has ended by itself by then.
+    /// The parent kills the worker after this long. Only a frozen worker lasts so long.
     pub fn limit(&self) -> Duration {
         self.timeout() + Duration::from_secs(6)
     }

@@ -88,7 +88,7 @@ pub fn last_run(result: &Result<Results, Fatal>, exit_code: u8, elapsed: Duratio
 }
 
 impl HookLog {
-    /// What is to be said of how the work was done.
+    /// Warnings about the run itself: no thread kept its time, or it stayed in the pod's cgroup.
     pub fn notes(&self) -> Vec<String> {
         let stayed = self.cgroup.why_not_left().map(|cause| {
             format!(

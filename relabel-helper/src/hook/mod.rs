@@ -134,7 +134,7 @@ impl HookCall {
     /// the hook exits with.
     ///
     /// The journal comes first, since crun discards stderr and no container should fail in silence.
-    /// Each has a time limit of its own, so that none is lost if another stalls.
+    /// The journal, stderr and the files each get their own time limit, in case one stalls.
     fn end(self, result: Result<Results, Fatal>, may_fail: bool) -> Severity {
         let Self { started, debug_lines, places, log } = self;
         let severity = result.as_ref().map_or_else(|fatal| fatal.severity, Results::severity);

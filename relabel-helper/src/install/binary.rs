@@ -86,18 +86,16 @@ pub fn own_path() -> Result<PathBuf, Fatal> {
         .map_err(|error| Fatal::io("find this binary through", RUNNING.as_ref(), error))
 }
 
-/// Checks that an engine could run `path`. An engine skips an entry whose binary is missing, but
-/// fails every container if the binary exists and cannot be run.
 pub fn check_runnable(path: &Path) -> Result<(), Fatal> {
     match fs::metadata(path) {
         Err(_) => Err(refusal(
             path,
-            "does not exist, so the engine would skip the entry; put the binary there first, as \
+            "does not exist, so nothing would be labelled; put the binary there first, as \
              --copy-to does, or use --print for another machine",
         )),
         Ok(found) if !found.is_file() || found.mode() & 0o111 == 0 => Err(refusal(
             path,
-            "is not an executable file, so no container would start; name the binary, with mode 755",
+            "is not an executable file, so nothing would be labelled; name the binary, with mode 755",
         )),
         Ok(_) if is_noexec(path) => Err(on_noexec(path)),
         Ok(_) => Ok(()),
@@ -204,7 +202,7 @@ fn refusal(path: &Path, why: &str) -> Fatal {
 }
 
 fn on_noexec(path: &Path) -> Fatal {
-    refusal(path, "is on a noexec mount, so no container would start; choose another place")
+    refusal(path, "is on a noexec mount, so nothing would be labelled; choose another place")
 }
 
 pub fn not_a_file(path: &Path) -> Fatal {

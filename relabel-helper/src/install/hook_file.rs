@@ -7,6 +7,7 @@ use std::{fmt, fs, io};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
+use super::binary;
 use crate::format::escape;
 use crate::hook::accepts;
 
@@ -195,7 +196,7 @@ impl Hook {
     /// The binary that it runs, or why that would not label anything.
     pub fn into_binary(self) -> Result<PathBuf, Fault> {
         let (accepted, refused) = self.split_flags();
-        if !self.path.is_absolute() || !self.path.is_file() {
+        if !self.path.is_absolute() || binary::check_runnable(&self.path).is_err() {
             Err(Fault::MissingBinary(self.path))
         } else if self.command_position().is_none() {
             Err(Fault::NotTheHook)
@@ -240,7 +241,9 @@ impl fmt::Display for Fault {
             Self::OldSchema => {
                 f.write_str("it has the schema 0.1.0, and the hook's entry needs 1.0.0")
             }
-            Self::MissingBinary(path) => write!(f, "its binary {} is missing", escape::text(path)),
+            Self::MissingBinary(path) => {
+                write!(f, "its binary {} is missing or cannot be run", escape::text(path))
+            }
             Self::NotTheHook => {
                 f.write_str("its args must be the program's name and then \"hook\"")
             }

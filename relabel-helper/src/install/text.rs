@@ -188,7 +188,7 @@ pub fn remarks(plan: &Installation, is_printed: bool) -> Vec<String> {
     remarks.extend(searches.filter(|search| !search.reads(directory)).map(not_read));
     if !plan.copies && !plan.entry.hook.path.exists() {
         remarks.push(format!(
-            "{} does not exist here; an engine skips the entry unless the binary is there first",
+            "{} does not exist here; nothing is labelled until it does",
             escape::text(&plan.entry.hook.path)
         ));
     }

@@ -2,13 +2,13 @@
 //!
 //! | Who | Job |
 //! |---|---|
-//! | The parent process, in [`worker`] | Passes signals on, and exits with the child's code, even if the child cannot end. A hook's also wakes a stopped child, and gives up a frozen one. |
+//! | The parent process, in [`worker`] | Passes signals on, and exits with the child's code, even if the child cannot end. For a hook, it also continues a stopped child, and kills one that outlasts the timeout. |
 //! | The child's main thread, in [`time_limit`] | Gives the work up two seconds after the timeout or a signal |
 //! | The work's thread | Plans and supervises, and stops by itself at the timeout or a signal |
 //! | The library's threads | Take the volumes in turn. If one stands still, a new one takes the rest. |
 //!
 //! The child keeps the time because only it can close its own stdout and stderr, which runc and
-//! shells wait for. If a process or a thread cannot be started, the one above it does its job.
+//! shells wait for. If a fork or a new thread fails, the caller does that work itself.
 
 pub mod on_node;
 pub mod time_limit;

@@ -14,7 +14,7 @@ use super::Abort;
 
 /// How long the work is given to stop by itself.
 pub const GRACE: Duration = Duration::from_secs(2);
-/// How long after a signal the results may take to be told. It outlasts a stalled journal.
+/// After a signal, how long printing the results may take. It is longer than the journal's limit.
 const GRACE_TO_TELL: Duration = Duration::from_secs(4);
 
 static HAS_RESULTS: Mutex<bool> = Mutex::new(false);
@@ -33,8 +33,7 @@ pub fn stop_on_signals() -> Arc<AtomicBool> {
     Arc::clone(&STOP)
 }
 
-/// Says that the work has its results, so that the timeout does not cut them off from a slow
-/// reader.
+/// Switches the timeout off once there are results, so that a slow reader gets all of them.
 ///
 /// If the work has been given up already, this never returns, and so nothing is told twice.
 pub fn lift() {

@@ -117,8 +117,8 @@ fn wait_for(
     }
     let mut code = [0];
     let code = from_child.read_exact(&mut code).map(|()| code[0]);
-    // The pipe is closed once the last of the child's threads has ended. No event is asked for,
-    // since `poll` reports that anyway.
+    // Wait briefly for the child's last thread to end, which closes the pipe. `poll` reports that
+    // without being asked.
     let closed = PollFd::new(from_child.as_fd(), PollFlags::empty());
     if poll(&mut [closed], GRACE_MILLISECONDS) == Ok(1) {
         _ = waitpid(child, None);

@@ -32,8 +32,12 @@ pub enum HeldAs {
     BeneathHostPath,
 }
 
-#[derive(Debug)]
-pub struct Holdings(BTreeMap<Location, Vec<Holding>>);
+#[derive(Debug, Default)]
+pub struct Holdings {
+    by_location: BTreeMap<Location, Vec<Holding>>,
+    /// Whether a container mounts a source whose mount the table lacks, and so may hold any tree.
+    pub has_unlocated: bool,
+}
 
 impl Holdings {
     pub fn new<'a>(
@@ -42,7 +46,7 @@ impl Holdings {
         mounts: &MountTable,
         kubelet: &Root,
     ) -> Self {
-        let mut holdings = Self(BTreeMap::new());
+        let mut holdings = Self::default();
         for pod in pods {
             for volume in pod.volumes() {
                 let held_as =
@@ -72,9 +76,12 @@ impl Holdings {
     }
 
     fn add(&mut self, source: &Path, uses: &[Use], held_as: HeldAs, mounts: &MountTable) {
-        let (Some(location), [_, ..]) = (mounts.locate(source), uses) else { return };
-        let living = uses.iter().filter(|user| user.container.life != Life::Finished);
-        self.0.entry(location).or_default().extend(living.map(|user| Holding {
+        let mut living = uses.iter().filter(|it| it.container.life != Life::Finished).peekable();
+        if living.peek().is_none() {
+            return;
+        }
+        let Some(location) = mounts.locate(source) else { return self.has_unlocated = true };
+        self.by_location.entry(location).or_default().extend(living.map(|user| Holding {
             container: Arc::clone(&user.container),
             source: source.into(),
             needs: user.needs,
@@ -88,9 +95,10 @@ impl Holdings {
         &'a self,
         tree: &Location,
     ) -> impl Iterator<Item = (&'a Location, &'a [Holding])> {
-        let within = self.0.range(tree..).take_while(|(location, _)| tree.contains(location));
+        let within =
+            self.by_location.range(tree..).take_while(|(location, _)| tree.contains(location));
         let above = iter::successors(tree.parent(), Location::parent)
-            .filter_map(|location| self.0.get_key_value(&location));
+            .filter_map(|location| self.by_location.get_key_value(&location));
         within.chain(above).map(|(location, holders)| (location, &**holders))
     }
 }

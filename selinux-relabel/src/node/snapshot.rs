@@ -125,7 +125,7 @@ impl Snapshot {
         groups.flat_map(|(_, holders)| holders).collect()
     }
 
-    fn holdings(&self) -> &Holdings {
+    pub(crate) fn holdings(&self) -> &Holdings {
         self.holdings.get_or_init(|| {
             let pods = self.pods().filter(|pod| !self.has_ended(pod));
             Arc::new(Holdings::new(pods, &self.standalones, &self.mounts, &self.kubelet))

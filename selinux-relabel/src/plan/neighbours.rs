@@ -64,13 +64,13 @@ pub fn needs_the_neighbours(
 
 /// How up to date the holders must be.
 pub fn freshness(item: &Item, request: &Request) -> Freshness {
-    // Another pod may have been given a shared volume a moment before we got its lock. And even for
-    // a check, a hook has so far read only the neighbours of its other volumes.
+    // Another pod may have got a shared volume while we waited for its lock, and a hook may not
+    // have read its neighbours yet.
     let is_hook = matches!(request.target, Target::Container(_));
     let needs_latest_containers =
         item.subject.can_be_shared() && (is_hook || request.action != Action::Check);
-    // Rule 3 counts a mount that no container has yet, and so does `watch`. A hook or a path has
-    // few trees, and so can afford that anyway.
+    // Rule 3 and `watch` need the mounts that no container uses yet. A hook or a path has few
+    // trees, so they always read the mounts again.
     let needs_latest_mounts = !matches!(request.target, Target::AllPods | Target::Pods(_))
         || item.claim().is_some_and(|claim| claim.relabelling == Relabelling::NotWanted);
     Freshness { needs_latest_containers, needs_latest_mounts }
@@ -84,7 +84,8 @@ pub fn objection(
     disk: &impl Disk,
 ) -> Option<Step> {
     let (claim, path) = item.claim().zip(item.subject.path())?;
-    let Some(tree) = snapshot.mounts.locate(path) else {
+    let are_holders_known = !item.subject.can_be_shared() || !snapshot.holdings().has_unlocated;
+    let (Some(tree), true) = (snapshot.mounts.locate(path), are_holders_known) else {
         let problem = Problem::Unlocated(path.into());
         return (request.action != Action::Force).then_some(Step::Fail(problem));
     };
@@ -259,9 +260,8 @@ impl Neighbours<'_> {
         nearby.into_iter().filter(would_lose).collect()
     }
 
-    /// Whether a container that mounts a directory above a file with this label holds that file.
-    /// Against an operator's label it always does. Against another container's label it does only
-    /// if the file has a type for containers.
+    /// Whether mounting a directory above a file counts as holding that file. Against an operator
+    /// it always does, and against a container only if the file has a type for containers.
     fn counts_from_above(&self, file: &Label) -> bool {
         self.claim.by.is_none() || file.is_for_containers()
     }
@@ -313,8 +313,8 @@ impl Neighbours<'_> {
         })
     }
 
-    /// Rule 2 when we are a standalone container, as of Podman: the pod whose volume this is,
-    /// even if none of its containers mounts the volume yet.
+    /// Rule 2 for a standalone container: it may not take a pod's volume, even one that the pod has
+    /// not mounted yet. Returns that pod.
     fn owning_pod(&self) -> Option<Party> {
         if self.claim.by.as_ref()?.role != Role::Standalone || self.item.subject.volume().is_none()
         {

@@ -68,7 +68,8 @@ fn one_for_each_label(mut users: Vec<Use>) -> impl Iterator<Item = Use> {
     users.sort_by_key(|user| user.container.confinement().is_some());
     let mut by_label = BTreeMap::new();
     for user in users.into_iter().rev() {
-        let label = user.container.mount_label().filter(|_| exemption(&user.container).is_none());
+        let label =
+            if exemption(&user.container).is_none() { user.container.mount_label() } else { None };
         match by_label.entry(label.cloned()) {
             Entry::Vacant(entry) => _ = entry.insert(user),
             Entry::Occupied(mut entry) => entry.get_mut().include(user),

@@ -51,7 +51,8 @@ pub enum Problem {
     Conflict(Box<Conflict>),
     /// It failed in two earlier attempts, and this one ran out of time before its end.
     KeepsFailing,
-    /// The mount table lacks the mount of this path, so nobody can tell who else has its files.
+    /// The mount table lacks the mount of this path or of a container's, so nobody can tell who
+    /// else has its files.
     Unlocated(PathBuf),
     /// A bug ended the work, with this message.
     Panicked(String),

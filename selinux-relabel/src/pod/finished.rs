@@ -51,7 +51,7 @@ struct Finished {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Left {
     Everything,
-    /// Everything, as for an earlier attempt that wasted this much time on it.
+    /// Everything again. An earlier attempt spent this many microseconds on it in vain.
     Again(u64),
     Recheck,
     /// Only the label of the tree's top needs to be checked, if that is still this inode.
@@ -121,11 +121,15 @@ impl FinishedTrees {
         if let Some(Finished { top, wasted: None, .. }) = locked(&self.this_run).get(&key) {
             return Left::Top(*top);
         }
+        // A hook tries a tree that keeps failing before it spends its time on a finished one.
+        let has_no_time = || self.is_hook && self.attempts.values().any(|tree| tree.failures > 1);
         match self.attempts.get(&key) {
             None => Left::Everything,
             Some(Finished { wasted: Some(time), failures: 2.., .. }) => Left::AsTimeAllows(*time),
             Some(Finished { wasted: Some(time), .. }) => Left::Again(*time),
-            Some(tree) if tree.is_rechecked && self.has_deadline => Left::Top(tree.top),
+            Some(tree) if self.has_deadline && (tree.is_rechecked || has_no_time()) => {
+                Left::Top(tree.top)
+            }
             Some(_) => Left::Recheck,
         }
     }

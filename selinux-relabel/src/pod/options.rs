@@ -32,7 +32,7 @@ pub struct Options {
     pub listener: Option<Arc<dyn WalkListener>>,
     /// Share this between runs, so that they pass over a filesystem in which one of them is stuck.
     pub stuck_calls: Arc<StuckCalls>,
-    /// A runtime's own settings, which every tree gets in place of those that the rest would give.
+    /// If a runtime sets this, every tree gets it, and not one built from the fields above.
     pub runtimes_own: Option<Relabel>,
 }
 

@@ -14,8 +14,7 @@ pub struct Row {
     pub result: RowResult,
     /// The label that the item has instead of the container's own, if that label was judged.
     pub found: Option<Found>,
-    /// Whether the item was to be labelled, but keeps its top since that works and others may need
-    /// it.
+    /// Whether the top keeps its label, because the pod can use that and others may depend on it.
     pub is_left_working: bool,
     /// Whether a quick check has judged the item by its top, the outermost directory, alone.
     pub is_top_only: bool,

@@ -65,7 +65,7 @@ fn conclude(scheduler: &Scheduler<impl Holders>) -> Results {
     let is_unfinished = results.stopped().any(|row| !row.has_hung());
     let set_back = finished.save(is_unfinished);
     let not_reached = results.rows.iter().filter(|row| matches!(row.result, RowResult::NotReached));
-    // A tree that goes later helps only if there is another to go before it.
+    // Moving a tree to the back helps only if another tree is waiting.
     results.will_change_order = set_back > 0 && set_back + not_reached.count() > 1;
     results
 }

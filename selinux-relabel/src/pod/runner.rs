@@ -30,7 +30,7 @@ pub(super) struct Runner<H> {
     prepared: Mutex<Option<(Label, Result<Relabel>)>>,
 }
 
-/// Is told when a volume is begun, with `None`, and then of its progress.
+/// Called with `None` when a volume starts, and then with its progress.
 pub(super) type OnVolume = Arc<dyn Fn(&Volume, Option<Activity>) + Send + Sync>;
 
 #[derive(Default)]

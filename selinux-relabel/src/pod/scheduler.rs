@@ -6,7 +6,7 @@
 //! does, if ever. So at most one thread is free to take an item.
 //!
 //! Take the items A, B and C, with A and B on one dead NFS mount. The first thread hangs in A, and
-//! is left behind after a second. The second takes C first, since B will probably hang too, and
+//! is left behind after a second. A new thread takes C first, since B will probably hang too, and
 //! only then B.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -45,7 +45,7 @@ pub(super) struct Scheduler<H> {
     pub runner: Runner<H>,
     state: Arc<Mutex<Progress>>,
     thread_has_ended: Condvar,
-    /// The positions of the rows that no retry is to wait for.
+    /// The rows that have failed twice. Running out of time on them causes no retry.
     keep_failing: Vec<usize>,
 }
 

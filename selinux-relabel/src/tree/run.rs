@@ -194,7 +194,7 @@ pub(super) fn run(
     let was_right = top_label.as_ref() == Some(&options.label);
     let job = Job::new(options, top, top_label, excludes, writes && found.is_ok(), control, lock);
     let outcome = match found {
-        // Without the old label there is no telling which mark would be harmless.
+        // If the top's label cannot be read, nothing is written.
         Err(errno) => {
             job.failed(Operation::Read, errno, Place::TOP);
             job.conclude(None, report)

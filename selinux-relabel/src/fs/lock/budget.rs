@@ -13,7 +13,7 @@ use libc::off_t;
 use super::bytes::{Hold, is_taken, try_lock, unlock_all};
 
 const FILE: &str = "budget-v1";
-/// The most threads on the whole node. After a boot every pod starts at once, and their
+/// The most threads of all walks on the node. After a boot every pod starts at once, and their
 /// volumes may all be on one server.
 const THREADS: usize = 128;
 /// The most walks that are counted. With more than this, each walk's share is down to the one

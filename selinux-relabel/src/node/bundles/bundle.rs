@@ -242,7 +242,6 @@ fn pod_uid(trusted: Option<&str>, binds: &[Bind], kubelet: &Root) -> Result<Stri
 }
 
 /// Reads all of `input`, unless it is larger than any engine's file can be.
-/// It fails if it is, or cannot be read.
 pub fn read_limited(input: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(64 << 10);
     if input.take(MOST_BYTES + 1).read_to_end(&mut bytes)? as u64 > MOST_BYTES {

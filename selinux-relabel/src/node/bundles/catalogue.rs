@@ -58,7 +58,7 @@ struct Store {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Known {
-    /// The stamp of the `config.json` that `owner` was read from.
+    /// The inode and change time of the `config.json` that `owner` was read from.
     stamp: Option<Stamp>,
     owner: BundleOwner,
     #[serde(skip)]
@@ -77,6 +77,7 @@ pub enum BundleOwner {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         other_sources: Vec<PathBuf>,
     },
+    #[serde(rename = "outsider")]
     Standalone,
     /// CRI-O's second copy of a bundle, or a sandbox whose pod cannot be named.
     Nobody,

@@ -66,8 +66,7 @@ pub struct Reader {
     standalones: Vec<Arc<Bundle>>,
     standalones_seen_at: Option<Instant>,
     remembers: bool,
-    /// When the latest refresh for a volume ended. Timed from its start, one on a starved CPU could
-    /// be out of date as soon as it was done.
+    /// Taken at the end of a refresh, since a slow one would otherwise be out of date at once.
     refreshed_at: Option<Instant>,
 }
 
@@ -165,9 +164,8 @@ impl Reader {
         self.snapshot_mut().policy = Policy::loaded();
     }
 
-    /// Whether a container can have come to the tree at `path` with no new bundle to show it. That
-    /// is so if we cannot see all bundles, and for Podman, which starts a container again from its
-    /// old one.
+    /// Whether a container may have started on `path` without a new bundle, as when Podman restarts
+    /// one, or when we cannot see all bundles.
     fn may_miss_a_container(&self, path: &Path, catalogue: &Catalogue) -> bool {
         let mounts = &self.snapshot.mounts;
         let Some(tree) = mounts.locate(path) else { return true };
@@ -184,8 +182,9 @@ impl Reader {
             || binds.map(|bind| mounts.resolve(&bind.source)).any(reaches_the_tree)
     }
 
-    /// With `only_containers_of`, a fresh mount table is kept unless a container may have come to
-    /// that tree.
+    /// With `only_around`, only the pods that may mount that tree are read. With
+    /// `only_containers_of`, the mounts are read again only if a container may have started on that
+    /// tree.
     fn read(
         &mut self,
         only_around: Option<&Path>,
@@ -214,7 +213,7 @@ impl Reader {
                 && (self.snapshot.mounts.is_current()
                     || !self.may_miss_a_container(path, &catalogue))
         });
-        // Each change is reported only once, so it is taken in even if the mounts cannot be read.
+        // The catalogue reports a change only once, so it is used even if reading the mounts fails.
         let mounts_read = if keeps_mounts { Ok(()) } else { self.read_mounts() };
         let mut to_read = mem::take(&mut self.remounted);
         to_read.extend(changes.pods);
@@ -239,8 +238,7 @@ impl Reader {
         {
             self.read_standalones();
         }
-        // A snapshot that others hold is copied when it changes, which must not happen for each
-        // tree.
+        // It is written only if need be, since a write copies a snapshot that others hold.
         if catalogue.unreadable().next().is_some() || !self.snapshot.unreadable.is_empty() {
             self.snapshot_mut().unreadable = catalogue.unreadable().cloned().collect();
         }
@@ -354,7 +352,7 @@ impl Reader {
             Arc::make_mut(last).life = Life::MayRestart;
         }
         let mut pod = PodInfo::new(id, sandbox, containers, self.volumes(uid));
-        // These only explain a wrong label, so no container is held up for them.
+        // The hook skips the `context=` options, which only serve to explain a wrong label.
         if self.starting.is_none() {
             pod.context_options = csi::among(pod.volumes())
                 .filter_map(|volume| Some((volume.path().into(), csi::context_option(volume)?)))

@@ -197,7 +197,7 @@ fn watch_yields_to_a_pod_whose_container_may_be_on_its_way() {
 }
 
 #[test]
-fn a_sandbox_holds_a_volume_against_an_standalone_but_not_its_own_container() {
+fn a_sandbox_holds_a_volume_against_a_standalone_but_not_its_own_container() {
     let cases = [
         (Made("a", &[Trait::Second]), Labels),
         (Made("b", &[Trait::Standalone]), Clashes(ConflictKind::LocksOut)),

@@ -55,7 +55,7 @@ impl Links {
             }
         } else if file.names > 1 {
             match &mut self.labels {
-                Some(labels) if labels.len() < MOST_LABELS => labels.extend(label.cloned()),
+                Some(labels) if labels.len() <= MOST_LABELS => labels.extend(label.cloned()),
                 _ => self.labels = None,
             }
             self.was_full |= self.open.len() >= MOST_FOLLOWED;

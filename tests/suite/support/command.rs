@@ -1,10 +1,12 @@
 //! Running the binary.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::{Child, Command, Output, Stdio};
+use std::slice;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Where the harness puts the binary, in each test's namespace.
 pub const BINARY: &str = "/run/relabel-helper";
@@ -92,5 +94,84 @@ impl Ran {
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+
+    /// Asserts that the JSON document has `part`, as [`assert_has`] means it.
+    #[track_caller]
+    pub fn has(&self, part: &Value) -> &Self {
+        assert_has(&self.json(), part);
+        self
+    }
+
+    /// Asserts that one of the volumes of `apply` or `check` has `part`.
+    #[track_caller]
+    pub fn has_volume(&self, part: &Value) -> &Self {
+        self.has_among("volumes", part)
+    }
+
+    /// Asserts that one of the findings of `explain` has `part`.
+    #[track_caller]
+    pub fn has_finding(&self, part: &Value) -> &Self {
+        self.has_among("findings", part)
+    }
+
+    #[track_caller]
+    fn has_among(&self, list: &str, part: &Value) -> &Self {
+        let document = self.json();
+        let is_there = document[list].as_array().unwrap().iter().any(|item| has(item, part));
+        assert!(is_there, "none of the {list} has {part}: {document:#}");
+        self
+    }
+
+    /// Asserts that there are volumes, and that all of them have `part`.
+    #[track_caller]
+    pub fn each_volume_has(&self, part: &Value) -> &Self {
+        let volumes = self.json()["volumes"].as_array().unwrap().len();
+        self.has(&json!({ "volumes": vec![part; volumes.max(1)] }))
+    }
+
+    /// Asserts that a volume was left to `rival`: a pod's `NAMESPACE/NAME`, or a container's id.
+    #[track_caller]
+    pub fn conflicts_with(&self, rival: &str, kind: &str) -> &Self {
+        let conflict = if rival.contains('/') {
+            json!({ "kind": kind, "pod": { "name": rival } })
+        } else {
+            json!({ "kind": kind, "pod": null, "container": rival })
+        };
+        self.has_volume(&json!({ "outcome": "conflict", "conflict": conflict }))
+    }
+
+    /// Asserts the counts of `apply` or `check`, or those of all the trees of `undo` together.
+    /// A count that is not named must be zero.
+    #[track_caller]
+    pub fn counts(&self, wanted: &[(&str, u64)]) -> &Self {
+        let document = self.json();
+        let parts = document["trees"].as_array().map_or(slice::from_ref(&document), Vec::as_slice);
+        let mut found = BTreeMap::new();
+        for (name, count) in parts.iter().flat_map(|part| part["counts"].as_object().unwrap()) {
+            *found.entry(name.as_str()).or_insert(0) += count.as_u64().unwrap();
+        }
+        found.retain(|_, count| *count > 0);
+        assert_eq!(found, wanted.iter().copied().collect(), "{document:#}");
+        self
+    }
+}
+
+/// Asserts that `whole` is like `part`, but for the fields that `part` does not name, at any depth.
+/// A list must have just as many items, and `null` also stands for a field that is left out.
+#[track_caller]
+pub fn assert_has(whole: &Value, part: &Value) {
+    assert!(has(whole, part), "{part} is not in {whole:#}");
+}
+
+fn has(whole: &Value, part: &Value) -> bool {
+    match (whole, part) {
+        (Value::Object(_), Value::Object(fields)) => {
+            fields.iter().all(|(name, field)| has(&whole[name], field))
+        }
+        (Value::Array(items), Value::Array(parts)) => {
+            items.len() == parts.len() && items.iter().zip(parts).all(|(item, it)| has(item, it))
+        }
+        _ => whole == part,
     }
 }

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use selinux_relabel::Relabel;
 
-pub use self::command::{Ran, helper, sh};
+pub use self::command::{Ran, assert_has, helper, sh};
 pub use self::files::*;
 
 pub const A: &str = "system_u:object_r:container_file_t:s0:c10,c20";

@@ -64,7 +64,10 @@ kube-system/coredns (s0:c200,c549): 6 denials
     assert_eq!(in_utc(LOGS[2]), in_utc(LOGS[0]));
     assert_eq!(in_utc(&quoted), in_utc(LOGS[0]));
     helper("apply --pod kube-system/coredns").exits(0);
-    with_input("explain", LOGS[0]).says("already fixed").never_says("--pod kube-system/coredns");
+    let coredns = json!([{ "name": "kube-system/coredns" }]);
+    with_input("explain --json", LOGS[0])
+        .has_finding(&json!({ "verdict": "already_fixed", "pods": coredns }))
+        .never_says("--pod kube-system/coredns");
 }
 
 fn input_is_the_file_or_a_pipe_or_the_audit_log() {
@@ -72,8 +75,9 @@ fn input_is_the_file_or_a_pipe_or_the_audit_log() {
     sh("$HELPER explain < /dev/null").exits(2).logs("/var/log/audit/audit.log").logs("journalctl");
     fs::create_dir("/var/log/audit").unwrap();
     fs::write("/var/log/audit/audit.log", LOGS[0]).unwrap();
-    sh("$HELPER explain < /dev/null").exits(0).says("Corefile");
-    helper("explain /var/log/audit/audit.log").exits(0).says("Corefile");
+    let of_the_log = json!({ "names": ["Corefile"] });
+    sh("$HELPER explain --json < /dev/null").exits(0).has_finding(&of_the_log);
+    helper("explain --json /var/log/audit/audit.log").exits(0).has_finding(&of_the_log);
     with_input("explain", "<no matches>\n").exits(0).says("No SELinux denial in stdin");
     with_input("explain", "avc: denied { read } for ...")
         .exits(0)
@@ -151,10 +155,9 @@ fn each_verdict_is_reached() {
     for (verdict, text) in &cases {
         finds(text, verdict);
     }
-    let by_labels = with_input("explain --json --pod shop/web", "").exits(0).json();
-    assert!(
-        by_labels["findings"].as_array().unwrap().iter().any(|f| f["verdict"] == "not_isolated")
-    );
+    helper("explain --json --pod shop/web")
+        .exits(0)
+        .has_finding(&json!({ "verdict": "not_isolated" }));
 
     let manual = include_str!("../../docs/reference.md");
     let table = manual.lines().skip_while(|line| !line.starts_with("| Verdict |"));
@@ -196,8 +199,8 @@ fn a_denial_leads_to_its_volume_or_to_none() {
         );
         assert_eq!(found["commands"].as_array().unwrap().len(), usize::from(volume.is_some()));
     }
-    with_input("explain", denial(COREDNS, in_token, "tmpfs_t:s0", "file"))
-        .says("the level of default/descending-level");
+    let found = finding(&denial(COREDNS, in_token, "tmpfs_t:s0", "file"));
+    assert_has(&found, &json!({ "owners": [{ "name": "default/descending-level" }] }));
 }
 
 fn a_level_that_fits_several_pods_lists_them() {
@@ -206,11 +209,14 @@ fn a_level_that_fits_several_pods_lists_them() {
         set_level(spec, "s0:c5,c26");
         spec["annotations"]["io.kubernetes.cri-o.Volumes"] = r#"[{"selinux_relabel":true}]"#.into();
     });
-    with_input("explain", denial("s0:c5,c26", "name=\"app.conf\"", "var_lib_t:s0", "lnk_file"))
-        .says("one of default/descending-level, default/shares-pv")
-        .says("apply --pod default/descending-level")
-        .says("apply --pod default/shares-pv")
-        .never_says("Root cause");
+    let log = denial("s0:c5,c26", "name=\"app.conf\"", "var_lib_t:s0", "lnk_file");
+    let pods = ["default/descending-level", "default/shares-pv"];
+    with_input("explain --json", &log)
+        .has(&json!({ "kubelet_asks_for_no_relabel": false }))
+        .has_finding(
+            &json!({ "commands": pods.map(|pod| format!("relabel-helper apply --pod {pod}")) }),
+        );
+    with_input("explain", log).says(&format!("one of {}", pods.join(", ")));
 }
 
 fn the_journals_two_copies_count_once() {
@@ -239,8 +245,9 @@ fn endless_variety_is_counted_in_bounded_memory() {
 
 fn advice_lasts_and_commands_look_where_explain_did() {
     Node::replay();
-    with_input("explain --engine-root /run/more", LOGS[0])
-        .says("apply --pod kube-system/coredns --engine-root /run/more");
+    let command = "relabel-helper apply --pod kube-system/coredns --engine-root /run/more";
+    with_input("explain --json --engine-root /run/more", LOGS[0])
+        .has_finding(&json!({ "commands": [command] }));
     with_input("explain", denial(COREDNS, "name=\"x\"", "cifs_t:s0", "dir"))
         .says(&format!("context=\"{SHARED}\""))
         .never_says(&format!("{COREDNS}\""));

@@ -60,7 +60,8 @@ fn the_inode_leads_to_another_containers_mount() {
     set_labels("/var/lib/site", WRONG);
     podman("c2", OTHER_LEVEL, "/var/lib/site", true);
     let denial = write_to("/var/lib/site/pages/data", "var_lib_t:s0");
-    speaks_only_of_podman(&denial).says("/var/lib/site (bind mount)").says(":z and not :Z");
+    assert_eq!(finds(&denial, "host_path")["host_paths"][0]["path"], "/var/lib/site");
+    speaks_only_of_podman(&denial).says(":z and not :Z");
     assert!(is_cured(&denial, "host_path").contains("--shared /var/lib/site "));
 
     // An unconfined container's mount says nothing of what another one had mounted.
@@ -84,8 +85,9 @@ fn the_inode_leads_to_the_volume_of_a_recreated_pod() {
     assert_eq!(command, "relabel-helper apply --pod shop/web");
 
     let denial = write_to("/var/lib/disk/data", "container_file_t:s0:c30,c40");
-    assert_eq!(finds_no_command(&denial, "other_categories")["volumes"][0]["volume"], "pv");
-    with_input("explain", denial).says("the level of shop/web").never_says(":z");
+    let whose = json!({ "volumes": [{ "volume": "pv" }], "owners": [{ "name": "shop/web" }] });
+    assert_has(&finds_no_command(&denial, "other_categories"), &whose);
+    with_input("explain", denial).never_says(":z");
 }
 
 fn a_namesake_is_not_taken_for_the_file() {

@@ -99,6 +99,7 @@ fn a_provisioners_directory_is_found_after_its_pod_has_gone() {
 
 fn a_provisioner_gets_its_directory_and_no_volume() {
     const STORAGE: &str = "/opt/local-path-provisioner";
+    mounts::tmpfs("/opt");
     Pod::new("helper", LEVEL).run(&[(STORAGE.as_ref(), STORAGE)]);
     let tenant = Pod::new("db", OTHER_LEVEL);
     for (name, found) in
@@ -163,9 +164,11 @@ fn one_entry_that_the_host_needs_withdraws_the_command() {
     set_label("/srv/home/id_rsa", "system_u:object_r:ssh_home_t:s0");
     Pod::new("web", LEVEL).run(&[("/srv/home".as_ref(), "/in")]);
     let of_data = denied("read file", DATA, "user_home_t:s0");
-    with_input("explain", &of_data).says("apply --shared");
+    let command = "relabel-helper apply --shared /srv/home --no-follow";
+    assert_eq!(finds(&of_data, "host_path")["commands"], json!([command]));
     let both = of_data + &denied("read file", "name=\"id_rsa\"", "ssh_home_t:s0");
-    with_input("explain", both).says("/srv/home").never_says("apply --shared");
+    let withdrawn = json!({ "host_paths": [{ "path": "/srv/home" }], "commands": [] });
+    with_input("explain --json", both).has(&json!({ "findings": [withdrawn, withdrawn] }));
 }
 
 fn a_protected_path_is_said_to_be_and_only_etcds_is_forced() {
@@ -179,8 +182,9 @@ fn a_protected_path_is_said_to_be_and_only_etcds_is_forced() {
         directory(path, found);
         pod.run(&[(path, "/in")]);
         let denial = denied("read file", DATA, found);
-        assert_eq!(finds_no_command(&denial, "host_file")["obstacle"], obstacle);
-        with_input("explain", denial).says(path.to_str().unwrap()).says(advice);
+        let finding = finds_no_command(&denial, "host_file");
+        assert_has(&finding, &json!({ "obstacle": obstacle, "host_paths": [{ "path": path }] }));
+        with_input("explain", denial).says(advice);
     }
     let _socket = UnixListener::bind("/srv/engine.sock").unwrap();
     set_label("/srv/engine.sock", "system_u:object_r:var_run_t:s0");
@@ -201,7 +205,9 @@ fn a_bind_mount_gets_the_containers_level_unless_it_is_shared() {
     directory("/srv/proj", "user_home_t:s0");
     podman("c1", LEVEL, "/srv/proj", false);
     let denial = denied("open file", "path=\"/proj/data\"", "user_home_t:s0");
-    with_input("explain", &denial).says("container c1").says("/srv/proj (bind mount)").says(":Z");
+    let whose = json!({ "containers": ["c1"], "host_paths": [{ "path": "/srv/proj" }] });
+    assert_has(&finds(&denial, "host_path"), &whose);
+    with_input("explain", &denial).says(":Z");
     assert!(is_cured(&denial, "host_path").contains("--level s0:c10,c20 /srv/proj"));
 
     set_labels("/srv/proj", B);
@@ -271,8 +277,9 @@ fn only_the_entry_itself_is_already_fixed() {
 fn a_file_in_no_mount_is_the_images() {
     Pod::new("web", LEVEL).run(&[]);
     let libc = denied("read file", "path=\"/usr/lib64/libc.so.6\" dev=\"sda3\"", "var_t:s0");
-    assert!(finds_no_command(&libc, "image_store")["doubt"].is_null());
-    with_input("explain", libc).says("shop/web").says("semanage fcontext").says("restorecon -R");
+    let finding = finds_no_command(&libc, "image_store");
+    assert_has(&finding, &json!({ "doubt": null, "pods": [{ "name": "shop/web" }] }));
+    with_input("explain", libc).says("semanage fcontext").says("restorecon -R");
     let both =
         ["/bin/sh", "/app"].map(|p| denied("execute file", &format!("path=\"{p}\""), "var_t:s0"));
     with_input("explain", both.concat()).says("2 denials");
@@ -370,8 +377,9 @@ fn hidden_mounts_are_not_taken_for_empty_ones() {
     mounts::unmount(&pod.token);
     for subject in ["name=\"token\" dev=\"tmpfs\"".into(), format!("path=\"{TOKEN}/token\"")] {
         let denial = denied("read file", &subject, "tmpfs_t:s0");
-        assert_eq!(finds_no_command(&denial, "unknown")["doubt"], "hidden_mounts");
-        with_input("explain", denial).says("token (projected)").says("nsenter");
+        let hidden = json!({ "doubt": "hidden_mounts", "volumes": [{ "volume": "token", "kind": "projected" }] });
+        assert_has(&finds_no_command(&denial, "unknown"), &hidden);
+        with_input("explain", denial).says("nsenter");
     }
     helper("explain --pod shop/web").exits(0).says("nsenter").never_says("No volume");
 }
@@ -524,9 +532,14 @@ fn a_dead_mount_holds_up_nothing() {
     pretence.show(&dead, "nfs4 files:/share rw,seclabel");
     let log = [("path=\"/dead/a\"", "var_t:s0"), (DATA, "var_lib_t:s0")];
     let log = log.map(|(subject, found)| denied("read file", subject, found)).concat();
-    let answer = with_input("explain", log);
-    answer.exits(0).says("dead (csi)").says("does not answer").never_says("--pod shop/web");
-    answer.says(&format!("{A} {}", config.display()));
+    let silent =
+        json!({ "doubt": "not_answering", "volumes": [{ "volume": "dead", "kind": "csi" }] });
+    let command = format!("relabel-helper apply --no-follow --context {A} {}", config.display());
+    with_input("explain --json", log)
+        .exits(0)
+        .has_finding(&silent)
+        .has_finding(&json!({ "commands": [command] }))
+        .never_says("--pod shop/web");
     helper("explain --pod shop/web").exits(0).says("does not answer").says("cfg (configMap)");
 }
 

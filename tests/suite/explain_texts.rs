@@ -315,7 +315,7 @@ fn a_silent_pipe_is_pointed_out() {
 fn a_compressed_log_is_named() {
     sh("echo a | gzip | $HELPER explain").exits(2).logs("compressed gzip").logs("zcat");
     with_input("explain", b"\x28\xb5\x2f\xfd\x04").exits(2).logs("zstdcat");
-    with_input("explain --json", "BZh91AY").exits(2).says("bzcat").says("\"exit_code\": 2");
+    with_input("explain --json", "BZh91AY").exits(2).says("bzcat").has(&json!({ "exit_code": 2 }));
 }
 
 fn since_narrows_and_each_finding_has_its_times() {

@@ -45,7 +45,9 @@ fn each_way_to_give_a_label_gives_it() {
         let ran = run(&[&["apply", "link"], arguments].concat());
         assert_eq!(ran.exits(0).stderr.contains("not active"), Mode::current() == Mode::Disabled);
         assert_all("/mnt/v", wanted);
-        run(&[&["check", "/mnt/v"], arguments].concat()).exits(0).says("3 already right");
+        run(&[&["check", "--json", "/mnt/v"], arguments].concat())
+            .exits(0)
+            .counts(&[("already_right", 3)]);
     }
 }
 
@@ -138,7 +140,9 @@ fn protected_paths_are_refused_by_what_they_resolve_to() {
                    /home/u/.ssh /dev/shm /var/lib /var/lib/kubelet /var/lib/kubelet/pods";
     without_writing(&own, || {
         for path in refused.split_whitespace() {
-            helper(&format!("apply --shared {path}")).exits(3).says("refused");
+            helper(&format!("apply --json --shared {path}"))
+                .exits(3)
+                .each_volume_has(&json!({ "outcome": "refused" }));
         }
     });
     for path in ["/", "/usr/bin", "/proc/self", "/sys"] {
@@ -220,10 +224,10 @@ fn an_exclude_may_be_an_absolute_path() {
     {
         tree("/mnt/v", 2, 1, WRONG);
         without_writing(&["/mnt/v/d1"], || {
-            helper(&format!("apply --shared --exclude {pattern} /mnt/link"))
+            helper(&format!("apply --json --shared --exclude {pattern} /mnt/link"))
         })
         .exits(0)
-        .says("3 changed, 1 excluded");
+        .counts(&[("changed", 3), ("excluded", 1)]);
     }
     without_writing(&["/mnt/v"], || {
         helper("apply --level s0:c1 --exclude /mnt/v /mnt/v/d0").exits(3).logs("leaves out all of");

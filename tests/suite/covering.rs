@@ -40,8 +40,8 @@ fn check_reports_it_for_either_pod() {
     for flags in ["--all-pods", "--quick --all-pods", "--pod shop/web", "--pod bank/db"] {
         helper(&format!("check {flags}")).exits(0).logs(REPORT);
     }
-    helper("check --pod shop/other").exits(0).never_says("covers");
-    helper("apply --all-pods").exits(0).never_says("covers");
+    helper("check --json --pod shop/other").exits(0).has(&json!({ "covered": [] }));
+    helper("apply --json --all-pods").exits(0).has(&json!({ "covered": null }));
     let by =
         json!({ "pod": { "uid": "uid-db", "name": "bank/db" }, "container": "app", "level": WIDE });
     let pod = json!({ "uid": "uid-web", "name": "shop/web" });

@@ -62,10 +62,11 @@ fn every_engines_running_container_holds_its_mounts() {
     let docker = "/run/containerd/io.containerd.runtime.v2.task/moby/1";
     let mut spec = mounting("/mnt/v/d0", LEVEL);
     spec["root"] = json!({ "path": root });
-    let is_held = |by: &str| {
-        without_writing(&["/mnt/v"], || helper("apply --level s0:c30,c40 /mnt/v"))
+    let is_held = || {
+        let conflict = json!({ "kind": "locks_out", "container": "1", "level": LEVEL });
+        without_writing(&["/mnt/v"], || helper("apply --json --level s0:c30,c40 /mnt/v"))
             .exits(3)
-            .logs(by);
+            .has_volume(&json!({ "conflict": conflict }));
         helper(&format!("apply --level {LEVEL} /mnt/v")).exits(0);
     };
     let is_free = || {
@@ -78,18 +79,18 @@ fn every_engines_running_container_holds_its_mounts() {
 
     // Without a /dev/shm of its own, as in a Podman pod or with --ipc=host.
     mounts::tmpfs(root);
-    is_held("would lock out container 1 (s0:c10,c20)");
+    is_held();
     mounts::unmount(root);
     write(&pidfile, &std::process::id().to_string());
-    is_held("container 1");
+    is_held();
     write(&pidfile, &sh("echo $$").stdout);
     is_free();
 
     write_bundle(docker, &spec);
-    is_held("container 1");
+    is_held();
     // Every container can read this type.
     set_labels("/mnt/v", "system_u:object_r:container_ro_file_t:s0");
-    is_held("container 1");
+    is_held();
 }
 
 fn a_mount_is_held_however_it_leads_to_the_files() {
@@ -100,9 +101,9 @@ fn a_mount_is_held_however_it_leads_to_the_files() {
     tree("/srv/parent/disk", 1, 1, A);
     let is_held = |source: &str| {
         write_bundle(&bundle, &mounting(source, LEVEL));
-        without_writing(&["/srv"], || helper("apply --level s0:c30,c40 /srv/parent/disk"))
+        without_writing(&["/srv"], || helper("apply --json --level s0:c30,c40 /srv/parent/disk"))
             .exits(3)
-            .says("container 1");
+            .conflicts_with("1", "locks_out");
     };
     is_held("/mnt/link/disk");
     is_held("/srv/parent");
@@ -133,7 +134,9 @@ fn a_rootless_container_holds_its_mounts_too() {
     write_bundle(format!("{store}/overlay-containers/1/userdata"), &spec);
     without_writing(&[store, "/mnt"], || {
         for path in [&*volume, "/mnt/v"] {
-            helper(&format!("apply --level s0:c30,c40 {path}")).exits(3).says("container 1");
+            helper(&format!("apply --json --level s0:c30,c40 {path}"))
+                .exits(3)
+                .conflicts_with("1", "locks_out");
         }
         helper(&format!("apply --shared {store}/overlay-containers")).exits(3).logs("state");
     });
@@ -189,10 +192,10 @@ fn a_pod_under_another_kubelet_root_holds_its_volumes() {
     Node::replay();
     helper("apply --pod default/every-volume").exits(0);
     without_writing(&[PV], || {
-        helper(&format!("apply --level {LEVEL} --kubelet-root /run/none {PV}"))
+        helper(&format!("apply --json --level {LEVEL} --kubelet-root /run/none {PV}"))
     })
     .exits(3)
-    .says("default/every-volume");
+    .conflicts_with("default/every-volume", "locks_out");
 }
 
 fn a_privileged_sandbox_is_found_and_holds_its_volumes() {
@@ -220,7 +223,9 @@ fn a_privileged_sandbox_is_found_and_holds_its_volumes() {
     {
         let bundle = Path::new(store).join("1");
         write_bundle(&bundle, &sandbox);
-        with_input("explain", &denial).says("apply --pod default/every-volume");
+        with_input("explain --json", &denial).has_finding(
+            &json!({ "commands": ["relabel-helper apply --pod default/every-volume"] }),
+        );
         set_labels(PV, &at(level));
         without_writing(&[PV], || node.hook("shares-pv.app", "--strict"))
             .exits(3)

@@ -41,7 +41,9 @@ fn a_read_only_mount_fails_only_if_it_is_wrong() {
         .exits(4)
         .says("read-only")
         .logs(&format!("context=\"{B}\""));
-    helper(&format!("apply --exclude f0 --context {A} /mnt/v")).exits(0).says("6 already right");
+    helper(&format!("apply --json --exclude f0 --context {A} /mnt/v"))
+        .exits(0)
+        .counts(&[("already_right", 6), ("excluded", 1)]);
 }
 
 fn a_filesystem_without_labels_is_told_once() {

@@ -81,7 +81,9 @@ fn an_entry_that_would_hide_the_new_one_goes_or_stops_it() {
     put(IN_ETC, "{}");
     let ran = run("install --json --hooks-dir /usr/share/containers/oci/hooks.d");
     assert_eq!(ran.exits(0).json()["removed"], json!([IN_ETC, IN_RUN]));
-    run("install --hooks-dir /etc/containers/oci/hooks.d").exits(0).never_says("removed");
+    run("install --json --hooks-dir /etc/containers/oci/hooks.d")
+        .exits(0)
+        .has(&json!({ "removed": [] }));
     assert_hook("installed", &format!("which hides {IN_USR}"));
 
     crio_reads(&[IN_ETC, IN_USR]);
@@ -91,7 +93,7 @@ fn an_entry_that_would_hide_the_new_one_goes_or_stops_it() {
 
 fn podmans_files_are_merged_as_podman_does() {
     fresh();
-    run("install").exits(0).says(IN_USR);
+    run("install --json").exits(0).has(&json!({ "installed": IN_USR }));
     podman_reads("/usr/share/containers/containers.conf", "['/srv/vendor']");
     assert_hook("not_read", "Podman looks in /srv/vendor");
     fs::remove_file(IN_USR).unwrap();

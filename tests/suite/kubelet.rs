@@ -4,6 +4,7 @@ use std::fs;
 
 use selinux_relabel::ErrorKind;
 use selinux_relabel::kubelet::Pod;
+use serde_json::json;
 
 use crate::support::node::{EVERYTHING, Node, PODS, PV, labels_only};
 use crate::support::*;
@@ -27,12 +28,12 @@ fn a_pod_directory_means_its_volumes() {
     let node = Node::replay();
     let pod = node.directory("coredns");
     let run = |command: &str, rest: &str| {
-        helper(&format!("{command} --level s0:c200,c549 {}{rest}", pod.display()))
+        helper(&format!("{command} --json --level s0:c200,c549 {}{rest}", pod.display()))
     };
-    run("check", "").exits(1).says("14 wrong");
+    run("check", "").exits(1).counts(&[("wrong", 14)]);
     let volumes = node.sources("coredns.coredns", "/etc/coredns /serviceaccount");
     labels_only(&volumes, "s0:c200,c549", || run("apply", "")).exits(0);
-    run("check", "/volumes").exits(0).says("14 already right");
+    run("check", "/volumes").exits(0).counts(&[("already_right", 14)]);
     without_writing(&EVERYTHING, || run("apply", "/volumes/")).exits(0);
     labels_only(&[pod.join("etc-hosts")], "s0:c200,c549", || run("apply", "/etc-hosts")).exits(0);
 }
@@ -57,10 +58,12 @@ fn only_what_kubelet_would_relabel_is_labelled() {
         file(format!("{pod}/{path}/x"));
     }
     set_labels("/mnt/data", WRONG);
-    let apply = |path: &str| helper(&format!("apply --shared {pod}/{path}"));
+    let apply = |path: &str| helper(&format!("apply --json --shared {pod}/{path}"));
     labels_only(&labelled.map(|path| format!("{pod}/{path}").into()), "s0", || {
         apply("volumes/kubernetes.io~csi/pv").exits(0);
-        apply("").exits(0).says("kubelet never relabels this kind");
+        apply("")
+            .exits(0)
+            .has_volume(&json!({ "volume": "n", "kind": "unmanaged", "outcome": "skipped" }));
         for path in kept.iter().chain(&["volumes/kubernetes.io~nfs/n"]) {
             apply(path).exits(3);
         }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use selinux_relabel::{Outcome, Stage};
+use serde_json::json;
 
 use crate::support::command::{finish, start, with_input};
 use crate::support::node::{hook, state};
@@ -38,6 +39,13 @@ fn stop_halfway(wanted: &'static str) {
     fs::remove_dir_all("/run/selinux-relabel").unwrap();
 }
 
+/// Asserts that a `check --json` has found the claim wrong in just these ways.
+#[track_caller]
+fn is_wrong(checked: &Ran, kinds: &[&str]) {
+    let mismatches: Vec<_> = kinds.iter().map(|kind| json!({ "kind": kind })).collect();
+    checked.exits(1).has_volume(&json!({ "volume": "pv", "mismatches": mismatches }));
+}
+
 fn a_stopped_run_leaves_a_mark_that_its_owner_can_use() {
     for (old, new, mark) in [
         (SHARED, A, MARKED),
@@ -64,7 +72,7 @@ fn a_marked_top_is_neither_right_nor_usable() {
     // Without a container's bundle the volume may be a read-only one, which is left if it is usable.
     for mark in [MARKED, MARKED_AT_S0, MARKED_BY_A_RANGE, PARKED] {
         set_label("/mnt/v", mark);
-        helper("check --quick --pod shop/web").exits(1).says("has not finished");
+        is_wrong(&helper("check --json --quick --pod shop/web"), &["unfinished"]);
     }
     let bundle = pod.run(&[(&volume, "/v")]);
     for mark in [MARKED, MARKED_BY_A_RANGE, PARKED] {
@@ -135,7 +143,9 @@ fn a_working_pod_keeps_its_volume_over_an_immutable_file() {
     pod.run(&[(&pod.claim("/mnt/v"), "/v")]);
     sh("chattr +i /mnt/v/d0/f0").exits(0);
     for _ in 0..2 {
-        helper("apply --pod shop/web").exits(4).logs("immutable");
+        helper("apply --json --pod shop/web")
+            .exits(4)
+            .has_volume(&json!({ "failures": [{ "cause": "immutable" }] }));
         assert_eq!(label("/mnt/v"), MARKED);
     }
     helper("apply --shared /mnt/v").exits(0);
@@ -148,13 +158,16 @@ fn a_file_that_root_made_is_right() {
     let bundle = pod.run(&[(&pod.claim("/mnt/v"), "/v")]);
     set_labels("/mnt/v/d0", MARKED);
     without_writing(&["/mnt/v"], || {
-        for command in ["check", "apply", "explain"] {
-            helper(&format!("{command} --pod shop/web")).exits(0).never_says("not finished");
+        for command in ["check", "apply"] {
+            helper(&format!("{command} --json --pod shop/web"))
+                .exits(0)
+                .each_volume_has(&json!({ "mismatches": [] }));
         }
+        helper("explain --json --pod shop/web").exits(0).has(&json!({ "findings": [] }));
         hook(&bundle, "--strict --verify").exits(0);
     });
     set_label("/mnt/v/d1/f0", MARKED_BY_A_RANGE);
-    helper("check --pod shop/web").exits(1).never_says("not finished");
+    is_wrong(&helper("check --json --pod shop/web"), &["other_level"]);
 }
 
 fn a_false_alarm_fails_nothing() {
@@ -168,7 +181,7 @@ fn a_false_alarm_fails_nothing() {
 
     set_label("/mnt/v/d0/f1", WRONG);
     hook(&bundle, "--strict").exits(4);
-    helper("check --pod shop/web").exits(1).says("has not finished");
+    is_wrong(&helper("check --json --pod shop/web"), &["wrong_type", "unfinished"]);
 }
 
 fn a_pod_whose_level_is_a_range_is_finished() {

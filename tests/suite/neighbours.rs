@@ -36,7 +36,7 @@ const FIRST: &str = "s0:c398,c705";
 const SECOND: &str = "s0:c153,c955";
 
 fn second_pod_is_refused() -> Ran {
-    let ran = without_writing(&[PV], || helper("apply --pod default/shares-pv"));
+    let ran = without_writing(&[PV], || helper("apply --json --pod default/shares-pv"));
     ran.exits(3);
     ran
 }
@@ -49,15 +49,16 @@ fn second_pod_gets_it() {
 fn a_volume_in_use_is_taken_only_by_force() {
     let node = Node::replay();
     helper("apply --pod default/every-volume").exits(0);
-    second_pod_is_refused()
+    without_writing(&[PV], || helper("apply --pod default/shares-pv"))
+        .exits(3)
         .says(FIRST)
         .says(SECOND)
         .logs(&format!("seLinuxOptions.level: \"{FIRST}\""));
     without_writing(&[PV], || {
         for path in [PV.into(), node.directory("shares-pv")] {
-            helper(&format!("apply --level {SECOND} {}", path.display()))
+            helper(&format!("apply --json --level {SECOND} {}", path.display()))
                 .exits(3)
-                .says("default/every-volume");
+                .conflicts_with("default/every-volume", "locks_out");
         }
         let volumes = helper("apply --all-pods --json").exits(3).json()["volumes"].take();
         let on_pv = volumes
@@ -80,7 +81,7 @@ fn a_part_in_use_protects_the_whole() {
     });
     node.hook("every-volume.app", "").exits(0);
     assert_eq!(count_with(PV, &at(FIRST)), 1);
-    second_pod_is_refused().says("default/every-volume");
+    second_pod_is_refused().conflicts_with("default/every-volume", "locks_out");
     without_writing(&[PV], || node.hook("shares-pv.app", "")).exits(0);
 }
 
@@ -88,9 +89,9 @@ fn a_shared_level_is_access_too() {
     Node::replay();
     helper("apply --pod default/every-volume").exits(0);
     helper(&format!("apply --shared {PV}")).exits(0);
-    without_writing(&[PV], || helper(&format!("apply --level {SECOND} {PV}")))
+    without_writing(&[PV], || helper(&format!("apply --json --level {SECOND} {PV}")))
         .exits(3)
-        .logs("would lock out default/every-volume");
+        .conflicts_with("default/every-volume", "locks_out");
 }
 
 fn equal_levels_are_no_conflict() {
@@ -124,9 +125,11 @@ fn a_neighbour_that_cannot_be_read_may_have_access() {
     let node = Node::replay();
     set_labels(PV, &at(FIRST));
     fs::remove_dir_all(node.bundle("every-volume.app")).unwrap();
-    second_pod_is_refused().says(&format!("default/every-volume ({FIRST})"));
+    let sandbox =
+        json!({ "pod": { "name": "default/every-volume" }, "container": null, "level": FIRST });
+    second_pod_is_refused().has_volume(&json!({ "conflict": sandbox }));
     fs::write(node.bundle("every-volume.sandbox").join("config.json"), "{").unwrap();
-    second_pod_is_refused().says("level unknown");
+    second_pod_is_refused().has_volume(&json!({ "conflict": { "level": null } }));
     fs::remove_dir_all(node.bundle("every-volume.sandbox")).unwrap();
     second_pod_gets_it();
 }
@@ -135,7 +138,7 @@ fn a_host_path_holds_a_pv_but_not_another_pods_own_volume() {
     let node = Node::replay();
     node.edit("descending-level.app", |spec| add_mount(spec, format!("{PV}/tenant-a")));
     set_labels(format!("{PV}/tenant-a"), &at("s0:c5,c26"));
-    second_pod_is_refused().says("default/descending-level");
+    second_pod_is_refused().conflicts_with("default/descending-level", "locks_out");
 
     // `names-other-pod` has a hostPath on this volume.
     let config = node.volume("coredns", "configmap/config-volume");
@@ -238,7 +241,7 @@ fn a_finished_init_container_or_pod_holds_nothing() {
 
     node.edit("static-node1.app", |spec| add_mount(spec, PV));
     set_labels(PV, &at("s0:c410,c450"));
-    second_pod_is_refused().says("default/static-node1");
+    second_pod_is_refused().conflicts_with("default/static-node1", "locks_out");
     fs::remove_dir(node.volume("static-node1", "empty-dir/scratch")).unwrap();
     second_pod_gets_it();
 }
@@ -247,7 +250,7 @@ fn the_pods_directory_may_be_a_symlink() {
     Node::replay();
     sh(&format!("mv {PODS} /var/lib/moved; ln -s /var/lib/moved {PODS}")).exits(0);
     helper("apply --pod default/every-volume").exits(0);
-    second_pod_is_refused().says("default/every-volume");
+    second_pod_is_refused().conflicts_with("default/every-volume", "locks_out");
 }
 
 fn a_dead_mount_in_a_neighbours_host_path_is_not_asked() {
@@ -265,8 +268,10 @@ fn a_renamed_host_path_is_still_held() {
     let new = Pod::new("new", LEVEL);
     let bundle = new.run(&[(&new.claim("/srv/data"), "/data")]);
     let is_refused = |path: &str| {
-        let command = format!("apply --level {LEVEL} {path}");
-        without_writing(&["/srv"], || helper(&command)).exits(3).logs("would lock out shop/old");
+        let command = format!("apply --json --level {LEVEL} {path}");
+        without_writing(&["/srv"], || helper(&command))
+            .exits(3)
+            .conflicts_with("shop/old", "locks_out");
     };
 
     fs::rename("/srv/data/app", "/srv/data/app.old").unwrap();
@@ -294,9 +299,9 @@ fn a_containers_own_mounts_tell_where_its_host_path_is() {
     fs::write(bundle.join("pidfile"), nix::unistd::gettid().to_string()).unwrap();
 
     sh("cd /srv; mv data archive/d0/old; mv next data").exits(0);
-    let apply = |path| helper(&format!("apply --level {LEVEL} {path}"));
+    let apply = |path| helper(&format!("apply --json --level {LEVEL} {path}"));
     for path in ["/srv/archive", "/srv/archive/d0/old", "/srv/archive/d0/old/d0"] {
-        without_writing(&["/srv"], || apply(path)).exits(3).logs("would lock out shop/old");
+        without_writing(&["/srv"], || apply(path)).exits(3).conflicts_with("shop/old", "locks_out");
     }
     fs::remove_dir_all("/srv/data").unwrap();
     apply("/srv/unrelated").exits(0);
@@ -310,17 +315,21 @@ fn a_file_is_not_taken_through_a_hard_link() {
     let apply = |flags| helper(&format!("apply --level {LEVEL} {flags} /srv/media"));
     for label in [B, SHARED] {
         set_labels("/srv", label);
-        for flags in ["", "--dry-run"] {
-            without_writing(&["/srv"], || apply(flags)).exits(3).logs("hard link").logs("loader");
+        for flags in ["--json", "--json --dry-run"] {
+            without_writing(&["/srv"], || apply(flags))
+                .exits(3)
+                .conflicts_with("loader", "hard_link");
         }
-        assert_eq!(apply("--json").json()["volumes"][0]["conflict"]["kind"], "hard_link");
     }
+    apply("").exits(3).logs("hard link to a file that container loader");
     helper("undo").exits(2);
-    apply("--force").exits(0).says("this locks out container loader");
+    apply("--json --force")
+        .exits(0)
+        .has_volume(&json!({ "locked_out": [{ "container": "loader" }] }));
     helper("undo").exits(0);
 
     // A link that leads to no container's mount is only reported.
     fs::remove_file("/srv/media/film").unwrap();
-    apply("").exits(0).says("1 file with a hard link outside");
+    apply("--json").exits(0).has_volume(&json!({ "outside_hard_links": { "count": 1 } }));
     assert_all("/srv/downloads", SHARED);
 }

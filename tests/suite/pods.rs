@@ -28,9 +28,9 @@ fn a_pod_is_repaired_by_name_or_uid() {
     without_writing(&EVERYTHING, || helper("check --pod kube-system/coredns")).exits(1);
     let sources = node.sources("coredns.coredns", COREDNS);
     labels_only(&sources, "s0:c200,c549", || helper("apply --pod kube-system/coredns")).exits(0);
-    helper(&format!("check --pod {} --pod default/spc", node.uid("coredns")))
+    helper(&format!("check --json --pod {} --pod default/spc", node.uid("coredns")))
         .exits(0)
-        .says("spc_t");
+        .has(&json!({ "unconfined": [{ "pod": { "name": "default/spc" }, "reason": "spc_t" }] }));
 }
 
 fn an_unknown_pod_gets_near_matches() {
@@ -90,16 +90,16 @@ fn all_pods_does_small_volumes_first_and_goes_on_past_a_failure() {
     mounts::make_read_only(node.volume("descending-level", "projected/kube-api-access-lp5tg"));
     fs::write(node.bundle("spc.app").join("config.json"), "{").unwrap();
     tree(node.volume("every-volume", "empty-dir/scratch"), 1, 5000, WRONG);
-    let child = command::start("apply --all-pods --max-rate 300");
+    let child = command::start("apply --json --all-pods --max-rate 300");
     let scratch = node.volume("every-volume", "empty-dir/scratch/d0");
     wait_until("the large volume is begun", || label(&scratch) != WRONG);
     assert_all(node.volume("coredns", "configmap/config-volume"), &at("s0:c200,c549"));
     sh(&format!("kill {}", child.id())).exits(0);
     command::finish(child)
         .exits(5)
-        .says("read-only")
-        .logs("cannot read the bundle")
-        .says("not reached");
+        .has_volume(&json!({ "volume": "kube-api-access-lp5tg", "outcome": "read_only" }))
+        .says("cannot read the bundle")
+        .has_volume(&json!({ "outcome": "unfinished", "reason": null }));
 }
 
 fn the_newest_bundle_of_the_current_sandbox_counts() {
@@ -172,7 +172,7 @@ fn a_pod_that_mounts_only_sub_paths_gets_only_those() {
             .retain(|m| m["destination"] == "/data-sub" || m["destination"] == "/one.conf");
     });
     let parts = node.sources("every-volume.app", "/data-sub /one.conf");
-    labels_only(&parts, "s0:c398,c705", || helper("apply --pod default/every-volume"))
+    labels_only(&parts, "s0:c398,c705", || helper("apply --json --pod default/every-volume"))
         .exits(0)
-        .says("only its subPaths");
+        .has_volume(&json!({ "volume": "pv-data", "sub_path": false, "outcome": "skipped" }));
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::net::UnixDatagram;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::node::*;
 use crate::support::*;
@@ -78,13 +78,12 @@ fn force_names_whom_it_locks_out() {
         .exits(0)
         .says(&format!("this would lock out {OWNER} (app"));
     helper(force).exits(0).says(&format!("this locks out {OWNER} (app, s0:c398,c705)"));
-    helper(force).exits(0).never_says("locks out");
+    let nobody = json!({ "locked_out": null });
+    helper(&format!("{force} --json")).exits(0).each_volume_has(&nobody);
 
-    let volumes =
-        helper(&format!("apply --force --json --context {A} {PV}")).json()["volumes"].take();
-    assert_eq!(volumes[0]["locked_out"].as_array().unwrap().len(), 1);
-    assert_eq!(volumes[0]["locked_out"][0]["pod"]["name"], "default/shares-pv");
-    helper(&format!("apply --force --shared {PV}")).exits(0).never_says("locks out");
+    helper(&format!("apply --force --json --context {A} {PV}"))
+        .each_volume_has(&json!({ "locked_out": [{ "pod": { "name": "default/shares-pv" } }] }));
+    helper(&format!("apply --force --json --shared {PV}")).exits(0).each_volume_has(&nobody);
 }
 
 fn an_interrupted_force_leaves_it_to_neither() {

@@ -102,7 +102,9 @@ fn a_large_volume_costs_a_few_calls() {
     tree("/srv/stored", 10, 100, B);
     let volume = node.volume("shares-pv", "local-volume/pv-data");
     let server = Server::mount("/srv/stored", volume, Latency::default());
-    helper("check --quick --pod default/shares-pv").exits(1).says("top wrong");
+    helper("check --json --quick --pod default/shares-pv")
+        .exits(1)
+        .has_volume(&json!({ "volume": "pv-data", "outcome": "wrong", "top_only": true }));
     node.hook("shares-pv.app", "--audit").logs("top wrong");
     let calls = server.state.label_calls.load(Relaxed);
     assert!((2..20).contains(&calls), "{calls}");

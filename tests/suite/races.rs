@@ -205,10 +205,10 @@ fn two_runs_take_turns_and_a_pod_cannot_hold_them_up() {
         let late =
             without_writing(&["/mnt/v"], || helper("apply --shared --timeout 0.2 /mnt/sub-path"));
         late.exits(5);
-        waiting = Some(start(&format!("apply --context {B} /mnt/v")));
+        waiting = Some(start(&format!("apply --json --context {B} /mnt/v")));
         true
     });
     assert_eq!(first.unwrap().counts().changed, 13);
-    finish(waiting.unwrap()).exits(0).says("13 changed");
+    finish(waiting.unwrap()).exits(0).counts(&[("changed", 13)]);
     assert_all("/mnt/v", B);
 }

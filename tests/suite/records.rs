@@ -4,6 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Child;
 
+use serde_json::json;
+
 use crate::support::command::{BINARY, finish, start, worker_of};
 use crate::support::*;
 
@@ -57,7 +59,10 @@ fn disturb() {
 #[track_caller]
 fn assert_undone_with_what_came_late() {
     assert_all("/mnt/v", A);
-    helper("undo").exits(0).says("is undone").never_says("already").never_says("left");
+    let counts = json!({ "already_restored": 0, "relabelled_since": 0 });
+    helper("undo --json")
+        .exits(0)
+        .has(&json!({ "state": "undone", "trees": [{ "counts": counts }] }));
     assert_all("/mnt/v/d0/moved", HOSTS);
     assert_eq!((count_with("/mnt/v", HOSTS), count_with("/mnt/v", A)), (7, 0));
 }
@@ -81,7 +86,7 @@ fn an_entry_that_is_recorded_twice_is_gone_only_once() {
     sh(&format!("kill -CONT {}", worker_of(&child))).exits(0);
     finish(child).exits(0);
     fs::remove_dir_all("/mnt/v/d1").unwrap();
-    helper("undo").exits(0).says("45 restored, 4 gone");
+    helper("undo --json").exits(0).counts(&[("restored", 45), ("gone", 4)]);
 }
 
 fn what_changes_between_attempts_is_recorded() {
@@ -120,7 +125,10 @@ fn what_was_renamed_beneath_a_right_top_is_not_called_undone() {
     set_label("/mnt/v", A);
     apply("/mnt/v").exits(0);
     fs::rename("/mnt/v/d0", "/mnt/v/renamed").unwrap();
-    helper("undo").exits(0).says("4 gone").says("not wholly undone");
+    helper("undo --json")
+        .exits(0)
+        .counts(&[("already_restored", 1), ("gone", 4)])
+        .has(&json!({ "state": "partly_undone" }));
 }
 
 fn a_run_with_a_pods_volume_too_is_recorded_whole() {
@@ -160,8 +168,9 @@ fn a_user_has_records_of_their_own() {
 /// As under `podman unshare`. Only a kernel with SELinux lets such a run write its labels.
 fn root_in_a_user_namespace_is_that_user() {
     tree("/mnt/v", 1, 1, WRONG);
-    let line = format!("apply --context {A} --no-undo /mnt/v");
-    sh(&as_user("XDG_RUNTIME_DIR=/srv/home unshare -Ur", &line)).never_says("without the lock");
+    let line = format!("apply --json --context {A} --no-undo /mnt/v");
+    sh(&as_user("XDG_RUNTIME_DIR=/srv/home unshare -Ur", &line))
+        .each_volume_has(&json!({ "lock_failure": null }));
     assert!(fs::exists("/srv/home/selinux-relabel/lock").unwrap());
 }
 
@@ -195,6 +204,8 @@ fn a_dry_run_foresees_what_it_may_not_label() {
     set_label("/mnt/w", A);
     sh("chattr +i /mnt/w").exits(0);
     for flag in ["--dry-run", ""] {
-        apply(&format!("{flag} /mnt/w")).exits(4).logs("immutable");
+        apply(&format!("--json {flag} /mnt/w"))
+            .exits(4)
+            .has_volume(&json!({ "failures": [{ "cause": "immutable" }] }));
     }
 }

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use serde_json::json;
+
 use crate::support::command::with_input;
 use crate::support::node::hook;
 use crate::support::scene::{LEVEL, OTHER_LEVEL, Pod, TOKEN, denied, is_cured};
@@ -28,6 +30,12 @@ fn user(name: &'static str, level: &'static str) -> (Pod, PathBuf) {
     (pod, bundle)
 }
 
+/// Asserts that a command with `--json` has left the claim at `s0`, and reports that.
+#[track_caller]
+fn is_left_open(ran: &Ran) {
+    ran.exits(0).has_volume(&json!({ "volume": "pv", "outcome": "usable", "not_isolated": true }));
+}
+
 fn only_its_pods_name_takes_it() {
     let (pod, bundle) = user("web", LEVEL);
     without_writing(&[DISK], || {
@@ -36,14 +44,13 @@ fn only_its_pods_name_takes_it() {
         assert_all(&pod.token, A);
         hook(&bundle, "--strict --verify").exits(0).logs("but not isolated");
         for command in ["apply", "apply --force", "apply --dry-run", "check", "check --quick"] {
-            helper(&format!("{command} --all-pods")).exits(0).says("but not isolated");
+            is_left_open(&helper(&format!("{command} --all-pods --json")));
         }
-        let rows = helper("apply --all-pods --json").json()["volumes"].take();
-        let row = rows.as_array().unwrap().iter().find(|row| row["volume"] == "pv").unwrap();
-        assert!(row["outcome"] == "usable" && row["not_isolated"] == true, "{row}");
-        helper("status").never_says("shop/web pv");
+        assert!(host::checks("pod").is_empty());
     });
-    helper("check --pod shop/web").exits(1).says("no categories");
+    helper("check --json --pod shop/web")
+        .exits(1)
+        .has_volume(&json!({ "mismatches": [{ "kind": "no_categories" }] }));
     helper("apply --pod shop/web").exits(0);
     assert_all(DISK, A);
 }
@@ -64,7 +71,10 @@ fn two_pods_that_use_it_are_no_problem() {
         watcher.wait_for_rounds(2);
         assert_eq!(watcher.problems(), ["batch pv not_isolated", "web pv not_isolated"]);
     });
-    helper("apply --pod shop/web --force").exits(0).says("this locks out shop/batch");
+    helper("apply --json --pod shop/web --force")
+        .exits(0)
+        .has_volume(&json!({ "locked_out": [{ "pod": { "name": "shop/batch" } }] }));
+    assert_all(DISK, A);
 }
 
 fn what_its_pod_cannot_use_is_reported_and_left() {

@@ -35,7 +35,8 @@ fn a_snapshots_placeholder_needs_no_label() {
     btrfs();
     sh("btrfs -q subvolume snapshot /mnt/v/sub /mnt/v/snap").exits(0);
     for command in ["apply", "check"] {
-        helper(&format!("{command} --context {A} /mnt/v")).exits(0).says("1 excluded");
+        let ran = helper(&format!("{command} --json --context {A} /mnt/v"));
+        assert_eq!(ran.exits(0).json()["counts"]["excluded"], 1);
     }
     assert_all("/mnt/v/snap/d0", A);
 }

@@ -158,7 +158,9 @@ fn the_newer_name_counts_only_where_crio_knows_it() {
     configure("crio.conf", &format!("{RUNC}{setting}"));
     for (version, copied) in [("1.34.11", &["crun", "runc"][..]), ("1.35.0", &["crun"])] {
         crio(version, "/run/crun");
-        run("install --try-skip").exits(0).says("crun, runc");
+        run("install --json --try-skip")
+            .exits(0)
+            .has(&json!({ "try_skip": { "handlers": ["crun", "runc"] } }));
         assert_eq!(copies().as_object().unwrap().keys().collect::<Vec<_>>(), copied);
     }
 }
@@ -307,7 +309,9 @@ fn the_hook_that_is_kept_is_the_one_that_runs() {
     let in_usr = "--hooks-dir /usr/share/containers/oci/hooks.d";
     run(&format!("install --strict {in_usr}")).exits(0);
     run("install --audit").exits(0).says(IN_ETC).says("from --strict to --audit");
-    run("install --verify --hooks-dir /srv/unread").exits(0).never_says("flags");
+    run("install --json --verify --hooks-dir /srv/unread")
+        .exits(0)
+        .has(&json!({ "changed_flags": null }));
     run("install --try-skip --hooks-dir /srv/unread").exits(0).says("hook --verify\n");
     run(&format!("install --try-skip {in_usr}")).exits(0).says("hook --audit\n");
 }
@@ -315,7 +319,9 @@ fn the_hook_that_is_kept_is_the_one_that_runs() {
 fn a_flag_of_the_hooks_or_a_copy_replaces_all_flags() {
     host();
     run("install --audit").exits(0);
-    run("install --try-skip --strict").exits(0).says("from --audit to --strict");
+    run("install --json --try-skip --strict")
+        .exits(0)
+        .has(&json!({ "changed_flags": { "old": ["--audit"], "new": ["--strict"] } }));
     // As the DaemonSet does when its last setting is taken out.
     run("install --copy-to /srv/helper --no-try-skip").exits(0).says("from --strict to none");
     assert_eq!(host::command_of(&read_json(ENTRY)["hook"])[1..], ["hook"]);

@@ -1,7 +1,7 @@
 //! Which runs are recorded, and what `undo` puts back.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStringExt;
@@ -81,6 +81,27 @@ fn runs() -> Vec<Value> {
     helper("undo --list --json").exits(0).json()["runs"].as_array().unwrap().clone()
 }
 
+/// Undoes the run at this position in the list, by its id.
+fn undo_listed(position: usize) -> Ran {
+    helper(&format!("undo --json {}", runs()[position]["run"].as_str().unwrap()))
+}
+
+/// Asserts that an `apply --json` names no run to undo.
+#[track_caller]
+fn is_not_recorded(applied: &Ran) {
+    applied.has(&json!({ "command": "apply", "undo": null }));
+}
+
+/// Undoes the latest run, and asserts that this takes its files from `pod` and from no other.
+#[track_caller]
+fn undo_locks_out(pod: &str) {
+    let trees = helper("undo --json").exits(0).json()["trees"].take();
+    let parties =
+        trees.as_array().unwrap().iter().flat_map(|it| it["locked_out"].as_array().unwrap());
+    let names: BTreeSet<_> = parties.map(|party| party["pod"]["name"].as_str()).collect();
+    assert_eq!(names, [Some(pod)].into());
+}
+
 fn record_files() -> Vec<PathBuf> {
     entries(RECORDS).into_iter().filter(|p| p.extension().is_some_and(|e| e == "labels")).collect()
 }
@@ -123,7 +144,7 @@ fn random_trees_are_restored_exactly() {
         let is_forced = random.bool();
         file(format!("{top}/last"));
         set_label(format!("{top}/last"), if is_forced { B } else { OTHER });
-        let flags = format!("{} {top}", if is_forced { "--force" } else { "" });
+        let flags = format!("--json {} {top}", if is_forced { "--force" } else { "" });
         let in_pieces = |timeout: &str| {
             if round % 3 == 0 { format!("--max-rate 2000 {timeout}") } else { String::new() }
         };
@@ -134,10 +155,13 @@ fn random_trees_are_restored_exactly() {
         without_writing(&["/srv"], || {
             kernel.run(|| {
                 let applied = until_done(|limit| apply(&format!("{} {flags}", in_pieces(limit))));
-                applied.says("relabel-helper undo");
+                applied.has(&json!({ "undo": { "run": runs()[0]["run"] } }));
                 assert_eq!(label(format!("{top}/last")), A);
-                until_done(|limit| helper(&format!("undo {}", in_pieces(limit))))
-                    .never_says("gone");
+                let undone =
+                    until_done(|limit| helper(&format!("undo --json {}", in_pieces(limit))));
+                for tree in undone.json()["trees"].as_array().unwrap() {
+                    assert_eq!(tree["counts"]["gone"], 0);
+                }
             });
         });
         assert!(stored(&top) == before, "round {round}");
@@ -148,13 +172,13 @@ fn forced_runs_and_paths_are_recorded() {
     let node = Node::replay();
     node.hook("every-volume.app", "--strict").exits(0);
     helper("apply --pod kube-system/coredns").exits(0).never_says("undo");
-    apply(&node.directory("shares-pv").display().to_string()).never_says("undo");
+    is_not_recorded(&apply(&format!("--json {}", node.directory("shares-pv").display())));
     tree("/srv/v", 3, 200, B);
     file("/srv/v/last");
-    apply("--no-undo /srv/v").exits(0).never_says("undo");
-    apply("--force /srv/v").exits(0).never_says("undo");
+    is_not_recorded(apply("--json --no-undo /srv/v").exits(0));
+    is_not_recorded(apply("--json --force /srv/v").exits(0));
     set_label("/srv/v/d2/f7", WRONG);
-    apply("--no-undo /srv/v").exits(0).never_says("undo");
+    is_not_recorded(apply("--json --no-undo /srv/v").exits(0));
     assert!(!fs::exists(RECORDS).unwrap());
     helper("undo").exits(2).logs("no run is recorded");
 
@@ -178,7 +202,7 @@ fn forced_runs_and_paths_are_recorded() {
     }
     assert!(record_files().iter().all(|path| path.metadata().unwrap().len() < 605 * 16));
 
-    helper("undo").exits(0).says("605 restored");
+    helper("undo --json").exits(0).counts(&[("restored", 605)]);
     without_writing(&["/srv"], || helper("undo")).exits(0).says("undone already");
     helper("undo no-such-run").exits(2).logs("undo --list");
     sh(&first["command"].as_str().unwrap().replace("relabel-helper", "$HELPER")).exits(0);
@@ -207,7 +231,8 @@ fn only_the_latest_change_is_undone_unnamed() {
         child.wait().unwrap();
     });
     is_refused();
-    helper(&format!("undo {}", runs()[0]["run"].as_str().unwrap())).exits(0).says("is undone");
+    undo_listed(0).exits(0).has(&json!({ "state": "undone" }));
+    assert_all("/srv/good", WRONG);
 
     // Runs that change nothing do not count.
     with_a_good_run(&|| {
@@ -238,35 +263,29 @@ fn what_has_changed_since_is_left() {
     for path in &made_since {
         set_label(path, A);
     }
-    let counts =
-        helper("undo --json").exits(0).logs("4 files still with the run's label").json()["trees"]
-            [0]["counts"]
-            .take();
-    assert_eq!(
-        counts,
-        json!({ "restored": 8, "already_restored": 0, "relabelled_since": 1, "gone": 4, "failed": 0, "still_labelled": 4 })
-    );
+    let counts = json!({ "restored": 8, "already_restored": 0, "relabelled_since": 1, "gone": 4, "failed": 0, "still_labelled": 4 });
+    let undone = helper("undo --json");
+    undone.exits(0).logs("4 files still with the run's label");
+    assert_eq!(undone.json()["trees"][0]["counts"], counts);
     assert_eq!((&*label("/mnt/v/d0/f0"), count_with("/mnt/v", A)), (B, 4));
     assert_all("/mnt/v/d1", WRONG);
 
     tree("/mnt/w", 1, 5, WRONG);
     apply("/mnt/w").exits(0);
     set_labels("/mnt/w", B);
-    without_writing(&["/mnt/w"], || helper("undo"))
+    without_writing(&["/mnt/w"], || helper("undo --json"))
         .exits(0)
-        .says("0 restored, 7 left")
-        .never_says("is undone");
+        .counts(&[("relabelled_since", 7)])
+        .has(&json!({ "state": "partly_undone" }));
 
     tree("/mnt/x", 2, 500, WRONG);
     apply("/mnt/x").exits(0);
     fs::remove_dir_all("/mnt/x/d1").unwrap();
-    helper("undo").exits(0).says("502 restored, 501 gone");
+    helper("undo --json").exits(0).counts(&[("restored", 502), ("gone", 501)]);
 }
 
 fn runs_can_be_undone_in_any_order_and_again() {
     tree("/mnt/v", 2, 100, WRONG);
-    let undo =
-        |position: usize| helper(&format!("undo {}", runs()[position]["run"].as_str().unwrap()));
     let interrupt = || {
         in_pieces_until(
             || count_with("/mnt/v", A) > 0,
@@ -277,8 +296,8 @@ fn runs_can_be_undone_in_any_order_and_again() {
     helper(&format!("apply --force --context {B} /mnt/v")).exits(0);
     apply("--force /mnt/v").exits(0);
     assert_eq!(runs().len(), 3);
-    undo(1).exits(0).says("0 restored");
-    (0..3).for_each(|position| _ = undo(position).exits(0));
+    without_writing(&["/mnt/v"], || undo_listed(1)).exits(0);
+    (0..3).for_each(|position| _ = undo_listed(position).exits(0));
     assert_all("/mnt/v", WRONG);
 
     // A run that is continued is the latest again, even if it is then killed.
@@ -418,7 +437,7 @@ fn one_undo_covers_all_attempts() {
             fs::remove_dir_all("/run/selinux-relabel").unwrap();
         }
     }
-    apply("/mnt/v").exits(0).says("relabel-helper undo");
+    apply("--json /mnt/v").exits(0).has(&json!({ "undo": { "run": runs()[0]["run"] } }));
     assert_eq!(runs().len(), 1);
     helper("undo").exits(0);
     assert!(stored("/mnt/v") == before);
@@ -443,7 +462,7 @@ fn an_interrupted_recording_is_continued() {
     let calls = server.state.label_calls.load(Relaxed);
     assert!(was_interrupted && calls < 2 * 307, "{calls} calls");
     apply("/mnt/v").exits(0);
-    helper("undo").exits(0).says("307 restored");
+    helper("undo --json").exits(0).counts(&[("restored", 307)]);
     assert_all("/srv/stored", WRONG);
 }
 
@@ -498,7 +517,7 @@ fn an_entry_that_fails_is_restored_by_the_next_undo() {
     helper("undo").exits(4).logs("immutable").says("not wholly undone");
     assert_eq!((label("/mnt/v"), count_with("/mnt/v", B)), (marked("s0:c30,c40"), 3));
     sh("chattr -i /mnt/v/d0/f1").exits(0);
-    helper("undo").exits(0).says("2 restored");
+    helper("undo --json").exits(0).counts(&[("restored", 2), ("already_restored", 3)]);
     assert_all("/mnt/v", B);
 }
 
@@ -508,7 +527,7 @@ fn a_forced_volume_goes_back_to_its_pod() {
     let before = stored(PV);
     let force = "apply --force --pod default/shares-pv";
     helper(force).exits(0);
-    helper("undo").exits(0).says("this locks out default/shares-pv");
+    undo_locks_out("default/shares-pv");
     assert!(stored(PV) == before);
     helper(force).exits(0);
     helper("undo --quiet").exits(0).logs("this locks out default/shares-pv");
@@ -530,7 +549,7 @@ fn hard_links_outside_are_reported() {
     assert!(links["examples"][0].as_str().unwrap().ends_with("/b"), "{links}");
     helper("undo").exits(0);
     assert_eq!(label("/srv/host/b"), WRONG);
-    apply("/srv/v/a").exits(0).says("1 file with a hard link outside");
+    apply("--json /srv/v/a").exits(0).has_volume(&json!({ "outside_hard_links": { "count": 1 } }));
 }
 
 fn old_records_are_pruned() {
@@ -574,9 +593,9 @@ fn a_deep_tree_is_restored() {
         fs::rename("/mnt/v/d", "/mnt/v/next/d").unwrap();
         fs::rename("/mnt/v/next", "/mnt/v/d").unwrap();
     }
-    sh(&format!("ulimit -n 64; $HELPER apply --context {A} /mnt/v/d; $HELPER undo"))
+    sh(&format!("ulimit -n 64; $HELPER apply --context {A} /mnt/v/d >&2; $HELPER undo --json"))
         .exits(0)
-        .says("9,003 restored");
+        .counts(&[("restored", 9003)]);
     helper(&format!("check --context {WRONG} /mnt/v/d")).exits(0);
 }
 
@@ -655,6 +674,6 @@ fn only_a_pod_that_loses_its_files_is_named() {
     for top in [OTHER, SHARED] {
         set_label("/srv/storage", top);
         helper("apply --shared /srv/storage").exits(0);
-        helper("undo").exits(0).says("locks out shop/web").never_says("shop/db");
+        undo_locks_out("shop/web");
     }
 }

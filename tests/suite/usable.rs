@@ -134,9 +134,9 @@ fn a_read_only_mount_is_usable_only_if_all_of_it_is() {
     tree(SOCKETS, 1, 2, SHARED);
     set_label(format!("{SOCKETS}/d0/f0"), "system_u:object_r:container_ro_file_t:s0");
     mounts::make_read_only(with_csi(&node, "coredns.coredns", SOCKETS, "rw", [true, true]));
-    helper("apply --pod kube-system/coredns")
+    helper("apply --json --pod kube-system/coredns")
         .exits(0)
-        .says("usable as it is (container_file_t:s0)");
+        .has_volume(&json!({ "volume": "csi", "outcome": "usable", "found": { "label": SHARED } }));
 
     set_label(format!("{SOCKETS}/d0/f1"), B);
     helper("check --pod kube-system/coredns").exits(1);
@@ -172,11 +172,9 @@ fn host_paths_are_listed_as_not_examined() {
         [("system_u:object_r:container_ro_file_t:s0", "read", false), (SHARED, "write", true)]
     {
         set_label(path, label);
-        let row = row(helper("check --json --pod default/every-volume").exits(0), "path", path);
-        assert_eq!((&row["outcome"], &row["kind"]), (&json!("not_examined"), &json!("hostPath")));
-        assert_eq!(
-            (&row["found"]["access"], &row["found"]["usable"]),
-            (&json!(access), &json!(usable))
+        let found = json!({ "access": access, "usable": usable });
+        helper("check --json --pod default/every-volume").exits(0).has_volume(
+            &json!({ "path": path, "outcome": "not_examined", "kind": "hostPath", "found": found }),
         );
     }
 }

@@ -160,9 +160,10 @@ fn depth_is_not_limited_by_paths_stack_or_descriptors() {
     });
 
     for (kernel, limit, wanted) in [(Kernel::This, 16, A), (Kernel::WithoutOpenat2, 40, B)] {
-        let script =
-            format!("ulimit -n {limit}; ulimit -s 512; $HELPER apply --context {wanted} /mnt/v");
-        kernel.run(|| sh(&script)).exits(0).says("9,001 changed");
+        let script = format!(
+            "ulimit -n {limit}; ulimit -s 512; $HELPER apply --json --context {wanted} /mnt/v"
+        );
+        kernel.run(|| sh(&script)).exits(0).counts(&[("changed", 9001)]);
         (0..DEPTH).fold(top(), |parent, depth| {
             for name in names {
                 let value = File::from(open_directory(&parent, name)).get_xattr(ATTRIBUTE).unwrap();
@@ -181,7 +182,9 @@ fn nested_huge_directories_fit_few_descriptors() {
         }
         directory = fs::read_dir(&directory).unwrap().next().unwrap().unwrap().path();
     }
-    sh(&format!("ulimit -n 16; $HELPER apply --context {A} /mnt/v")).exits(0).says("4,401 changed");
+    sh(&format!("ulimit -n 16; $HELPER apply --json --context {A} /mnt/v"))
+        .exits(0)
+        .counts(&[("changed", 4401)]);
     assert_all("/mnt/v", A);
 }
 

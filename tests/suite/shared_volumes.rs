@@ -130,7 +130,7 @@ fn a_path_outside_the_mount_table_could_not_be_told() {
     without_writing(&["/mnt/jail/data"], || apply("")).exits(4).logs("could not tell");
     // Now the tree has a mount, but the path by which a pod mounts it has none.
     Pod::new("db", OTHER_LEVEL).run(&[("/mnt/jail/data/v".as_ref(), "/db")]);
-    sh("cd /mnt/jail; mount -n --bind data data; mount -n --rbind /run run").exits(0);
+    sh("cd /mnt/jail; mkdir var; mount -n --bind data data; mount -n --rbind /run run; mount -n --rbind /var var").exits(0);
     without_writing(&["/mnt/jail/data"], || apply("")).exits(4).logs("could not tell");
     apply("--force").exits(0);
     assert_all("/mnt/jail/data/v", A);

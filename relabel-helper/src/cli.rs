@@ -19,7 +19,7 @@ use crate::watch::WatchArgs;
 Examples:
   relabel-helper explain                            why was a pod denied?
   relabel-helper apply --pod kube-system/coredns    repair it now
-  relabel-helper install                            repair every pod as it starts
+  relabel-helper watch --hook                       repair every pod as it starts
 
 Terms:
   level    the part of a label that sets one pod apart from the others, such as s0:c1,c2
@@ -84,12 +84,13 @@ Examples:
         quick: bool,
     },
 
-    /// Keep checking the node's pods, serve the findings as metrics, and repair them if asked
+    /// Keep checking the node's pods, serve the findings as metrics, and if asked repair them or add the hook
     #[command(after_help = "\
 Examples:
   relabel-helper watch
   curl http://127.0.0.1:9784/metrics
-  relabel-helper watch --repair --namespace 'canary-*'")]
+  relabel-helper watch --repair --namespace 'canary-*'
+  relabel-helper watch --hook --timeout 600")]
     Watch(WatchArgs),
 
     /// Turn SELinux denials and failed starts into the pod, the volume, the cause and the fix
@@ -120,8 +121,7 @@ Examples:
   relabel-helper install
   relabel-helper install --try-skip
   relabel-helper install --allow-host-path /srv/shared
-  relabel-helper install --print --binary /usr/local/bin/relabel-helper
-  relabel-helper install --containerd")]
+  relabel-helper install --print --binary /usr/local/bin/relabel-helper")]
     Install(InstallArgs),
 
     /// Write CRI-O's drop-in anew from its runtime handlers, or remove it if that fails
@@ -134,7 +134,7 @@ Examples:
   journalctl -u crio                 what it did when CRI-O started")]
     RenewDropIn,
 
-    /// Remove the hook's entry and the files of --try-skip; labels stay as they are
+    /// Remove the hook's entry, the DaemonSet's copy of the binary and the files of --try-skip; labels stay as they are
     #[command(after_help = "\
 Examples:
   relabel-helper uninstall
@@ -143,7 +143,7 @@ Examples:
         #[command(flatten)]
         entry: EntryArgs,
 
-        /// Remove only what runs this binary, as a package does when it is removed
+        /// Remove only what runs this binary, and no binary, as a package does when it is removed
         #[arg(long, value_name = "PATH")]
         binary: Option<PathBuf>,
     },

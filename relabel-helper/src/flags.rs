@@ -94,6 +94,11 @@ impl NodeArgs {
     }
 }
 
+/// For the commands that have no flag for other places.
+pub fn usual_places() -> Places {
+    Places { kubelet_root: DEFAULT_ROOT.into(), engine_roots: Vec::new() }
+}
+
 impl ScopeArgs {
     /// If there are patterns, a container is turned away unless its engine names its namespace.
     pub fn admits(&self, pod: Option<&PodId>) -> bool {

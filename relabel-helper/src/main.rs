@@ -107,16 +107,15 @@ fn dispatch(cli: &Cli, matches: &ArgMatches) -> Result<Severity, Fatal> {
         Command::Apply { .. } | Command::Undo(_) if cli.global.verbose => log::to_system(true),
         _ => log::to_stderr(cli.global.verbose),
     }
+    let given = matches.subcommand().map_or(matches, |(_, given)| given);
     match &cli.command {
         Command::Apply { targets, manner } => apply::apply(targets, *manner, cli.global.verbose),
         Command::Check { targets, quick } => apply::check(targets, *quick, cli.global.verbose),
         Command::Undo(args) => apply::undo::run(args, cli.global.verbose),
-        Command::Watch(args) => watch::run(args, cli.global.verbose),
+        Command::Watch(args) => watch::run(args, given, cli.global.verbose),
         Command::Explain(args) => explain::run(args),
         Command::Hook(args) => Ok(hook::run(args, cli.global.verbose)),
-        Command::Install(args) => {
-            install::install(args, matches.subcommand().map_or(matches, |s| s.1))
-        }
+        Command::Install(args) => install::install(args, given),
         Command::RenewDropIn => install::renew(cli.global.on_node),
         Command::Uninstall { entry, binary } => {
             install::uninstall(entry, binary.as_deref(), cli.global.on_node)

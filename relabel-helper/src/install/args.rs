@@ -18,14 +18,9 @@ pub struct EntryArgs {
 }
 
 #[derive(Clone, Debug, Args)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct InstallArgs {
     #[command(flatten)]
     pub entry: EntryArgs,
-
-    /// Write no entry, and print the hooks for containerd's base_runtime_spec
-    #[arg(long, conflicts_with = "hooks_dir")]
-    pub containerd: bool,
 
     /// Also have CRI-O, after its restart, skip a volume whose outermost directory is right
     #[arg(long, overrides_with = "try_skip")]

@@ -17,10 +17,15 @@ const STAGES: [&str; 6] =
     ["prestart", "createRuntime", "createContainer", "startContainer", "poststart", "poststop"];
 
 /// A runtime fails every container whose hook it cannot run, so a shell runs ours only if the
-/// binary is still there. Otherwise it drains stdin, or the runtime's write to that would fail.
-const IF_IT_EXISTS: [&str; 3] =
-    ["sh", "-c", r#"[ -x "$0" ] && exec "$0" "$@"; while read -r _; do :; done"#];
-const SHELL: &str = "/bin/sh";
+/// binary is still there, and its [owner](super::watch_hook) if it has one. Otherwise the shell
+/// drains stdin, or the runtime's write to that would fail.
+const IF_IT_EXISTS: [&str; 3] = [
+    "sh",
+    "-c",
+    r#"[ -x "$0" ] && [ -e "${RELABEL_HELPER_OWNER-/}" ] && exec "$0" "$@"; while read -r _; do :; done"#,
+];
+const OWNER: &str = "RELABEL_HELPER_OWNER=";
+pub const SHELL: &str = "/bin/sh";
 
 /// A file in hooks.d. The engines' Go decoder lets any field be missing, so this type does too.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -47,21 +52,14 @@ pub struct Hook {
 
 impl Serialize for Hook {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let words = IF_IT_EXISTS.map(String::from).into_iter();
-        let words = words.chain([self.path.to_string_lossy().into()]);
-        let args = words.chain(self.args.iter().skip(1).cloned()).collect();
-        Self::serialize(&Self { path: SHELL.into(), args, ..self.clone() }, serializer)
+        Self::serialize(&self.in_a_shell(), serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Hook {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut hook = Self::deserialize(deserializer)?;
-        let in_the_shell = hook.args.strip_prefix(&IF_IT_EXISTS.map(String::from));
-        if let (Some([binary, rest @ ..]), Some(SHELL)) = (in_the_shell, hook.path.to_str()) {
-            (hook.path, hook.args) = (binary.into(), [&["relabel-helper".into()], rest].concat());
-        }
-        Ok(hook)
+        let Self { path, args, env, timeout } = Self::deserialize(deserializer)?;
+        Ok(Self { env, timeout, ..Self::run_as(path, args) })
     }
 }
 
@@ -95,11 +93,8 @@ pub enum Fault {
     OldSchema,
     MissingBinary(PathBuf),
     NotTheHook,
-    /// The hook has the `refused` flags, and so would label nothing.
-    BadFlags {
-        accepted: Vec<String>,
-        refused: Vec<String>,
-    },
+    /// This release lacks these flags of the hook, which would so label nothing.
+    BadFlags(Vec<String>),
     WrongStages,
     MatchesNothing,
 }
@@ -148,8 +143,8 @@ impl HookFile {
         unknown.map_or(Ok(()), |stage| Err(Fault::UnknownStage(stage.clone())))
     }
 
-    /// The binary that our entry runs, or why it would not label anything.
-    pub fn into_binary(self) -> Result<PathBuf, Fault> {
+    /// Why our entry would not label anything.
+    pub fn check(&self) -> Result<(), Fault> {
         self.validate(&[])?;
         let When { always, has_bind_mounts, annotations, commands } = &self.when;
         let flags = [*always, *has_bind_mounts];
@@ -161,12 +156,42 @@ impl HookFile {
         } else if !has_condition || flags.contains(&Some(false)) {
             Err(Fault::MatchesNothing)
         } else {
-            self.hook.into_binary()
+            self.hook.check()
         }
     }
 }
 
 impl Hook {
+    /// The hook as the runtime is to get it.
+    pub fn in_a_shell(&self) -> Self {
+        let words = IF_IT_EXISTS.map(String::from).into_iter();
+        let words = words.chain([self.path.to_string_lossy().into()]);
+        let args = words.chain(self.args.iter().skip(1).cloned()).collect();
+        Self { path: SHELL.into(), args, ..self.clone() }
+    }
+
+    /// The hook that a runtime runs with this path and these arguments, through our shell or not.
+    pub fn run_as(mut path: PathBuf, mut args: Vec<String>) -> Self {
+        let in_the_shell = args.strip_prefix(&IF_IT_EXISTS.map(String::from));
+        if let (Some([binary, rest @ ..]), Some(SHELL)) = (in_the_shell, path.to_str()) {
+            (path, args) = (binary.into(), [&["relabel-helper".into()], rest].concat());
+        }
+        Self { path, args, ..Self::default() }
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.path.ends_with("relabel-helper")
+            || self.args.first().is_some_and(|name| name == "relabel-helper")
+    }
+
+    pub fn owned_by(self, owner: &str) -> Self {
+        Self { env: vec![format!("{OWNER}{owner}")], ..self }
+    }
+
+    pub fn owner(&self) -> Option<&Path> {
+        self.env.iter().find_map(|variable| variable.strip_prefix(OWNER)).map(Path::new)
+    }
+
     /// The hook in our entry at `path`, or `None` if the file is too damaged to tell.
     pub fn read(path: &Path) -> Option<Self> {
         let hook = HookFile::read(path).ok()?.hook;
@@ -193,17 +218,17 @@ impl Hook {
         (1..self.args.len()).find(|&index| self.args[index] == "hook")
     }
 
-    /// The binary that it runs, or why that would not label anything.
-    pub fn into_binary(self) -> Result<PathBuf, Fault> {
-        let (accepted, refused) = self.split_flags();
+    /// Why it would not label anything.
+    pub fn check(&self) -> Result<(), Fault> {
+        let (_, refused) = self.split_flags();
         if !self.path.is_absolute() || binary::check_runnable(&self.path).is_err() {
-            Err(Fault::MissingBinary(self.path))
+            Err(Fault::MissingBinary(self.path.clone()))
         } else if self.command_position().is_none() {
             Err(Fault::NotTheHook)
         } else if !refused.is_empty() {
-            Err(Fault::BadFlags { accepted, refused })
+            Err(Fault::BadFlags(refused))
         } else {
-            Ok(self.path)
+            Ok(())
         }
     }
 }
@@ -247,7 +272,7 @@ impl fmt::Display for Fault {
             Self::NotTheHook => {
                 f.write_str("its args must be the program's name and then \"hook\"")
             }
-            Self::BadFlags { refused, .. } => {
+            Self::BadFlags(refused) => {
                 write!(f, "this release does not accept {}", escape::words(refused))
             }
             Self::WrongStages => {

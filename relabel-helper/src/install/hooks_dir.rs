@@ -136,7 +136,13 @@ pub fn entry_in_force(named: Option<&Path>) -> Option<PathBuf> {
         Some(main) => main.directories,
         None => vec![named?.into()],
     };
-    directories.iter().map(|directory| directory.join(FILE_NAME)).rfind(|entry| entry.is_file())
+    let mut entries = directories.iter().map(|directory| directory.join(FILE_NAME));
+    entries.rfind(|entry| entry.is_file()).filter(|entry| !is_abandoned(entry))
+}
+
+/// Whether the entry does nothing any more, since the pod that wrote it has gone.
+pub fn is_abandoned(entry: &Path) -> bool {
+    Hook::read(entry).is_some_and(|hook| hook.owner().is_some_and(|owner| !owner.exists()))
 }
 
 /// Every hooks directory that any configuration file of CRI-O or Podman names, even one that is

@@ -2,11 +2,9 @@
 //! with the unit file that renews it.
 
 mod args;
-mod base_spec;
 mod binary;
-mod containerd;
 mod crio_program;
-mod engines;
+pub mod engines;
 mod hook_file;
 mod hooks_dir;
 mod installation;
@@ -17,8 +15,8 @@ pub mod status;
 mod text;
 mod try_skip;
 mod unit;
+mod watch_hook;
 
-use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -27,16 +25,18 @@ use clap::{ArgMatches, Args};
 use selinux_relabel::internal::Severity;
 
 pub use self::args::{EntryArgs, InstallArgs};
-use self::base_spec::Spec;
-use self::binary::BinaryCopy;
-use self::engines::containerd_config::MainFile;
 use self::engines::crio_config::CrioConfig;
-use self::hook_file::{Hook, HookFile};
+use self::engines::newest::Newest;
+pub use self::hook_file::Hook;
+use self::hook_file::HookFile;
 use self::installation::{Installation, Skip};
 use self::no_skip::NoSkip;
 pub use self::renewal::renew;
 use self::try_skip::DropIn;
 use self::unit::Unit;
+use self::watch_hook::COPY;
+pub use self::watch_hook::WatchHook;
+use crate::flags::usual_places;
 use crate::format::{Fatal, escape, note};
 use crate::hook::HookArgs;
 
@@ -46,8 +46,13 @@ const RUNTIME_MARGIN_SECONDS: u64 = 15;
 
 /// `given` holds the matches that `args` was parsed from.
 pub fn install(args: &InstallArgs, given: &ArgMatches) -> Result<Severity, Fatal> {
-    if args.containerd {
-        return for_containerd(args, &hook(args, given, None)?);
+    let is_for_this_node = args.entry.hooks_dir.is_none() && !args.print;
+    if is_for_this_node
+        && engines::is_containerd()
+        && !engines::has_crio()
+        && !engines::has_podman()
+    {
+        return Err(Fatal::bad_input(text::ON_CONTAINERD));
     }
     let directory = args.entry.hooks_dir.as_deref().map(absolute).transpose()?;
     let installed = hooks_dir::entry_in_force(directory.as_deref());
@@ -81,38 +86,28 @@ pub fn uninstall(
         .map_or_else(renewal::files, |it| renewal::files_of(it, is_on_node, !removed.is_empty()));
     renewal::remove(&skipping)?;
     removed.extend_from_slice(&skipping);
+    // A base spec is the operator's file, and fails every container if its binary is missing.
+    let newest = Newest::find(&usual_places());
+    let in_a_base_spec = if engines::is_containerd() { newest.hook_from_elsewhere() } else { None };
+    let is_copy_needed =
+        in_a_base_spec.is_some_and(|hook| search::is_same(&hook.path, COPY.as_ref()));
+    if binary.is_none() && args.hooks_dir.is_none() && !is_copy_needed && Path::new(COPY).exists() {
+        hooks_dir::remove(&[COPY.into()])?;
+        _ = Path::new(COPY).parent().map(std::fs::remove_dir);
+        removed.push(COPY.into());
+    }
     text::removed(&removed, args.json)?;
     if !skipping.is_empty() {
         text::drop_in_removed();
     }
-    tell_of_base_specs(binary);
-    Ok(Severity::Fine)
-}
-
-/// Points out containerd's base specs that still run the hook. They are the operator's files, so
-/// they are not edited.
-fn tell_of_base_specs(binary: Option<&Path>) {
-    let file = MainFile::find();
-    let paths = file.read().into_iter().flat_map(|config| config.base_specs.into_values());
-    for path in paths.collect::<BTreeSet<_>>() {
-        let Ok(spec) = Spec::read(&path) else { continue };
-        let mut binaries = spec.our_hooks().map(|(_, hook)| hook.path);
-        if let Some(found) = binaries.find(|found| binary.is_none_or(|meant| meant == found)) {
-            containerd::still_runs(&path, &found, &file);
-        }
-    }
-}
-
-fn for_containerd(args: &InstallArgs, hook: &Hook) -> Result<Severity, Fatal> {
-    if args.try_skip {
-        return Err(Fatal::bad_input(
-            "containerd cannot skip its walk of a volume; --try-skip is only for CRI-O",
+    if let Some(hook) = in_a_base_spec.filter(|hook| binary.is_none_or(|meant| meant == hook.path))
+    {
+        note(format!(
+            "containerd's newest container ran {}; if a base spec still has the hook, take it out \
+             and restart containerd before you delete that",
+            escape::text(&hook.path)
         ));
     }
-    if args.copy_to.is_some() && !args.print {
-        note(text::copied(&hook.path, BinaryCopy::plan(&hook.path)?.write()?));
-    }
-    containerd::snippet(hook, &MainFile::find())?;
     Ok(Severity::Fine)
 }
 
@@ -120,7 +115,6 @@ fn for_containerd(args: &InstallArgs, hook: &Hook) -> Result<Severity, Fatal> {
 fn skip(args: &InstallArgs, binary: &Path, is_on_node: bool) -> Result<Skip, Fatal> {
     let is_copy = args.copy_to.is_some();
     if args.no_try_skip {
-        // The DaemonSet gives these two flags whenever its own setting is off.
         return Ok(Skip::Off(if is_copy {
             renewal::files_of(binary, is_on_node, false)
         } else {
@@ -142,11 +136,10 @@ fn skip(args: &InstallArgs, binary: &Path, is_on_node: bool) -> Result<Skip, Fat
 
 /// The hook that the engine is to run. `installed` is the entry that it runs now.
 fn hook(args: &InstallArgs, given: &ArgMatches, installed: Option<&Path>) -> Result<Hook, Fatal> {
-    let flags = hook_flags(given)?;
-    // With --copy-to the command describes the whole installation. The DaemonSet relies on that to
-    // take away the last of the hook's flags.
-    let only_switches_skipping =
-        (args.try_skip || args.no_try_skip) && flags.is_empty() && args.copy_to.is_none();
+    // With --copy-to the command describes the whole installation.
+    let only_switches_skipping = (args.try_skip || args.no_try_skip)
+        && hook_flags(given)?.is_empty()
+        && args.copy_to.is_none();
     let kept = if only_switches_skipping { installed.map(hook_to_keep).transpose()? } else { None };
     let path = match (&args.copy_to, &args.binary, &kept) {
         (Some(path), ..) => absolute(path)?,
@@ -174,11 +167,15 @@ fn hook(args: &InstallArgs, given: &ArgMatches, installed: Option<&Path>) -> Res
         Err(cause) if args.print => note(format!("on this machine, {cause}")),
         result => result?,
     }
-    if let Some(kept) = kept {
-        return Ok(Hook { path, ..kept });
+    match kept {
+        Some(kept) => Ok(Hook { path, ..kept }),
+        None => new_hook(path, &args.hook, given),
     }
-    let words = ["relabel-helper".into(), "hook".into()].into_iter().chain(flags);
-    let timeout = Some((args.hook.timeout().as_secs() + RUNTIME_MARGIN_SECONDS).cast_signed());
+}
+
+fn new_hook(path: PathBuf, args: &HookArgs, given: &ArgMatches) -> Result<Hook, Fatal> {
+    let words = ["relabel-helper".into(), "hook".into()].into_iter().chain(hook_flags(given)?);
+    let timeout = Some((args.timeout().as_secs() + RUNTIME_MARGIN_SECONDS).cast_signed());
     Ok(Hook { path, args: words.collect(), env: Vec::new(), timeout })
 }
 
@@ -192,7 +189,7 @@ fn hook_to_keep(entry: &Path) -> Result<Hook, Fatal> {
     })
 }
 
-/// The hook's flags that were given to `install`. They are taken from clap's definitions, so that a
+/// The hook's flags that were given to this command. They are taken from clap's definitions, so that a
 /// new flag is passed on with no change here.
 fn hook_flags(given: &ArgMatches) -> Result<Vec<String>, Fatal> {
     let mut words = Vec::new();

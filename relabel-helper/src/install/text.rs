@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use selinux_relabel::internal::Engine;
 use serde_json::{Value, json};
 
-use super::containerd::WAY_IN;
 use super::engines;
 use super::engines::crio_config::OUR_DROP_IN;
 use super::hooks_dir::is_lasting;
@@ -14,6 +13,9 @@ use super::search::Search;
 use super::try_skip::RESTART;
 use super::unit::UNIT_FILE;
 use crate::format::{Fatal, escape, note, print, print_json, without_controls};
+
+pub const ON_CONTAINERD: &str = "the pods here run on containerd, which reads no hooks.d; keep `relabel-helper watch --hook` \
+                                 running, as the unit relabel-helper-watch and the DaemonSet's setting `hook` do";
 
 pub fn installed(done: &Installation, changes: &Changes, as_json: bool) -> Result<(), Fatal> {
     let Installation { entry, skip, .. } = done;
@@ -108,7 +110,7 @@ pub fn files(plan: &Installation, as_json: bool) -> Result<(), Fatal> {
     Ok(())
 }
 
-pub fn copied(path: &Path, has_changed: bool) -> String {
+fn copied(path: &Path, has_changed: bool) -> String {
     let path = escape::text(path);
     if has_changed {
         format!("copied this binary to {path}")
@@ -160,7 +162,7 @@ pub fn remarks(plan: &Installation, is_printed: bool) -> Vec<String> {
         let (engine, how) = (search.engine_name(), search.how_to_add(directory));
         format!("{engine}'s hooks_dir does not name this directory; unless a flag does, {how}")
     };
-    let is_containerd = engines::containerd().is_some();
+    let is_containerd = engines::is_containerd();
     let readers = if is_containerd { None } else { plan.readers.as_ref() };
     let main = readers.map(|readers| &readers.main).filter(|main| main.reads(directory));
     if let (Some(main), false) = (main, is_lasting(directory)) {
@@ -181,7 +183,7 @@ pub fn remarks(plan: &Installation, is_printed: bool) -> Vec<String> {
         return remarks;
     }
     if is_containerd {
-        remarks.push(format!("the engine here is containerd, which reads no hooks.d; {WAY_IN}"));
+        remarks.push(ON_CONTAINERD.into());
     }
     let searches =
         readers.iter().flat_map(|readers| [&readers.main].into_iter().chain(&readers.podman));

@@ -41,6 +41,19 @@ pub fn enter() -> Result<(), Fatal> {
     )))
 }
 
+/// The uid of the pod that we run in. The container's first process has stayed in its namespace,
+/// where kubelet has mounted `UID/containers/NAME/ID` as the termination log.
+pub fn pod_uid() -> Option<String> {
+    let mounts = fs::read(format!("/proc/{}/mountinfo", getppid())).ok()?;
+    String::from_utf8_lossy(&mounts).lines().find_map(|line| {
+        let [_, _, _, source, "/dev/termination-log", ..] = line.split(' ').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        source.rsplit('/').nth(3).map(String::from)
+    })
+}
+
 fn engines_namespace() -> io::Result<Option<File>> {
     let own = fs::metadata("/proc/self/ns/mnt")?.ino();
     let mut ancestor = getppid().as_raw();

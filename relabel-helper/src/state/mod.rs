@@ -4,9 +4,9 @@ pub mod hook_runs;
 pub mod last_run;
 pub mod problems;
 pub mod remember;
-pub mod repairing;
 mod run_file;
 pub mod walks;
+pub mod watchers;
 pub mod whole_file;
 
 /// Where these files are, until the next boot. The library's lock is here too.

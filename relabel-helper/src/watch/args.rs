@@ -4,15 +4,25 @@ use std::net::SocketAddr;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Arg, Args};
 
-use crate::flags::{NodeArgs, ScopeArgs, seconds};
+use crate::flags::seconds;
+use crate::hook::HookArgs;
 
 #[derive(Clone, Debug, Args)]
+#[command(mut_args(needing_the_hook))]
 pub struct WatchArgs {
     /// Label the volumes that are found wrong, but never at another pod's cost
     #[arg(long)]
     pub repair: bool,
+
+    /// Have the node's engine run the hook for every container, and repair unless that only audits
+    #[arg(long)]
+    pub hook: bool,
+
+    /// Also have CRI-O, after its restart, skip a volume whose outermost directory is right
+    #[arg(long, requires = "hook")]
+    pub try_skip: bool,
 
     /// Check every pod this often; a pod that changes is checked right away
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = interval)]
@@ -30,11 +40,25 @@ pub struct WatchArgs {
     #[arg(long, value_name = "N", default_value = "1000", requires = "full_check")]
     pub full_check_rate: NonZeroU64,
 
-    #[command(flatten)]
-    pub scope: ScopeArgs,
+    #[command(flatten, next_help_heading = "Passed on to the hook")]
+    pub passed_on: HookArgs,
+}
 
-    #[command(flatten)]
-    pub node: NodeArgs,
+impl WatchArgs {
+    pub fn repairs(&self) -> bool {
+        self.repair || self.hook && !self.passed_on.audit
+    }
+}
+
+/// Of the hook's flags, only these mean something to the watch itself.
+fn needing_the_hook(flag: Arg) -> Arg {
+    if ["namespace", "kubelet_root", "engine_root"].contains(&flag.get_id().as_str()) {
+        flag.help_heading(None)
+    } else if flag.get_help_heading().is_some() {
+        flag.requires("hook")
+    } else {
+        flag
+    }
 }
 
 fn interval(text: &str) -> Result<Duration, &'static str> {

@@ -150,7 +150,7 @@ fn compare(
         let finding = VolumeFinding { name, row, trouble };
         if known.is_none() && finding.is_alarming() {
             log::volume("found: ", &finding.row);
-            if args.repair && finding.wants_a_label() && !may_be_repaired(&finding.row.item) {
+            if args.repairs() && finding.wants_a_label() && !may_be_repaired(&finding.row.item) {
                 let (name, why) = (&finding.name, sentences::reason(&Reason::NoContainerSeen));
                 let line = format!("{} {name}: not repaired: {why}", pod.id);
                 log::about((Some(&pod.id), Some(name)), "skipped", true, &line);

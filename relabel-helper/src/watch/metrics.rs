@@ -1,9 +1,10 @@
 //! `/metrics` and `/healthz`. Each answer is made afresh, so a pod's series disappear with the pod.
 
+use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
-use std::{io, thread};
+use std::thread::{self, Thread};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
@@ -11,6 +12,7 @@ use prometheus::proto::{
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use serde::Serialize;
 
+use super::WatchArgs;
 use super::figures::Figures;
 use super::http::{self, Page};
 use super::repairs::RepairCount;
@@ -39,22 +41,23 @@ impl<T> Latest<T> {
     }
 }
 
-/// Returns the address that it listens on. `interval` is the time between rounds.
+/// Returns the address that it listens on, and the thread to wake if `status` may have changed.
 pub fn serve(
     listener: TcpListener,
     figures: Arc<Latest<Figures>>,
-    interval: Duration,
-) -> io::Result<SocketAddr> {
+    args: &WatchArgs,
+) -> io::Result<(SocketAddr, Thread)> {
+    let (interval, places) = (args.interval, args.passed_on.node.places());
     let (node, mut hook_runs) = (Arc::new(Latest::default()), HookRuns::default());
     let posted = Arc::clone(&node);
     // The checks of `status` have a thread of their own, since they may run `crio` and wait for it.
-    thread::Builder::new().spawn(move || {
+    let checker = thread::Builder::new().spawn(move || {
         loop {
-            posted.post(Some((Summary::now(), (Instant::now(), SystemTime::now()))));
-            thread::sleep(interval);
+            posted.post(Some((Summary::now(&places), (Instant::now(), SystemTime::now()))));
+            thread::park_timeout(interval);
         }
     })?;
-    http::serve(listener, move |path| {
+    let address = http::serve(listener, move |path| {
         let (figures, node) = (figures.read(), node.read());
         let (summary, checked_at) = (*node).as_ref().map(|(summary, at)| (summary, *at)).unzip();
         // A look is only as recent as the older of its two parts.
@@ -81,7 +84,8 @@ pub fn serve(
             },
             _ => Page::plain("404 Not Found", "there are /metrics and /healthz\n"),
         }
-    })
+    })?;
+    Ok((address, checker.thread().clone()))
 }
 
 /// The first labels, as many as `key` has values, and then `more`.

@@ -6,7 +6,7 @@
 //! check* reads every entry.
 //!
 //! Repairs and full checks can take long, so each is a [job](jobs) on a thread of its own.
-//! [HTTP](http) and the checks of `status` have their own threads too, so nothing but
+//! [HTTP](http), [the hook](hooking) and the checks of `status` have their own threads too, so nothing but
 //! a quick check ever holds up the loop.
 
 mod args;
@@ -15,9 +15,11 @@ mod figures;
 mod findings;
 mod full_checks;
 pub mod heap;
+mod hooking;
 mod http;
 mod jobs;
 mod metrics;
+mod nri;
 mod repairs;
 mod runs;
 mod stopping;
@@ -30,6 +32,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
+use clap::ArgMatches;
 use selinux_relabel::internal::{Problem, Reader, RowResult, Severity};
 use tracing::{info, warn};
 
@@ -37,16 +40,19 @@ pub use self::args::WatchArgs;
 use self::figures::Figures;
 use self::findings::Findings;
 use self::full_checks::FullChecks;
+use self::hooking::HookNews;
 use self::jobs::{Job, JobKind, Jobs};
 use self::metrics::Latest;
 use self::repairs::Repairs;
 use self::runs::Runs;
 use self::stopping::StoppingPods;
 use crate::format::{Fatal, escape, log, sentences};
+use crate::install::WatchHook;
 use crate::process::time_limit::stop_on_signals;
 use crate::process::worker;
 use crate::state::problems::{self, RecordedProblem};
-use crate::state::{RUN_DIRECTORY, remember, repairing};
+use crate::state::watchers::{self, Duty};
+use crate::state::{RUN_DIRECTORY, remember};
 
 /// Short enough to see the bundle of a container that crashes at once under containerd.
 const TICK: Duration = Duration::from_millis(200);
@@ -75,8 +81,10 @@ struct Watch {
     figures: Arc<Latest<Figures>>,
 }
 
-/// Returns once a signal has come.
-pub fn run(args: &WatchArgs, verbose: bool) -> Result<Severity, Fatal> {
+/// Returns once a signal has come. `given` holds the matches that `args` was parsed from.
+pub fn run(args: &WatchArgs, given: &ArgMatches, verbose: bool) -> Result<Severity, Fatal> {
+    let hook = args.hook.then(|| WatchHook::new(&args.passed_on, args.try_skip, given));
+    let hook = hook.transpose()?;
     let (stop, address) = (&stop_on_signals(), args.listen);
     let listener = TcpListener::bind(address).map_err(|cause| {
         Fatal::bad_input(format!(
@@ -86,7 +94,7 @@ pub fn run(args: &WatchArgs, verbose: bool) -> Result<Severity, Fatal> {
     worker::close_at_the_end(&listener);
     log::to_system_and_stderr(verbose);
     let mut watch = Watch {
-        reader: Reader::for_watch(&args.node.places())?,
+        reader: Reader::for_watch(&args.passed_on.node.places())?,
         runs: Runs::new(Arc::clone(stop)),
         stopping: StoppingPods::default(),
         findings: Findings::default(),
@@ -101,17 +109,23 @@ pub fn run(args: &WatchArgs, verbose: bool) -> Result<Severity, Fatal> {
         args: args.clone(),
     };
     // One that keeps to some namespaces does not stand in for the hook.
-    let announced = (args.repair && args.scope.admits(None)).then(repairing::announce);
-    let address = metrics::serve(listener, Arc::clone(&watch.figures), args.interval)
+    let stands_in = args.repairs() && args.passed_on.scope.admits(None);
+    let announced = stands_in.then(|| watchers::announce(Duty::Repairing));
+    let (address, status_thread) = metrics::serve(listener, Arc::clone(&watch.figures), args)
         .map_err(|cause| Fatal::failed(format!("cannot serve the metrics: {cause}")))?;
-    let mode = if args.repair { "repairing what is wrong" } else { "changing no label" };
+    let mode = if args.repairs() { "repairing what is wrong" } else { "changing no label" };
     info!("watching this node's pods, and {mode}; metrics are at http://{address}/metrics");
     if let Some(Err(cause)) = &announced {
         warn!("cannot write to {RUN_DIRECTORY}, so status will not know of these repairs: {cause}");
     }
 
+    let mut hook_news = (hook.map(|hook| HookNews::start(hook, args.interval)).transpose())
+        .map_err(|cause| Fatal::failed(format!("cannot start a thread for the hook: {cause}")))?;
     let mut was_failing = false;
     while !stop.load(Relaxed) {
+        if hook_news.as_mut().is_some_and(HookNews::tell) {
+            status_thread.unpark();
+        }
         let started = Instant::now();
         let result = watch.tick();
         if let (Err(problem), false) = (&result, was_failing) {
@@ -174,7 +188,7 @@ impl Watch {
         let watched: Vec<_> = (due.iter().filter_map(|uid| snapshot.pod(uid)))
             .filter(|pod| pod.has_directory() && !snapshot.has_ended(pod))
             .filter(|pod| !self.stopping.include(pod, snapshot))
-            .filter(|pod| self.args.scope.admits(Some(&pod.id)))
+            .filter(|pod| self.args.passed_on.scope.admits(Some(&pod.id)))
             .collect();
         let results = self.runs.quick_check(&self.reader, &watched);
         if is_round {
@@ -207,7 +221,7 @@ impl Watch {
             let kind = JobKind::FullCheck(self.args.full_check_rate);
             self.jobs.start(kind, uid, vec![path], &self.runs, &reader);
         }
-        if !self.args.repair {
+        if !self.args.repairs() {
             return;
         }
         for (uid, paths) in self.repairs.due(&self.findings, &self.recorded, &self.jobs) {
@@ -237,7 +251,7 @@ impl Watch {
             }
         }
         if !is_outdated
-            && let Err(cause) = remember::problems_of(&results, &self.args.node.places())
+            && let Err(cause) = remember::problems_of(&results, &self.args.passed_on.node.places())
         {
             let cost = "so status and the metrics may lack it";
             warn!(outcome = "error", "cannot record a problem in {RUN_DIRECTORY}, {cost}: {cause}");

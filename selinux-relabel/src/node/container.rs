@@ -26,7 +26,7 @@ pub struct Container {
     pub name: String,
     pub sandbox_id: String,
     /// The creation time that the engine recorded, then the mtime of `config.json` to break a tie.
-    pub(crate) created: (SystemTime, SystemTime),
+    pub created: (SystemTime, SystemTime),
     pub(crate) labels: Labels,
     pub binds: Vec<Bind>,
     /// Whether kubelet asked for a relabel of any of its mounts. Only CRI-O records the answer.

@@ -1,16 +1,17 @@
 //! Which container engines this node has, and their configuration.
 
 pub mod config_file;
-pub mod containerd_config;
 pub mod crio_config;
+pub mod newest;
 pub mod podman_config;
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use selinux_relabel::internal::CONTAINERD_ROOTS;
 
-use self::containerd_config::MainFile;
+/// k3s and RKE2, which always run their pods with containerd unless they are told otherwise.
+const DISTRIBUTIONS: [&str; 2] = ["/var/lib/rancher/k3s/agent", "/var/lib/rancher/rke2/agent"];
 
 pub fn has_crio() -> bool {
     let signs = [crio_config::MAIN_FILE, crio_config::DROP_INS, crio_config::SOCKET];
@@ -21,26 +22,22 @@ pub fn has_podman() -> bool {
     is_on_path("podman") || podman_config::hooks_dir("").is_ok_and(|set| set.is_some())
 }
 
-/// containerd's configuration, if that is the engine which matters here.
+/// Whether containerd is the engine that matters here.
 ///
 /// An engine that runs pods outweighs one that is merely there, as containerd is beside Docker.
-pub fn containerd() -> Option<MainFile> {
-    if Path::new(crio_config::SOCKET).exists() {
-        return None;
+pub fn is_containerd() -> bool {
+    let in_a_root = |name| CONTAINERD_ROOTS.iter().any(|root| Path::new(root).join(name).exists());
+    let exists = |path: &str| Path::new(path).exists();
+    if exists(crio_config::SOCKET) {
+        return false;
     }
-    let file = MainFile::find();
-    let runs_pods = containerd_stores().any(|store| store.exists());
-    let has_socket = |state: &&str| Path::new(state).join("containerd.sock").exists();
-    let is_there = file.path.exists() || CONTAINERD_ROOTS.iter().any(has_socket);
-    let is_for_pods =
-        || file.is_generated() || file.read().is_ok_and(|config| !config.base_specs.is_empty());
-    (runs_pods || (is_there && !has_crio() && (is_for_pods() || !has_podman()))).then_some(file)
+    let is_there = || exists("/etc/containerd/config.toml") || in_a_root("containerd.sock");
+    in_a_root("io.containerd.runtime.v2.task/k8s.io")
+        || !has_crio() && (DISTRIBUTIONS.into_iter().any(exists) || is_there() && !has_podman())
 }
 
-/// Where containerd may keep the bundles of pods' containers.
-pub fn containerd_stores() -> impl Iterator<Item = PathBuf> {
-    let store = |state| Path::new(state).join("io.containerd.runtime.v2.task/k8s.io");
-    CONTAINERD_ROOTS.into_iter().map(store)
+pub fn is_crio() -> bool {
+    has_crio() && !is_containerd()
 }
 
 fn is_on_path(program: &str) -> bool {

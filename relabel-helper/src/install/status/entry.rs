@@ -1,58 +1,94 @@
-//! Checks the hook's *entry*, which is the configuration that makes the engine run the hook, and
-//! the other files that could stand in its way.
-//!
-//! containerd has no hooks.d. It takes hooks from a *base spec*: a file that every container's
-//! configuration starts from.
+//! Checks that the engine runs the hook, and that no other file in hooks.d stands in its way.
 
-use crate::install::{containerd, hooks_dir};
-use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use selinux_relabel::internal::Engine;
 
 use super::check::{Check, Checks};
 use crate::format::{Fatal, escape};
-use crate::install::base_spec::Spec;
-use crate::install::containerd::WAY_IN;
-use crate::install::engines;
-use crate::install::engines::containerd_config::MainFile;
-use crate::install::hook_file::{Fault, HookFile};
+use crate::install::engines::newest::Newest;
+use crate::install::hook_file::{Fault, Hook, HookFile};
 use crate::install::hooks_dir::{FILE_NAME, Readers};
 use crate::install::search::Search;
-use crate::state::repairing;
+use crate::install::{engines, hooks_dir, text};
+use crate::state::watchers::{self, Duty, Hooking};
 
 /// The state of the check if `watch --repair` does the hook's job.
 pub const WATCH_REPAIRS: &str = "watch_repairs";
+/// A container that was being created as the hook came may lack it.
+const TAKES_EFFECT_WITHIN: Duration = Duration::from_secs(2);
 
-/// The check of our entry, and the binary that the engine runs if all is well.
+/// The check of the hook, and the binary that the engine runs if that is known.
 type Checked = (Check, Option<PathBuf>);
 
-/// Adds the checks, and returns the binary that the engine runs if all is well. `named` is a hooks
-/// directory to use instead of those in the engine's configuration.
-pub fn check(named: Option<&Path>, checks: &mut Checks) -> Option<PathBuf> {
+/// Adds the checks, and returns the binary that the engine runs. `named` is a hooks directory to
+/// use instead of those in the engine's configuration.
+pub fn check(named: Option<&Path>, newest: &Newest, checks: &mut Checks) -> Option<PathBuf> {
     let mut others = Checks::new();
-    let containerd = named.is_none().then(engines::containerd).flatten();
-    let checked = match &containerd {
-        Some(file) => under_containerd(file, &mut others),
-        None => in_hooks_directories(named, &mut others),
+    let watch = if named.is_none() { Hooking::now() } else { None };
+    let (mut check, binary) = match &watch {
+        Some((Hooking::ThroughNri(binary, args), since)) => {
+            let hook = Hook::run_as(binary.clone(), args.clone());
+            in_force("by `watch --hook`, through NRI", &hook, *since, newest)
+        }
+        _ if named.is_none() && engines::is_containerd() => without_our_plugin(newest),
+        _ => in_hooks_directories(named, newest, &mut others).unwrap_or_else(|fatal| {
+            (Check::problem("unknown", fatal.message).next("correct that file"), None)
+        }),
     };
-    let (mut check, binary) = checked.unwrap_or_else(|fatal| {
-        (Check::problem("unknown", fatal.message).next("correct that file"), None)
-    });
-    // A file in hooks.d is nothing to mend under containerd, which reads none.
-    let is_absent =
-        check.state == "not_installed" || (check.state == "not_read" && containerd.is_some());
-    if is_absent && repairing::is_running() {
+    if let Some((state, _)) = &watch
+        && let Some(step) = state.next_step()
+        && check.is_problem
+    {
+        check = Check::problem("not_in_force", escape::stored(&state.to_string())).next(step);
+    } else if check.state == "not_installed" && watchers::is_running(Duty::Repairing) {
         check = Check::ok(WATCH_REPAIRS, "not needed: `watch --repair` is running in its place");
     }
     checks.extend([("hook", check)].into_iter().chain(others));
     binary
 }
 
-fn in_hooks_directories(named: Option<&Path>, others: &mut Checks) -> Result<Checked, Fatal> {
+/// The check of a hook that has been installed `how`, unless a container that is newer lacks it.
+fn in_force(how: &str, hook: &Hook, since: SystemTime, newest: &Newest) -> Checked {
+    let flags = hook.flags();
+    let with =
+        if flags.is_empty() { String::new() } else { format!(", with {}", escape::words(&flags)) };
+    let mut check = Check::ok("installed", format!("installed {how}{with}"));
+    if matches!(newest.container, Some((created, None)) if created > since + TAKES_EFFECT_WITHIN) {
+        let detail = check.detail + ", but the newest container was created without it";
+        check = Check::problem("not_in_force", detail).next("see the engine's log, or restart it");
+    } else if flags.iter().any(|flag| flag == "--audit") {
+        check.more = Some(("audit", true.into()));
+        check = check
+            .next("it labels nothing; once its findings look right, install it without --audit");
+    }
+    (check, Some(hook.path.clone()))
+}
+
+/// containerd's configuration is not read, so only its containers show a hook from a base spec.
+fn without_our_plugin(newest: &Newest) -> Checked {
+    let Some(hook) = newest.hook_from_elsewhere() else {
+        return (Check::problem("not_installed", "not installed").next(text::ON_CONTAINERD), None);
+    };
+    let how = "by a base spec or another plugin, as the newest container shows";
+    match hook.check() {
+        Ok(()) => in_force(how, hook, SystemTime::now(), newest),
+        Err(fault) => {
+            let check = Check::problem("broken", format!("installed {how}, but {fault}"));
+            (check.next("take it out there, restart containerd, and run `watch --hook`"), None)
+        }
+    }
+}
+
+fn in_hooks_directories(
+    named: Option<&Path>,
+    newest: &Newest,
+    others: &mut Checks,
+) -> Result<Checked, Fatal> {
     let (search, obstacle) = match (named, Readers::find()) {
         (Some(one), readers) => {
             let engine = readers.ok().and_then(|readers| readers.main.engine);
@@ -65,8 +101,8 @@ fn in_hooks_directories(named: Option<&Path>, others: &mut Checks) -> Result<Che
 
     let mut entries = hooks_dir::entries_in(&search.directories, None);
     entries.retain(|path| path.exists());
-    if let Some(path) = entries.pop() {
-        return Ok(found(&path, entries.last()));
+    if let Some(path) = entries.pop().filter(|path| !hooks_dir::is_abandoned(path)) {
+        return Ok(found(&path, entries.last(), newest));
     }
     let (engine, searched) = (search.engine_name(), escape::list(&search.directories));
     let check = match stray().map(escape::text) {
@@ -82,37 +118,26 @@ fn in_hooks_directories(named: Option<&Path>, others: &mut Checks) -> Result<Che
 }
 
 /// `hides` is another file of ours that this one overrides.
-fn found(path: &Path, hides: Option<&PathBuf>) -> Checked {
+fn found(path: &Path, hides: Option<&PathBuf>, newest: &Newest) -> Checked {
     let hides = hides.map(|hidden| format!(", which hides {}", escape::text(hidden)));
     let place = escape::text(path) + &hides.unwrap_or_default();
     let file = HookFile::read(path);
-    let (flags, _) = file.as_ref().map(|file| file.hook.split_flags()).unwrap_or_default();
-    let binary = match file.and_then(HookFile::into_binary) {
-        Ok(binary) => binary,
-        Err(fault) => {
-            // Without the flags, mending the entry would end an audit or a canary.
-            let directory = path.parent().unwrap_or(path).as_os_str();
-            let arguments =
-                escape::words([directory].into_iter().chain(flags.iter().map(OsStr::new)));
-            let step = format!("run `relabel-helper install --hooks-dir {arguments}`");
-            return (Check::problem("broken", format!("{place}: {fault}")).next(step), None);
-        }
-    };
-    let with =
-        if flags.is_empty() { String::new() } else { format!(", with {}", escape::words(&flags)) };
-    let mut check = Check::ok("installed", format!("installed as {place}{with}"));
-    if flags.iter().any(|flag| flag == "--audit") {
-        check.more = Some(("audit", true.into()));
-        check = check
-            .next("it labels nothing; once its findings look right, install it without --audit");
+    let hook = file.as_ref().map(|file| file.hook.clone()).unwrap_or_default();
+    if let Err(fault) = file.and_then(|file| file.check()) {
+        // Without the flags, mending the entry would end an audit or a canary.
+        let (directory, (flags, _)) = (path.parent().unwrap_or(path), hook.split_flags());
+        let words = [directory.as_os_str()].into_iter().chain(flags.iter().map(OsStr::new));
+        let step = format!("run `relabel-helper install --hooks-dir {}`", escape::words(words));
+        return (Check::problem("broken", format!("{place}: {fault}")).next(step), None);
     }
-    (check, Some(binary))
+    let since = path.metadata().and_then(|found| found.modified());
+    in_force(&format!("as {place}"), &hook, since.unwrap_or_else(|_| SystemTime::now()), newest)
 }
 
 /// A file of ours in any hooks directory, whether an engine reads that or not.
 fn stray() -> Option<PathBuf> {
     let entries = hooks_dir::entries_in(&hooks_dir::ever_named(|_| ()), None);
-    entries.into_iter().find(|path| path.exists())
+    entries.into_iter().find(|path| path.exists() && !hooks_dir::is_abandoned(path))
 }
 
 /// The other files that the engine would refuse. A single one keeps CRI-O from starting.
@@ -129,76 +154,4 @@ fn refused_files(directory: &Path, engine: Option<Engine>) -> impl Iterator<Item
                 .next("correct or remove it, or CRI-O will not start, and Podman will start no container")),
         }
     })
-}
-
-fn under_containerd(file: &MainFile, others: &mut Checks) -> Result<Checked, Fatal> {
-    let config = file.read()?;
-    let limits_files =
-        |path: &&PathBuf| Spec::read(path).is_ok_and(|spec| spec.has_default_file_limit());
-    for path in config.base_specs.values().filter(limits_files).collect::<BTreeSet<_>>() {
-        let detail = format!("{} limits every container to 1,024 open files", escape::text(path));
-        let step = "delete process.rlimits from it, restart containerd, and then restart the pods";
-        others.push(("base_spec", Check::problem("limits_files", detail).next(step)));
-    }
-
-    let hook_in =
-        |path| Spec::read(path).map_or_else(|e| Some(Err(Fault::Unreadable(e))), |s| s.our_hook());
-    let base_spec = config.base_specs.get(&config.default_runtime);
-    let Some((path, hook)) = base_spec.and_then(|path| Some((path, hook_in(path)?))) else {
-        return Ok(without_a_base_spec(file, &config.default_runtime));
-    };
-    let (place, restart) =
-        (format!("containerd's base spec {}", escape::text(path)), containerd::restart(file));
-    let binary = match hook {
-        Ok(binary) if config.has_selinux => binary,
-        Ok(_) => {
-            let detail = format!("it is in {place}, but enable_selinux is not set");
-            return Ok((
-                Check::problem("broken", detail).next(containerd::enable_selinux(file)),
-                None,
-            ));
-        }
-        Err(fault) => {
-            let flags =
-                if let Fault::BadFlags { accepted, .. } = &fault { &accepted[..] } else { &[] };
-            let arguments = escape::words(["--containerd".into()].iter().chain(flags));
-            let step = match fault {
-                Fault::MissingBinary(_) => "put the binary back, or take the hook out".into(),
-                _ => format!(
-                    "correct it as `relabel-helper install {arguments}` says, and {restart}"
-                ),
-            };
-            return Ok((
-                Check::problem("broken", format!("the hook in {place}: {fault}")).next(step),
-                None,
-            ));
-        }
-    };
-    let mut check = Check::ok("installed", format!("installed in {place}"));
-    if newest_container_has_hook() == Some(false) {
-        check = check.after_a_restart(format!(
-            "the newest container was made without it; if not yet done, {restart} and start a pod"
-        ));
-    }
-    Ok((check, Some(binary)))
-}
-
-fn without_a_base_spec(file: &MainFile, runtime: &str) -> Checked {
-    let (runtime, config) = (escape::text(runtime), escape::text(&file.path));
-    let lack = format!("its runtime {runtime} has no base spec with the hook in {config}");
-    let check = match stray() {
-        // So a plugin reads hooks.d for containerd, as NRI's hook-injector does.
-        Some(path) if newest_container_has_hook() == Some(true) => return found(&path, None),
-        Some(path) => Check::problem(
-            "not_read",
-            format!("{} is not read by containerd, and {lack}", escape::text(path)),
-        ),
-        None => Check::problem("not_installed", format!("not installed for containerd: {lack}")),
-    };
-    (check.next(WAY_IN), None)
-}
-
-/// `None` if no pod has a container.
-fn newest_container_has_hook() -> Option<bool> {
-    Spec::of_newest_container().map(|spec| spec.our_hook().is_some())
 }

@@ -10,17 +10,19 @@ mod summary;
 use std::path::Path;
 
 use selinux_relabel::Mode;
-use selinux_relabel::internal::Severity;
+use selinux_relabel::internal::{Places, Severity};
 use serde_json::{Value, json};
 
 use self::check::{Check, Checks};
 pub use self::summary::Summary;
 use super::EntryArgs;
+use super::engines::newest::Newest;
+use crate::flags::usual_places;
 use crate::format::{BAD, Fatal, GOOD, exit_code, print, print_json, styled};
 use crate::state::walks;
 
 pub fn run(args: &EntryArgs) -> Result<Severity, Fatal> {
-    let checks = checks(args.hooks_dir.as_deref());
+    let checks = checks(args.hooks_dir.as_deref(), &usual_places());
     let has_problem = checks.iter().any(|(_, check)| check.is_problem);
     let severity = if has_problem { Severity::FoundWrong } else { Severity::Fine };
     if args.json {
@@ -33,10 +35,12 @@ pub fn run(args: &EntryArgs) -> Result<Severity, Fatal> {
 }
 
 /// `hooks_dir` replaces the directories that the engine's configuration names.
-fn checks(hooks_dir: Option<&Path>) -> Checks {
+fn checks(hooks_dir: Option<&Path>, places: &Places) -> Checks {
     let mode = Mode::current();
     let mut checks = vec![("selinux", policy::selinux(mode))];
-    let binary = entry::check(hooks_dir, &mut checks);
+    let newest = Newest::find(places);
+    checks.extend(newest.gives_no_labels.map(|engine| ("labels", policy::no_labels(engine))));
+    let binary = entry::check(hooks_dir, &newest, &mut checks);
     let wants_hook = checks.iter().all(|(_, check)| check.state != entry::WATCH_REPAIRS);
     checks.extend(runs::last_run_and_problems(wants_hook));
     let module = policy::module(mode, binary.as_deref(), wants_hook);

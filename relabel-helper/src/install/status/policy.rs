@@ -1,8 +1,9 @@
-//! The checks of SELinux's mode, and of our two policy modules.
+//! The checks of SELinux's mode, of whether the engine uses it, and of our two policy modules.
 
 use std::env;
 use std::path::Path;
 
+use selinux_relabel::internal::Engine;
 use selinux_relabel::{Host, Label, Mode};
 
 use super::check::Check;
@@ -25,6 +26,16 @@ pub fn selinux(mode: Mode) -> Check {
         Mode::Disabled => Check::problem(state, detail)
             .next("labels have no effect; enable SELinux in /etc/selinux/config and reboot"),
     }
+}
+
+pub fn no_labels(engine: Engine) -> Check {
+    let setting = if engine == Engine::CriO {
+        "`selinux = true` under `[crio.runtime]`"
+    } else {
+        "`enable_selinux = true` for containerd's CRI plugin, or `selinux: true` in the config.yaml of k3s or RKE2"
+    };
+    Check::problem("off", "the engine gives containers no label, so SELinux confines no pod")
+        .next(format!("set {setting}, and restart the engine and the pods"))
 }
 
 /// The module that gives the hook its domain. The hook enters that only if its binary has the

@@ -24,10 +24,7 @@ const AGAIN: &str = "run `relabel-helper install --try-skip`, and restart CRI-O"
 /// Runs `crio` only if a file of ours is there, or a handler has the annotation's newer name.
 pub fn check() -> Check {
     if renewal::files().is_empty() {
-        return match engines::containerd() {
-            Some(_) => Check::ok("off", "off: containerd cannot skip its walk of a volume"),
-            None => without_drop_in(),
-        };
+        return without_drop_in();
     }
     let copies = match try_skip::installed() {
         Ok(copies) => copies,
@@ -71,6 +68,9 @@ fn not_renewed() -> Option<Check> {
 
 /// Ignores a configuration that cannot be read, since the check of the hook's entry reports that.
 fn without_drop_in() -> Check {
+    if engines::is_containerd() {
+        return Check::ok("off", "off: containerd cannot skip its walk of a volume");
+    }
     let handlers = CrioConfig::read().and_then(|config| config.tables(&HANDLERS));
     let mut handlers = handlers.unwrap_or_default();
     let version = LazyCell::new(|| crio_program::version().ok());

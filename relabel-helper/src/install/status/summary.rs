@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::state::repairing;
+use selinux_relabel::internal::Places;
+
+use crate::state::watchers::{self, Duty};
 
 /// The checks that `status` lists only if there is something to say.
-const OCCASIONAL: [&str; 4] = ["other_hook", "base_spec", "pod", "walk"];
+const OCCASIONAL: [&str; 4] = ["other_hook", "labels", "pod", "walk"];
 
 pub struct Summary {
     /// Whether each check fails, by its name.
@@ -16,8 +18,8 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn now() -> Self {
-        let checks = super::checks(None);
+    pub fn now(places: &Places) -> Self {
+        let checks = super::checks(None, places);
         let mut problems = BTreeMap::from(OCCASIONAL.map(|name| (name, false)));
         for (name, check) in &checks {
             *problems.entry(name).or_default() |= check.is_problem;
@@ -31,7 +33,7 @@ impl Summary {
             setting("selinux"),
             setting("hook"),
             setting("try_skip"),
-            ("repair", if repairing::is_running() { "on" } else { "off" }),
+            ("repair", if watchers::is_running(Duty::Repairing) { "on" } else { "off" }),
         ];
         let awaits_restart = checks.iter().any(|(_, check)| check.awaits_restart);
         Self { problems, settings, awaits_restart }

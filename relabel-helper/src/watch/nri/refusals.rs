@@ -1,0 +1,90 @@
+//! Notices an engine that refuses to create a container with the hook, as its validator may.
+//!
+//! A plugin is not told that, nor why. It only sees the container removed, or asked for again,
+//! without having been created. Kubelet's next attempt at that container then goes without the
+//! hook. If the first container is refused, or two in a row, no container gets the hook any more.
+//! But if the attempt without it fails too, the hook was not the cause.
+
+use std::collections::VecDeque;
+
+/// A pod that is deleted leaves its failed attempts behind, so the oldest are forgotten.
+const MOST_ATTEMPTS: usize = 1024;
+
+/// A pod's uid and a container's name, which stay the same from one attempt to the next.
+type Name = (String, String);
+
+pub struct Refusals {
+    /// The latest attempt at each container that was offered the hook, and is not created yet.
+    attempts: VecDeque<Attempt>,
+    in_a_row: u32,
+}
+
+struct Attempt {
+    name: Name,
+    id: String,
+    has_hook: bool,
+    /// How often this container has failed to be created.
+    failures: u32,
+    is_pending: bool,
+}
+
+impl Default for Refusals {
+    fn default() -> Self {
+        Self { attempts: VecDeque::new(), in_a_row: 1 }
+    }
+}
+
+impl Refusals {
+    pub fn are_for_the_hook(&self) -> bool {
+        self.in_a_row >= 2
+    }
+
+    /// Notes an attempt to create a container, and says whether it is to have the hook.
+    pub fn may_hook(&mut self, id: String, name: Name) -> bool {
+        if let Some(attempt) = self.attempts.iter_mut().find(|attempt| attempt.name == name) {
+            attempt.fail(&mut self.in_a_row);
+            (attempt.id, attempt.has_hook, attempt.is_pending) = (id, false, true);
+            return false;
+        }
+        if self.are_for_the_hook() {
+            return false;
+        }
+        self.attempts.truncate(MOST_ATTEMPTS);
+        self.attempts.push_front(Attempt {
+            name,
+            id,
+            has_hook: true,
+            failures: 0,
+            is_pending: true,
+        });
+        true
+    }
+
+    pub fn created(&mut self, id: &str) {
+        if self.attempts.iter().any(|attempt| attempt.id == id && attempt.has_hook) {
+            self.in_a_row = 0;
+        }
+        self.attempts.retain(|attempt| attempt.id != id);
+    }
+
+    pub fn removed(&mut self, id: &str) {
+        if let Some(attempt) = self.attempts.iter_mut().find(|attempt| attempt.id == id) {
+            attempt.fail(&mut self.in_a_row);
+        }
+    }
+}
+
+impl Attempt {
+    fn fail(&mut self, in_a_row: &mut u32) {
+        if !std::mem::take(&mut self.is_pending) {
+            return;
+        }
+        self.failures += 1;
+        match self.failures {
+            1 => *in_a_row += 1,
+            // Only once, or a container that always fails would keep bringing the hook back.
+            2 => *in_a_row = 0,
+            _ => {}
+        }
+    }
+}

@@ -25,7 +25,7 @@ spec:
       nodeSelector: {kubernetes.io/os: linux}
       tolerations: [{operator: Exists}]
       initContainers:
-        # settings/hook makes this `install`, so that taking that setting out takes the hook away.
+        # Removes what the settings hook and try-skip have left. With the hook on, `watch` does that itself.
         - name: hook
           image: localhost/relabel-helper:0.3.0
           args: [--on-node, uninstall, --binary, /usr/local/libexec/selinux-relabel/relabel-helper]

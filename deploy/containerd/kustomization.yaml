@@ -1,5 +1,5 @@
-# For nodes with containerd, which has no hooks directory and cannot skip its walk. That includes
-# k3s and RKE2, so deploy/k3s is a link to this directory.
+# For nodes with containerd, which cannot skip its walk. That includes k3s and RKE2, so
+# deploy/k3s is a link to this directory.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../base]
@@ -12,5 +12,6 @@ images:
 # As it stands this only audits. Each line is a setting; keep their order. See docs/install.md.
 components:
   # - ../settings/repair     # repair the labels that are found wrong
+  # - ../settings/hook       # label volumes as each container is created
   # - ../settings/canary     # only in the namespaces canary-*
   # - ../monitoring          # a PodMonitor and alerts, for the Prometheus Operator

@@ -30,12 +30,19 @@ spec:
             max by (node, check) (
               selinux_relabel_node_problem{check!~"pod|last_run|hook|policy"}
               or selinux_relabel_node_problem{check=~"hook|policy"}
-                and on (node) selinux_relabel_node_info{hook!="not_installed"}
+                and on (node) selinux_relabel_node_info{hook!~"not_installed|not_in_force"}
             ) == 1
           for: 15m
           labels: {severity: warning}
           annotations:
             summary: "The check {{ $labels.check }} fails on {{ $labels.node }}"
+            description: "Run `relabel-helper --on-node status` in the pod on {{ $labels.node }}."
+        - alert: SELinuxHookNotInForce
+          expr: max by (node) (selinux_relabel_node_info{hook="not_in_force"}) == 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "The hook was asked for on {{ $labels.node }}, but new containers do not get it"
             description: "Run `relabel-helper --on-node status` in the pod on {{ $labels.node }}."
         - alert: SELinuxRestartPending
           expr: max by (node) (selinux_relabel_node_restart_pending) == 1

@@ -49,7 +49,17 @@ tests:
       - {series: 'selinux_relabel_node_problem{node="stale", check="try_skip"}', values: 1x70}
       - {series: 'selinux_relabel_node_problem{node="stale", check="pod"}', values: 1x70}
       - {series: 'selinux_relabel_node_restart_pending{node="stale"}', values: 1x70}
+      - {series: 'selinux_relabel_node_info{node="no-nri", hook="not_in_force"}', values: 1x70}
+      - {series: 'selinux_relabel_node_problem{node="no-nri", check="hook"}', values: 1x70}
     alert_rule_test:
+      - {eval_time: 14m, alertname: SELinuxHookNotInForce}
+      - eval_time: 16m
+        alertname: SELinuxHookNotInForce
+        exp_alerts:
+          - exp_labels: {severity: warning, node: no-nri}
+            exp_annotations:
+              summary: The hook was asked for on no-nri, but new containers do not get it
+              description: Run `relabel-helper --on-node status` in the pod on no-nri.
       - {eval_time: 14m, alertname: SELinuxNodeProblem}
       - eval_time: 16m
         alertname: SELinuxNodeProblem

@@ -9,16 +9,14 @@ def has_word($word): .args | any(. == $word);
 | {
     "it has no volume and no token": ($pod.volumes == null and $pod.automountServiceAccountToken == false),
     "it runs this version, on the node, with limits":
-      all($init, $watch; .image == $image and .args[0] == "--on-node" and .resources.limits.memory),
+      all($init // empty, $watch; .image == $image and .args[0] == "--on-node" and .resources.limits.memory),
     "it repairs only if asked": (($watch | has_word("--repair")) == on("repair")),
-    "it installs the hook if asked, and otherwise removes it":
-      ($init.args[1] == if on("hook") then "install" else "uninstall" end),
-    "it removes the hook that it would install": ($init.args[3] == "/usr/local/libexec/selinux-relabel/relabel-helper"),
-    "it writes the drop-in only if asked": (($init | has_word("--try-skip")) == on("try-skip")),
-    "it labels ahead only if asked": (($init | has_word("--label-ahead")) == on("label-ahead")),
-    "it otherwise removes the drop-in": (($init | has_word("--no-try-skip")) == (on("hook") and (on("try-skip") | not))),
-    "a canary limits the watch": (($watch | has_word("--namespace=canary-*")) == on("canary")),
-    "a canary limits the hook": (($init | has_word("--namespace=canary-*")) == (on("canary") and on("hook"))),
+    "it has the hook only if asked": (($watch | has_word("--hook")) == on("hook")),
+    "it otherwise removes what that has left": ($init.args[1:] == if on("hook") then null
+      else ["uninstall", "--binary", "/usr/local/libexec/selinux-relabel/relabel-helper"] end),
+    "it writes the drop-in only if asked": (($watch | has_word("--try-skip")) == on("try-skip")),
+    "it labels ahead only if asked": (($watch | has_word("--label-ahead")) == on("label-ahead")),
+    "a canary limits it": (($watch | has_word("--namespace=canary-*")) == on("canary")),
     "it leaves loopback only for monitoring": (($watch.args | any(startswith("--listen"))) == on("monitoring")),
     "the monitor finds the port, and keeps our labels": ((
       .PodMonitor.spec.selector.matchLabels == .DaemonSet.spec.template.metadata.labels

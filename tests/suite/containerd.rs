@@ -1,7 +1,6 @@
 //! `install`, `uninstall` and `status` where the engine is containerd.
 
 use std::fs;
-use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
@@ -12,163 +11,90 @@ use crate::support::*;
 tests! {
     Mounts: [
         the_engine_that_runs_pods_gets_the_advice,
-        status_follows_the_base_spec,
+        a_base_spec_is_seen_in_the_newest_container,
         a_watch_that_repairs_stands_in_for_the_hook,
-        the_old_instructions_limit_is_noticed,
-        k3s_and_rke2_get_their_own_steps,
-        the_running_containerds_file_is_the_one_that_counts,
+        an_engine_that_gives_no_labels_is_reported_in_every_set_up,
     ],
 }
 
 const CONFIG: &str = "/etc/containerd/config.toml";
-const SPEC: &str = "/etc/containerd/spec.json";
-const STORE: &str = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
-const VERSION_2: &str = "io.containerd.grpc.v1.cri";
-const VERSION_3: &str = "io.containerd.cri.v1.runtime";
-
-fn config(version: u8, plugin: &str) -> String {
-    format!(
-        "version = {version}
-         [plugins.'{plugin}']
-         enable_selinux = true
-         containerd.runtimes.runc.base_runtime_spec = '{SPEC}'\n"
-    )
-}
-
-fn snippet() -> Value {
-    run("install --containerd").exits(0).json()
-}
-
-fn container(id: &str, kind: &str, mut spec: Value) {
-    spec["annotations"] = json!({ "io.kubernetes.cri.container-type": kind });
-    put(format!("{STORE}/{id}/config.json"), &spec.to_string());
-}
 
 fn the_engine_that_runs_pods_gets_the_advice() {
     fresh();
-    let (for_containerd, for_others) = ("install --containerd", "run `relabel-helper install`");
-    put(CONFIG, "");
-    assert_hook("not_installed", for_containerd);
+    let (for_containerd, for_others) = ("watch --hook", "run `relabel-helper install`");
+    for sign in ["/var/lib/rancher/k3s/agent", "/var/lib/rancher/rke2/agent", CONFIG] {
+        put(sign, "");
+        assert_hook("not_installed", for_containerd);
+        without_writing(&["/etc", "/usr/share"], || run("install")).exits(2).logs(for_containerd);
+        fs::remove_file(sign).unwrap();
+    }
+    put(CONFIG, "not even [TOML");
     assert_eq!(checks("try_skip")[0]["next_step"], Value::Null);
+    run("install --print").exits(0);
     program("podman", "");
     assert_hook("not_installed", for_others);
+
     crio_reads(&[IN_USR]);
-    container("1", "container", json!({}));
+    start_on_containerd("web", |_| ());
+    run("install").exits(0).logs(for_containerd).never_says("CRI-O");
     assert_hook("not_installed", for_containerd);
-
-    run("install").exits(0).logs("containerd, which reads no hooks.d").never_says("CRI-O");
-    assert_hook("not_read", for_containerd);
-    // As a plugin that reads hooks.d would make it.
-    container("2", "container", snippet());
-    assert_hook("installed", IN_USR);
-
     run("uninstall").exits(0);
-    fs::create_dir_all("/var/run/crio").unwrap();
-    file("/var/run/crio/crio.sock");
+    put("/var/run/crio/crio.sock", "");
     assert_hook("not_installed", for_others);
 }
 
-fn status_follows_the_base_spec() {
+/// The hook is as release 0.3.0 had its users write it.
+fn a_base_spec_is_seen_in_the_newest_container() {
     fresh();
-    let whole = run("install --containerd --copy-to /srv/helper").exits(0).json();
-    assert!(!fs::exists(IN_USR).unwrap());
-    put(SPEC, &whole.to_string());
-    let other_default = config(3, VERSION_3) + "containerd.default_runtime_name = 'crun'";
-    for (text, state, detail) in [
-        (config(1, "cri"), "installed", SPEC),
-        (config(3, VERSION_2), "not_installed", "runtime runc"),
-        (other_default, "not_installed", "runtime crun"),
-        (config(3, VERSION_3).replace("true", "false"), "broken", "enable_selinux = true"),
-        (config(3, VERSION_3).replace("spec.json", "gone"), "broken", "No such file"),
-        ("[".into(), "unknown", "containerd's configuration"),
-        (config(2, VERSION_2), "installed", SPEC),
-    ] {
-        put(CONFIG, &text);
-        assert_hook(state, detail);
-    }
+    sh(&format!("install -D $HELPER {COPY}")).exits(0);
+    let hook = json!({ "path": COPY, "args": ["relabel-helper", "hook", "--timeout", "600"], "timeout": 615 });
+    start_on_containerd("old", |_| ());
+    start_on_containerd("new", |spec| spec["hooks"]["createRuntime"] = json!([hook]));
+    assert_hook("installed", "with --timeout 600");
+    // Without its binary, that base spec would fail every container.
+    without_writing(&["/usr/local"], || run("uninstall")).exits(0).logs("base spec");
+    run("uninstall --binary /srv/another").exits(0).never_says("base spec");
 
-    container("1", "container", json!({}));
-    assert_hook("installed", "restart containerd and start a pod");
-    container("2", "container", whole.clone());
-    container("3", "sandbox", json!({}));
-    assert_eq!(checks("hook")[0]["next_step"], Value::Null);
-
-    let uninstall = |binary| without_writing(&["/etc"], || run(&format!("uninstall {binary}")));
-    uninstall("--binary /srv/helper").exits(0).logs("still has the hook");
-    uninstall("--binary /srv/another").exits(0).never_says("still has");
-    fs::remove_file("/srv/helper").unwrap();
-    assert_hook("broken", "put the binary back");
-    put(SPEC, &snippet().to_string().replace("createRuntime", "createContainer"));
-    assert_hook("broken", "exactly one stage");
-    put(SPEC, r#"{"hooks":{"createRuntime":[{"path":"/bin/true"}]}}"#);
-    assert_hook("not_installed", CONFIG);
+    fs::remove_file(COPY).unwrap();
+    assert_hook("broken", "is missing");
+    start_on_containerd("newest", |_| ());
+    assert_hook("not_installed", "watch --hook");
 }
 
 fn a_watch_that_repairs_stands_in_for_the_hook() {
     fresh();
     put(CONFIG, "");
     let _others = (Watcher::start(""), Watcher::start("--repair --namespace canary"));
-    assert_hook("not_installed", "watch --repair");
+    assert_hook("not_installed", "watch --hook");
     let (first, second) = (Watcher::start("--repair"), Watcher::start("--repair"));
     assert_eq!(first.series(r#"node_problem{check="hook"}"#), [" 0"]);
     assert!(
         first.series("node_info")[0].contains(r#"hook="watch_repairs",try_skip="off",repair="on""#)
     );
     first.stop();
-    run("install").exits(0);
     run("status").says("ok       hook         not needed").never_says("to try the hook");
-
-    // It does not make up for a hook that keeps containers from starting.
-    put(CONFIG, &config(2, VERSION_2));
-    assert_hook("broken", SPEC);
-    put(CONFIG, "");
     drop(second);
-    wait_until("the killed one is missed", || checks("hook")[0]["state"] == "not_read");
+    wait_until("the killed one is missed", || checks("hook")[0]["state"] == "not_installed");
 }
 
-fn the_old_instructions_limit_is_noticed() {
+fn an_engine_that_gives_no_labels_is_reported_in_every_set_up() {
     fresh();
-    run("install --containerd").logs("delete process.rlimits");
-    put(CONFIG, &config(2, VERSION_2));
-    let mut spec = snippet();
-    for (limit, alarms) in [(65536, 0), (1024, 1)] {
-        let limit = json!({ "type": "RLIMIT_NOFILE", "hard": limit, "soft": 1024 });
-        spec["process"] = json!({ "rlimits": [limit] });
-        put(SPEC, &spec.to_string());
-        assert_eq!(checks("base_spec").len(), alarms);
+    let unlabelled = |masked: Value| {
+        move |spec: &mut Value| {
+            spec["process"]["selinuxLabel"] = Value::Null;
+            spec["linux"] = json!({ "maskedPaths": masked });
+        }
+    };
+    start_on_containerd("confined", |_| ());
+    start_on_containerd("privileged", unlabelled(json!([])));
+    assert_eq!(checks("labels").len(), 0);
+
+    start_on_containerd("plain", unlabelled(json!(["/proc/kcore"])));
+    start_on_containerd("privileged-too", unlabelled(json!([])));
+    for flags in ["", "--repair", "--hook"] {
+        assert_eq!(Watcher::start(flags).series(r#"node_problem{check="labels"}"#), [" 1"]);
     }
-    run("status").says(&format!("PROBLEM  base spec    {SPEC} limits every container to 1,024"));
-}
-
-fn k3s_and_rke2_get_their_own_steps() {
-    fresh();
-    put(CONFIG, "disabled_plugins = ['cri']");
-    put(SPEC, &snippet().to_string());
-    for (name, ctr) in [("k3s", "`k3s ctr oci spec`"), ("rke2", "rke2/bin/ctr oci spec`")] {
-        let directory = format!("/var/lib/rancher/{name}/agent/etc/containerd");
-        let imports = format!("imports = ['{directory}/config-v3.toml.d/*.toml', 'config.toml']");
-        put(format!("{directory}/config.toml"), &imports);
-        assert_hook("not_installed", &directory);
-        run("install --containerd").logs(ctr).logs(&format!("{directory}/config-v3.toml.d"));
-
-        let drop_in = format!("{directory}/config-v3.toml.d/hook.toml");
-        put(&drop_in, &config(3, VERSION_3).replace("enable_selinux = true", ""));
-        assert_hook("broken", &format!("/etc/rancher/{name}/config.yaml"));
-        put(&drop_in, &config(3, VERSION_3));
-        assert_hook("installed", SPEC);
-    }
-}
-
-fn the_running_containerds_file_is_the_one_that_counts() {
-    fresh();
-    put(CONFIG, "");
-    put(SPEC, &snippet().to_string());
-    put("/mnt/own.toml", &config(2, VERSION_2));
-    program("containerd", "read -r line");
-    let mut command = Command::new("/mnt/bin/containerd");
-    let mut running = command.args(["--config", "own.toml"]).stdin(Stdio::piped()).spawn().unwrap();
-    wait_until("it is seen", || checks("hook")[0]["state"] == "installed");
-    drop(running.stdin.take());
-    running.wait().unwrap();
-    assert_hook("not_installed", CONFIG);
+    run("status").exits(1).says("enable_selinux = true").says("selinux: true");
+    start_on_containerd("later", |_| ());
+    assert_eq!(checks("labels").len(), 0);
 }

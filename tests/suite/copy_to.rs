@@ -98,7 +98,6 @@ fn a_refusal_comes_before_the_first_write() {
         ("/srv/new/", 2, "names a directory"),
         ("/srv/helper --hooks-dir /srv/read-only", 4, "Read-only"),
         ("/srv/helper --try-skip", 4, "crio.conf.d"),
-        ("/srv/helper --try-skip --containerd", 2, "only for CRI-O"),
         ("/srv/helper --binary /bin/true", 2, "cannot be used with"),
     ] {
         let install = || run(&format!("install --copy-to {flags}"));

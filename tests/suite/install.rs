@@ -16,7 +16,6 @@ tests! {
         the_entry_runs_this_binary_with_the_given_flags,
         the_default_directory_is_one_that_crio_reads,
         a_failed_install_leaves_no_file,
-        containerd_gets_a_snippet_and_no_file,
         status_finds_what_keeps_the_hook_from_running,
         status_tells_of_the_last_run,
         a_package_removes_only_its_own_entry,
@@ -85,14 +84,6 @@ fn a_failed_install_leaves_no_file() {
     file("/mnt/hooks/filler");
     run("install --hooks-dir /mnt/hooks").exits(4).logs("No space left");
     assert_eq!(entries("/mnt/hooks").len(), 2);
-}
-
-fn containerd_gets_a_snippet_and_no_file() {
-    host::fresh();
-    let ran = run("install --containerd --verify");
-    let hook = &ran.exits(0).logs("base_runtime_spec").json()["hooks"]["createRuntime"][0];
-    assert_eq!(host::command_of(hook), [LASTING_BINARY, "hook", "--verify"]);
-    assert!(!Path::new(IN_USR).exists());
 }
 
 fn status_finds_what_keeps_the_hook_from_running() {
@@ -170,7 +161,7 @@ fn the_command_that_mends_an_entry_keeps_its_flags() {
 #[track_caller]
 fn assert_refused(directory: &str, cause: &str) {
     assert_binary_refused(&format!("{directory}/helper"), cause);
-    for flags in ["helper", "new/helper", "helper --containerd"] {
+    for flags in ["helper", "new/helper"] {
         let install = || run(&format!("install --copy-to {directory}/{flags}"));
         without_writing(&["/usr/share"], install).exits(2).logs(cause);
     }
@@ -179,10 +170,8 @@ fn assert_refused(directory: &str, cause: &str) {
 
 #[track_caller]
 fn assert_binary_refused(path: &str, cause: &str) {
-    for flags in ["", "--containerd"] {
-        let install = || run(&format!("install --binary {path} {flags}"));
-        without_writing(&["/usr/share"], install).exits(2).logs(cause).logs("--copy-to");
-    }
+    let install = || run(&format!("install --binary {path}"));
+    without_writing(&["/usr/share"], install).exits(2).logs(cause).logs("--copy-to");
     run(&format!("install --binary {path} --print")).exits(0).logs(cause);
 }
 

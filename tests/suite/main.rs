@@ -64,6 +64,7 @@ mod undo;
 mod usable;
 mod walk;
 mod watch;
+mod watch_hook;
 
 fn main() -> std::process::ExitCode {
     support::harness::run(&[
@@ -103,6 +104,7 @@ fn main() -> std::process::ExitCode {
         quick::TESTS,
         lasting::TESTS,
         watch::TESTS,
+        watch_hook::TESTS,
         fleet::TESTS,
         repairs::TESTS,
         preview::TESTS,

@@ -192,7 +192,6 @@ fn what_stands_in_the_way_is_named_and_nothing_is_written() {
         let install = || run(&format!("install --try-skip {flags}"));
         without_writing(&["/etc", "/usr/share"], install).exits(2).logs(cause).never_says("\x1b");
     };
-    is_refused("--containerd", "containerd cannot skip");
     let workload = format!("[crio.runtime.workloads.skip]\nactivation_annotation = '{KEY}'\n");
     for (name, text, cause) in [
         ("crio.conf.d/zzz\x1b.conf", RUNC.into(), "zzz\\u{1b}.conf defines the handler runc"),

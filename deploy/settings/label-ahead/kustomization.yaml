@@ -5,5 +5,5 @@ kind: Component
 patches:
   - target: {kind: DaemonSet, name: selinux-relabel}
     patch: |
-      - {op: test, path: /spec/template/spec/initContainers/0/args/1, value: install}
-      - {op: add, path: /spec/template/spec/initContainers/0/args/-, value: --label-ahead}
+      - {op: test, path: /spec/template/spec/containers/0/args/2, value: --hook}
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --label-ahead}

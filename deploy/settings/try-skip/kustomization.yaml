@@ -5,5 +5,5 @@ kind: Component
 patches:
   - target: {kind: DaemonSet, name: selinux-relabel}
     patch: |
-      - {op: test, path: /spec/template/spec/initContainers/0/args/1, value: install}
-      - {op: replace, path: /spec/template/spec/initContainers/0/args/4, value: --try-skip}
+      - {op: test, path: /spec/template/spec/containers/0/args/2, value: --hook}
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --try-skip}

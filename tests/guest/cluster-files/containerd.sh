@@ -6,6 +6,7 @@ socket=/run/containerd/containerd.sock
 overlay=deploy/containerd
 
 start_engine() {
+    containerd --version
     run_containerd
     podman --storage-driver vfs import -q --change "$2" "$1" localhost/lab:1 >/dev/null
     podman --storage-driver vfs save -q localhost/lab:1 | ctr -n k8s.io images import --local - >/dev/null
@@ -15,26 +16,44 @@ load_image() {
     ctr -n k8s.io images import --local "$1"
 }
 
+is_containerd_1() { containerd --version | grep -qE ' v?1\.'; }
+
 switch_hook_on() {
-    echo "-- the hook goes into containerd's base_runtime_spec"
-    bash -eo pipefail <<<"$(example install 'ctr oci spec')"
-    echo 'base_runtime_spec = "/etc/containerd/spec.json"' >>containerd.toml
-    restart_containerd
+    start_controllers
+    switch_on hook
+    roll_out
+    have_nri
+    stop_controllers
 }
 
 switch_hook_off() {
-    sed -i /^base_runtime_spec/d containerd.toml
-    restart_containerd
+    start_controllers
+    show kubectl delete -k "$overlay" --timeout 300s
+    stop_controllers
 }
 
-restart_containerd() {
+# containerd 1.7 has NRI off, so this does what `status` says.
+have_nri() {
+    if is_containerd_1 && ! grep -q nri containerd.toml; then
+        eventually "the metrics say that the hook is not in force" has_metric 'node_info\{.*hook="not_in_force"'
+        { relabel-helper status || on_node status; } >report 2>/dev/null || true
+        # shellcheck disable=SC2016 # the backquotes are in the report
+        grep -oP '`\K(\[plugins[^`]*|disable = false)(?=`)' report | tee -a containerd.toml
+        restart_engine
+    fi
+    eventually "the metrics say that the hook is installed" has_metric 'node_info\{.*hook="installed"'
+}
+
+# Restarts containerd with the lines $1 added to its configuration, until the next restart.
+restart_engine() {
     kill "$containerd"
     wait "$containerd" || true
-    run_containerd
+    run_containerd "${1:-}"
 }
 
 run_containerd() {
-    containerd --config containerd.toml &>>/var/log/cluster/containerd &
+    cat containerd.toml - <<<"${1:-}" >running.toml
+    containerd --config running.toml &>>/var/log/cluster/containerd &
     containerd=$!
     eventually "containerd is up" ctr --address $socket version
     expect_domain containerd container_runtime_t

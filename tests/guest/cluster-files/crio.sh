@@ -34,6 +34,8 @@ restart_crio() {
     expect_domain crio container_runtime_t
 }
 
+restart_engine() { restart_crio; }
+
 switch_hook_on() {
     show relabel-helper install
 }

@@ -12,7 +12,7 @@ set_tag() { sed -i "s|newTag: .*|newTag: $1|" "$overlay/kustomization.yaml"; }
 roll_out() {
     show kubectl apply -k "$overlay"
     expect "it has rolled out" ours rollout status daemonset/selinux-relabel --timeout 300s
-    ours logs daemonset/selinux-relabel --container hook
+    ours logs daemonset/selinux-relabel --all-containers
 }
 
 scrape() { busybox wget -q -O metrics http://127.0.0.1:9784/metrics; }
@@ -85,9 +85,13 @@ a_deleted_pod_loses_its_mounts() {
     expect "no process has a mount or a descriptor of it" is_free "$directory"
 }
 
-the_daemon_set_goes_away() {
+delete_the_daemon_set() {
     show kubectl delete -k "$overlay" --timeout 300s
-    eventually "nothing of ours runs" sh -c '! pgrep -x relabel-helper'
-    expect "nothing of ours is left in the node's configuration" \
-        test -z "$(find /etc /usr/share/containers -name '*relabel-helper*')"
+    eventually "nothing of ours runs" not pgrep -x relabel-helper
+}
+
+nothing_is_left() {
+    show with_only_kubectl uninstall
+    expect "nothing of ours is left on the node" \
+        test -z "$(find /etc /usr/share/containers /usr/local -name '*relabel-helper*')"
 }

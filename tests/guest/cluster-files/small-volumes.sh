@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # the engine's file sets engine
 # The scenarios for both engines: the original fault, its cures, and what must not change.
 
 apply_cures_coredns() {
@@ -14,14 +14,11 @@ apply_cures_coredns() {
 
 the_unit_cures_coredns() {
     show systemctl enable --now relabel-helper-watch
-    create coredns watched
-    eventually "CoreDNS serves" has_logged watched CoreDNS-
-    expect "status is content without the hook" relabel-helper status
-    expect "each repair is logged once" \
-        test "$(journalctl -t relabel-helper -o cat | grep -c 'repair: kube-system/watched config-volume')" = 1
+    [[ $engine == CRI-O ]] || have_nri
+    a_new_pod_is_spared watched
+    expect "status finds the hook" grep -E '^ok +hook +installed' <(relabel-helper status)
     show systemctl disable --now relabel-helper-watch
     expect "it has stopped cleanly" not systemctl is-failed relabel-helper-watch
-    kubectl delete pod watched --wait=false
 }
 
 the_hook_spares_a_new_pod() {
@@ -33,15 +30,6 @@ the_hook_spares_a_new_pod() {
     show kubectl patch configmap coredns -p '{"data":{"Corefile":".:5354 {\n reload 2s\n whoami\n}\n"}}'
     eventually "the new pod has read its updated configMap" has_logged coredns-new 'Reloading complete'
     never_crashed coredns-new
-}
-
-the_hook_costs_a_pod_no_open_files() {
-    local limit
-    # shellcheck disable=SC2016 # the pod's shell expands it
-    create coredns limits 's|command: .*|command: [/bin/busybox, sh, -c, "echo files=$(ulimit -Hn); /bin/busybox sleep 1000000"]|'
-    eventually "the pod has told its limit" has_logged limits 'files=[0-9]'
-    limit=$(grep -rhoP 'files=\K\d+' /var/log/pods/kube-system_limits_*)
-    expect "it may open more than 1,024 files: $limit" test "$limit" -gt 1024
 }
 
 a_finished_init_container_holds_nothing() {

@@ -70,7 +70,7 @@ the_package_is_upgraded_and_rolled_back() {
 # Applies the manifests in $1 with the settings that follow.
 # shellcheck disable=SC2034 # roll_out reads overlay
 roll_out_with() {
-    local setting overlay=rolled/crio
+    local setting overlay=rolled/${overlay#*/}
     rm -rf rolled
     cp -r "$1" rolled
     for setting in "${@:2}"; do switch_on "$setting"; done
@@ -82,15 +82,52 @@ the_daemon_set_is_upgraded_and_rolled_back() {
     restart_crio
     leave_work_behind "$installed"
 
+    create coredns during-the-upgrade
     roll_out_with deploy hook try-skip
+    comes_to_serve during-the-upgrade
     is_in_order "$installed" "$new"
     leave_work_behind "$installed"
 
     roll_out_with previous/deploy hook try-skip
     is_in_order "$installed" "$old"
 
-    roll_out_with previous/deploy
-    the_daemon_set_goes_away
-    rm -r "${installed%/*}"
+    delete_the_daemon_set
+    nothing_is_left
     restart_crio
+}
+
+# On containerd, 0.3.0 had the hook in a base spec, and repairs from the DaemonSet.
+the_base_spec_keeps_working_and_is_left() {
+    local base_spec='[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+        runtime_type = "io.containerd.runc.v2"
+        base_runtime_spec = "/etc/containerd/spec.json"'
+    show dpkg -i previous/*.deb
+    relabel-helper install --containerd --timeout 600 >hooks.json
+    ctr oci spec | jq 'del(.process.rlimits) + input' - hooks.json >/etc/containerd/spec.json
+    restart_engine "$base_spec"
+    roll_out_with previous/deploy repair
+    leave_a_record relabel-helper
+    a_new_pod_is_spared before
+
+    create coredns during-the-upgrade
+    show dpkg -i ./*.deb
+    roll_out_with deploy hook
+    comes_to_serve during-the-upgrade
+    a_new_pod_is_spared by-the-base-spec
+    expect "status says that the hook is installed" is_in_force
+    the_record_is_undone relabel-helper
+
+    restart_engine
+    show dpkg -r relabel-helper
+    create coredns without-the-base-spec
+    have_nri
+    comes_to_serve without-the-base-spec
+    a_new_pod_is_spared by-nri
+
+    create coredns during-the-rollback
+    roll_out_with previous/deploy repair
+    comes_to_serve during-the-rollback
+    expect "no container has failed for the hook" no_container_failed_for_us
+    delete_the_daemon_set
+    nothing_is_left
 }

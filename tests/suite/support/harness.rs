@@ -90,14 +90,14 @@ fn isolate() {
     for directory in ["/mnt", "/srv", "/var/lib"] {
         mounts::tmpfs(directory);
     }
-    // `uninstall` removes files from CRI-O's and systemd's directories, and from where Podman's files
+    // `uninstall` removes files from the directories of CRI-O, systemd and the DaemonSet, and from where Podman's files
     // say. The machine's systemd is out of reach already, since its socket is in `/run`.
     let homes = [
         env::var_os("XDG_CONFIG_HOME").map(Into::into),
         env::home_dir().map(|h| h.join(".config")),
     ];
     let podmans = homes.into_iter().flatten().map(|home: PathBuf| home.join("containers"));
-    ["/etc/crio", "/etc/systemd"]
+    ["/etc/crio", "/etc/systemd", "/usr/local/libexec"]
         .map(PathBuf::from)
         .into_iter()
         .chain(podmans)

@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 
 use super::command::BINARY;
+use super::scene::Pod;
 use super::{Ran, mounts, sh};
 
 pub const IN_USR: &str = "/usr/share/containers/oci/hooks.d/relabel-helper.json";
@@ -16,6 +17,7 @@ pub const IN_ETC: &str = "/etc/containers/oci/hooks.d/relabel-helper.json";
 pub const IN_RUN: &str = "/run/containers/oci/hooks.d/relabel-helper.json";
 pub const DROP_IN: &str = "/etc/crio/crio.conf.d/zz-relabel-helper.conf";
 pub const UNIT: &str = "/etc/systemd/system/crio.service.d/zz-relabel-helper.conf";
+pub const COPY: &str = "/usr/local/libexec/selinux-relabel/relabel-helper";
 
 /// Where [`fresh`] puts a copy of the binary, since `install` refuses one in `/run`.
 pub const LASTING_BINARY: &str = "/usr/share/relabel-helper";
@@ -24,6 +26,7 @@ pub const LASTING_BINARY: &str = "/usr/share/relabel-helper";
 pub fn fresh() {
     mounts::tmpfs("/etc");
     mounts::tmpfs("/usr/share");
+    mounts::tmpfs("/usr/local");
     sh(&format!("install $HELPER {LASTING_BINARY}")).exits(0);
 }
 
@@ -61,10 +64,22 @@ pub fn as_a_runtime(hook: &Value, state: &str) -> Ran {
     let mut words = hook["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap());
     let mut command = Command::new(hook["path"].as_str().unwrap());
     command.arg0(words.next().unwrap()).args(words).env_clear();
+    let variables = hook["env"].as_array().into_iter().flatten();
+    command.envs(variables.map(|variable| variable.as_str().unwrap().split_once('=').unwrap()));
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
     child.stdin.take().unwrap().write_all(state.as_bytes()).unwrap();
     child.wait_with_output().unwrap().into()
+}
+
+/// Gives the node a newest pod, on containerd, and changes its bundles.
+pub fn start_on_containerd(name: &'static str, change: impl Fn(&mut Value)) {
+    // Files that are written within one tick of the kernel's clock have the same time.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    let pod = Pod::new(name, "s0:c1,c2");
+    pod.run(&[]);
+    pod.edit(change);
+    pod.move_to_containerd();
 }
 
 /// Has CRI-O read the directories of these entries.

@@ -7,6 +7,7 @@ pub mod host;
 pub mod kernel;
 pub mod mounts;
 pub mod node;
+pub mod nri;
 pub mod process;
 pub mod scene;
 pub mod server;

@@ -24,7 +24,11 @@ pub struct Watcher {
 impl Watcher {
     /// Returns after its first look at all pods. Like [`run`](super::host::run), it finds only the test's programs.
     pub fn start(flags: &str) -> Self {
-        let mut command = Command::new(BINARY);
+        Self::of(Command::new(BINARY), flags)
+    }
+
+    /// The same, with a `command` that takes the binary's arguments.
+    pub fn of(mut command: Command, flags: &str) -> Self {
         command.args(["watch", "--listen", "127.0.0.1:0"]).args(flags.split_whitespace());
         let mut child = command.env("PATH", "/mnt/bin").stderr(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);

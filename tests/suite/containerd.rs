@@ -48,6 +48,8 @@ fn a_base_spec_is_seen_in_the_newest_container() {
     fresh();
     sh(&format!("install -D $HELPER {COPY}")).exits(0);
     let hook = json!({ "path": COPY, "args": ["relabel-helper", "hook", "--timeout", "600"], "timeout": 615 });
+    put(CONFIG, "");
+    without_writing(&["/usr/local"], || run("uninstall")).exits(0);
     start_on_containerd("old", |_| ());
     start_on_containerd("new", |spec| spec["hooks"]["createRuntime"] = json!([hook]));
     assert_hook("installed", "with --timeout 600");

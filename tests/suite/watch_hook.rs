@@ -110,13 +110,21 @@ fn the_hooks_flags_need_the_hook() {
 }
 
 fn no_container_gets_the_hook_twice() {
-    let (_watcher, mut engine) = on_containerd("");
+    let (watcher, mut engine) = on_containerd("");
     let from_a_base_spec = json!({ "path": "/opt/helper", "args": ["relabel-helper", "hook"] });
     let from_a_plugin = engine.run("first").unwrap();
     assert_eq!(engine.create("a", "1", Some(&from_a_base_spec)), None);
     assert_eq!(engine.create("b", "2", Some(&from_a_plugin)), None);
     let another = json!({ "path": "/bin/sh", "args": ["sh", "-c", "true"] });
     assert_eq!(engine.create("c", "3", Some(&another)), Some(from_a_plugin));
+
+    wait_for_state(&watcher, "installed");
+    let audits = json!({ "path": LASTING_BINARY, "args": ["relabel-helper", "hook", "--audit"] });
+    start_on_containerd("web", |spec| spec["hooks"]["createRuntime"] = json!([audits]));
+    assert_hook("installed", "newest container shows, with --audit");
+    drop(engine);
+    watcher.wait_for_log("no engine listens");
+    wait_until("status tells of NRI", || checks("hook")[0].to_string().contains("disable = false"));
 }
 
 fn a_validator_fails_one_attempt_and_no_more() {
@@ -240,6 +248,9 @@ fn an_entry_that_was_installed_by_hand_stays() {
     run("install --audit").exits(0);
     let watcher = without_writing(&["/usr/share"], || Watcher::start("--hook"));
     wait_for_state(&watcher, "audit");
+    // Mending it with other flags would end the audit.
+    fs::remove_file(LASTING_BINARY).unwrap();
+    without_writing(&["/usr/share"], || Watcher::start("--hook"));
 }
 
 /// Starts `watch --hook` in a container of the pod `uid`, beneath a shell that stands for conmon.

@@ -15,7 +15,7 @@ const MOST_NEAR: usize = 5;
 pub const NAMESPACE_LEVEL: &str = "the admission policy deploy/levels (`kubectl apply -k \
     deploy/levels`, and the namespace label selinux-relabel/levels=enabled)";
 /// For a [`dropped_context`] on a mount that can be labelled.
-pub const WITHOUT_THE_OPTION: &str = "have the hook (`relabel-helper install`) or `watch --repair` \
+pub const WITHOUT_THE_OPTION: &str = "have the hook (`relabel-helper watch --hook`) \
     label it; or leave it to the engine, with seLinuxChangePolicy: Recursive in the pod or \
     seLinuxMount: false in the CSIDriver";
 

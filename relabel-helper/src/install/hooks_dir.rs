@@ -142,7 +142,9 @@ pub fn entry_in_force(named: Option<&Path>) -> Option<PathBuf> {
 
 /// Whether the entry does nothing any more, since the pod that wrote it has gone.
 pub fn is_abandoned(entry: &Path) -> bool {
-    Hook::read(entry).is_some_and(|hook| hook.owner().is_some_and(|owner| !owner.exists()))
+    Hook::read(entry).is_some_and(|hook| {
+        hook.owner().is_some_and(|owner| matches!(owner.try_exists(), Ok(false)))
+    })
 }
 
 /// Every hooks directory that any configuration file of CRI-O or Podman names, even one that is

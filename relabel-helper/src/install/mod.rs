@@ -86,11 +86,11 @@ pub fn uninstall(
         .map_or_else(renewal::files, |it| renewal::files_of(it, is_on_node, !removed.is_empty()));
     renewal::remove(&skipping)?;
     removed.extend_from_slice(&skipping);
-    // A base spec is the operator's file, and fails every container if its binary is missing.
+    // A base spec fails every container if its binary is missing, and only a container shows one.
     let newest = Newest::find(&usual_places());
     let in_a_base_spec = if engines::is_containerd() { newest.hook_from_elsewhere() } else { None };
-    let is_copy_needed =
-        in_a_base_spec.is_some_and(|hook| search::is_same(&hook.path, COPY.as_ref()));
+    let is_copy_needed = engines::is_containerd() && newest.container.is_none()
+        || in_a_base_spec.is_some_and(|hook| search::is_same(&hook.path, COPY.as_ref()));
     if binary.is_none() && args.hooks_dir.is_none() && !is_copy_needed && Path::new(COPY).exists() {
         hooks_dir::remove(&[COPY.into()])?;
         _ = Path::new(COPY).parent().map(std::fs::remove_dir);

@@ -17,7 +17,7 @@ use super::installation::{Installation, Skip};
 use super::try_skip::{DropIn, RESTART};
 use super::unit::Unit;
 use super::{hooks_dir, renewal, text};
-use crate::format::{Fatal, escape};
+use crate::format::{Fatal, escape, note};
 use crate::hook::HookArgs;
 use crate::process::on_node;
 
@@ -43,6 +43,11 @@ impl WatchHook {
             Some(uid) => directory_of(&uid, args)?,
             None => path.clone(),
         };
+        if is_on_node && owner == path {
+            note(
+                "no pod is seen around this container, so an entry in hooks.d lasts until `uninstall`",
+            );
+        }
         let hook = super::new_hook(path, args, given)?.owned_by(super::utf8(owner.as_ref())?);
         Ok(Self { hook, has_copied, is_on_node, try_skip })
     }
@@ -69,16 +74,20 @@ impl WatchHook {
         binary::check_place(&self.hook.path)
     }
 
-    /// Writes the entry the first time, and again if it has gone. A working entry that `install`
+    /// Writes the entry the first time, and again if it has gone. An entry that `install`
     /// wrote is the operator's choice and stays, except that a pod's `watch` replaces it.
     pub fn keep_entry(&self, has_written: &mut bool) -> Result<(), Fatal> {
         self.provide_binary()?;
         let entry = hooks_dir::entry_in_force(None).and_then(|path| HookFile::read(&path).ok());
-        if let Some(entry) = entry {
-            let is_the_operators = entry.hook.owner().is_none() && !self.is_on_node;
-            if (*has_written || is_the_operators) && entry.check().is_ok() {
+        match entry {
+            Some(entry) if entry.hook.owner().is_none() && !self.is_on_node => {
+                if !std::mem::replace(has_written, true) {
+                    info!("the entry that `install` wrote stays, with its own flags");
+                }
                 return Ok(());
             }
+            Some(entry) if *has_written && entry.check().is_ok() => return Ok(()),
+            _ => {}
         }
         let (entry, copies) = (HookFile::new(self.hook.clone()), self.has_copied.is_some());
         let plan = Installation::plan(entry, None, copies, None, self.skip())?;

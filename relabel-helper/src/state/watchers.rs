@@ -14,7 +14,8 @@ use super::run_file::RunFile;
 const HOOKING_FILE: &str = "hooking-v1.json";
 
 const SWITCH_NRI_ON: &str = "if containerd is running, put `[plugins.\"io.containerd.nri.v1.nri\"]` and `disable = false` \
-                                 into its config.toml, which needs `version = 2` or later, and restart it";
+                                 into its config.toml of `version = 2` or later, or on k3s and RKE2 into the \
+                                 template beside that, and restart it";
 
 #[derive(Clone, Copy)]
 pub enum Duty {
@@ -89,7 +90,7 @@ impl fmt::Display for Hooking {
             Self::ByEntry => return f.write_str("the hook's entry is in hooks.d"),
             Self::ThroughNri(..) => return f.write_str("new containers get the hook through NRI"),
             Self::NoSocket => "no engine listens for NRI plugins",
-            Self::Refused => "the engine rejects containers that have it, so it is no longer added",
+            Self::Refused => "the engine rejects containers that have it, so it is withheld",
             Self::Failed(cause) => cause,
         };
         write!(f, "the hook is not in force: {cause}")

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
@@ -79,8 +79,12 @@ fn keep_in_force(hook: &WatchHook, interval: Duration, news: &Sender<Hooking>) {
                 Err(fatal) => failure(fatal),
             }
         };
+        let (is_by_entry, until) = (state == Hooking::ByEntry, Instant::now() + rest);
         report(state);
-        thread::sleep(rest);
+        // What CRI-O has left on a node makes it look like the engine until containerd runs a pod.
+        while Instant::now() < until && (!is_by_entry || is_crio || engines::is_crio()) {
+            thread::sleep(LOOK_FOR_THE_ENGINE_EVERY.min(rest));
+        }
     }
 }
 

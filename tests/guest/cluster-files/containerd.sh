@@ -45,6 +45,7 @@ have_nri() {
 }
 
 # Restarts containerd with the lines $1 added to its configuration, until the next restart.
+# shellcheck disable=SC2120 # some callers have lines for it
 restart_engine() {
     kill "$containerd"
     wait "$containerd" || true

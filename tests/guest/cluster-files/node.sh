@@ -43,7 +43,7 @@ expect_domain() {
     if is_fedoras; then eventually "$1 runs as $2" runs_as "$1" "$2"; fi
 }
 
-runs_as() { ps -o label= -C "$1" | grep ":$2:"; }
+runs_as() { [[ $(ps -o label= -C "$1") == *":$2:"* ]]; }
 
 # shellcheck disable=SC2120 # some callers have flags for it
 restart_kubelet() {

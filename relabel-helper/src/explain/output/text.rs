@@ -14,7 +14,7 @@ use crate::format::{STRONG, counted, escape, sentences, styled, suggest};
 
 const ROOT_CAUSE: &str = "kubelet asked for no relabel on any mount of this node, so every new pod \
     will fail alike. Check that kubelet can see SELinux (a writable /sys/fs/selinux), or run \
-    `relabel-helper install`.";
+    `relabel-helper watch --hook`.";
 const NO_DENIAL: &str = "That proves little: the policy may keep denials out of the log until you run \
     `semodule -DB`. `relabel-helper check --all-pods` looks at the labels themselves.";
 const REFUSED_LABEL: &str = "in which the kernel refused a label or a change of label; op= says which, \

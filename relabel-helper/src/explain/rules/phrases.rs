@@ -28,7 +28,7 @@ pub fn phrase(word: &str, facts: &Facts) -> Option<Text> {
         ("one_level", _) => "Give the pods that share the volume one level, with {levels} or with \
             seLinuxOptions.level, spelled alike in each.",
         ("no_walk", _) => "With a level, a CSI driver's seLinuxMount: true and the hook \
-            (`relabel-helper install`) spare later pods the relabel, on containerd too. Before \
+            (`relabel-helper watch --hook`) spare later pods the relabel, on containerd too. Before \
             Kubernetes 1.37 that takes a ReadWriteOncePod claim.",
         ("skip", _) if facts.can_skip => "For any other volume, run `relabel-helper install \
             --try-skip` and restart CRI-O, so that it skips one that has the pod's level.",

@@ -34,7 +34,7 @@ pub static RULES: &[Rule] = &[
         .means(Verdict::KubeletBlind, "kubelet may not read SELinux's state, and can then take it \
             for off and ask for no relabel").by(Agent)
         .advice("Allow kubelet that access in a policy module. Until then, `relabel-helper \
-            install` has the hook label each pod's volumes."),
+            watch --hook` has the hook label each pod's volumes."),
     Record(|d| d.is_by("relabel-helper") && !is_container(&d.source))
         .means(Verdict::NotAFileLabel, "the hook itself was denied").by(Host)
         .advice("`relabel-helper status` shows whether its policy module is needed and loaded."),

@@ -59,7 +59,7 @@ pub static RULES: &[Rule] = &[
 const SHARE_A_HOST_PATH: &str = "At s0 every container that mounts the path can read and change \
     it.{cost} If the policy has a container's type for it, as `matchpathcon {path}` shows, \
     `restorecon -RF` gives it that. To keep it to one pod at a time, add --allow-host-path DIR to \
-    the flags that you give `relabel-helper install`.";
+    the hook's flags.";
 
 const STRAY: Rule =
     Rule::new(Verdict::WrongType, "a stray entry that is {label}, although the directory that is \

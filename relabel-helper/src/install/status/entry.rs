@@ -30,8 +30,13 @@ type Checked = (Check, Option<PathBuf>);
 pub fn check(named: Option<&Path>, newest: &Newest, checks: &mut Checks) -> Option<PathBuf> {
     let mut others = Checks::new();
     let watch = if named.is_none() { Hooking::now() } else { None };
+    // The plugin stands aside for a container that has the hook already.
+    let is_in_a_base_spec = |since| {
+        newest.hook_from_elsewhere().is_some()
+            && newest.container.as_ref().is_some_and(|it| it.0 > since)
+    };
     let (mut check, binary) = match &watch {
-        Some((Hooking::ThroughNri(binary, args), since)) => {
+        Some((Hooking::ThroughNri(binary, args), since)) if !is_in_a_base_spec(*since) => {
             let hook = Hook::run_as(binary.clone(), args.clone());
             in_force("by `watch --hook`, through NRI", &hook, *since, newest)
         }
@@ -42,9 +47,13 @@ pub fn check(named: Option<&Path>, newest: &Newest, checks: &mut Checks) -> Opti
     };
     if let Some((state, _)) = &watch
         && let Some(step) = state.next_step()
-        && check.is_problem
     {
-        check = Check::problem("not_in_force", escape::stored(&state.to_string())).next(step);
+        let cause = escape::stored(&state.to_string());
+        check = if check.is_problem {
+            Check::problem("not_in_force", cause).next(step)
+        } else {
+            check.next(format!("without that, {cause}; {step}"))
+        };
     } else if check.state == "not_installed" && watchers::is_running(Duty::Repairing) {
         check = Check::ok(WATCH_REPAIRS, "not needed: `watch --repair` is running in its place");
     }

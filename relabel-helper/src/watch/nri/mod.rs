@@ -13,6 +13,7 @@ mod wire;
 
 use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
+use std::time::Instant;
 
 use prost::Message;
 
@@ -130,7 +131,7 @@ impl Plugin<'_> {
             self.end = Some(Err(io::Error::other(fatal.message)));
             return messages::Created::default();
         }
-        if !self.refusals.may_hook(container.id, (pod.uid, container.name)) {
+        if !self.refusals.may_hook(container.id, (pod.uid, container.name), Instant::now()) {
             return messages::Created::default();
         }
         let Hook { path, args, env, timeout } = self.hook.hook.in_a_shell();

@@ -2,13 +2,19 @@
 //!
 //! A plugin is not told that, nor why. It only sees the container removed, or asked for again,
 //! without having been created. Kubelet's next attempt at that container then goes without the
-//! hook. If the first container is refused, or two in a row, no container gets the hook any more.
-//! But if the attempt without it fails too, the hook was not the cause.
+//! hook. If the first container is refused, or two in a row, the hook is withheld from all.
+//!
+//! The cause may have been another. So the hook comes back if the attempt without it fails too, and
+//! is tried on a single container after ever longer pauses.
 
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 /// A pod that is deleted leaves its failed attempts behind, so the oldest are forgotten.
 const MOST_ATTEMPTS: usize = 1024;
+
+/// Each pause is this long, times four for each earlier one.
+const FIRST_PAUSE: Duration = Duration::from_secs(10 * 60);
 
 /// A pod's uid and a container's name, which stay the same from one attempt to the next.
 type Name = (String, String);
@@ -17,6 +23,7 @@ pub struct Refusals {
     /// The latest attempt at each container that was offered the hook, and is not created yet.
     attempts: VecDeque<Attempt>,
     in_a_row: u32,
+    offered_at: Instant,
 }
 
 struct Attempt {
@@ -30,7 +37,7 @@ struct Attempt {
 
 impl Default for Refusals {
     fn default() -> Self {
-        Self { attempts: VecDeque::new(), in_a_row: 1 }
+        Self { attempts: VecDeque::new(), in_a_row: 1, offered_at: Instant::now() }
     }
 }
 
@@ -40,15 +47,17 @@ impl Refusals {
     }
 
     /// Notes an attempt to create a container, and says whether it is to have the hook.
-    pub fn may_hook(&mut self, id: String, name: Name) -> bool {
+    pub fn may_hook(&mut self, id: String, name: Name, now: Instant) -> bool {
         if let Some(attempt) = self.attempts.iter_mut().find(|attempt| attempt.name == name) {
             attempt.fail(&mut self.in_a_row);
             (attempt.id, attempt.has_hook, attempt.is_pending) = (id, false, true);
             return false;
         }
-        if self.are_for_the_hook() {
+        let pause = FIRST_PAUSE * 4_u32.pow(self.in_a_row.clamp(2, 7) - 2);
+        if self.are_for_the_hook() && now < self.offered_at + pause {
             return false;
         }
+        self.offered_at = now;
         self.attempts.truncate(MOST_ATTEMPTS);
         self.attempts.push_front(Attempt {
             name,
@@ -87,4 +96,17 @@ impl Attempt {
             _ => {}
         }
     }
+}
+
+#[test]
+fn the_hook_is_tried_again_after_growing_pauses() {
+    let (mut refusals, start) = (Refusals::default(), Instant::now());
+    let mut offered = Vec::new();
+    for minute in 0..300 {
+        let (id, now) = (minute.to_string(), start + Duration::from_secs(60 * minute));
+        let has_hook = refusals.may_hook(id.clone(), (id.clone(), "app".into()), now);
+        offered.extend(has_hook.then_some(minute));
+        if has_hook && minute < 200 { refusals.removed(&id) } else { refusals.created(&id) }
+    }
+    assert_eq!((&offered[..5], offered.len()), (&[0, 10, 50, 210, 211][..], 93));
 }

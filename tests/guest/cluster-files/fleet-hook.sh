@@ -32,7 +32,8 @@ a_new_pod_is_spared() {
     eventually "$1 serves" has_logged "$1" CoreDNS-
     eventually "it has the hook once" has_one_hook "$1"
     expect "it never crashed" never_crashed "$1"
-    expect "the hook labelled its volume" hook_logged "^kube-system/$1 config-volume: [0-9]+ changed"
+    # A repair may have got there first.
+    expect "the hook saw to its volume" hook_logged "^kube-system/$1 config-volume: [0-9]+ (changed|already right)"
     kubectl delete pod "$1" --wait=false
 }
 

@@ -59,7 +59,7 @@ fn row() -> Value {
 #[track_caller]
 fn is_named_with_the_cure(ran: &Ran) {
     assert_eq!(ran.stdout.lines().filter(|line| line.contains(CAUSE)).count(), 1, "{ran:#?}");
-    ran.says("relabel-helper install").says("watch --repair").says("seLinuxMount: false");
+    ran.says("relabel-helper watch --hook").says("seLinuxMount: false");
 }
 
 fn check_and_explain_name_the_driver() {
@@ -125,14 +125,14 @@ fn the_hook_labels_it() {
 fn a_volume_that_works_at_s0_needs_no_cure() {
     crashing();
     helper("apply --no-undo --force --shared /mnt/v").exits(0);
-    helper("check --pod shop/web").exits(0).says("usable as it is").never_says("watch --repair");
+    helper("check --pod shop/web").exits(0).says("usable as it is").never_says("watch --hook");
 }
 
 fn a_mount_that_holds_no_labels_is_not_offered_a_relabel() {
     let (_, volume, _) = crashing();
     Pretence::start().show(&volume, &format!("ext4 /dev/sdb rw,context={WRONG}"));
-    helper("check --pod shop/web").exits(1).says(CAUSE).never_says("watch --repair");
-    helper("explain --pod shop/web").says(CAUSE).says("mountOptions").never_says("watch --repair");
+    helper("check --pod shop/web").exits(1).says(CAUSE).never_says("watch --hook");
+    helper("explain --pod shop/web").says(CAUSE).says("mountOptions").never_says("watch --hook");
 }
 
 fn a_driver_is_not_blamed_without_cause() {

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use glob::Pattern;
-use selinux_relabel::internal::{Options, Places, PodId};
+use selinux_relabel::internal::{Options, Places, PodId, Reader, Severity};
 use selinux_relabel::kubelet::DEFAULT_ROOT;
 
+use crate::format::Fatal;
 use crate::process::time_limit::stop_on_signals;
 
 /// Far more than anyone means, and far from where clock arithmetic overflows.
@@ -60,6 +62,10 @@ pub struct NodeArgs {
     /// Also look for containers here: CRI-O's runroot, containerd's state, or Podman's graphroot
     #[arg(long, value_name = "DIR")]
     pub engine_root: Vec<PathBuf>,
+
+    /// Each child of this directory is a persistent volume, as local-path-provisioner makes them; may be repeated
+    #[arg(long, value_name = "DIR", value_parser = PathBufValueParser::new().try_map(only_absolute))]
+    pub host_volumes: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, Args)]
@@ -90,13 +96,26 @@ impl NodeArgs {
         Places {
             kubelet_root: absolute(&self.kubelet_root),
             engine_roots: self.engine_root.iter().map(absolute).collect(),
+            host_volumes: self.host_volumes.clone(),
         }
     }
 }
 
 /// For the commands that have no flag for other places.
 pub fn usual_places() -> Places {
-    Places { kubelet_root: DEFAULT_ROOT.into(), engine_roots: Vec::new() }
+    Places { kubelet_root: DEFAULT_ROOT.into(), ..Places::default() }
+}
+
+/// Call it before `reader` is used to label, or the flag is passed on to the hook.
+pub fn check_host_volumes(reader: &Reader) -> Result<(), Fatal> {
+    reader.snapshot().refuse_protected_host_volumes().map_err(|cause| Fatal {
+        severity: Severity::Refused,
+        message: format!("{cause}; give --host-volumes a directory that holds only volumes"),
+    })
+}
+
+fn only_absolute(path: PathBuf) -> Result<PathBuf, &'static str> {
+    if path.is_absolute() { Ok(path) } else { Err("expected an absolute path, as pods mount it") }
 }
 
 impl ScopeArgs {

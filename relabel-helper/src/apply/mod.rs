@@ -21,7 +21,7 @@ pub use self::args::{Manner, Targets, UndoArgs};
 use self::isolation::Isolation;
 use self::progress::Terminal;
 use self::undo::{Attempt, RecordedRun};
-use crate::flags::OutputArgs;
+use crate::flags::{OutputArgs, check_host_volumes};
 use crate::format::{Fatal, escape, exit_code, json, note, print, print_json, sentences};
 use crate::process::time_limit;
 use crate::state::remember;
@@ -151,6 +151,7 @@ fn given_label(targets: &Targets) -> Result<Option<Label>, Fatal> {
 
 fn read(targets: &Targets, label: Option<Label>) -> Result<(Target, Reader), Fatal> {
     let mut reader = Reader::new(&targets.node.places())?;
+    check_host_volumes(&reader)?;
     let Some(label) = label else {
         reader.read_everything()?;
         let target =

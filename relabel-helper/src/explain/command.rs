@@ -27,8 +27,8 @@ pub fn run(args: &ExplainArgs) -> Result<Severity, Fatal> {
     let pod =
         early.as_ref().zip(args.pod.as_ref()).map(|(node, name)| node.pod(name)).transpose()?;
     let filter = Filter { since: args.since, levels: pod.map(Node::levels_of) };
-    let name = input.as_ref().map(|input| input.name);
-    let tally = input.map(|input| input.read(&filter)).transpose()?.unwrap_or_default();
+    let name = input.as_ref().map(|(name, _)| *name);
+    let tally = input.map(|input| read(input, &filter)).transpose()?.unwrap_or_default();
     let node = match &early {
         Some(node) => node,
         None => &read_node()?,
@@ -43,20 +43,22 @@ pub fn run(args: &ExplainArgs) -> Result<Severity, Fatal> {
     Ok(Severity::Fine)
 }
 
-struct Input<'a> {
-    name: &'a Path,
-    text: Box<dyn Read>,
-}
+/// A log's name and text.
+type Input<'a> = (&'a Path, Box<dyn Read>);
 
 /// Opens the log. `None` if the audit log cannot be opened but a pod was named, whose labels can be
 /// diagnosed without it.
 fn open(args: &ExplainArgs) -> Result<Option<Input<'_>>, Fatal> {
-    let (name, text): (&Path, Box<dyn Read>) = match args.file.as_deref() {
+    Ok(Some(match args.file.as_deref() {
         Some(file) if file != Path::new("-") => {
             (file, Box::new(File::open(file).map_err(|error| Fatal::input("open", file, error))?))
         }
         None if !is_piped() => match File::open(AUDIT_LOG) {
-            Ok(log) => (AUDIT_LOG.as_ref(), Box::new(log)),
+            // A busy node rotates its log within minutes.
+            Ok(log) => match File::open(format!("{AUDIT_LOG}.1")) {
+                Ok(earlier) => (AUDIT_LOG.as_ref(), Box::new(earlier.chain(log))),
+                Err(_) => (AUDIT_LOG.as_ref(), Box::new(log)),
+            },
             Err(_) if args.pod.is_some() => return Ok(None),
             Err(error) => {
                 return Err(Fatal::bad_input(format!(
@@ -70,21 +72,18 @@ fn open(args: &ExplainArgs) -> Result<Option<Input<'_>>, Fatal> {
             }
             ("stdin".as_ref(), Box::new(io::stdin()))
         }
-    };
-    Ok(Some(Input { name, text }))
+    }))
 }
 
-impl Input<'_> {
-    fn read(self, filter: &Filter) -> Result<Tally, Fatal> {
-        Tally::read(self.text, filter).map_err(|cause| match cause {
-            Unreadable::Io(error) => Fatal::input("read", self.name, error),
-            Unreadable::NotText(format, reader) => Fatal::bad_input(format!(
-                "{} is not text but a compressed {format} file; read it with `{reader} FILE | \
-                 relabel-helper explain`",
-                escape::text(self.name)
-            )),
-        })
-    }
+fn read((name, text): Input<'_>, filter: &Filter) -> Result<Tally, Fatal> {
+    Tally::read(text, filter).map_err(|cause| match cause {
+        Unreadable::Io(error) => Fatal::input("read", name, error),
+        Unreadable::NotText(format, reader) => Fatal::bad_input(format!(
+            "{} is not text but a compressed {format} file; read it with `{reader} FILE | \
+             relabel-helper explain`",
+            escape::text(name)
+        )),
+    })
 }
 
 /// A terminal is no input, and nor is the `/dev/null` that a timer or a service gets.

@@ -1,26 +1,28 @@
 //! Makes a finding for each denial, message and wrong label, and merges those with the same cause.
 
-use std::cell::OnceCell;
 use std::path::Path;
 
-use selinux_relabel::Level;
-use selinux_relabel::internal::{PodId, PodInfo, Problem, Snapshot, Unconfined};
+use selinux_relabel::internal::{PodId, PodInfo, Problem, Unconfined};
+use selinux_relabel::{Host, Level};
 
 use super::facts::{Doubt, Facts, Fix, Owner, State, Suspect};
 use super::finding::{Evidence, Finding};
 use super::input::{Denial, Platform, Tally};
-use super::labels::LabelCheck;
+use super::inquiry::Inquiry;
 use super::lookup::{Lookup, Matches};
 use super::merging::{merge, narrow};
 use super::node::Node;
 use super::probe::Probe;
-use super::remedy::Remedies;
 use super::rules::{self, Process, Verdict};
-use super::traces::{Trace, Traces, Tree};
+use super::traces::{Trace, Tree};
 use super::types::System;
 use super::users::Users;
 use super::weighing::Weighing;
 use super::{events, signs};
+use crate::format::sentences;
+
+/// Only OpenShift's nodes have this.
+const MACHINE_CONFIG: &str = "/etc/machine-config-daemon";
 
 pub struct Explanation<'a> {
     pub findings: Vec<Finding>,
@@ -32,16 +34,6 @@ pub struct Explanation<'a> {
     pub tally: &'a Tally,
 }
 
-struct Diagnoser<'a> {
-    snapshot: &'a Snapshot,
-    users: &'a Users<'a>,
-    remedies: &'a Remedies<'a>,
-    lookup: Lookup<'a>,
-    traces: Traces<'a>,
-    /// Kubernetes if this node has pods, or else Standalone if it has containers.
-    platform: Platform,
-}
-
 /// Explains everything in `tally`. If `only` names a pod, that pod's labels are checked too, and
 /// findings about other pods are left out.
 pub fn diagnose<'a>(
@@ -49,23 +41,21 @@ pub fn diagnose<'a>(
     node: &Node,
     only: Option<&PodInfo>,
 ) -> Result<Explanation<'a>, Problem> {
-    let snapshot = node.snapshot();
+    let (snapshot, host) = (node.snapshot(), Host::detect());
     let (users, probe) = (&Users::of(node), &Probe::new(&snapshot.mounts));
-    let remedies = &Remedies::new(node, users, probe);
-    let lookup = Lookup::new(snapshot, probe, tally.denials().map(|(denial, _)| denial));
-    let traces = Traces { snapshot, users, probe, trees: OnceCell::new() };
-    let platform = users.all().next().map(|user| user.owner.platform()).unwrap_or_default();
-    let mut diagnosis = Diagnoser { snapshot, users, remedies, lookup, traces, platform };
+    let (dry_runs, contents, trees) = Default::default();
+    let inquiry = Inquiry { node, snapshot, users, probe, host, dry_runs, contents, trees };
+    let lookup = &mut Lookup::new(snapshot, probe, tally.denials().map(|(denial, _)| denial));
     let of_denials = tally.denials().map(|(denial, seen)| {
         let mut finding =
-            Finding { evidence: Evidence::of(denial, seen), ..diagnosis.finding(denial) };
+            Finding { evidence: Evidence::of(denial, seen), ..inquiry.finding(denial, lookup) };
         if denial.is_trimmed() && finding.facts.suspects.is_empty() {
             finding.facts.doubt = Some(Doubt::Trimmed);
         }
         finding
     });
     let mut all: Vec<_> = of_denials.collect();
-    all.extend(events::findings(tally, snapshot, users));
+    all.extend(events::findings(tally, &inquiry));
 
     let mut of_other_pods = tally.of_other_pods;
     if let Some((pod, user)) = only.and_then(|pod| Some((pod, users.of_pod(pod)?))) {
@@ -74,7 +64,11 @@ pub fn diagnose<'a>(
             of_other_pods += if is_ours { 0 } else { finding.evidence.seen.count };
             is_ours
         });
-        all.extend(LabelCheck { node, user, remedies, probe }.findings(pod)?);
+        all.extend(inquiry.findings_by_labels(pod, user)?);
+    }
+    let is_openshift = tally.names_openshift || Path::new(MACHINE_CONFIG).exists();
+    for finding in &mut all {
+        finding.facts.is_openshift = is_openshift;
     }
     let findings = merge(all);
     let is_of_a_volume = |Finding { rule, .. }: &Finding| {
@@ -86,8 +80,8 @@ pub fn diagnose<'a>(
     Ok(Explanation { findings, kubelet_asks_for_no_relabel, pod, of_other_pods, tally })
 }
 
-impl Diagnoser<'_> {
-    fn finding(&mut self, denial: &Denial) -> Finding {
+impl<'a> Inquiry<'a> {
+    fn finding(&self, denial: &Denial, lookup: &mut Lookup<'a>) -> Finding {
         let Denial { source, target, lacks, .. } = denial;
         let settled = rules::for_a_record(denial);
         let facts = Facts {
@@ -109,47 +103,55 @@ impl Diagnoser<'_> {
         let is_anothers = !is_for_another && !level.dominates(target.level());
         let holders = if is_anothers { self.users.owners_at(target.level()) } else { Vec::new() };
         let hint = holders.first().map(Owner::platform).or_else(|| signs::platform(denial));
+        let of_the_node = self.users.all().next().map(|user| user.owner.platform());
         let facts = Facts {
             system,
-            hint: hint.unwrap_or(self.platform),
+            hint: hint.or(of_the_node).unwrap_or_default(),
             state: if denial.is_a_connection() { State::Socket } else { State::Unusable },
             level: (!is_anyones).then(|| level.clone()),
-            wanted: system.file_label(&self.remedies.host, &level.low()),
+            wanted: system.file_label(&self.host, &level.low()),
             parties: if is_anyones { Vec::new() } else { self.users.owners_at(level) },
             holders,
             ..facts
         };
         match settled {
             Some(rule) => Finding::new(rule, facts),
-            None if facts.parties.is_empty() => self
-                .without_the_container(denial, Facts { doubt: Some(Doubt::NoContainer), ..facts }),
-            None => self.in_the_mounts(denial, facts),
+            None if facts.parties.is_empty() => self.without_the_container(
+                denial,
+                Facts { doubt: Some(Doubt::NoContainer), ..facts },
+                lookup,
+            ),
+            None => self.in_the_mounts(denial, facts, lookup),
         }
     }
 
-    fn in_the_mounts(&mut self, denial: &Denial, facts: Facts) -> Finding {
+    fn in_the_mounts(&self, denial: &Denial, facts: Facts, lookup: &mut Lookup<'a>) -> Finding {
         let (level, mut search) = (denial.source.level(), Matches::default());
         let users: Vec<_> = self.users.at(level).collect();
         for user in &users {
-            self.lookup.search(user, denial, &mut search);
+            lookup.search(user, denial, &mut search);
         }
         let unknown_mounts = users.iter().filter_map(|user| user.unknown_mounts(level)).max();
-        let weighing =
-            Weighing { denial, snapshot: self.snapshot, remedies: self.remedies, unknown_mounts };
-        let finding = weighing.conclude(&search, facts);
+        let finding = Weighing { denial, inquiry: self, unknown_mounts }.conclude(&search, facts);
         match finding.facts.doubt {
             Some(Doubt::NotExamined) => {
-                Finding { problem: users.iter().find_map(|user| user.problem()), ..finding }
+                let problem = users.iter().find_map(|user| user.problem());
+                Finding { problem: problem.as_ref().map(sentences::problem), ..finding }
             }
             Some(Doubt::NoBundle | Doubt::NoContainer) => {
-                self.without_the_container(denial, finding.facts)
+                self.without_the_container(denial, finding.facts, lookup)
             }
             _ => finding,
         }
     }
 
-    fn without_the_container(&mut self, denial: &Denial, mut facts: Facts) -> Finding {
-        match self.traces.find(denial, &mut self.lookup) {
+    fn without_the_container(
+        &self,
+        denial: &Denial,
+        mut facts: Facts,
+        lookup: &mut Lookup<'a>,
+    ) -> Finding {
+        match self.trace(denial, lookup) {
             Some(Trace::Relabelled(now)) => {
                 let doubt = (!denial.source.level().dominates(now.level()))
                     .then_some(Doubt::Circumstantial);
@@ -163,7 +165,7 @@ impl Diagnoser<'_> {
                 Some((user, source)) if source.host_path(self.snapshot).is_none() => {
                     let level = source.uses[0].container.accessor().map(|it| it.level().clone());
                     let facts = Facts { level, doubt: None, ..facts };
-                    return self.remedies.for_source(user, source, (&entry, &denial.target), facts);
+                    return self.for_source(user, source, (&entry, &denial.target), facts);
                 }
                 _ => return self.in_a_host_path(tree, &entry, facts),
             },
@@ -189,7 +191,7 @@ impl Diagnoser<'_> {
         if rule.verdict == Verdict::NeedsContextMount {
             facts.doubt = None;
         }
-        let unreadable = self.snapshot.unreadable.first().cloned().map(Problem::from);
+        let unreadable = self.snapshot.unreadable.first().map(sentences::error);
         Finding { problem: unreadable, ..Finding::new(rule, facts) }
     }
 
@@ -203,6 +205,6 @@ impl Diagnoser<'_> {
         facts.wanted = facts.wanted.map(|label| label.with_level(Level::shared()));
         let inside = entry.strip_prefix(&tree.top.path).unwrap_or(Path::new(""));
         let facts = Facts { doubt: None, ..facts };
-        self.remedies.for_host_path(user.map(|user| user.kind), &path, inside, facts)
+        self.for_host_path(user.map(|user| user.kind), &path, inside, facts)
     }
 }

@@ -1,13 +1,14 @@
 //! Asks the library what `apply` would do, so that only a command that works is offered.
 //!
-//! Each dry run reads no more than the tops of its trees, and supposes that they hold the label
-//! that was denied.
+//! A quick dry run, which supposes that its trees hold the denied label, chooses the command. A full
+//! one then looks for entries on which that would fail, for as long as `explain` can spare.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use selinux_relabel::internal::{
     Action, NamedPath, Options, PodInfo, Problem, Request, Row, RowResult, Run, Severity, Snapshot,
@@ -17,14 +18,17 @@ use selinux_relabel::kubelet::Volume;
 use selinux_relabel::{ErrorKind, Label, Level, Outcome, Report};
 
 use super::facts::{Doubt, Fix, Obstacle};
-use super::node::Node;
-use super::probe::Probe;
+use super::inquiry::Inquiry;
 use super::types;
+use crate::format::{row, sentences};
+
+/// The time that all full dry runs have together.
+const LONGEST_LOOK: Duration = Duration::from_secs(3);
 
 /// Why `apply` would not label a tree.
 #[derive(Clone)]
 pub enum NoFix {
-    Obstacle(Obstacle, Option<Problem>),
+    Obstacle(Obstacle, Option<String>),
     Doubt(Doubt),
     /// The pod can use the top as it is, and another container depends on that.
     WorksAsItIs,
@@ -32,24 +36,21 @@ pub enum NoFix {
 
 type Cache<K, V> = RefCell<HashMap<K, V>>;
 
-pub struct DryRuns<'a> {
-    node: &'a Node,
-    probe: &'a Probe<'a>,
+#[derive(Default)]
+pub struct DryRuns {
     /// The rows of `apply --pod` as the tops are, by the pod's uid. `None` if a volume does not
     /// answer.
     pods: Cache<String, Option<Vec<Row>>>,
-    /// The answers of [`on_path`](Self::on_path), by its arguments.
+    /// The answers of [`on_path`](Inquiry::on_path), by its arguments.
     paths: Cache<(PathBuf, Label, Action), Option<NoFix>>,
-    /// The answers of [`for_volume`](Self::for_volume), by its arguments.
+    /// The answers of [`for_volume`](Inquiry::for_volume), by its arguments.
     volumes: Cache<(PathBuf, Level, Label), Result<Fix, NoFix>>,
+    /// The answers of [`vetted`](Inquiry::vetted), by its argument.
+    fixes: Cache<Fix, Result<Fix, NoFix>>,
+    deadline: OnceCell<Instant>,
 }
 
-impl<'a> DryRuns<'a> {
-    pub fn new(node: &'a Node, probe: &'a Probe<'a>) -> Self {
-        let (pods, paths, volumes) = Default::default();
-        Self { node, probe, pods, paths, volumes }
-    }
-
+impl Inquiry<'_> {
     /// The command that would replace `found` in a pod's volume with a label at `level`.
     pub fn for_volume(
         &self,
@@ -59,18 +60,13 @@ impl<'a> DryRuns<'a> {
         found: &Label,
     ) -> Result<Fix, NoFix> {
         let key = (path.to_owned(), level.clone(), found.clone());
-        self.volumes
-            .borrow_mut()
-            .entry(key)
-            .or_insert_with(|| self.fix(pod, path, level, found))
-            .clone()
+        let mut known = self.dry_runs.volumes.borrow_mut();
+        known.entry(key).or_insert_with(|| self.fix(pod, path, level, found)).clone()
     }
 
     fn fix(&self, pod: &PodInfo, path: &Path, level: &Level, found: &Label) -> Result<Fix, NoFix> {
-        let (node, whole) = (
-            self.node.snapshot(),
-            Request::new(Target::Pods(vec![pod.id.uid.clone()]), Action::Apply),
-        );
+        let node = self.node.snapshot();
+        let whole = Request::new(Target::Pods(vec![pod.id.uid.clone()]), Action::Apply);
         // The probe limits how long all dead storage together is waited for.
         let answers = |path: &Path| {
             let owned = path.to_owned();
@@ -80,12 +76,12 @@ impl<'a> DryRuns<'a> {
         if !answers(path) {
             return Err(NoFix::Doubt(Doubt::NotAnswering));
         }
-        let mut pods = self.pods.borrow_mut();
+        let mut pods = self.dry_runs.pods.borrow_mut();
         if !pods.contains_key(&pod.id.uid) {
             let can_run = pod.volumes().iter().map(Volume::path).all(answers);
             pods.insert(
                 pod.id.uid.clone(),
-                can_run.then(|| self.run(node, whole.clone(), None, path)).transpose()?,
+                can_run.then(|| self.run(node, whole.clone(), quick(None), path)).transpose()?,
             );
         }
         let all = pods[&pod.id.uid].as_deref();
@@ -94,7 +90,7 @@ impl<'a> DryRuns<'a> {
             Some(rows) if self.probe.label(path).as_ref() == Some(found) => Cow::Borrowed(rows),
             _ => {
                 let alone = Request { only: Some(vec![path.into()]), ..whole };
-                self.run(node, alone, Some(found), path)?.into()
+                self.run(node, alone, quick(Some(found.clone())), path)?.into()
             }
         };
         let is_ours = |row: &&Row| row.item.claim().is_some_and(|it| it.label.level() == level);
@@ -108,10 +104,13 @@ impl<'a> DryRuns<'a> {
             lets_the_command_succeed(other)
                 && (other.item.subject.path() == Some(path) || !self.takes_from_others(other))
         };
+        if no_fix(row).is_none()
+            && all.is_some_and(|rows| rows.iter().all(is_harmless))
+            && let Ok(fix) = self.vetted(Fix::Pod(pod.id.clone()))
+        {
+            return Ok(fix);
+        }
         let label = match (no_fix(row), row.item.claim()) {
-            (None, _) if all.is_some_and(|rows| rows.iter().all(is_harmless)) => {
-                return Ok(Fix::Pod(pod.id.clone()));
-            }
             (None, Some(claim)) => claim.label.clone(),
             // The volume keeps its level, so the entry gets that level too.
             (Some(NoFix::WorksAsItIs), Some(claim)) => claim
@@ -119,7 +118,33 @@ impl<'a> DryRuns<'a> {
                 .with_level(self.probe.label(path).ok_or(NoFix::WorksAsItIs)?.level().high()),
             (no_fix, _) => return Err(no_fix.unwrap_or(Obstacle::NeverRelabelled.into())),
         };
-        self.on_path(path, &label, Action::Apply).map_or(Ok(Fix::Volume(path.into(), label)), Err)
+        self.on_path(path, &label, Action::Apply)
+            .map_or_else(|| self.vetted(Fix::Volume(path.into(), label)), Err)
+    }
+
+    /// The fix, unless a full dry run meets an entry that it could not label.
+    pub fn vetted(&self, fix: Fix) -> Result<Fix, NoFix> {
+        let deadline = Some(*self.dry_runs.deadline.get_or_init(|| Instant::now() + LONGEST_LOOK));
+        let mut options = Options { deadline, ..Options::default() };
+        let vet = || {
+            let rows = match &fix {
+                Fix::Pod(pod) => {
+                    let request = Request::new(Target::Pods(vec![pod.uid.clone()]), Action::Apply);
+                    self.run(self.node.snapshot(), request, options, "/".as_ref())?
+                }
+                Fix::Volume(path, label) => self.rows(path, label, Action::Force, options)?,
+                Fix::HostPath { extent, label, .. } => {
+                    options.excludes.extend((!extent.has_contents).then(|| "*".into()));
+                    self.rows(&extent.path, label, Action::Force, options)?
+                }
+                Fix::SomePod(_) => Vec::new(),
+            };
+            match rows.iter().find(|row| row.counts().failed > 0) {
+                Some(it) => Err(NoFix::Obstacle(Obstacle::Refused, row::problems(it).pop())),
+                None => Ok(fix.clone()),
+            }
+        };
+        self.dry_runs.fixes.borrow_mut().entry(fix.clone()).or_insert_with(vet).clone()
     }
 
     /// Whether the row would change the level of a volume that pods on other nodes may be using.
@@ -137,39 +162,45 @@ impl<'a> DryRuns<'a> {
     /// What would stop `apply --context LABEL PATH`. A forced run counts as stopped by a container
     /// that it would lock out.
     pub fn on_path(&self, path: &Path, label: &Label, action: Action) -> Option<NoFix> {
-        let node = self.node.reader_for_paths.snapshot();
-        let judge = || {
-            let (given, mounts) = (path.to_owned(), Arc::clone(&node.mounts));
-            let named = self.probe.ask(path, move || NamedPath::resolve(&given, false, &mounts));
-            let target = Target::Paths(
-                vec![named.ok_or(NoFix::Doubt(Doubt::NotAnswering))??],
-                label.clone(),
-            );
-            let rows =
-                self.run(node, Request::new(target, action), Some(&types::unlabelled()), path)?;
-            rows.iter().find_map(no_fix).map_or(Ok(()), Err)
+        let judge = || match self.rows(path, label, action, quick(Some(types::unlabelled()))) {
+            Ok(rows) => rows.iter().find_map(no_fix),
+            Err(why) => Some(why),
         };
         let key = (path.to_owned(), label.clone(), action);
-        self.paths.borrow_mut().entry(key).or_insert_with(|| judge().err()).clone()
+        self.dry_runs.paths.borrow_mut().entry(key).or_insert_with(judge).clone()
+    }
+
+    fn rows(
+        &self,
+        path: &Path,
+        label: &Label,
+        action: Action,
+        options: Options,
+    ) -> Result<Vec<Row>, NoFix> {
+        let node = self.node.reader_for_paths.snapshot();
+        let (given, mounts) = (path.to_owned(), Arc::clone(&node.mounts));
+        let named = self.probe.ask(path, move || NamedPath::resolve(&given, false, &mounts));
+        let named = named.ok_or(NoFix::Doubt(Doubt::NotAnswering))??;
+        let request = Request::new(Target::Paths(vec![named], label.clone()), action);
+        Ok(self.run(node, request, options, path)?)
     }
 
     fn run(
         &self,
         node: &Arc<Snapshot>,
         request: Request,
-        supposed: Option<&Label>,
+        options: Options,
         path: &Path,
     ) -> Result<Vec<Row>, Problem> {
-        let options = Options {
-            is_dry_run: true,
-            is_quick: true,
-            supposed: supposed.cloned(),
-            patience: Some(self.probe.patience(path)),
-            stuck_calls: Arc::clone(&self.probe.stuck_calls),
-            ..Options::default()
-        };
+        let (patience, stuck_calls) =
+            (Some(self.probe.patience(path)), Arc::clone(&self.probe.stuck_calls));
+        let options = Options { is_dry_run: true, patience, stuck_calls, ..options };
         Ok(Run::new(request, Arc::clone(node), options)?.finish(&()).rows)
     }
+}
+
+fn quick(supposed: Option<Label>) -> Options {
+    Options { is_quick: true, supposed, ..Options::default() }
 }
 
 /// Why the row's tree would keep its labels.
@@ -210,6 +241,6 @@ impl From<Problem> for NoFix {
             }
             _ => Obstacle::Refused,
         };
-        Self::Obstacle(obstacle, Some(problem))
+        Self::Obstacle(obstacle, Some(sentences::problem(&problem)))
     }
 }

@@ -1,6 +1,6 @@
 //! Makes findings from the messages of kubelet, the engines and SELinux's tools.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::path::Path;
 
@@ -10,24 +10,23 @@ use selinux_relabel::kubelet::{Area, Volume, VolumeKind};
 use super::facts::{Basis, Doubt, Facts, Owner, Suspect};
 use super::finding::{Evidence, Finding};
 use super::input::{Denial, Digest, Message, Said, Tally, level_of};
+use super::inquiry::Inquiry;
 use super::node::Node;
-use super::rules;
-use super::users::Users;
+use super::{rules, types};
 
-struct Events<'a> {
-    snapshot: &'a Snapshot,
-    users: &'a Users<'a>,
+struct Events<'a, 'i> {
+    inquiry: &'i Inquiry<'a>,
     /// Pods by `NAMESPACE/NAME`, and by the name alone. `None` for a name that several pods have.
     by_name: HashMap<&'a str, Option<&'a PodInfo>>,
     /// Whether any attempt to create a container has run out of time.
     has_deadline: bool,
 }
 
-pub fn findings<'a>(tally: &Tally, snapshot: &'a Snapshot, users: &'a Users<'a>) -> Vec<Finding> {
+pub fn findings(tally: &Tally, inquiry: &Inquiry<'_>) -> Vec<Finding> {
     let is_deadline = |m: &Message| matches!(m.said, Said::Deadline | Said::StillRelabelling);
     let has_deadline = tally.messages.keys().any(is_deadline);
     let mut by_name = HashMap::new();
-    for pod in snapshot.kubelets_pods() {
+    for pod in inquiry.snapshot.kubelets_pods() {
         let Some((whole, (_, name))) = pod.id.name.as_deref().zip(pod.id.namespace_and_name())
         else {
             continue;
@@ -35,7 +34,7 @@ pub fn findings<'a>(tally: &Tally, snapshot: &'a Snapshot, users: &'a Users<'a>)
         by_name.insert(whole, Some(pod));
         by_name.entry(name).and_modify(|only| *only = None).or_insert(Some(pod));
     }
-    let events = Events { snapshot, users, by_name, has_deadline };
+    let events = Events { inquiry, by_name, has_deadline };
     let messages = tally.messages.iter().filter(|(message, _)| !is_said_better(message, tally));
     let finding = |(message, seen): (&Message, &_)| {
         let evidence = Evidence { seen: *seen, ..Evidence::default() };
@@ -78,7 +77,7 @@ fn is_said_better(message: &Message, tally: &Tally) -> bool {
     }
 }
 
-impl Events<'_> {
+impl Events<'_, '_> {
     fn facts(&self, message: &Message) -> Facts {
         let (id, pod) = self.pod(message);
         let facts = Facts {
@@ -94,19 +93,21 @@ impl Events<'_> {
             Said::RelabelFailed(path, error) => self.relabel_failed(path, error, pod, facts),
             // CRI-O itself said that it was relabelling, even if no volume that could be large is
             // found here.
-            Said::StillRelabelling => Facts { doubt: None, ..slow(pod, true, facts) },
-            Said::NameReserved { is_crio } if self.has_deadline => slow(pod, *is_crio, facts),
-            Said::NameReserved { is_crio } => slow(pod, *is_crio, with(Doubt::OnlyATimeout, facts)),
+            Said::StillRelabelling => Facts { doubt: None, ..self.slow(pod, true, facts) },
+            Said::NameReserved { is_crio } if self.has_deadline => self.slow(pod, *is_crio, facts),
+            Said::NameReserved { is_crio } => {
+                self.slow(pod, *is_crio, with(Doubt::OnlyATimeout, facts))
+            }
             Said::Deadline => {
                 let is_containerds =
                     |pod: &PodInfo| pod.bundles().any(|c| c.engine == Engine::Containerd);
-                slow(pod, !pod.is_some_and(is_containerds), with(Doubt::OnlyATimeout, facts))
+                self.slow(pod, !pod.is_some_and(is_containerds), with(Doubt::OnlyATimeout, facts))
             }
             Said::SlowElsewhere => with(Doubt::SlowElsewhere, facts),
             Said::LabelConflict { volume, labels } => {
                 let mut levels: Vec<_> = labels.iter().filter_map(|it| level_of(it)).collect();
                 levels.dedup();
-                let holders = levels.iter().flat_map(|level| self.users.owners_at(level));
+                let holders = levels.iter().flat_map(|level| self.inquiry.users.owners_at(level));
                 let holders = holders.filter(|holder| !facts.parties.contains(holder)).collect();
                 let suspects = volume.iter().map(|name| named(&facts, name.as_ref())).collect();
                 let target = labels.first().and_then(|label| label.parse().ok());
@@ -125,17 +126,40 @@ impl Events<'_> {
     /// in that case, and otherwise as much of it as the message gives.
     fn pod(&self, message: &Message) -> (Option<PodId>, Option<&PodInfo>) {
         let in_path = match &message.said {
-            Said::RelabelFailed(path, _) => self.snapshot.kubelet.any_pod_path(path),
+            Said::RelabelFailed(path, _) => self.inquiry.snapshot.kubelet.any_pod_path(path),
             _ => None,
         };
         let in_path = in_path.map(|found| found.uid().to_string_lossy().into_owned());
         let (uid, name) = (in_path.or(message.pod_uid.clone()), message.pod_name.clone());
         // A pod that was recreated since has another uid, but the same volumes.
-        let pod = (uid.as_ref().and_then(|uid| self.snapshot.pod(uid)))
+        let pod = (uid.as_ref().and_then(|uid| self.inquiry.snapshot.pod(uid)))
             .or_else(|| *self.by_name.get(name.as_deref()?)?);
         let told =
             (uid.is_some() || name.is_some()).then(|| PodId { name, uid: uid.unwrap_or_default() });
         (pod.map(|pod| pod.id.clone()).or(told), pod)
+    }
+
+    /// Completes the facts of a slow start with the pod's volumes that can be large, and that the
+    /// engine would walk. If the pod has none, the delay was not a relabel.
+    fn slow(&self, pod: Option<&PodInfo>, is_crio: bool, facts: Facts) -> Facts {
+        let mut facts = Facts { can_skip: is_crio, ..facts };
+        let Some(pod) = pod.filter(|pod| pod.has_directory()) else { return facts };
+        let of_kind = |kinds: &[VolumeKind]| {
+            Vec::from_iter(pod.volumes().iter().filter(|volume| kinds.contains(&volume.kind())))
+        };
+        let large = of_kind(&[VolumeKind::Csi, VolumeKind::Local, VolumeKind::Block]);
+        let walked = if large.is_empty() { of_kind(&[VolumeKind::EmptyDir]) } else { large };
+        if walked.is_empty() {
+            facts.doubt = Some(Doubt::SlowElsewhere);
+        }
+        for volume in walked {
+            facts.suspects.insert(Suspect::volume(&pod.id, volume));
+            if is_crio && let Some(level) = &facts.level {
+                let fix = self.inquiry.for_volume(pod, volume.path(), level, &types::unlabelled());
+                facts.fixes.extend(fix);
+            }
+        }
+        facts
     }
 
     fn relabel_failed(
@@ -145,7 +169,7 @@ impl Events<'_> {
         pod: Option<&PodInfo>,
         facts: Facts,
     ) -> Facts {
-        let Snapshot { mounts, kubelet, .. } = self.snapshot;
+        let Snapshot { mounts, kubelet, .. } = self.inquiry.snapshot;
         let path = &kubelet.respell(path);
         let holds_it = |volume: &&Volume| path.starts_with(volume.path());
         let found = pod.and_then(|pod| Some((pod, pod.volumes().iter().find(holds_it)?)));
@@ -172,26 +196,8 @@ impl Events<'_> {
     }
 }
 
-/// Completes the facts of a slow start with its suspects: the pod's volumes that can be large, and
-/// that the engine would walk. If the pod has none, the delay was not a relabel.
-fn slow(pod: Option<&PodInfo>, is_crio: bool, facts: Facts) -> Facts {
-    let facts = Facts { can_skip: is_crio, ..facts };
-    let Some(pod) = pod.filter(|pod| pod.has_directory()) else { return facts };
-    let of_kind = |test: fn(VolumeKind) -> bool| {
-        let volumes = pod.volumes().iter().filter(|volume| test(volume.kind()));
-        Some(volumes.map(|volume| Suspect::volume(&pod.id, volume)).collect())
-            .filter(|found: &BTreeSet<_>| !found.is_empty())
-    };
-    let suspects = of_kind(|kind| kind.is_persistent() && kind.is_managed())
-        .or_else(|| of_kind(|kind| kind == VolumeKind::EmptyDir));
-    match suspects {
-        Some(suspects) => Facts { suspects, ..facts },
-        None => Facts { doubt: Some(Doubt::SlowElsewhere), ..facts },
-    }
-}
-
 /// The suspect for a volume that is known only from a message.
 fn named(facts: &Facts, name: &OsStr) -> Suspect {
     let owner = facts.parties.first().cloned();
-    Suspect { owner, name: name.into(), kind: None, is_host_path: false }
+    Suspect { owner, name: name.into(), ..Suspect::default() }
 }

@@ -10,26 +10,17 @@
 //! A tree that is too large to search may hold anyone's files. There is no fix if the entry itself
 //! belongs to another volume: a pod's, a provisioner's, or a directory with other categories.
 
-use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use selinux_relabel::Label;
-use selinux_relabel::internal::{Entry, Snapshot};
+use selinux_relabel::internal::Entry;
 
 use super::dry_run::NoFix;
 use super::facts::{Doubt, Obstacle};
-use super::probe::Probe;
-use super::users::Users;
+use super::inquiry::Inquiry;
 use super::{listing, signs};
-
-pub struct Extents<'a> {
-    snapshot: &'a Snapshot,
-    users: &'a Users<'a>,
-    probe: &'a Probe<'a>,
-    contents: RefCell<HashMap<PathBuf, Option<Contents>>>,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Extent {
@@ -38,18 +29,14 @@ pub struct Extent {
 }
 
 /// What lies beneath a directory, as far as a search gets.
-struct Contents {
+pub struct Contents {
     container_labels: HashSet<Label>,
     may_have_a_claim: bool,
 }
 
-impl<'a> Extents<'a> {
-    pub fn new(snapshot: &'a Snapshot, users: &'a Users<'a>, probe: &'a Probe<'a>) -> Self {
-        Self { snapshot, users, probe, contents: RefCell::default() }
-    }
-
+impl Inquiry<'_> {
     /// For the entry `inside` the mount at `top`, which is `denied` and is to get `wanted`.
-    pub fn of(
+    pub fn extent(
         &self,
         (top, inside): (&Path, &Path),
         is_stray: bool,
@@ -80,12 +67,10 @@ impl<'a> Extents<'a> {
         if is_link {
             entry.pop();
         }
-        let widest = if !is_stray {
-            top
-        } else if is_alone {
-            &entry
-        } else {
-            &stray
+        let widest = match (is_stray, is_alone) {
+            (false, _) => top,
+            (true, true) => &entry,
+            (true, false) => &stray,
         };
         for path in [widest, &entry] {
             if !self.holds_others_files(path, [denied, wanted])? {
@@ -104,13 +89,13 @@ impl<'a> Extents<'a> {
             return Ok(true);
         }
         let mut known = self.contents.borrow_mut();
-        let contents = known.entry(path.into()).or_insert_with(|| self.read(path));
+        let contents = known.entry(path.into()).or_insert_with(|| self.contents_of(path));
         let contents = contents.as_ref().ok_or(NoFix::Doubt(Doubt::NotAnswering))?;
         let is_anothers = |label: &Label| !own.iter().any(|own| own.is_equivalent(label));
         Ok(contents.may_have_a_claim || contents.container_labels.iter().any(is_anothers))
     }
 
-    fn read(&self, path: &Path) -> Option<Contents> {
+    fn contents_of(&self, path: &Path) -> Option<Contents> {
         let (top, mounts) = (path.to_owned(), Arc::clone(&self.snapshot.mounts));
         let kubelet = self.snapshot.kubelet.path().to_owned();
         let found = self.probe.ask(path, move || listing::search(&top, |_| true, &mounts, kubelet));

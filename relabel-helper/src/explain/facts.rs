@@ -34,6 +34,10 @@ pub struct Facts {
     pub is_permissive: bool,
     /// For a slow relabel: whether the engine can be told to skip it, as CRI-O can.
     pub can_skip: bool,
+    /// OpenShift gives each namespace a level already.
+    pub is_openshift: bool,
+    /// Whether kubelet may be asking for no relabel, so that the next pod is denied too.
+    pub may_recur: bool,
     /// What a message has that a sentence repeats: conflicting labels, or an alert's id.
     pub quoted: Vec<String>,
     /// The option that the volume's driver was given, if its mount lacks it.
@@ -155,7 +159,7 @@ pub enum Owner {
 }
 
 /// A volume or a host's path that the finding is about.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Suspect {
     pub owner: Option<Owner>,
     /// A volume's name, or the whole of a host's path.
@@ -163,6 +167,8 @@ pub struct Suspect {
     /// `None` for a host's path, and for a volume that is known only from a message.
     pub kind: Option<String>,
     pub is_host_path: bool,
+    /// The host's directory that a volume is, or is bound from.
+    pub origin: Option<PathBuf>,
 }
 
 impl Facts {
@@ -180,10 +186,12 @@ impl Facts {
         self.target.as_ref().is_some_and(Label::is_container_file)
     }
 
-    /// Whether a fix opens a host's path to every container.
-    pub fn is_to_be_shared(&self) -> bool {
-        let opens = |fix: &Fix| matches!(fix, Fix::HostPath { label, .. } if !label.level().has_categories());
-        self.fixes.iter().any(opens)
+    /// The level that a fix gives to a host's path.
+    pub fn host_paths_level(&self) -> Option<&Level> {
+        self.fixes.iter().find_map(|fix| match fix {
+            Fix::HostPath { label, .. } => Some(label.level()),
+            _ => None,
+        })
     }
 }
 
@@ -200,10 +208,10 @@ impl Owner {
 impl Suspect {
     pub fn volume(pod: &PodId, volume: &Volume) -> Self {
         let (owner, kind) = (Some(Owner::Pod(pod.clone())), Some(volume.kind().to_string()));
-        Self { owner, name: volume.name().into(), kind, is_host_path: false }
+        Self { owner, name: volume.name().into(), kind, ..Self::default() }
     }
 
     pub fn host_path(owner: Option<Owner>, path: impl Into<OsString>) -> Self {
-        Self { owner, name: path.into(), kind: None, is_host_path: true }
+        Self { owner, name: path.into(), is_host_path: true, ..Self::default() }
     }
 }

@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 
-use selinux_relabel::internal::Problem;
-
 use super::device::Device;
 use super::facts::{Doubt, Facts};
 use super::input::{Denial, Occurrences};
@@ -18,7 +16,7 @@ pub struct Finding {
     pub facts: Facts,
     pub evidence: Evidence,
     /// What `apply` would report.
-    pub problem: Option<Problem>,
+    pub problem: Option<String>,
 }
 
 #[derive(Debug, Default)]

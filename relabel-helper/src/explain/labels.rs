@@ -6,56 +6,50 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use selinux_relabel::internal::{
-    Action, Options, PodInfo, Problem, Request, Row, RowResult, Run, Severity, Target,
+    Action, Options, PodInfo, Problem, Request, Row, Run, Severity, Target,
 };
 use selinux_relabel::{Access, Label, Mismatch, Outcome, Report};
 
 use super::facts::{Basis, Doubt, Facts, State};
 use super::finding::{Evidence, Finding};
-use super::node::Node;
-use super::probe::Probe;
-use super::remedy::Remedies;
+use super::inquiry::Inquiry;
 use super::types;
 use super::users::{Source, User};
+use crate::format::row;
 
 /// `explain` should answer in moments. A volume that is not checked by then is reported as
 /// unfinished.
 const LONGEST_CHECK: Duration = Duration::from_secs(10);
 
-pub struct LabelCheck<'a> {
-    pub node: &'a Node,
-    pub user: &'a User<'a>,
-    pub remedies: &'a Remedies<'a>,
-    pub probe: &'a Probe<'a>,
-}
-
-impl LabelCheck<'_> {
-    pub fn findings(&self, pod: &PodInfo) -> Result<Vec<Finding>, Problem> {
+impl Inquiry<'_> {
+    pub fn findings_by_labels(
+        &self,
+        pod: &PodInfo,
+        user: &User<'_>,
+    ) -> Result<Vec<Finding>, Problem> {
         let (target, node) =
             (Target::Pods(vec![pod.id.uid.clone()]), Arc::clone(self.node.snapshot()));
         let deadline = Some(Instant::now() + LONGEST_CHECK);
-        let options = Options {
-            deadline,
-            stuck_calls: Arc::clone(&self.probe.stuck_calls),
-            ..Options::default()
-        };
+        let stuck_calls = Arc::clone(&self.probe.stuck_calls);
+        let options = Options { deadline, stuck_calls, ..Options::default() };
         let run = Run::new(Request::new(target, Action::Check), node, options)?;
-        Ok(run.finish(&()).rows.iter().flat_map(|row| self.of_row(row)).collect())
+        Ok(run.finish(&()).rows.iter().flat_map(|row| self.of_row(row, user)).collect())
     }
 
-    fn of_row(&self, row: &Row) -> Vec<Finding> {
+    fn of_row(&self, row: &Row, user: &User<'_>) -> Vec<Finding> {
         let is_it = |source: &&Source<'_>| Some(&*source.path) == row.item.subject.path();
-        let source = self.user.sources().iter().find(is_it);
+        let source = user.sources().iter().find(is_it);
         let by = row.item.claim().and_then(|claim| claim.by.as_ref());
         let by = by.or(source.and_then(|source| Some(&source.uses.last()?.container)));
         let facts = Facts {
             basis: Basis::Labels,
             level: by.and_then(|container| Some(container.accessor()?.level().clone())),
-            parties: vec![self.user.owner.clone()],
-            suspects: source.map(|source| self.user.suspect(source)).into_iter().collect(),
+            parties: vec![user.owner.clone()],
+            suspects: source.map(|source| user.suspect(source)).into_iter().collect(),
             ..Facts::default()
         };
-        let mut findings = source.map(|s| self.wrong_labels(row, s, &facts)).unwrap_or_default();
+        let mut findings =
+            source.map(|s| self.wrong_labels(row, user, s, &facts)).unwrap_or_default();
         let doubt = match row.severity(Action::Check) {
             _ if row.has_hung() => Doubt::NotAnswering,
             Severity::Stopped => Doubt::TooLarge,
@@ -64,22 +58,25 @@ impl LabelCheck<'_> {
             _ if source.is_some_and(Source::is_hidden) => Doubt::HiddenMounts,
             _ => Doubt::NotExamined,
         };
-        let problem = if let RowResult::Problem(p) = &row.result { Some(p.clone()) } else { None };
-        findings.push(Finding {
-            problem,
-            ..Finding::of_a_search(Facts { doubt: Some(doubt), ..facts })
-        });
+        let finding = Finding::of_a_search(Facts { doubt: Some(doubt), ..facts });
+        findings.push(Finding { problem: row::problems(row).pop(), ..finding });
         findings
     }
 
-    fn wrong_labels(&self, row: &Row, source: &Source<'_>, facts: &Facts) -> Vec<Finding> {
+    fn wrong_labels(
+        &self,
+        row: &Row,
+        user: &User<'_>,
+        source: &Source<'_>,
+        facts: &Facts,
+    ) -> Vec<Finding> {
         let blame_as = |state, path: &Path, found: Option<Label>| {
             let found = found.unwrap_or_else(types::unlabelled);
             let facts = Facts { state, ..facts.clone() };
-            self.remedies.for_source(self.user, source, (path, &found), facts)
+            self.for_source(user, source, (path, &found), facts)
         };
         let blame = |found| blame_as(State::Unusable, &source.path, found);
-        let mounts = &self.node.snapshot().mounts;
+        let mounts = &self.snapshot.mounts;
         let outcome = row.report().map(Report::outcome);
         if let Some(found) = row.found.as_ref().filter(|found| !found.is_enough) {
             let mut finding = blame(found.label.clone());
@@ -98,19 +95,14 @@ impl LabelCheck<'_> {
         for group in row.report().iter().flat_map(|report| report.mismatches()) {
             for example in group.examples() {
                 let is_open = group.kind() == Mismatch::NoCategories;
-                let finding = blame_as(
-                    if is_open { State::Open } else { State::Unusable },
-                    example.path(),
-                    example.found().cloned(),
-                );
+                let state = if is_open { State::Open } else { State::Unusable };
+                let finding = blame_as(state, example.path(), example.found().cloned());
                 let inside = example.path().strip_prefix(&source.path).unwrap_or(example.path());
                 // Kubelet's own directories in a volume mean nothing to the pod's owner.
                 let is_telling = !inside.as_os_str().is_empty() && !source.is_written_by_kubelet();
                 let names = is_telling.then(|| inside.into()).into_iter().collect();
-                findings.push(Finding {
-                    evidence: Evidence { names, ..Evidence::default() },
-                    ..finding
-                });
+                let evidence = Evidence { names, ..Evidence::default() };
+                findings.push(Finding { evidence, ..finding });
             }
         }
         findings

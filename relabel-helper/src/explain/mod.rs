@@ -25,6 +25,7 @@ mod extent;
 mod facts;
 mod finding;
 mod input;
+mod inquiry;
 mod labels;
 mod listing;
 mod lookup;

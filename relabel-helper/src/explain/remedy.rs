@@ -2,17 +2,15 @@
 
 use std::path::Path;
 
-use selinux_relabel::internal::{Action, Snapshot};
-use selinux_relabel::{Host, Label, Level};
+use selinux_relabel::internal::{Action, Engine};
+use selinux_relabel::{Label, Level};
 
-use super::dry_run::{DryRuns, NoFix};
-use super::extent::Extents;
+use super::dry_run::NoFix;
 use super::facts::{Facts, Fix, Obstacle, Place, State};
 use super::finding::Finding;
-use super::node::Node;
-use super::probe::Probe;
+use super::inquiry::Inquiry;
 use super::types;
-use super::users::{Kind, Source, User, Users};
+use super::users::{Kind, Source, User};
 
 /// Log collectors mount these, but kubelet writes to them, so they must keep their labels.
 const PODS_LOGS: [&str; 2] = ["/var/log/pods", "/var/log/containers"];
@@ -21,22 +19,7 @@ const PODS_LOGS: [&str; 2] = ["/var/log/pods", "/var/log/containers"];
 const ETCDS_DATA: [&str; 3] =
     ["/var/lib/etcd", "/var/lib/minikube/etcd", "/var/lib/rancher/rke2/server/db/etcd"];
 
-pub struct Remedies<'a> {
-    snapshot: &'a Snapshot,
-    users: &'a Users<'a>,
-    probe: &'a Probe<'a>,
-    dry_runs: DryRuns<'a>,
-    extents: Extents<'a>,
-    pub host: Host,
-}
-
-impl<'a> Remedies<'a> {
-    pub fn new(node: &'a Node, users: &'a Users<'a>, probe: &'a Probe<'a>) -> Self {
-        let (snapshot, dry_runs) = (node.snapshot(), DryRuns::new(node, probe));
-        let extents = Extents::new(snapshot, users, probe);
-        Self { snapshot, users, probe, dry_runs, extents, host: Host::detect() }
-    }
-
+impl Inquiry<'_> {
     /// Whether this label on a top is a mark, and not the very label of some container.
     pub fn is_a_mark(&self, top: &Label) -> bool {
         let mut uses = self.users.at(top.level()).flat_map(User::sources).flat_map(|it| &it.uses);
@@ -84,7 +67,11 @@ impl<'a> Remedies<'a> {
                 if source.has_passing_entries() {
                     self.note_a_stray(&source.path, &mut facts);
                 }
-                self.dry_runs.for_volume(pod, &source.path, &level, found)
+                // CRI-O records whether kubelet asks for a relabel, and containerd does not.
+                facts.may_recur = facts.state == State::Unusable
+                    && facts.dropped_context.is_none()
+                    && pod.bundles().any(|container| container.engine == Engine::Containerd);
+                self.for_volume(pod, &source.path, &level, found)
             }
             (kind, path) => {
                 let inside = entry.strip_prefix(&source.path).unwrap_or(Path::new(""));
@@ -125,17 +112,19 @@ impl<'a> Remedies<'a> {
             Some(Kind::Pod(_)) if self.snapshot.kubelet.contains(path) => {
                 Some(Obstacle::Protected.into())
             }
-            _ => self.dry_runs.on_path(path, &label, Action::Apply),
+            _ => self.on_path(path, &label, Action::Apply),
         };
         let is_rootless = matches!(user, Some(Kind::Standalone { is_rootless: true, .. }));
         let is_forced = matches!(no_fix, Some(NoFix::Obstacle(Obstacle::Protected, _)))
             && !is_rootless
             && ETCDS_DATA.iter().any(|data| path == self.snapshot.mounts.resolve(data))
-            && self.dry_runs.on_path(path, &label, Action::Force).is_none();
+            && self.on_path(path, &label, Action::Force).is_none();
         if no_fix.is_none() || is_forced {
             let labels = [facts.target.as_ref().unwrap_or(&label), &label];
-            match self.extents.of((path, inside), facts.state == State::Stray, labels) {
-                Ok(extent) => _ = facts.fixes.insert(Fix::HostPath { extent, label, is_forced }),
+            let extent = self.extent((path, inside), facts.state == State::Stray, labels);
+            match extent.and_then(|extent| self.vetted(Fix::HostPath { extent, label, is_forced }))
+            {
+                Ok(fix) => _ = facts.fixes.insert(fix),
                 Err(why) => no_fix = Some(why),
             }
         }
@@ -157,11 +146,16 @@ impl<'a> Remedies<'a> {
 
     fn label_for(&self, path: &Path, user: Option<Kind<'_>>, own: Label) -> Label {
         // A pod's level lasts only as long as the pod, so its hostPath gets the shared level. A
-        // container outside a pod, such as Podman's, keeps its level and can have the path to
-        // itself.
-        let is_standalone = matches!(user, Some(Kind::Standalone { .. }));
-        let can_be_private =
-            is_standalone && self.dry_runs.on_path(path, &own, Action::Apply).is_none();
+        // container outside a pod, such as Podman's, can have a path that nobody else mounts.
+        let place = self.snapshot.mounts.locate(path);
+        let is_anothers = |source: &Source<'_>| {
+            let both = place.as_ref().zip(self.snapshot.mounts.locate(&source.path));
+            both.is_some_and(|(place, theirs)| place.contains(&theirs))
+                && source.uses_at(own.level()).next().is_none()
+        };
+        let can_be_private = matches!(user, Some(Kind::Standalone { .. }))
+            && !self.users.all().flat_map(User::sources).any(is_anothers)
+            && self.on_path(path, &own, Action::Apply).is_none();
         if can_be_private { own } else { own.with_level(Level::shared()) }
     }
 }

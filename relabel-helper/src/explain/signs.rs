@@ -21,7 +21,11 @@ const PROGRAMS: [&str; 9] = [
 ];
 
 pub fn looks_like_the_image(denial: &Denial) -> bool {
-    let is_a_program = |path: &Path| PROGRAMS.iter().any(|top| path.starts_with(top));
+    // A small image has its one program at the top, as with `/pause`.
+    let is_a_program = |path: &Path| {
+        PROGRAMS.iter().any(|top| path.starts_with(top))
+            || (path.iter().count() == 2 && denial.asks_for(&["execute", "map"]))
+    };
     let name = denial.entry_name().unwrap_or_default().to_string_lossy();
     // People often start a script from a bind mount of their own files, or mount one in /usr/local.
     let is_local = denial.absolute_path().is_some_and(|path| path.starts_with("/usr/local/bin"));

@@ -3,21 +3,20 @@
 //! The denial still has the file's name, disk and inode. An entry that has all three is that file,
 //! and is sought in what other containers mount and in the places where people keep such files.
 
-use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
 use selinux_relabel::Label;
-use selinux_relabel::internal::{Entry, Snapshot};
+use selinux_relabel::internal::Entry;
 use selinux_relabel::kubelet::Volume;
 
 use super::device::Device;
 use super::input::Denial;
+use super::inquiry::Inquiry;
 use super::listing::key;
 use super::lookup::Lookup;
-use super::probe::Probe;
 use super::signs;
-use super::users::{Source, User, Users};
+use super::users::{Source, User};
 
 /// Where storage provisioners make volumes, each with a pod that lasts for seconds.
 const PROVISIONERS: [&str; 4] = [
@@ -32,13 +31,6 @@ const OTHER_SHORT_LIVED: [&str; 3] = ["/opt/cni/bin", "/etc/cni/net.d", "/var/li
 const USUAL_PLACES: [&str; 7] = ["/srv", "/mnt", "/opt", "/data", "/var/data", "/home", "/root"];
 /// The most trees that are searched for one denial.
 const MOST_SEARCHED: usize = 32;
-
-pub struct Traces<'a> {
-    pub snapshot: &'a Snapshot,
-    pub users: &'a Users<'a>,
-    pub probe: &'a Probe<'a>,
-    pub trees: OnceCell<Vec<Tree<'a>>>,
-}
 
 /// A local tree that may hold the file.
 pub struct Tree<'a> {
@@ -75,8 +67,8 @@ fn is_named(denial: &Denial, mount: &Path) -> bool {
     name == mount.file_name() || (is_a_provisioners && name.is_some_and(signs::is_a_claim))
 }
 
-impl<'a> Traces<'a> {
-    pub fn find(&self, denial: &Denial, lookup: &mut Lookup<'a>) -> Option<Trace<'_, 'a>> {
+impl<'a> Inquiry<'a> {
+    pub fn trace(&self, denial: &Denial, lookup: &mut Lookup<'a>) -> Option<Trace<'_, 'a>> {
         let (name, device) = (denial.entry_name()?, Device::of(denial));
         if !matches!(device, Device::Disk(_) | Device::NotGiven) {
             return None;

@@ -23,9 +23,9 @@ const KERNEL_TYPES: [&str; 8] =
     ["proc_", "sysfs_", "sysctl_", "cgroup_", "debugfs_", "tracefs_", "security_", "bpf_"];
 /// Suffixes of the types of the system's own files.
 #[rustfmt::skip]
-const SYSTEM_TYPES: [&str; 11] = [
+const SYSTEM_TYPES: [&str; 15] = [
     "shadow_t", "passwd_file_t", "etc_t", "_conf_t", "cert_t", "bin_t", "lib_t", "_exec_t",
-    "devpts_t", "modules_object_t", "boot_t",
+    "devpts_t", "modules_object_t", "boot_t", "_unit_file_t", "_spool_t", "_key_t", "_config_t",
 ];
 /// Keys, passwords, a whole home and the disks of virtual machines.
 const GUARDED_TYPES: [&str; 5] =
@@ -165,7 +165,7 @@ fn is_a_services_type(file: &Label) -> bool {
 /// Whether the type marks the system's own files, as opposed to somebody's data.
 pub fn is_system_type(file: &Label) -> bool {
     let name = file.type_name();
-    (SYSTEM_TYPES.iter().any(|end| name.ends_with(end)) && !name.ends_with("var_lib_t"))
+    (SYSTEM_TYPES.iter().any(|end| name.ends_with(end)) && !is_volume_type(file))
         || BOTTLEROCKET_SYSTEM_TYPES.contains(&name)
         || is_a_services_type(file)
         || is_kernel_type(file)

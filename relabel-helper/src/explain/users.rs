@@ -168,7 +168,9 @@ impl<'a> User<'a> {
 
     pub fn suspect(&self, source: &Source<'_>) -> Suspect {
         match (self.kind, source.volume, source.host_path(self.snapshot)) {
-            (Kind::Pod(pod), Some(volume), None) => Suspect::volume(&pod.id, volume),
+            (Kind::Pod(pod), Some(volume), None) => {
+                Suspect { origin: source.origin(self.snapshot), ..Suspect::volume(&pod.id, volume) }
+            }
             (.., path) => {
                 Suspect::host_path(Some(self.owner.clone()), path.unwrap_or(source.path.clone()))
             }
@@ -198,23 +200,24 @@ impl Source<'_> {
         self.has_passing_entries() && self.uses_at(level).any(|user| user.needs == Access::Write)
     }
 
-    /// The source's path on the host, or `None` if it is one of kubelet's volumes. For a subPath of
-    /// a hostPath, this is the original path and not kubelet's bind mount of it.
+    /// The source's path on the host, or `None` if it is one of the pod's volumes.
     pub fn host_path(&self, snapshot: &Snapshot) -> Option<PathBuf> {
-        let Some(volume) = self.volume else { return Some(self.path.clone()) };
-        let Snapshot { mounts, kubelet, .. } = snapshot;
-        if volume.kind() != VolumeKind::HostPath || self.is_hidden() {
-            return None;
+        match self.volume {
+            None => Some(self.origin(snapshot).unwrap_or_else(|| self.path.clone())),
+            Some(volume) if volume.kind() == VolumeKind::HostPath => self.origin(snapshot),
+            Some(_) => None,
         }
-        let part = volume.location()?;
-        let points = mounts.overlapping(part).filter(|point| !kubelet.contains(point));
-        let paths = points.filter_map(|point| {
-            let inside = part.path().strip_prefix(mounts.locate(point)?.path()).ok()?;
-            Some(point.iter().chain(inside).collect::<PathBuf>())
-        });
-        paths
-            .filter(|path| mounts.locate(path).as_ref() == Some(part))
-            .min_by_key(|path| path.iter().count())
+    }
+
+    /// The path outside kubelet's directory that has the same files. If the source is a bind mount,
+    /// which may not outlast the container, this is the directory that it is bound from.
+    fn origin(&self, Snapshot { mounts, kubelet, .. }: &Snapshot) -> Option<PathBuf> {
+        let mut paths = vec![self.path.clone()];
+        if mounts.is_mount_point(&self.path) {
+            paths.extend(mounts.aliases(&mounts.locate(&self.path)?, None));
+        }
+        paths.retain(|path| !kubelet.contains(path));
+        paths.into_iter().min_by_key(|path| (mounts.is_mount_point(path), path.iter().count()))
     }
 }
 

@@ -17,19 +17,16 @@
 //!
 //! If no group decides, the file is gone, out of sight, or outside the mounts.
 
-use selinux_relabel::internal::Snapshot;
-
 use super::facts::{Doubt, Facts, Place, State};
 use super::finding::Finding;
 use super::input::Denial;
+use super::inquiry::Inquiry;
 use super::lookup::{Candidate, Matches, Tie};
-use super::remedy::Remedies;
 use super::{rules, signs, types};
 
 pub struct Weighing<'a, 'd> {
     pub denial: &'d Denial,
-    pub snapshot: &'a Snapshot,
-    pub remedies: &'a Remedies<'a>,
+    pub inquiry: &'d Inquiry<'a>,
     /// Why the containers' mounts are not all known, if they are not.
     pub unknown_mounts: Option<Doubt>,
 }
@@ -159,7 +156,7 @@ impl Weighing<'_, '_> {
                 ..facts
             });
         }
-        self.remedies.for_source(candidate.user, candidate.source, (path, label), facts)
+        self.inquiry.for_source(candidate.user, candidate.source, (path, label), facts)
     }
 
     fn is_unchanged(&self, candidate: &Candidate<'_>) -> bool {
@@ -200,12 +197,12 @@ impl Weighing<'_, '_> {
         let is_finished = !self.is_marked(candidate);
         let source = candidate.source;
         let user = source.uses_at(self.denial.source.level()).next();
-        let need = user.map(|user| user.need(&source.path, self.snapshot));
+        let need = user.map(|user| user.need(&source.path, self.inquiry.snapshot));
         is_finished && need.is_some_and(|it| it.judge(Some(label)).access >= self.denial.needs())
     }
 
     fn is_marked(&self, Candidate { source, barrier: (path, label), .. }: &Candidate<'_>) -> bool {
-        *path == source.path && self.remedies.is_a_mark(label)
+        *path == source.path && self.inquiry.is_a_mark(label)
     }
 }
 

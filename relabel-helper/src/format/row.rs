@@ -55,7 +55,8 @@ pub fn result(row: &Row) -> String {
         RowResult::Left(reason) => format!("left alone: {}", sentences::reason(reason)),
         RowResult::NotExamined(reason) => {
             let unusable = row.found.as_ref().filter(|found| !found.is_enough);
-            let more = unusable.map(|found| format!("; {}", shortfall(found))).unwrap_or_default();
+            let way = "`relabel-helper explain --pod` gives the remedy";
+            let more = unusable.map(|it| format!("; {}; {way}", shortfall(it))).unwrap_or_default();
             format!("not examined: {}{more}", sentences::reason(reason))
         }
         RowResult::Usable(_) => match row.found.as_ref().and_then(|found| found.label.as_ref()) {
@@ -166,8 +167,8 @@ pub fn size(VolumeSize { entries, is_its_own }: VolumeSize) -> String {
 fn sharing(row: &Row) -> Option<String> {
     (!row.shared_by.is_empty()).then(|| {
         format!(
-            "shared at different levels by {}; under Kubernetes' SELinuxMount only one level can \
-             mount it, so give them one level, as deploy/levels does within a namespace, or \
+            "shared at different levels by {}; if these pods set their levels and the driver takes \
+             context=, Kubernetes' SELinuxMount lets only one level mount it, so give them one level, as deploy/levels does within a namespace, or \
              seLinuxChangePolicy: Recursive",
             parties(&row.shared_by)
         )

@@ -52,7 +52,9 @@ pub fn reason(reason: &Reason) -> String {
         Reason::UnmanagedKind => "kubelet never relabels this kind of volume",
         Reason::SubPathOfHostPath => "a subPath of a hostPath",
         Reason::HostPath => "a hostPath, which kubelet never relabels",
-        Reason::HostPathNotAllowed => "a hostPath that is not under --allow-host-path",
+        Reason::HostPathNotAllowed => {
+            "a hostPath that neither --host-volumes nor --allow-host-path covers"
+        }
         Reason::NotItsVolume => "not one of this pod's volumes",
         Reason::PublishedAsLink => {
             "it is a symlink, and no container of the pod is seen to mount its target"
@@ -76,13 +78,19 @@ pub fn problem(problem: &Problem) -> String {
             text(in_use)
         ),
         Problem::HasSymlink(path) => {
-            format!("{} has a symlink or .. in it, which --no-follow forbids", text(path))
+            format!(
+                "{} has a symlink or .. in it, which --no-follow forbids; look where it leads, and name that path",
+                text(path)
+            )
         }
         Problem::SeveralPods(count) => format!(
             "the paths belong to {count} pods, and one label must not cover several; \
              --all-pods gives each its own"
         ),
-        Problem::NeverRelabelled(path) => format!("kubelet never has {} relabelled", text(path)),
+        Problem::NeverRelabelled(path) => format!(
+            "kubelet never has {} relabelled; name one of the pod's volumes, or add --force",
+            text(path)
+        ),
         Problem::NoPod(NoPod::NoSource) => "it mounts no volume of any pod".into(),
         Problem::NoPod(NoPod::SeveralSources) => {
             "it mounts the volumes of several pods, and no trusted annotation names its own".into()
@@ -108,13 +116,18 @@ pub fn problem(problem: &Problem) -> String {
 }
 
 pub fn error(error: &Error) -> String {
-    if error.kind() != ErrorKind::NotRecorded {
-        return error.to_string();
-    }
-    format!(
-        "{error}; the files that need a record keep their labels. Make that directory writable and \
-         free some space there, or give --no-undo to label without a record"
-    )
+    let way_forward = match error.kind() {
+        ErrorKind::NotRecorded => {
+            "; the files that need a record keep their labels. Make that directory writable and \
+             free some space there, or give --no-undo to label without a record"
+        }
+        ErrorKind::Protected => {
+            "; name a directory that only containers use, or a pod with --pod. If the host does not \
+             need these files, `apply --force` labels them"
+        }
+        _ => "",
+    };
+    format!("{error}{way_forward}")
 }
 
 fn hint(hint: &Hint, wanted: &str) -> String {

@@ -42,6 +42,7 @@ pub fn flags_for(places: &Places) -> String {
     let kubelet = Some(&places.kubelet_root).filter(|root| *root != Path::new(DEFAULT_ROOT));
     (kubelet.map(|root| ("--kubelet-root", root)).into_iter())
         .chain(places.engine_roots.iter().map(|root| ("--engine-root", root)))
+        .chain(places.host_volumes.iter().map(|directory| ("--host-volumes", directory)))
         .fold(String::new(), |flags, (flag, root)| {
             format!("{flags} {flag} {}", escape::shell(root))
         })

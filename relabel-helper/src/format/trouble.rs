@@ -1,8 +1,8 @@
 //! What is the matter with a volume, in a word that alerts can match.
 
+use selinux_relabel::Outcome;
 use selinux_relabel::internal::{Action, Row, RowResult, Severity};
 use selinux_relabel::kubelet::VolumeKind;
-use selinux_relabel::{Access, Outcome};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,22 +28,15 @@ pub enum Trouble {
 }
 
 impl Trouble {
-    /// For what is never labelled, and so fails no check, but is of no use to its pod.
-    pub fn of_the_unexamined(row: &Row) -> Option<Self> {
-        let found = row.found.as_ref().filter(|found| !found.is_enough)?;
-        match (&row.result, row.item.subject.kind()) {
-            (RowResult::NotExamined(_), Some(VolumeKind::HostPath)) => Some(Self::HostPath),
-            (RowResult::NotExamined(_), _) if found.access == Access::None => {
-                Some(Self::CannotBeLabelled)
-            }
-            _ => None,
-        }
-    }
-
     /// `None` if all is well with the row.
     pub fn of(row: &Row) -> Option<Self> {
         let is_wrong = row.report().is_some_and(|report| report.outcome() == Outcome::Wrong);
+        let is_of_no_use = matches!(row.result, RowResult::NotExamined(_))
+            && row.found.as_ref().is_some_and(|found| !found.is_enough);
         Some(match row.severity(Action::Check) {
+            _ if is_of_no_use && row.item.subject.kind() == Some(VolumeKind::HostPath) => {
+                Self::HostPath
+            }
             Severity::Fine => return None,
             _ if row.has_hung() => Self::NotAnswering,
             _ if row.conflict().is_some() => Self::Conflict,

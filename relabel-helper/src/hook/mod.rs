@@ -25,6 +25,7 @@ use tracing::{debug, warn};
 
 use self::input::{OciState, read_state};
 use self::log::HookLog;
+use crate::flags::check_host_volumes;
 use crate::format::log::{Kept, Sinks, is_stderr_the_journal, to_memory};
 use crate::format::{Fatal, escape, exit_code};
 use crate::process::{Abort, time_limit};
@@ -92,8 +93,7 @@ pub fn stand_aside(error: &clap::Error) -> bool {
          (run `relabel-helper install` again)",
         escape::text(flag.to_string())
     ));
-    let places = Places { kubelet_root: PathBuf::new(), engine_roots: Vec::new() };
-    HookCall::new(places, Instant::now()).end(Err(fatal), false);
+    HookCall::new(Places::default(), Instant::now()).end(Err(fatal), false);
     true
 }
 
@@ -108,6 +108,7 @@ impl HookCall {
             return Err(Fatal { severity: Severity::Fine, message });
         }
         let (reader, container) = Reader::for_hook(&self.places, &state.bundle)?;
+        check_host_volumes(&reader)?;
         if let Ok(pod) = &container.pod {
             _ = self.log.cgroup.pod_uid.set(pod.uid.clone());
         }

@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
-use selinux_relabel::internal::Severity;
+use selinux_relabel::internal::{Reader, Severity};
 
 pub use self::args::{EntryArgs, InstallArgs};
 use self::engines::crio_config::CrioConfig;
@@ -36,7 +36,7 @@ use self::try_skip::DropIn;
 use self::unit::Unit;
 use self::watch_hook::COPY;
 pub use self::watch_hook::WatchHook;
-use crate::flags::usual_places;
+use crate::flags::{check_host_volumes, usual_places};
 use crate::format::{Fatal, escape, note};
 use crate::hook::HookArgs;
 
@@ -174,6 +174,7 @@ fn hook(args: &InstallArgs, given: &ArgMatches, installed: Option<&Path>) -> Res
 }
 
 fn new_hook(path: PathBuf, args: &HookArgs, given: &ArgMatches) -> Result<Hook, Fatal> {
+    check_host_volumes(&Reader::new(&args.node.places())?)?;
     let words = ["relabel-helper".into(), "hook".into()].into_iter().chain(hook_flags(given)?);
     let timeout = Some((args.timeout().as_secs() + RUNTIME_MARGIN_SECONDS).cast_signed());
     Ok(Hook { path, args: words.collect(), env: Vec::new(), timeout })

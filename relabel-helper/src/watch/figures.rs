@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Instant, SystemTime};
 
 use selinux_relabel::internal::{PodId, Row, Unconfined};
+use selinux_relabel::kubelet::VolumeKind;
 use selinux_relabel::{Level, Relabelling};
 
 use super::findings::Findings;
@@ -77,7 +78,9 @@ fn pod_key(pod: &PodId) -> PodKey {
 /// Only a volume that holds labels has a size.
 fn relabelling(row: &Row) -> Option<(Level, bool)> {
     let (claim, is_meant) =
-        (row.item.claim()?, row.size.is_some() && row.item.subject.can_be_shared());
-    let is_asked_for = claim.relabelling == Relabelling::Wanted && row.dropped_context.is_none();
+        (row.item.claim()?, row.size.is_some() && row.item.subject.volume()?.can_be_shared());
+    let is_asked_for = claim.relabelling == Relabelling::Wanted
+        && row.dropped_context.is_none()
+        && row.item.subject.kind() != Some(VolumeKind::HostVolume);
     is_meant.then(|| (claim.label.level().clone(), is_asked_for))
 }

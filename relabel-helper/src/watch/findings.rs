@@ -182,8 +182,7 @@ fn trouble(row: &Row, pod: &PodInfo) -> Option<Trouble> {
         row.item.claim().and_then(|claim| claim.by.as_ref()).is_some_and(|by| by.is_sandbox())
             && pod.containers.iter().any(|container| container.life == Life::Running)
     };
-    let trouble = Trouble::of(row).or_else(|| Trouble::of_the_unexamined(row));
-    Some(match trouble.or(row.is_not_isolated().then_some(Trouble::NotIsolated))? {
+    Some(match Trouble::of(row).or(row.is_not_isolated().then_some(Trouble::NotIsolated))? {
         Trouble::WrongLabel | Trouble::NotIsolated if is_new() || is_for_later() => {
             Trouble::NotStarted
         }

@@ -46,6 +46,7 @@ use self::metrics::Latest;
 use self::repairs::Repairs;
 use self::runs::Runs;
 use self::stopping::StoppingPods;
+use crate::flags::check_host_volumes;
 use crate::format::{Fatal, escape, log, sentences};
 use crate::install::WatchHook;
 use crate::process::time_limit::stop_on_signals;
@@ -83,6 +84,8 @@ struct Watch {
 
 /// Returns once a signal has come. `given` holds the matches that `args` was parsed from.
 pub fn run(args: &WatchArgs, given: &ArgMatches, verbose: bool) -> Result<Severity, Fatal> {
+    let reader = Reader::for_watch(&args.passed_on.node.places())?;
+    check_host_volumes(&reader)?;
     let hook = args.hook.then(|| WatchHook::new(&args.passed_on, args.try_skip, given));
     let hook = hook.transpose()?;
     let (stop, address) = (&stop_on_signals(), args.listen);
@@ -94,7 +97,7 @@ pub fn run(args: &WatchArgs, given: &ArgMatches, verbose: bool) -> Result<Severi
     worker::close_at_the_end(&listener);
     log::to_system_and_stderr(verbose);
     let mut watch = Watch {
-        reader: Reader::for_watch(&args.passed_on.node.places())?,
+        reader,
         runs: Runs::new(Arc::clone(stop)),
         stopping: StoppingPods::default(),
         findings: Findings::default(),

@@ -18,12 +18,16 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#[cfg(feature = "bundles")]
+mod host_volumes;
 mod layout;
 mod listing;
 mod pod;
 mod root;
 mod volume;
 
+#[cfg(feature = "bundles")]
+pub(crate) use self::host_volumes::add_host_volumes;
 pub use self::layout::{Area, PodPath};
 pub use self::pod::Pod;
 pub use self::root::Root;

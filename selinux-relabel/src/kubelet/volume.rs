@@ -80,6 +80,9 @@ pub enum VolumeKind {
     /// A subPath that lies in none of the volumes in the pod's directory, and so is part of a
     /// hostPath.
     HostPath,
+    /// A child of a directory that the operator has said to hold persistent volumes. Kubelet takes
+    /// it for a hostPath, and a pod's directory never lists one.
+    HostVolume,
 }
 
 impl Volume {
@@ -206,7 +209,8 @@ impl VolumeKind {
         }
     }
 
-    /// Whether a healthy kubelet has the engine relabel volumes of this kind.
+    /// Whether volumes of this kind get their pod's label. For all but a
+    /// [`HostVolume`](Self::HostVolume), a healthy kubelet asks the engine for that.
     pub fn is_managed(self) -> bool {
         !matches!(self, Self::Unmanaged | Self::HostPath)
     }
@@ -226,7 +230,8 @@ impl VolumeKind {
 
     /// Whether it outlives the pod. Kubelet has such a volume relabelled only if it is writable.
     pub fn is_persistent(self) -> bool {
-        matches!(self, Self::Csi | Self::Local | Self::Block | Self::Unmanaged | Self::HostPath)
+        matches!(self, Self::Csi | Self::Local | Self::Block | Self::HostVolume)
+            || !self.is_managed()
     }
 
     pub(super) fn is_always_a_mount(self) -> bool {

@@ -27,6 +27,9 @@ pub trait Disk {
         self.examine(path).ok().flatten()
     }
 
+    /// Whether `path` is a directory with nothing in it.
+    fn is_empty(&self, path: &Path) -> bool;
+
     /// Whether the directory that was at `path` at that time may be elsewhere now.
     fn has_moved(&self, path: &Path, since: SystemTime) -> bool;
 
@@ -47,6 +50,10 @@ pub struct RealDisk;
 impl Disk for RealDisk {
     fn examine(&self, path: &Path) -> Result<Option<Label>, Unknown> {
         Label::of_path(path).or(Err(Unknown))
+    }
+
+    fn is_empty(&self, path: &Path) -> bool {
+        fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
     }
 
     fn has_moved(&self, path: &Path, since: SystemTime) -> bool {

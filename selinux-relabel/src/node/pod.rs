@@ -154,7 +154,7 @@ impl Use {
         volumes: &[Volume],
     ) -> BTreeMap<PathBuf, Vec<Self>> {
         let persistent = volumes.iter().filter(|volume| volume.kind().is_persistent());
-        let persistent: HashSet<_> = persistent.map(Volume::path).collect();
+        let persistent: HashMap<_, _> = persistent.map(|it| (it.path(), it.kind())).collect();
         let mut by_source: BTreeMap<_, Vec<Self>> = BTreeMap::new();
         for container in containers {
             // A kubelet that asks for no relabel at all has failed to detect SELinux, so what it
@@ -164,10 +164,13 @@ impl Use {
                 // Without kubelet's answer we must guess. Kubelet asks for no relabel of a
                 // persistent volume whose source is read-only, and in a bundle that looks the same
                 // as a volume that this container merely mounts read-only.
-                let is_declined = bind.is_read_only && persistent.contains(&*bind.source);
+                let kind = persistent.get(&*bind.source);
+                let is_declined = bind.is_read_only && kind.is_some();
                 let guess = if is_declined { Relabelling::NotWanted } else { Relabelling::Wanted };
+                // Kubelet takes a host's volume for a hostPath, and so never asks.
+                let has_answered = is_kubelet_healthy && kind != Some(&VolumeKind::HostVolume);
                 let relabelling =
-                    if is_kubelet_healthy { bind.relabelling.unwrap_or(guess) } else { guess };
+                    if has_answered { bind.relabelling.unwrap_or(guess) } else { guess };
                 let needs = if bind.is_read_only { Access::Read } else { Access::Write };
 
                 let destinations = vec![bind.destination.clone()];

@@ -8,7 +8,8 @@ use std::sync::{Arc, OnceLock};
 use super::holdings::Holdings;
 use super::{Container, Holding, Life, PodInfo};
 use crate::kubelet::Root;
-use crate::{Error, Location, MountTable, Policy};
+use crate::tree::protected::ProtectedPaths;
+use crate::{Error, ErrorKind, Location, MountTable, Policy};
 
 /// Whether a CSI volume outlives its pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +26,8 @@ pub struct Snapshot {
     pub mounts: Arc<MountTable>,
     pub kubelet: Root,
     pub policy: Policy,
+    /// The directories whose children are persistent volumes, with symlinks resolved.
+    pub host_volumes: Vec<PathBuf>,
     /// Why bundles were passed over.
     pub unreadable: Vec<Error>,
     /// Whether any bundle is a sandbox's. If none is, we are probably looking in the wrong place.
@@ -49,6 +52,7 @@ impl Snapshot {
             engine_state: Vec::new(),
             kubelet,
             policy,
+            host_volumes: Vec::new(),
             unreadable: Vec::new(),
             sees_sandboxes: false,
             lifecycles: BTreeMap::new(),
@@ -146,6 +150,23 @@ impl Snapshot {
         !has_volumes
             && !pod.sandbox.as_ref().map_or(pod.has_directory(), may_run)
             && pod.containers.iter().all(|container| container.life != Life::Running)
+    }
+
+    /// Whether the children of `path` are persistent volumes. It is no volume itself.
+    pub fn holds_volumes(&self, path: &Path) -> bool {
+        self.host_volumes.iter().any(|directory| directory == path)
+    }
+
+    /// Fails if one of the directories of volumes is no place for a container's label.
+    pub fn refuse_protected_host_volumes(&self) -> Result<(), Error> {
+        self.host_volumes.iter().try_for_each(|directory| {
+            if self.kubelet.contains(directory) {
+                let message = format!("{directory:?} is kubelet's own");
+                return Err(Error::about(directory, ErrorKind::Protected, message));
+            }
+            ProtectedPaths::of_host(self.kubelet.path(), &self.engine_state, &self.mounts)
+                .refuse(directory, self.mounts.locate(directory).as_ref())
+        })
     }
 
     /// Whether a pod could be running although no bundle tells of it.

@@ -1,7 +1,7 @@
 //! The hook's plan, for one container that is starting.
 //!
 //! A mount is chosen by its source alone, and only if that source is exactly the path of a volume
-//! found in the pod's own directory, or a hostPath that the operator has allowed. Nothing else that
+//! of the pod's, or a hostPath that the operator has allowed. Nothing else that
 //! the container mounts is even looked at on disk.
 
 use std::path::{Path, PathBuf};
@@ -47,6 +47,8 @@ pub fn plan(starting: &Starting, snapshot: &Snapshot) -> Vec<Item> {
     {
         let step = if is_kubelets(&source, snapshot) {
             Step::Leave(Reason::NotItsVolume)
+        } else if snapshot.holds_volumes(&source) {
+            Step::for_the_directory(&user)
         } else if starting.allowed_host_paths.iter().any(|allowed| source.starts_with(allowed)) {
             // `..` and symlinks in the source are refused when it is opened.
             opted_in(user)

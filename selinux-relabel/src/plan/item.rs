@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Problem, Reason};
 use crate::kubelet::{Volume, VolumeKind};
 use crate::node::{Container, Party, PodId, Snapshot, Use};
-use crate::{Access, Accessor, Label, Need, Relabelling};
+use crate::{Access, Accessor, Label, Level, Need, Relabelling};
 
 #[derive(Clone, Debug)]
 pub struct Item {
@@ -95,6 +95,16 @@ impl Step {
             (None, Some(Err(error))) => Self::Fail(Problem::BadMountLabel(error)),
             (None, None) => Self::Leave(Reason::NoMountLabel),
         }
+    }
+
+    /// For the directory that holds a host's volumes. At `s0`, a provisioner of any level can make
+    /// volumes in it.
+    pub(super) fn for_the_directory(user: &Use) -> Self {
+        let mut step = Self::for_use(&Use { relabelling: Relabelling::Wanted, ..user.clone() });
+        if let Self::Label(claim) = &mut step {
+            claim.label = claim.label.with_level(Level::shared());
+        }
+        step
     }
 }
 

@@ -37,7 +37,7 @@ use super::{
     Action, Claim, Conflict, ConflictKind, Item, Problem, Reason, Request, Starting, Step, Subject,
     Target,
 };
-use crate::kubelet::Volume;
+use crate::kubelet::{Volume, VolumeKind};
 use crate::node::{Container, Disk, Freshness, HeldAs, Holding, Life, Party, Role, Snapshot};
 use crate::{Access, Accessor, Label, Location, Relabelling};
 
@@ -93,7 +93,9 @@ pub fn objection(
     let current = disk.label(path);
     let usable = current.as_ref().filter(|top| neighbours.works_with(top));
     let is_open = usable.is_some_and(|top| !top.level().has_categories());
-    if is_open && item.subject.can_be_shared() && !neighbours.is_named() {
+    // No other node can have a host's volume, and nobody has stored anything in an empty one.
+    let is_new = || item.subject.kind() == Some(VolumeKind::HostVolume) && disk.is_empty(path);
+    if is_open && item.subject.can_be_shared() && !neighbours.is_named() && !is_new() {
         return Some(Step::Leave(Reason::WorksAsItIs));
     }
     if request.action == Action::Force {
@@ -158,6 +160,7 @@ impl Neighbours<'_> {
             }) => {
                 let engine_labels_it = (*is_run_by_the_engine || *labels_ahead)
                     && us.was_asked_to_relabel == Some(true)
+                    && self.item.subject.kind() != Some(VolumeKind::HostVolume)
                     && self.claim.relabelling == Relabelling::Wanted;
                 engine_labels_it || matches!(self.item.subject, Subject::HostPath(_))
             }

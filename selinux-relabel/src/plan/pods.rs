@@ -30,7 +30,10 @@ pub fn plan(pod: &PodInfo, snapshot: &Snapshot) -> Vec<Item> {
     for (source, uses) in pod.other_sources() {
         let is_kubelets = snapshot.kubelet.pod_path(source).is_some();
         let reason = if is_kubelets { Reason::NotItsVolume } else { Reason::HostPath };
-        let step = Step::ReadTop(reason, uses.to_vec());
+        let step = match uses.last() {
+            Some(user) if snapshot.holds_volumes(source) => Step::for_the_directory(user),
+            _ => Step::ReadTop(reason, uses.to_vec()),
+        };
         items.push(Item::new(Some(&pod.id), Subject::HostPath(source.into()), step));
     }
     items

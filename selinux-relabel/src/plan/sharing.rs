@@ -43,9 +43,11 @@ impl<'a> Sharing<'a> {
 }
 
 fn whole_location(volume: &Volume) -> Option<&Location> {
-    let kind = volume.kind();
-    let is_whole = kind.is_persistent() && kind.is_managed() && !volume.is_sub_path();
-    if is_whole { volume.location() } else { None }
+    // Only these plugins can mount with `context=`.
+    let plugins = ["kubernetes.io~csi", "kubernetes.io~fc", "kubernetes.io~iscsi"];
+    let path = volume.link().unwrap_or(volume.path());
+    let has_one = path.iter().any(|name| plugins.iter().any(|plugin| name == *plugin));
+    if has_one && !volume.is_sub_path() { volume.location() } else { None }
 }
 
 /// The pod's users of the volume and its subPaths. A privileged container counts too, at the level

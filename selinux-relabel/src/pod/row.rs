@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::VolumeSize;
 use crate::node::{ContextOption, Party, Snapshot};
 use crate::plan::{Action, Conflict, Item, Problem, Reason, Severity, Step};
-use crate::{Counts, Found, Level, Mismatch, Outcome, Report};
+use crate::{Access, Counts, Found, Level, Mismatch, Outcome, Report};
 
 #[derive(Clone, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
@@ -20,7 +20,7 @@ pub struct Row {
     pub is_top_only: bool,
     /// How large it is. Only a quick check finds that out.
     pub size: Option<VolumeSize>,
-    /// One user for each level, if a quick check finds the volume shared at several.
+    /// One user for each level, if a check finds the volume shared at several.
     pub shared_by: Vec<Party>,
     /// The `context=` option that kubelet gave the volume's driver, if the mount lacks it.
     pub dropped_context: Option<ContextOption>,
@@ -165,7 +165,12 @@ impl Row {
 
     /// How bad the result is for a run with this action.
     pub fn severity(&self, action: Action) -> Severity {
+        // A pod that can read a path may never need to write there.
+        let is_shut_out = self.found.as_ref().is_some_and(|found| found.access == Access::None);
         match &self.result {
+            RowResult::NotExamined(_) if is_shut_out && action == Action::Check => {
+                Severity::FoundWrong
+            }
             RowResult::WalkedEarlier(_)
             | RowResult::Usable(_)
             | RowResult::Left(_)

@@ -31,7 +31,7 @@ impl<H: Holders> Run<H> {
         let row = |item| Row::before_the_run(item, options.is_dry_run, snapshot);
         let mut rows: Vec<_> = items.into_iter().map(row).collect();
         // A hook cannot tell who shares a volume, since it has not read the other pods.
-        if options.is_quick && request.action == Action::Check && request.starting().is_none() {
+        if request.action == Action::Check && request.starting().is_none() {
             let sharing = Sharing::of(snapshot);
             for row in &mut rows {
                 row.shared_by = sharing.levels_of(&row.item);

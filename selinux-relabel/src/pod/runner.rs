@@ -140,6 +140,10 @@ impl<H: Holders> Runner<H> {
         relabel.supposed.clone_from(&self.options.supposed);
         relabel.allows_protected |= self.request.action == Action::Force;
         let snapshot = self.snapshot();
+        // Each child is a volume, which keeps its own label.
+        if subject.path().is_some_and(|path| snapshot.holds_volumes(path)) {
+            relabel = Relabel { trusts_top: true, ..relabel.exclude("*")? };
+        }
         relabel.need = row.item.need(&snapshot);
         Ok(relabel.mount_table(Arc::clone(&snapshot.mounts)))
     }
@@ -240,7 +244,11 @@ impl<H: Holders> Runner<H> {
         }
         row.result = match (report.outcome(), &objection) {
             (Outcome::Usable, None) => RowResult::Usable(report.counts()),
-            (Outcome::NotChecked, _) if !row.is_top_only && !self.request.trusts_tops() => {
+            (Outcome::NotChecked, _)
+                if !row.is_top_only
+                    && !self.request.trusts_tops()
+                    && !self.snapshot().holds_volumes(path) =>
+            {
                 RowResult::WalkedEarlier(report.counts())
             }
             (_, Some(step)) => RowResult::from(step),

@@ -17,7 +17,7 @@ mod labelling;
 mod losses;
 mod marked_above;
 mod phases;
-mod protected;
+pub(crate) mod protected;
 pub(crate) mod record;
 pub(crate) mod relabel;
 pub(crate) mod report;

@@ -52,6 +52,7 @@ pub struct Tally {
     pub undated: u64,
     /// Denials that were left out by [`Filter::levels`].
     pub of_other_pods: u64,
+    pub names_openshift: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,10 +81,12 @@ impl Tally {
         let mut reading = TallyReader { tally: Self::default(), filter, now: ZonedDateTime::now() };
         let (mut passages, error_finders) = (Passages::new(&WORDS), ERRORS.map(Finder::new));
         let (mut has_a_trace, trace_finders) = (false, TRACES.map(Finder::new));
+        let openshift = Finder::new("openshift");
         scan(input, |found| match found {
             Scanned::RawDenial(record) => reading.add_record(&record),
             Scanned::Line(line) => {
                 has_a_trace = has_a_trace || trace_finders.iter().any(|f| f.find(line).is_some());
+                reading.tally.names_openshift |= openshift.find(line).is_some();
                 if let Some(passage) = passages.add(line) {
                     reading.add_passage(&passage);
                 }

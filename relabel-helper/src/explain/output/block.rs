@@ -155,7 +155,10 @@ fn who(Finding { rule, facts, .. }: &Finding) -> String {
 
 fn title(suspect: &Suspect, platform: Platform, with_owner: bool) -> String {
     let kind = match (&suspect.kind, platform) {
-        (Some(kind), _) => format!(" ({kind})"),
+        (Some(kind), _) => {
+            let origin = suspect.origin.as_ref().map(|it| format!(" at {}", escape::text(it)));
+            format!(" ({kind}{})", origin.unwrap_or_default())
+        }
         (None, Platform::Kubernetes) if suspect.is_host_path => " (hostPath)".into(),
         (None, Platform::Standalone) if suspect.is_host_path => " (bind mount)".into(),
         (None, _) => String::new(),

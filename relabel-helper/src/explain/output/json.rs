@@ -39,7 +39,8 @@ fn finding(finding: &Finding, places: &Places) -> Value {
     let pods = |owners: &[Owner]| owners.iter().filter_map(Owner::pod).map(pod).collect::<Value>();
     let owner = |suspect: &Suspect| suspect.owner.as_ref().and_then(Owner::pod).map(pod);
     let volumes = facts.suspects.iter().filter(|suspect| !suspect.is_host_path).map(|suspect| {
-        json!({ "pod": owner(suspect), "volume": escape::json(&suspect.name), "kind": suspect.kind })
+        json!({ "pod": owner(suspect), "volume": escape::json(&suspect.name), "kind": suspect.kind,
+            "path": suspect.origin.as_ref().map(escape::json) })
     });
     let host_paths = facts.suspects.iter().filter(|suspect| suspect.is_host_path).map(|suspect| {
         let container = suspect.owner.as_ref().and_then(container);

@@ -4,7 +4,7 @@ use selinux_relabel::internal::Places;
 use selinux_relabel::{Host, Level};
 
 use super::{command, distinct, list, name};
-use crate::explain::facts::{Basis, Doubt, Facts, Obstacle, Owner};
+use crate::explain::facts::{Basis, Doubt, Facts, Owner};
 use crate::explain::finding::Finding;
 use crate::explain::input::Platform::{Kubernetes, Standalone, Unknown};
 use crate::explain::rules::Certainty;
@@ -56,18 +56,17 @@ impl<'a> Words<'a> {
         if facts.dropped_context.is_some() && facts.obstacle.is_none() {
             return format!("From now on, {WITHOUT_THE_OPTION}.");
         }
-        let titled = |title, text: &str| (!text.is_empty()).then(|| format!("{title}: {text}"));
-        let own = match facts.platform() {
-            Kubernetes => [Some(rule.for_pods.into()), None],
-            Standalone => [Some(rule.for_containers.into()), None],
-            Unknown => [
-                titled("Kubernetes", rule.for_pods),
-                titled("Podman or Docker", rule.for_containers),
-            ],
-        };
-        self.fill(
-            &distinct([rule.advice.into()].into_iter().chain(own.into_iter().flatten())).join(" "),
-        )
+        let platforms = [
+            (Kubernetes, "Kubernetes", rule.for_pods),
+            (Standalone, "Podman or Docker", rule.for_containers),
+        ];
+        let own = platforms.map(|(platform, title, text)| match facts.platform() {
+            Unknown if !text.is_empty() => format!("{title}: {text}"),
+            known if known == platform => text.into(),
+            _ => String::new(),
+        });
+        let parts = [rule.advice.into()].into_iter().chain(own).chain(["{will_it_last}".into()]);
+        distinct(parts.map(|part| self.fill(&part))).join(" ")
     }
 
     /// What is filled in is never searched for braces, since a file's name may have some.
@@ -106,9 +105,8 @@ impl<'a> Words<'a> {
                 .find(|it| it.is_host_path)
                 .map_or("DIR".into(), |it| escape::shell(&it.name)),
             "command" => list(facts.fixes.iter().map(|fix| command(fix, self.places))),
-            "problem" => {
-                problem.as_ref().map_or("some entries cannot be read".into(), sentences::problem)
-            }
+            "problem" => problem.as_deref().unwrap_or("some entries cannot be read").into(),
+            "level" => facts.host_paths_level().map(ToString::to_string).unwrap_or_default(),
             "check" => match facts.subjects()[..] {
                 [Owner::Pod(pod)] if !pod.uid.is_empty() => {
                     let pod = escape::shell(pod.name.as_ref().unwrap_or(&pod.uid));
@@ -133,29 +131,14 @@ impl<'a> Words<'a> {
                     facts.target.as_ref().and_then(types::boolean).unwrap_or_default();
                 format!("`setsebool -P {name} on`, which lets every container use {file}")
             }
-            "cost" => self.cost(),
             _ => unreachable!("no rule has the word {word}"),
         }
-    }
-
-    /// What labelling a path of the host's takes from others.
-    fn cost(&self) -> String {
-        let facts = self.facts;
-        let mut cost = String::new();
-        // Nothing of the host's uses a container's files, or those that have no label.
-        if !facts.has_a_containers_label() && facts.target != Some(types::unlabelled()) {
-            cost += " The host's confined services may lose access to it.";
-        }
-        if !facts.fixes.is_empty() && facts.obstacle != Some(Obstacle::Rootless) {
-            cost += " The command labels it now, and prints how to undo that.";
-        }
-        cost
     }
 }
 
 #[test]
 fn every_rule_has_whole_sentences_even_without_any_fact() {
-    let places = Places { kubelet_root: "/kubelet".into(), engine_roots: Vec::new() };
+    let places = Places { kubelet_root: "/kubelet".into(), ..Places::default() };
     for rule in crate::explain::rules::all() {
         for hint in [Kubernetes, Standalone, Unknown] {
             let finding = Finding::new(rule, Facts { hint, ..Facts::default() });

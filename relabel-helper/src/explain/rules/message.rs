@@ -27,7 +27,8 @@ pub static RULES: &[Rule] = &[
         .means(Verdict::RelabelFailed, "{failed}: permission was denied, by the policy or by a \
             file server")
         .advice("If it was the policy, `journalctl -b | relabel-helper explain` on that machine \
-            explains the denial. If there is none, look at the server's permissions."),
+            explains the denial. If there is none, look at the server's permissions.")
+        .for_containers("On a share, such as a folder of a Mac or a PC, leave out :Z and :z."),
     Failure(&["operation not permitted"])
         .means(Verdict::RelabelFailed, "{failed}: the file belongs to another owner than the \
             engine may act for, or is immutable")
@@ -63,16 +64,12 @@ pub static RULES: &[Rule] = &[
         .unsure("A relabel takes long only for a container with a large volume. The engine's \
             journal shows what it waited for, and `relabel-helper status` whether the hook is \
             busy."),
-    Message(|said, _| {
-        matches!(said, Said::StillRelabelling | Said::NameReserved { .. } | Said::Deadline)
-    })
-        .means(Verdict::SlowRelabel, "a slow relabel: the engine visits every file of a volume \
-            before it creates the container, and kubelet stopped waiting").certainty(Probable)
+    Message(|said, _| *said == Said::StillRelabelling).is(SLOW_RELABEL),
+    Message(|said, _| matches!(said, Said::NameReserved { .. } | Said::Deadline)).is(SLOW_RELABEL)
+        .certainty(Probable)
         .unsure("Slow storage or a busy node can look the same. CRI-O's journal says \"at stage \
             container volume configuration\" for a relabel, and {check} with --quick on the node \
-            shows how many files each volume has.")
-        .advice("Give the pod a level that lasts, with {levels} or with seLinuxOptions.level. \
-            {no_walk} {skip} docs/large-volumes.md has the whole set-up."),
+            shows how many files each volume has."),
     Message(
         |said, _| matches!(said, Said::LabelConflict { labels, .. } if has_two_spellings(labels)),
     )
@@ -107,6 +104,11 @@ pub static RULES: &[Rule] = &[
         .advice("On the machine that logged it, run `ausearch -m AVC | relabel-helper explain`.")
         .certainty(Possible),
 ];
+
+const SLOW_RELABEL: Rule =
+    Rule::new(Verdict::SlowRelabel, "a slow relabel: the engine visits every file of a volume \
+            before it creates the container, and kubelet stopped waiting")
+        .advice("{spare_the_walk} docs/large-volumes.md has the whole set-up.");
 
 fn has_two_spellings(labels: &[String]) -> bool {
     let [a, b] = labels else { return false };

@@ -1,5 +1,7 @@
 //! The texts that several rules share, and those that a doubt or an obstacle adds to any rule.
 
+use selinux_relabel::Level;
+
 use super::Text;
 use crate::explain::facts::{Doubt, Facts, Obstacle};
 use crate::explain::input::Platform::{Kubernetes, Standalone, Unknown};
@@ -13,6 +15,7 @@ pub fn phrase(word: &str, facts: &Facts) -> Option<Text> {
     let is_usual = facts.system == System::Usual;
     let has_boolean = is_usual && facts.target.as_ref().and_then(types::boolean).is_some();
     let is_host_path = facts.suspects.iter().any(|suspect| suspect.is_host_path);
+    let is_private = facts.host_paths_level().map(Level::has_categories);
     Some(match (word, facts.platform()) {
         ("pod", Standalone) => "container",
         ("pod", _) => "pod",
@@ -23,16 +26,34 @@ pub fn phrase(word: &str, facts: &Facts) -> Option<Text> {
         ("nobody_labels_it", _) => "the engine relabels one only if it is asked to",
         ("failed", _) => "the engine's relabel failed, so the container was not created",
         ("store", _) if has_type("_home_t") => "~/.local/share/containers",
-        ("store", _) => "/var/lib/containers",
+        ("store", _) => "/var/lib/containers, /var/lib/containerd or /var/lib/rancher",
         ("levels", _) => NAMESPACE_LEVEL,
-        ("one_level", _) => "Give the pods that share the volume one level, with {levels} or with \
+        ("one_level", _) if facts.is_openshift =>
+            "Pods can share a volume only in one namespace, or with one seLinuxOptions.level.",
+        ("one_level", _) => "If pods share the volume, give them one level, with {levels} or with \
             seLinuxOptions.level, spelled alike in each.",
-        ("no_walk", _) => "With a level, a CSI driver's seLinuxMount: true and the hook \
-            (`relabel-helper watch --hook`) spare later pods the relabel, on containerd too. Before \
-            Kubernetes 1.37 that takes a ReadWriteOncePod claim.",
-        ("skip", _) if facts.can_skip => "For any other volume, run `relabel-helper install \
-            --try-skip` and restart CRI-O, so that it skips one that has the pod's level.",
-        ("skip", _) => "containerd cannot skip its walk of any other volume.",
+        ("spare_the_walk", _) if facts.is_openshift => "{skip}",
+        ("spare_the_walk", _) if facts.can_skip => "{skip} {lasting_level}",
+        ("spare_the_walk", _) => "containerd cannot skip its walk, but kubelet asks for none if a \
+            CSI driver has seLinuxMount: true. Set that, with the hook (`relabel-helper watch \
+            --hook`). Before Kubernetes 1.37 it takes a ReadWriteOncePod claim. {lasting_level}",
+        ("skip", _) => "`relabel-helper apply --pod` on the node labels the volume now, and no \
+            timeout stops it. Run `relabel-helper install --try-skip` and restart CRI-O, so that it \
+            skips a volume that has the pod's level.",
+        ("lasting_level", _) =>
+            "Give the pod a level that lasts, with {levels} or with seLinuxOptions.level.",
+        ("will_it_last", _) if facts.may_recur && !facts.fixes.is_empty() => "The fix is for this \
+            pod alone. If the next is denied too, kubelet asks for no relabel: give it a writable \
+            /sys/fs/selinux, or keep the hook on with `relabel-helper watch --hook` (the unit \
+            relabel-helper-watch).",
+        ("will_it_last", Standalone) if is_private == Some(true) => "That label lasts only as long as the \
+            container's level, so fix that with --security-opt label=level:{level}, or with \
+            SecurityLabelLevel={level} in a quadlet.",
+        // Nothing of the host's uses a container's files, or those that have no label.
+        ("cost", _) if facts.has_a_containers_label() || has_type("unlabeled_t") => "{undo}",
+        ("cost", _) => " The host's confined services may lose access to it.{undo}",
+        ("undo", _) if !facts.fixes.is_empty() && facts.obstacle != Some(Obstacle::Rootless) =>
+            " The command labels it now, and prints how to undo that.",
         ("mount_it", platform) if is_host_path || platform == Standalone =>
             "mount it on the host with {option}, which every container may use",
         ("mount_it", _) => "mount it with {option} (for a pod, in the mountOptions of its \
@@ -50,12 +71,12 @@ pub fn phrase(word: &str, facts: &Facts) -> Option<Text> {
         ("allow_devices", _) if has_boolean => "run {boolean} if it is given the device, or ",
         ("allow_devices", _) if is_usual => "run `setsebool -P container_use_devices on`, which \
             lets every container use the devices that it is given, or ",
-        ("or_a_boolean" | "allow_devices", _) => "",
+        ("or_a_boolean" | "allow_devices" | "will_it_last" | "undo", _) => "",
         ("do_without", _) if has_boolean => "Run {boolean} wherever it has them",
         ("do_without", _) if is_usual && has_type("log_t") =>
             "To read logs, give the container the SELinux type container_logreader_t",
         ("do_without", _) => "Give the container a copy in a volume or a directory of its own",
-        ("volume_option", _) if facts.is_to_be_shared() || !facts.holders.is_empty() =>
+        ("volume_option", _) if is_private == Some(false) || !facts.holders.is_empty() =>
             "Other containers use it too, so mount it with :z and not :Z, which locks them out.",
         ("volume_option", _) =>
             "Mount it with :Z to keep it to this container, or with :z to share it with all.",
@@ -78,7 +99,8 @@ pub fn of_an_obstacle(obstacle: Option<Obstacle>) -> (Text, Text) {
             "Label the files where they are stored, or {mount_it}."),
         Some(Obstacle::AnotherVolume) => ("; it is in another volume, which must keep its label",
             "A {pod} that looks after other pods' volumes needs all categories, as with the level \
-            s0-s0:c0.c1023. For one that only shares this volume, set the volume's level."),
+            s0-s0:c0.c1023, which deploy/local-path gives to local-path's helper. For one that only \
+            shares this volume, set the volume's level."),
         Some(Obstacle::Refused) => ("", "`apply` would fail: {problem}."),
         Some(Obstacle::Protected) => ("; the path is protected", ""),
         _ => ("", ""),

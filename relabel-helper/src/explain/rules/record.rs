@@ -11,6 +11,8 @@ use crate::explain::input::Denial;
 use crate::explain::types::{self, is_container};
 
 const RELABELS: [&str; 2] = ["relabelfrom", "relabelto"];
+/// The kernel asks for these only once a process may read the file.
+const AFTER_READING: [&str; 6] = ["watch", "watch_reads", "map", "lock", "ioctl", "execmod"];
 
 pub static RULES: &[Rule] = &[
     Record(|d| is_not_admitted(d) && d.is_on("tmpfs"))
@@ -99,6 +101,7 @@ pub static RULES: &[Rule] = &[
     })
         .means(Verdict::Device, "a device ({label}) that the policy keeps from containers")
         .advice("Do not relabel it, but {allow_devices}{unconfine}."),
+    Record(can_read_it).is(MISSING_RULE),
 ];
 
 pub const CONTEXT_MOUNT_DENIED: Rule =
@@ -136,4 +139,13 @@ fn is_its_own(denial: &Denial) -> bool {
     let process = Accessor::new(denial.source.clone(), None);
     denial.target.is_container_file()
         && Policy::assumed().permission(&process, &denial.target).access == Access::Write
+}
+
+/// Whether the label is one that the process is meant to read. An ordinary container may also read
+/// some types that its volumes have by mistake, such as that of `/opt`.
+fn can_read_it(Denial { source, target, permissions, .. }: &Denial) -> bool {
+    let is_a_mistake = types::is_stray_store_type(target) || target.type_name() == "usr_t";
+    permissions.split(' ').all(|permission| AFTER_READING.contains(&permission))
+        && source.level().dominates(target.level())
+        && !(is_a_mistake && source.type_name() == "container_t")
 }

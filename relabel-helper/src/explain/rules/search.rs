@@ -56,10 +56,11 @@ pub static RULES: &[Rule] = &[
     Search(|_| true).is(WRONG_TYPE),
 ];
 
-const SHARE_A_HOST_PATH: &str = "At s0 every container that mounts the path can read and change \
-    it.{cost} If the policy has a container's type for it, as `matchpathcon {path}` shows, \
-    `restorecon -RF` gives it that. To keep it to one pod at a time, add --allow-host-path DIR to \
-    the hook's flags.";
+const SHARE_A_HOST_PATH: &str = "If it is a provisioner's directory or a volume in one, as with \
+    local-path, give that directory to the hook as --host-volumes, and each volume gets its own \
+    pod's label. Otherwise it needs s0, at which every container that mounts the path can read and \
+    change it.{cost} If the policy has a container's type for it, as `matchpathcon {path}` shows, \
+    `restorecon -RF` gives it that.";
 
 const STRAY: Rule =
     Rule::new(Verdict::WrongType, "a stray entry that is {label}, although the directory that is \
@@ -72,7 +73,7 @@ pub const WRONG_TYPE: Rule =
 pub const OTHERS_CATEGORIES: Rule =
     Rule::new(Verdict::OtherCategories, "another {pod}'s categories: it is {label}{holders}")
         .advice("No allow rule can fix this.")
-        .for_pods("{one_level} {no_walk}")
+        .for_pods("{one_level}")
         .for_containers("Start each container with the same --security-opt label=level:LEVEL, or \
             SecurityLabelLevel= in a quadlet.");
 
@@ -99,7 +100,8 @@ pub const HOSTS_OWN: Rule =
 pub const MISSING_RULE: Rule =
     Rule::new(Verdict::NotAFileLabel, "not about a file's label: the policy denies this on \
             {label}")
-        .advice("No relabel can help. If the {pod} needs it, {add_a_rule}, or {unconfine}.");
+        .advice("No relabel can help. If the {pod} needs it, update the policy's packages, or \
+            {add_a_rule}, or {unconfine}.");
 
 fn is_host_path(facts: &Facts) -> bool {
     facts.place == Place::HostPath

@@ -194,7 +194,8 @@ impl MountTable {
     ///
     /// Every pod on a node may mount the same volume, so the mounts beneath `except` are skipped as
     /// one range instead of being looked at one by one.
-    pub(crate) fn aliases(
+    #[doc(hidden)]
+    pub fn aliases(
         &self,
         location: &Location,
         except: Option<&Path>,

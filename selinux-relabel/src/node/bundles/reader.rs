@@ -27,12 +27,14 @@ const SNAPSHOT_LASTS: Duration = Duration::from_secs(1);
 const STANDALONES_LAST: Duration = Duration::from_secs(1);
 
 /// Where to look, beyond the engines' usual places.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Places {
     /// Kubelet's `--root-dir`.
     pub kubelet_root: PathBuf,
     /// The state directories of engines that are not in their usual place.
     pub engine_roots: Vec<PathBuf>,
+    /// The directories whose children are persistent volumes.
+    pub host_volumes: Vec<PathBuf>,
 }
 
 impl Places {
@@ -74,7 +76,7 @@ impl Reader {
     /// Reads the mount table, and no bundle yet.
     /// It fails if the mount table cannot be read.
     pub fn new(places: &Places) -> Result<Self> {
-        Self::with_root(Root::new(&places.kubelet_root), places.engine_roots.clone())
+        Self::with_root(Root::new(&places.kubelet_root), places.clone())
     }
 
     /// Like [`new`](Self::new), for a long-lived reader. Its pods remember exited containers even
@@ -90,7 +92,7 @@ impl Reader {
         let kubelet = Root::new(&places.kubelet_root);
         let read = Bundle::read(bundle, &kubelet).map_err(|e| unreadable(bundle, e))?;
         let container = read.container_with(Life::Running);
-        let mut reader = Self::with_root(kubelet, places.with_root_of(&container).engine_roots)?;
+        let mut reader = Self::with_root(kubelet, places.with_root_of(&container))?;
         reader.starting = Some(Arc::clone(&container));
         if let Ok(id) = &container.pod {
             reader.put_pod(&id.uid, Vec::new());
@@ -109,9 +111,11 @@ impl Reader {
             .collect();
     }
 
-    fn with_root(kubelet: Root, engine_roots: Vec<PathBuf>) -> Result<Self> {
+    fn with_root(kubelet: Root, places: Places) -> Result<Self> {
+        let Places { engine_roots, host_volumes, .. } = places;
         let mut snapshot = Snapshot::new(MountTable::read()?.into(), kubelet, Policy::loaded());
         snapshot.engine_state = engine::state_in(&engine_roots);
+        snapshot.host_volumes = host_volumes.iter().map(|it| snapshot.mounts.resolve(it)).collect();
         Ok(Self {
             snapshot: snapshot.into(),
             engine_roots,
@@ -352,6 +356,16 @@ impl Reader {
             Arc::make_mut(last).life = Life::MayRestart;
         }
         let mut pod = PodInfo::new(id, sandbox, containers, self.volumes(uid));
+        let Snapshot { host_volumes, mounts, .. } = &*self.snapshot;
+        // A pod that has ended has no volumes, although its bundles still name them.
+        if !host_volumes.is_empty() && !self.snapshot.has_ended(&pod) {
+            let PodInfo { id, sandbox, containers, mut directory, .. } = pod;
+            if let Volumes::Listed(volumes) = &mut directory {
+                let sources = containers.iter().flat_map(|it| &it.binds).map(|it| &*it.source);
+                kubelet::add_host_volumes(volumes, sources, host_volumes, mounts);
+            }
+            pod = PodInfo::new(id, sandbox, containers, directory);
+        }
         // The hook skips the `context=` options, which only serve to explain a wrong label.
         if self.starting.is_none() {
             pod.context_options = csi::among(pod.volumes())

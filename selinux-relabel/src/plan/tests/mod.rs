@@ -199,6 +199,10 @@ impl Disk for World {
         None
     }
 
+    fn is_empty(&self, _: &Path) -> bool {
+        false
+    }
+
     fn has_moved(&self, _: &Path, _: SystemTime) -> bool {
         false
     }

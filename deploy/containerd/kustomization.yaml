@@ -11,7 +11,8 @@ images:
 
 # As it stands this only audits. Each line is a setting; keep their order. See docs/install.md.
 components:
-  # - ../settings/repair     # repair the labels that are found wrong
-  # - ../settings/hook       # label volumes as each container is created
-  # - ../settings/canary     # only in the namespaces canary-*
-  # - ../monitoring          # a PodMonitor and alerts, for the Prometheus Operator
+  # - ../settings/repair        # repair the labels that are found wrong
+  # - ../settings/hook          # label volumes as each container is created
+  # - ../settings/host-volumes  # for local-path-provisioner's volumes
+  # - ../settings/canary        # only in the namespaces canary-*
+  # - ../monitoring             # a PodMonitor and alerts, for the Prometheus Operator

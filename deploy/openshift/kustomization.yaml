@@ -14,6 +14,7 @@ components:
   # - ../settings/hook          # label volumes as each container is created
   # - ../settings/try-skip      # spare CRI-O its own walk; needs the hook, and a restart of CRI-O
   # - ../settings/label-ahead   # for deploy/prelabel; needs the hook
+  # - ../settings/host-volumes  # for local-path-provisioner's volumes
   # - ../settings/canary        # only in the namespaces canary-*
   # - ../monitoring             # a PodMonitor and alerts, for the Prometheus Operator
 

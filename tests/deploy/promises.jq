@@ -16,6 +16,7 @@ def has_word($word): .args | any(. == $word);
       else ["uninstall", "--binary", "/usr/local/libexec/selinux-relabel/relabel-helper"] end),
     "it writes the drop-in only if asked": (($watch | has_word("--try-skip")) == on("try-skip")),
     "it labels ahead only if asked": (($watch | has_word("--label-ahead")) == on("label-ahead")),
+    "it knows a host's volumes only if asked": (($watch.args | any(startswith("--host-volumes="))) == on("host-volumes")),
     "a canary limits it": (($watch | has_word("--namespace=canary-*")) == on("canary")),
     "it leaves loopback only for monitoring": (($watch.args | any(startswith("--listen"))) == on("monitoring")),
     "the monitor finds the port, and keeps our labels": ((

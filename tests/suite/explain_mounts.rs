@@ -548,7 +548,11 @@ fn every_command_for_the_captured_node_works() {
         assert!(!after.iter().any(has_a_command), "{pod}: {after:#?}");
         let has_conflict = after.iter().any(|finding| finding["obstacle"] == "conflict");
         let code = helper(&format!("check --pod {}", node.uid(pod))).code;
-        assert_eq!(code, Some(if has_conflict { 3 } else { 0 }), "{pod}");
+        assert_eq!(
+            code,
+            Some(if has_conflict { 3 } else { i32::from(!after.is_empty()) }),
+            "{pod}"
+        );
     }
 }
 

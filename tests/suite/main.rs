@@ -38,6 +38,7 @@ mod fleet;
 mod full_node;
 mod hook;
 mod hooks_dirs;
+mod host_volumes;
 mod install;
 mod kubelet;
 mod lasting;
@@ -92,6 +93,7 @@ fn main() -> std::process::ExitCode {
         covering::TESTS,
         spelling::TESTS,
         full_node::TESTS,
+        host_volumes::TESTS,
         install::TESTS,
         released::TESTS,
         hooks_dirs::TESTS,

@@ -79,22 +79,25 @@ fn the_largest_volumes_come_first() {
 }
 
 fn two_levels_on_one_volume_are_marked() {
-    let node = Node::replay();
-    node.keep_only(&["every-volume", "shares-pv"]);
-    let check = || helper("check --quick --json --all-pods").json();
-    let found = check();
-    let volume = row(&found, "shares-pv", "pv-data");
-    assert_eq!(volume["outcome"], "conflict");
-    let users = volume["shared_at_levels"].as_array().unwrap();
-    let mut levels: Vec<_> = users.iter().map(|user| user["level"].as_str().unwrap()).collect();
-    levels.sort_unstable();
-    assert_eq!(levels, ["s0:c153,c955", "s0:c398,c705"]);
-    helper("check --quick --all-pods").exits(3).says("ENTRIES").says("SELinuxMount");
-
-    for name in ["shares-pv.app", "shares-pv.sandbox"] {
-        node.edit(name, |spec| set_level(spec, "s0:c705,c398"));
+    tree("/srv/shared", 1, 1, SHARED);
+    let pods = [scene::Pod::new("web", "s0:c1,c2"), scene::Pod::new("batch", "s0:c3,c4")];
+    for pod in &pods {
+        let local = pod.directory.join("volumes/kubernetes.io~local-volume/local");
+        tree("/srv/local", 1, 1, SHARED);
+        mounts::bind("/srv/local", &local);
+        pod.run(&[(&pod.claim("/srv/shared"), "/data"), (&local, "/local")]);
     }
-    assert_eq!(row(&check(), "shares-pv", "pv-data").get("shared_at_levels"), None);
+    for flags in ["", "--quick"] {
+        let found = helper(&format!("check --json --all-pods {flags}")).exits(0).json();
+        let volumes = found["volumes"].as_array().unwrap().iter();
+        let marked = volumes.filter(|volume| volume["shared_at_levels"][1].is_object());
+        // Kubelet never mounts a local volume with `context=`.
+        assert_eq!(marked.map(|volume| &volume["volume"]).collect::<Vec<_>>(), ["pv", "pv"]);
+        helper(&format!("check --pod shop/web {flags}")).says("SELinuxMount");
+    }
+    assert_eq!(watcher::Watcher::start("").series("volume_shared_at_two_levels{").len(), 2);
+    pods[1].edit(|spec| set_level(spec, "s0:c2,c1"));
+    helper("check --all-pods").never_says("SELinuxMount");
 }
 
 fn a_large_volume_costs_a_few_calls() {

@@ -17,6 +17,7 @@ tests! {
         a_read_only_mount_is_usable_only_if_all_of_it_is,
         a_protected_volume_that_works_is_no_problem,
         host_paths_are_listed_as_not_examined,
+        check_fails_for_a_host_path_only_if_the_pod_is_shut_out,
         a_published_symlink_and_a_driver_without_a_vendor_are_labelled,
         a_symlink_in_an_imitated_pod_is_not_followed,
     ],
@@ -173,9 +174,25 @@ fn host_paths_are_listed_as_not_examined() {
     {
         set_label(path, label);
         let found = json!({ "access": access, "usable": usable });
-        helper("check --json --pod default/every-volume").exits(0).has_volume(
+        helper("check --json --pod default/every-volume").has_volume(
             &json!({ "path": path, "outcome": "not_examined", "kind": "hostPath", "found": found }),
         );
+    }
+}
+
+fn check_fails_for_a_host_path_only_if_the_pod_is_shut_out() {
+    let pod = scene::Pod::new("web", "s0:c10,c20");
+    pod.run(&[("/srv/data".as_ref(), "/data")]);
+    for (found, code) in [
+        ("var_t:s0", 1),
+        ("container_file_t:s0:c1,c2", 1),
+        ("container_ro_file_t:s0", 0),
+        ("container_file_t:s0", 0),
+    ] {
+        scene::directory("/srv/data", found);
+        helper("check --pod shop/web").exits(code);
+        helper("check --quick --all-pods").exits(code);
+        helper("apply --pod shop/web").exits(0);
     }
 }
 
@@ -207,7 +224,7 @@ fn a_published_symlink_and_a_driver_without_a_vendor_are_labelled() {
     own.extend(["/mnt/gpfs".into(), "/mnt/flex".into()]);
     labels_only(&own, COREDNS, || node.hook("coredns.coredns", "--strict")).exits(0);
     let ran = helper("check --json --pod kube-system/coredns");
-    assert_eq!(row(ran.exits(0), "path", "/mnt/victim")["outcome"], "not_examined");
+    assert_eq!(row(ran.exits(1), "path", "/mnt/victim")["outcome"], "not_examined");
 }
 
 fn a_symlink_in_an_imitated_pod_is_not_followed() {

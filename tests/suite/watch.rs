@@ -86,11 +86,9 @@ fn each_kind_of_problem_has_its_reason() {
             "coredns config-volume not_isolated",
         ]
     );
-    assert_eq!(watcher.series("volume_shared_at_two_levels{").len(), 2);
     node.remove_bundle("every-volume.sandbox");
     node.remove_bundle("every-volume.app");
     wait_until("the conflict is gone", || watcher.problems()[0] == "shares-pv pv-data wrong_label");
-    assert_eq!(watcher.series("volume_shared_at_two_levels{"), [""; 0]);
 }
 
 fn it_counts_the_hooks_runs() {

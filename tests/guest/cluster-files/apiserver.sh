@@ -5,7 +5,8 @@
 start_apiserver() {
     ip link set lo up
     openssl genrsa -out accounts.key 2048 2>/dev/null
-    echo 'throwaway,admin,admin,system:masters' >tokens.csv
+    printf '%s\n' throwaway,admin,admin,system:masters \
+        provisioner,system:serviceaccount:kube-system:local-path-provisioner-service-account,local-path >tokens.csv
 
     etcd --data-dir etcd-data --unsafe-no-fsync &>"$1/etcd" &
     kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 \

@@ -16,6 +16,7 @@ start_cluster() {
     ip address add 192.0.2.1/32 dev lo
 
     cp /usr/local/bin/coredns /bin/busybox /srv/image/bin
+    ln -s busybox /srv/image/bin/sh
     tar -cf image.tar -C /srv/image .
     start_engine image.tar 'CMD ["/bin/busybox","sleep","1000000"]'
     load_image shipped.tar
@@ -53,10 +54,11 @@ restart_kubelet() {
     eventually "kubelet is up" busybox wget -q -O - http://127.0.0.1:10248/healthz
 }
 
-# Only what a DaemonSet needs. Nothing takes away the taint that a new node has.
+# Only what a DaemonSet needs, and the controllers that $1 adds. Nothing takes away the taint that a new node has.
+# shellcheck disable=SC2120 # one caller adds some
 start_controllers() {
     kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
-        --controllers daemonset,namespace &>"$logs/controllers" &
+        --controllers "daemonset,namespace${1:-}" &>"$logs/controllers" &
     controllers=($!)
     kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0 &>"$logs/scheduler" &
     controllers+=($!)

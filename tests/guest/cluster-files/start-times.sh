@@ -27,8 +27,8 @@ time_a_set_up() {
         time_a_start "$1 empty" "$2empty" /data
         time_a_walk "$1 later" "$2large" "$4"
     done
-    chcon --reference /srv/large $canary
-    expect "every label is right" is_all_at /srv/large "$(level_of /srv/large)"
+    chcon --reference /srv/large/ $canary
+    expect "every label is right" is_all_at /srv/large/ "$(level_of /srv/large/)"
 }
 
 time_a_walk() {
@@ -36,10 +36,10 @@ time_a_walk() {
     chcon -t var_lib_t $canary
     time_a_start "$1" "$2" /data/d3999/f99
     if was_walked; then walker=engine; fi
-    if hook_logged "/$pod $2: 404,001 changed"; then
+    if hook_logged "/$pod ${2#host-}: 404,001 changed"; then
         walker=hook
         # An engine that walks first leaves the hook nothing to change, but CRI-O comes after an init container.
-        [[ $2 == csi-* ]] || crio_skipped "$2" || fail "CRI-O walked for $pod too"
+        [[ $2 == *-* ]] || crio_skipped "$2" || fail "CRI-O walked for $pod too"
     fi
     expect "$3 walked for $pod, which took $tenths tenths of a second" test $walker = "$3"
 }

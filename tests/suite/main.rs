@@ -16,6 +16,7 @@ macro_rules! tests {
     };
 }
 
+mod advice;
 mod audit;
 mod churn;
 mod commands;
@@ -102,6 +103,7 @@ fn main() -> std::process::ExitCode {
         on_node::TESTS,
         try_skip::TESTS,
         prelabel::TESTS,
+        advice::TESTS,
         audit::TESTS,
         quick::TESTS,
         lasting::TESTS,

@@ -1,14 +1,16 @@
 //! Makes a finding for each denial, message and wrong label, and merges those with the same cause.
 
+use std::cell::OnceCell;
 use std::path::Path;
 
-use selinux_relabel::internal::{PodId, PodInfo, Problem, Unconfined};
+use selinux_relabel::internal::{PodId, PodInfo, Problem, Snapshot, Unconfined};
 use selinux_relabel::{Host, Level};
 
+use super::dry_run::DryRuns;
+use super::extent::Contents;
 use super::facts::{Doubt, Facts, Fix, Owner, State, Suspect};
 use super::finding::{Evidence, Finding};
 use super::input::{Denial, Platform, Tally};
-use super::inquiry::Inquiry;
 use super::lookup::{Lookup, Matches};
 use super::merging::{merge, narrow};
 use super::node::Node;
@@ -34,6 +36,18 @@ pub struct Explanation<'a> {
     pub tally: &'a Tally,
 }
 
+/// What all steps share: the node, and the answers that took work to get.
+pub struct Inquiry<'a> {
+    pub node: &'a Node,
+    pub snapshot: &'a Snapshot,
+    pub users: &'a Users<'a>,
+    pub probe: &'a Probe<'a>,
+    pub host: Host,
+    pub dry_runs: DryRuns,
+    pub contents: Contents,
+    pub trees: OnceCell<Vec<Tree<'a>>>,
+}
+
 /// Explains everything in `tally`. If `only` names a pod, that pod's labels are checked too, and
 /// findings about other pods are left out.
 pub fn diagnose<'a>(
@@ -45,7 +59,7 @@ pub fn diagnose<'a>(
     let (users, probe) = (&Users::of(node), &Probe::new(&snapshot.mounts));
     let (dry_runs, contents, trees) = Default::default();
     let inquiry = Inquiry { node, snapshot, users, probe, host, dry_runs, contents, trees };
-    let lookup = &mut Lookup::new(snapshot, probe, tally.denials().map(|(denial, _)| denial));
+    let lookup = &mut Lookup::new(snapshot, probe, tally);
     let of_denials = tally.denials().map(|(denial, seen)| {
         let mut finding =
             Finding { evidence: Evidence::of(denial, seen), ..inquiry.finding(denial, lookup) };

@@ -3,7 +3,6 @@
 //! A quick dry run, which supposes that its trees hold the denied label, chooses the command. A full
 //! one then looks for entries on which that would fail, for as long as `explain` can spare.
 
-use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -17,8 +16,8 @@ use selinux_relabel::internal::{
 use selinux_relabel::kubelet::Volume;
 use selinux_relabel::{ErrorKind, Label, Level, Outcome, Report};
 
+use super::diagnosis::Inquiry;
 use super::facts::{Doubt, Fix, Obstacle};
-use super::inquiry::Inquiry;
 use super::types;
 use crate::format::{row, sentences};
 
@@ -79,20 +78,12 @@ impl Inquiry<'_> {
         let mut pods = self.dry_runs.pods.borrow_mut();
         if !pods.contains_key(&pod.id.uid) {
             let can_run = pod.volumes().iter().map(Volume::path).all(answers);
-            pods.insert(
-                pod.id.uid.clone(),
-                can_run.then(|| self.run(node, whole.clone(), quick(None), path)).transpose()?,
-            );
+            let rows = can_run.then(|| self.run(node, whole.clone(), quick(None), path));
+            pods.insert(pod.id.uid.clone(), rows.transpose()?);
         }
         let all = pods[&pod.id.uid].as_deref();
-        // If the top itself has the denied label, there is nothing to suppose.
-        let own = match all {
-            Some(rows) if self.probe.label(path).as_ref() == Some(found) => Cow::Borrowed(rows),
-            _ => {
-                let alone = Request { only: Some(vec![path.into()]), ..whole };
-                self.run(node, alone, quick(Some(found.clone())), path)?.into()
-            }
-        };
+        let alone = Request { only: Some(vec![path.into()]), ..whole };
+        let own = self.run(node, alone, quick(Some(found.clone())), path)?;
         let is_ours = |row: &&Row| row.item.claim().is_some_and(|it| it.label.level() == level);
         let row = own
             .iter()

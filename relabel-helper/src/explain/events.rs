@@ -7,10 +7,10 @@ use std::path::Path;
 use selinux_relabel::internal::{Engine, PodId, PodInfo, Snapshot};
 use selinux_relabel::kubelet::{Area, Volume, VolumeKind};
 
+use super::diagnosis::Inquiry;
 use super::facts::{Basis, Doubt, Facts, Owner, Suspect};
 use super::finding::{Evidence, Finding};
 use super::input::{Denial, Digest, Message, Said, Tally, level_of};
-use super::inquiry::Inquiry;
 use super::node::Node;
 use super::{rules, types};
 
@@ -56,15 +56,10 @@ fn is_said_better(message: &Message, tally: &Tally) -> bool {
         }),
         Said::Digest(Digest::Other) => tally.denials().next().is_some(),
         Said::Digest(Digest::Alert { id, names }) => {
-            let is_named =
-                |name: Option<&OsStr>| names.iter().any(|own| name == Some(own.as_ref()));
-            let is_its_record = |denial: &Denial| {
-                let is_about_a_file = denial.is_about_a_file();
-                is_named(if is_about_a_file {
-                    denial.entry_name()
-                } else {
-                    denial.program.as_deref()
-                })
+            let is_its_record = |it: &Denial| {
+                let name =
+                    if it.is_about_a_file() { it.entry_name() } else { it.program.as_deref() };
+                names.iter().any(|own| name == Some(own.as_ref()))
             };
             let has_an_id = |other: &Message| match &other.said {
                 Said::Digest(Digest::Alert { id: Some(_), names: own }) => own == names,

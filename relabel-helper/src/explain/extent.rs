@@ -10,16 +10,17 @@
 //! A tree that is too large to search may hold anyone's files. There is no fix if the entry itself
 //! belongs to another volume: a pod's, a provisioner's, or a directory with other categories.
 
-use std::collections::HashSet;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use selinux_relabel::Label;
 use selinux_relabel::internal::Entry;
 
+use super::diagnosis::Inquiry;
 use super::dry_run::NoFix;
 use super::facts::{Doubt, Obstacle};
-use super::inquiry::Inquiry;
 use super::{listing, signs};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,11 +29,9 @@ pub struct Extent {
     pub has_contents: bool,
 }
 
-/// What lies beneath a directory, as far as a search gets.
-pub struct Contents {
-    container_labels: HashSet<Label>,
-    may_have_a_claim: bool,
-}
+/// The containers' labels beneath each directory that has been searched. `None` if it may hold a
+/// claim.
+pub type Contents = RefCell<HashMap<PathBuf, Option<HashSet<Label>>>>;
 
 impl Inquiry<'_> {
     /// For the entry `inside` the mount at `top`, which is `denied` and is to get `wanted`.
@@ -89,24 +88,20 @@ impl Inquiry<'_> {
             return Ok(true);
         }
         let mut known = self.contents.borrow_mut();
-        let contents = known.entry(path.into()).or_insert_with(|| self.contents_of(path));
-        let contents = contents.as_ref().ok_or(NoFix::Doubt(Doubt::NotAnswering))?;
+        if !known.contains_key(path) {
+            let (top, mounts) = (path.to_owned(), Arc::clone(&self.snapshot.mounts));
+            let kubelet = self.snapshot.kubelet.path().to_owned();
+            let found =
+                self.probe.ask(path, move || listing::search(&top, |_| true, &mounts, kubelet));
+            let (entries, is_whole) =
+                found.ok_or(NoFix::Doubt(Doubt::NotAnswering))?.unwrap_or_default();
+            let has_a_claim = entries.iter().any(|entry| {
+                entry.file_type.is_dir() && entry.path.file_name().is_some_and(signs::is_a_claim)
+            });
+            let labels = entries.into_iter().map(|it| it.label).filter(Label::is_container_file);
+            known.insert(path.into(), (is_whole && !has_a_claim).then(|| labels.collect()));
+        }
         let is_anothers = |label: &Label| !own.iter().any(|own| own.is_equivalent(label));
-        Ok(contents.may_have_a_claim || contents.container_labels.iter().any(is_anothers))
-    }
-
-    fn contents_of(&self, path: &Path) -> Option<Contents> {
-        let (top, mounts) = (path.to_owned(), Arc::clone(&self.snapshot.mounts));
-        let kubelet = self.snapshot.kubelet.path().to_owned();
-        let found = self.probe.ask(path, move || listing::search(&top, |_| true, &mounts, kubelet));
-        let (entries, is_whole) = found?.unwrap_or_default();
-        let has_a_claim = entries.iter().any(|entry| {
-            entry.file_type.is_dir() && entry.path.file_name().is_some_and(signs::is_a_claim)
-        });
-        let labels = entries.into_iter().map(|entry| entry.label);
-        Some(Contents {
-            container_labels: labels.filter(Label::is_container_file).collect(),
-            may_have_a_claim: has_a_claim || !is_whole,
-        })
+        Ok(known[path].as_ref().is_none_or(|labels| labels.iter().any(is_anothers)))
     }
 }

@@ -10,9 +10,9 @@ use selinux_relabel::internal::{
 };
 use selinux_relabel::{Access, Label, Mismatch, Outcome, Report};
 
+use super::diagnosis::Inquiry;
 use super::facts::{Basis, Doubt, Facts, State};
 use super::finding::{Evidence, Finding};
-use super::inquiry::Inquiry;
 use super::types;
 use super::users::{Source, User};
 use crate::format::row;

@@ -22,7 +22,7 @@ use selinux_relabel::{Label, Level};
 
 use super::device::Device;
 use super::facts::Doubt;
-use super::input::Denial;
+use super::input::{Denial, Tally};
 use super::listing::{Listing, Trail, has_class, key};
 use super::probe::Probe;
 use super::types;
@@ -102,12 +102,9 @@ struct Visit<'a, 's> {
 }
 
 impl<'a> Lookup<'a> {
-    pub fn new<'d>(
-        snapshot: &'a Snapshot,
-        probe: &'a Probe<'a>,
-        denials: impl Iterator<Item = &'d Denial>,
-    ) -> Self {
-        let sought = Arc::new(denials.filter_map(Denial::entry_name).map(key).collect());
+    pub fn new(snapshot: &'a Snapshot, probe: &'a Probe<'a>, tally: &Tally) -> Self {
+        let sought =
+            Arc::new(tally.denials().filter_map(|it| it.0.entry_name()).map(key).collect());
         Self { snapshot, probe, sought, listings: HashMap::new() }
     }
 
@@ -233,17 +230,11 @@ impl<'a> Lookup<'a> {
             Some(_) if denial.target.type_name() == "network_fs_t" => as_denied,
             fixed => fixed.or(as_denied),
         };
-        if let Some(label) = label {
-            let (barrier, is_elsewhere) = ((source.path.clone(), label.clone()), false);
-            visit.search.candidates.push(Candidate {
-                user,
-                source,
-                label,
-                barrier,
-                tie,
-                is_elsewhere,
-            });
-        }
+        let candidate = label.map(|label| {
+            let barrier = (source.path.clone(), label.clone());
+            Candidate { user, source, label, barrier, tie, is_elsewhere: false }
+        });
+        visit.search.candidates.extend(candidate);
         visit.search.may_have_passed = true;
         true
     }

@@ -25,7 +25,6 @@ mod extent;
 mod facts;
 mod finding;
 mod input;
-mod inquiry;
 mod labels;
 mod listing;
 mod lookup;

@@ -5,10 +5,10 @@ use std::path::Path;
 use selinux_relabel::internal::{Action, Engine};
 use selinux_relabel::{Label, Level};
 
+use super::diagnosis::Inquiry;
 use super::dry_run::NoFix;
 use super::facts::{Facts, Fix, Obstacle, Place, State};
 use super::finding::Finding;
-use super::inquiry::Inquiry;
 use super::types;
 use super::users::{Kind, Source, User};
 

@@ -7,23 +7,14 @@ use std::path::Path;
 use super::input::{Denial, Platform};
 use super::types::{self, System};
 
-/// Where an image keeps its programs and libraries. Pods hardly ever mount a volume there.
-const PROGRAMS: [&str; 9] = [
-    "/bin",
-    "/lib",
-    "/lib64",
-    "/sbin",
-    "/usr/bin",
-    "/usr/lib",
-    "/usr/lib64",
-    "/usr/libexec",
-    "/usr/sbin",
-];
+/// Where an image keeps its programs, in `/` or `/usr`. Pods hardly ever mount a volume there.
+const PROGRAMS: [&str; 5] = ["bin", "lib", "lib64", "libexec", "sbin"];
 
 pub fn looks_like_the_image(denial: &Denial) -> bool {
     // A small image has its one program at the top, as with `/pause`.
     let is_a_program = |path: &Path| {
-        PROGRAMS.iter().any(|top| path.starts_with(top))
+        let inside = path.strip_prefix("/usr").or(path.strip_prefix("/")).unwrap_or(path);
+        PROGRAMS.iter().any(|top| inside.starts_with(top))
             || (path.iter().count() == 2 && denial.asks_for(&["execute", "map"]))
     };
     let name = denial.entry_name().unwrap_or_default().to_string_lossy();

@@ -11,8 +11,8 @@ use selinux_relabel::internal::Entry;
 use selinux_relabel::kubelet::Volume;
 
 use super::device::Device;
+use super::diagnosis::Inquiry;
 use super::input::Denial;
-use super::inquiry::Inquiry;
 use super::listing::key;
 use super::lookup::Lookup;
 use super::signs;

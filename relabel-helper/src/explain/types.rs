@@ -23,9 +23,9 @@ const KERNEL_TYPES: [&str; 8] =
     ["proc_", "sysfs_", "sysctl_", "cgroup_", "debugfs_", "tracefs_", "security_", "bpf_"];
 /// Suffixes of the types of the system's own files.
 #[rustfmt::skip]
-const SYSTEM_TYPES: [&str; 15] = [
+const SYSTEM_TYPES: [&str; 16] = [
     "shadow_t", "passwd_file_t", "etc_t", "_conf_t", "cert_t", "bin_t", "lib_t", "_exec_t",
-    "devpts_t", "modules_object_t", "boot_t", "_unit_file_t", "_spool_t", "_key_t", "_config_t",
+    "run_t", "devpts_t", "modules_object_t", "boot_t", "_unit_file_t", "_spool_t", "_key_t", "_config_t",
 ];
 /// Keys, passwords, a whole home and the disks of virtual machines.
 const GUARDED_TYPES: [&str; 5] =

@@ -17,10 +17,10 @@
 //!
 //! If no group decides, the file is gone, out of sight, or outside the mounts.
 
+use super::diagnosis::Inquiry;
 use super::facts::{Doubt, Facts, Place, State};
 use super::finding::Finding;
 use super::input::Denial;
-use super::inquiry::Inquiry;
 use super::lookup::{Candidate, Matches, Tie};
 use super::{rules, signs, types};
 
@@ -75,22 +75,17 @@ impl Weighing<'_, '_> {
         if !last_resort.is_empty() && !signs::looks_like_the_image(self.denial) {
             return self.blame(last_resort, &facts);
         }
-        self.without_a_suspect(search, unseen, facts)
+        self.without_a_suspect(search, facts)
     }
 
-    fn without_a_suspect(
-        &self,
-        search: &Matches<'_>,
-        unseen: Option<Doubt>,
-        facts: Facts,
-    ) -> Finding {
+    fn without_a_suspect(&self, search: &Matches<'_>, facts: Facts) -> Finding {
         let denial = self.denial;
         let is_routed = denial.absolute_path().is_some() && search.may_have_passed;
         // Neither an image's programs nor the system's files are likely to have been in a volume.
         let is_of_the_image = signs::looks_like_the_image(denial);
         let is_no_data = !is_routed && (is_of_the_image || types::is_system_type(&denial.target));
         let guess = |facts| Finding::new(rules::for_a_guess(denial, &facts), facts);
-        match unseen.or(self.unknown_mounts) {
+        match search.unseen.iter().map(|(.., doubt)| *doubt).max().or(self.unknown_mounts) {
             doubt @ Some(Doubt::NoContainer | Doubt::NoBundle) => guess(Facts { doubt, ..facts }),
             Some(doubt) if !is_no_data || doubt == Doubt::NotExamined => {
                 let unseen = search.unseen.iter().filter(|(.., own)| *own == doubt);

@@ -63,12 +63,8 @@ pub struct Occurrences {
     pub last: Option<Timestamp>,
 }
 
-#[derive(Debug, Default)]
-struct Count {
-    journal: Occurrences,
-    kernel_log: Occurrences,
-    other: Occurrences,
-}
+/// The occurrences by their [`Origin`].
+type Count = [Occurrences; 3];
 
 struct TallyReader<'a> {
     tally: Tally,
@@ -113,7 +109,7 @@ impl Tally {
 
     pub(in crate::explain) fn denials(&self) -> impl Iterator<Item = (&Denial, Occurrences)> {
         self.of_containers.iter().chain(&self.of_others).map(|(denial, count)| {
-            let Count { journal, kernel_log, other } = *count;
+            let [journal, kernel_log, other] = *count;
             let count = other.count + journal.count.max(kernel_log.count);
             (denial, Occurrences { count, ..other.and(journal).and(kernel_log) })
         })
@@ -140,12 +136,7 @@ impl TallyReader<'_> {
                 return tally.dropped += 1;
             }
         }
-        let count = kept.entry(denial).or_default();
-        let seen = match Origin::of(record) {
-            Origin::Journal => &mut count.journal,
-            Origin::KernelLog => &mut count.kernel_log,
-            Origin::Other => &mut count.other,
-        };
+        let seen = &mut kept.entry(denial).or_default()[Origin::of(record) as usize];
         *seen = seen.and(Occurrences { count: 1, first: time, last: time });
     }
 

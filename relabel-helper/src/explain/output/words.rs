@@ -86,6 +86,7 @@ impl<'a> Words<'a> {
             (|| list(facts.holders.iter().map(name)), || suggest::flags_for(self.places));
         let wanted =
             || facts.wanted.clone().unwrap_or_else(|| Host::detect().file_label(&Level::shared()));
+        let host_path = facts.suspects.iter().find(|suspect| suspect.is_host_path);
         match word {
             "label" => facts.target.as_ref().map_or("what the record leaves out".into(), short),
             "wanted" if facts.level.is_none() => wanted().type_name().into(),
@@ -99,11 +100,7 @@ impl<'a> Words<'a> {
             "quoted" if facts.quoted.is_empty() => String::new(),
             "quoted" => format!(" ({})", escape::list(&facts.quoted)),
             "alert" => escape::shell(facts.quoted.first().map_or("*", String::as_str)),
-            "path" => facts
-                .suspects
-                .iter()
-                .find(|it| it.is_host_path)
-                .map_or("DIR".into(), |it| escape::shell(&it.name)),
+            "path" => host_path.map_or("DIR".into(), |it| escape::shell(&it.name)),
             "command" => list(facts.fixes.iter().map(|fix| command(fix, self.places))),
             "problem" => problem.as_deref().unwrap_or("some entries cannot be read").into(),
             "level" => facts.host_paths_level().map(ToString::to_string).unwrap_or_default(),

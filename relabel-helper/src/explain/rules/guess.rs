@@ -82,8 +82,8 @@ const HOSTS_OR_IMAGES: Rule = HOSTS_OWN
 const SOME_HOST_PATH: Rule =
     Rule::new(Verdict::HostPath, "a {mount} that is {label}; {nobody_labels_it}")
         .certainty(Probable)
-        .for_pods("If only containers use that directory, run `relabel-helper apply --shared \
-            --no-follow DIR` on the node.").for_containers(ADD_AN_OPTION);
+        .for_pods("{provisioners} Otherwise, if only containers use that directory, run \
+            `relabel-helper apply --shared --no-follow DIR` on the node.").for_containers(ADD_AN_OPTION);
 
 fn is_outside(facts: &Facts) -> bool {
     facts.place == Place::Outside

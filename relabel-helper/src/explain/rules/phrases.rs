@@ -26,7 +26,7 @@ pub fn phrase(word: &str, facts: &Facts) -> Option<Text> {
         ("nobody_labels_it", _) => "the engine relabels one only if it is asked to",
         ("failed", _) => "the engine's relabel failed, so the container was not created",
         ("store", _) if has_type("_home_t") => "~/.local/share/containers",
-        ("store", _) => "/var/lib/containers, /var/lib/containerd or /var/lib/rancher",
+        ("store", _) => "/var/lib/containers, or containerd's `root`",
         ("levels", _) => NAMESPACE_LEVEL,
         ("one_level", _) if facts.is_openshift =>
             "Pods can share a volume only in one namespace, or with one seLinuxOptions.level.",
@@ -40,6 +40,8 @@ pub fn phrase(word: &str, facts: &Facts) -> Option<Text> {
         ("skip", _) => "`relabel-helper apply --pod` on the node labels the volume now, and no \
             timeout stops it. Run `relabel-helper install --try-skip` and restart CRI-O, so that it \
             skips a volume that has the pod's level.",
+        ("provisioners", _) => "If it is a provisioner's directory or a volume in one, as with \
+            local-path, give the hook that directory as --host-volumes, which keeps its volumes apart.",
         ("lasting_level", _) =>
             "Give the pod a level that lasts, with {levels} or with seLinuxOptions.level.",
         ("will_it_last", _) if facts.may_recur && !facts.fixes.is_empty() => "The fix is for this \

@@ -56,11 +56,9 @@ pub static RULES: &[Rule] = &[
     Search(|_| true).is(WRONG_TYPE),
 ];
 
-const SHARE_A_HOST_PATH: &str = "If it is a provisioner's directory or a volume in one, as with \
-    local-path, give that directory to the hook as --host-volumes, and each volume gets its own \
-    pod's label. Otherwise it needs s0, at which every container that mounts the path can read and \
-    change it.{cost} If the policy has a container's type for it, as `matchpathcon {path}` shows, \
-    `restorecon -RF` gives it that.";
+const SHARE_A_HOST_PATH: &str = "{provisioners} Otherwise it needs s0, at which every container that \
+    mounts the path can read and change it.{cost} If the policy has a container's type for it, as \
+    `matchpathcon {path}` shows, `restorecon -RF` gives it that.";
 
 const STRAY: Rule =
     Rule::new(Verdict::WrongType, "a stray entry that is {label}, although the directory that is \

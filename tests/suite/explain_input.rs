@@ -142,7 +142,7 @@ fn only_a_slow_container_may_be_a_slow_relabel() {
     let at_stage = |stage| format!("Currently at stage container {stage}: {ctr}");
     for (text, verdict, certainty) in [
         (ctr.into(), "slow_relabel", "possible"),
-        (at_stage("volume configuration"), "slow_relabel", "probable"),
+        (at_stage("volume configuration"), "slow_relabel", "certain"),
         (at_stage("storage creation"), "unknown", "certain"),
         (ctr.replace("ctr name k8s_app", "pod name k8s"), "unknown", "certain"),
         (

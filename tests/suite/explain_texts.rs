@@ -68,9 +68,9 @@ fn a_slow_start_leads_to_the_set_up_for_large_volumes() {
     let containerds = "failed to reserve container name \"app_web_shop_uid-web_0\": name is taken";
     with_input("explain", containerds)
         .says("shop/web")
-        .says("advice  Give the pod a level that lasts, with the admission policy deploy/levels")
-        .says("seLinuxMount: true and the hook")
-        .says("cannot skip")
+        .says("advice  containerd cannot skip its walk")
+        .says("seLinuxMount: true")
+        .says("deploy/levels")
         .never_says("--try-skip");
 
     let pod = Pod::new("web", LEVEL);
@@ -254,7 +254,7 @@ fn each_cause_off_the_node_has_its_own_remedy() {
             "",
             "security_t:s0",
             "kubelet_blind",
-            "install",
+            "watch --hook",
         ),
     ] {
         let denial = denied_to(source, access, subject, target);

@@ -9,8 +9,8 @@ ROOT = $(DESTDIR)$(PREFIX)
 SOURCES := Cargo.toml Cargo.lock $(shell find selinux-relabel relabel-helper -name '*.rs' -o -name Cargo.toml)
 export CARGO TARGET
 
-.PHONY: build demo test lint test-enforcing test-cluster test-admission test-deploy test-image bench \
-	bench-guest install uninstall packages dist image policy install-policy install-policy-inherit uninstall-policy
+.PHONY: build demo test lint test-enforcing test-cluster test-admission test-deploy test-image test-publish bench \
+	bench-guest install uninstall packages dist image publish policy install-policy install-policy-inherit uninstall-policy
 
 build: $(GENERATED)/relabel-helper.1 policy
 
@@ -41,7 +41,7 @@ lint:
 	$(CARGO) clippy --locked -p selinux-relabel --all-targets -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --workspace --no-deps --document-private-items
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --no-deps -p selinux-relabel
-	git grep -lE '^#!/(usr/)?bin/(env ba)?sh' -- ':!*.md' | xargs shellcheck tests/guest/cluster-files/*.sh
+	git grep -lE '^#!/(usr/)?bin/(env ba)?sh' -- ':!*.md' | xargs shellcheck tests/guest/cluster-files/*.sh tests/deploy/*.sh
 
 test-enforcing: packages
 	tests/guest/run enforcing $(TESTS)
@@ -72,6 +72,10 @@ test-deploy:
 test-image: image
 	@.ci/packages test image-test
 	tests/deploy/image $(TARGET)/image/relabel-helper.tar $(ARCHES)
+
+test-publish: image
+	@.ci/packages apiserver promtool publish
+	tests/deploy/publish
 
 bench: $(BINARY) $(TARGET)/go-chcon
 	@.ci/packages bench
@@ -113,14 +117,26 @@ uninstall:
 
 packages: build
 	@.ci/packages dist
-	rm -rf $(addprefix $(TARGET)/dist/,root *.deb *.rpm SHA256SUMS)
+	rm -rf $(addprefix $(TARGET)/dist/,root *.deb *.rpm *.tgz SHA256SUMS)
 	$(MAKE) --no-print-directory install PREFIX=/usr DESTDIR=$(TARGET)/dist/root
 	relabel-helper/packaging/packages $(TARGET)/dist
 
 dist: packages
 	$(if $(shell command -v apt-get),relabel-helper/packaging/static $(TARGET)/dist $(ARCHES),@echo "no static binaries: they are built only on Debian")
-	cd $(TARGET)/dist && sha256sum relabel-helper* > SHA256SUMS
+	$(if $(shell command -v helm || command -v micromamba),.ci/tool helm package --destination $(TARGET)/dist deploy/chart,@echo "no chart: it needs helm or micromamba")
+	.ci/tool cargo-cyclonedx cyclonedx --format json --spec-version 1.5 --describe binaries
+	mv relabel-helper/relabel-helper_bin.cdx.json $(TARGET)/dist/relabel-helper.cdx.json
+	cd $(TARGET)/dist && sha256sum *relabel* > SHA256SUMS
 
 image:
 	@.ci/packages build image
 	deploy/image/build $(TARGET)/image/relabel-helper.tar $(ARCHES)
+
+# A name without a dot or a port would be an account on Docker Hub.
+publish:
+	@echo '$(REGISTRY)' | grep -qxE '(localhost|[a-z0-9.-]+[.:][a-z0-9]+)(:[0-9]+)?(/[a-z0-9._-]+)*/?' || \
+		{ echo "REGISTRY must be a registry's host and perhaps a path, in lower case, as in: make publish REGISTRY=registry.example.com/team"; exit 2; }
+	@.ci/packages publish
+	@.ci/tool helm version --short
+	@$(MAKE) --no-print-directory image
+	deploy/publish $(TARGET)/image/relabel-helper.tar $(REGISTRY:/=)

@@ -2,21 +2,10 @@
 # selinux-relabel/levels=enabled. docs/large-volumes.md describes it.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [give.yaml, check-pods.yaml, check-namespaces.yaml]
+resources: [../chart/sources/levels]
 
 # Each line is a setting.
 components:
   # - ../settings/v1beta1         # for Kubernetes 1.34 and 1.35
   # - ../settings/enforce-level   # refuse a pod or container that sets another level
   # - ../settings/fs-group        # make fsGroupChangePolicy: OnRootMismatch the default
-
-# Policies cannot share variables, so the checks get copies.
-replacements:
-  - source: {kind: MutatingAdmissionPolicy, name: selinux-relabel-levels, fieldPath: spec.variables}
-    targets:
-      - select: {kind: ValidatingAdmissionPolicy, name: selinux-relabel-levels}
-        fieldPaths: [spec.variables]
-  - source: {kind: MutatingAdmissionPolicy, name: selinux-relabel-levels, fieldPath: "spec.variables.[name=complaint]"}
-    targets:
-      - select: {kind: ValidatingAdmissionPolicy, name: selinux-relabel-annotation}
-        fieldPaths: ["spec.variables.[name=complaint]"]

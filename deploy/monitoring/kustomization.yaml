@@ -1,7 +1,7 @@
 # Opens the metrics to the nodes' network, and has the Prometheus Operator scrape them and alert.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
-resources: [podmonitor.yaml, alerts.yaml]
+resources: [../chart/sources/monitoring]
 patches:
   - target: {kind: DaemonSet, name: selinux-relabel}
     patch: |

@@ -34,6 +34,20 @@ tests:
           - exp_labels: {severity: info}
             exp_annotations: {summary: "Volumes that SELinux leaves open to other pods: 2"}
 
+  - name: the alert names the pod where Prometheus has renamed our labels
+    interval: 1m
+    input_series:
+      - series: selinux_relabel_volume_problem{node="a", namespace="ours", pod="watch", exported_namespace="shop", exported_pod="web", volume="data"}
+        values: 1x20
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: SELinuxVolumeProblem
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, namespace: ours, pod: watch, exported_namespace: shop, exported_pod: web, volume: data}
+            exp_annotations:
+              summary: shop/web may be unable to use data
+              description: Run `relabel-helper --on-node check --quick --all-pods` in the pod on a.
+
   - name: a check that fails alerts, but not for lack of the hook on a node that only audits
     interval: 1m
     input_series:

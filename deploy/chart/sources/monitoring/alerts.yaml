@@ -6,15 +6,16 @@ spec:
   groups:
     - name: selinux-relabel
       rules:
-        # Without `reason`, so that a problem which changes its reason is still one problem.
+        # Without `reason`, so that a problem which changes its reason is still one problem. OpenShift
+        # and some other set-ups rename `namespace` and `pod` to `exported_namespace` and `exported_pod`.
         - alert: SELinuxVolumeProblem
           expr: >-
-            max by (node, namespace, pod, volume)
+            max by (node, namespace, pod, exported_namespace, exported_pod, volume)
             (selinux_relabel_volume_problem{reason!~"not_started|not_isolated|host_path"}) == 1
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: "{{ $labels.namespace }}/{{ $labels.pod }} may be unable to use {{ $labels.volume }}"
+            summary: "{{ or $labels.exported_namespace $labels.namespace }}/{{ or $labels.exported_pod $labels.pod }} may be unable to use {{ $labels.volume }}"
             description: "Run `relabel-helper --on-node check --quick --all-pods` in the pod on {{ $labels.node }}."
         # One for the cluster, since some policies do this to every pod's token.
         - alert: SELinuxVolumesNotIsolated

@@ -95,6 +95,8 @@ fn the_whole_record_decides() {
         let finding = first(&denial(process, fields, permission, target));
         assert_has(&finding, &json!({ "verdict": verdict, "commands": [] }));
     }
+    let unchecked = denial("container_t", "name=\"data\"", "lock", "postgresql_db_t:s0");
+    assert_ne!(first(&unchecked.replace('\n', " permissive=1\n"))["verdict"], "not_a_file_label");
     let of_a_claim = first(&denial("container_t", "name=\"pvc-1\"", "unlink", "var_lib_t:s0"));
     assert!(advises(&of_a_claim, "--host-volumes"));
 }
@@ -108,6 +110,8 @@ fn a_slow_start_gets_the_remedy_of_its_platform() {
     };
     assert_eq!(remedies(of_crio), [true, false, true]);
     assert_eq!(remedies(of_containerd), [false, true, true]);
+    let image = "Image: quay.io/openshift/origin-cli\n\n";
+    assert_eq!(remedies(&format!("{image}{of_containerd}")), [false, true, true]);
     assert_eq!(
         remedies(&format!("openshift.io/scc: restricted-v2\n\n{of_crio}")),
         [true, false, false]
@@ -118,6 +122,8 @@ fn a_slow_start_gets_the_remedy_of_its_platform() {
 
     directory("/srv/claim", "unlabeled_t:s0");
     Pod::new("web", LEVEL).claim("/srv/claim");
+    let unsure = first(&of_crio.replace("Currently at stage container volume configuration", ""));
+    assert_has(&unsure, &json!({ "verdict": "slow_relabel", "commands": [] }));
     let finding = first(of_crio);
     assert_has(&finding, &json!({ "certainty": "certain", "doubt": null }));
     run_commands(&finding);

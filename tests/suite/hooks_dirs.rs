@@ -16,6 +16,7 @@ tests! {
         an_entry_that_would_hide_the_new_one_goes_or_stops_it,
         podmans_files_are_merged_as_podman_does,
         podman_6_has_other_drop_ins,
+        a_host_with_only_podman_needs_no_hook,
         beside_crio_podman_is_served_or_named,
         printing_shows_what_installing_writes,
         the_named_binary_must_be_one_that_runs,
@@ -111,6 +112,18 @@ fn podmans_files_are_merged_as_podman_does() {
     installs_in(IN_ETC);
     podman_reads(PODMAN, "[1]");
     run("install").exits(2).logs("Podman's configuration").logs(PODMAN);
+}
+
+fn a_host_with_only_podman_needs_no_hook() {
+    fresh();
+    program("podman", "");
+    assert_has(
+        &checks("hook")[0],
+        &json!({ "state": "not_installed", "ok": true, "next_step": null }),
+    );
+    assert!(checks("policy")[0]["ok"] == true && checks("last_run")[0]["next_step"].is_null());
+    fs::create_dir_all("/var/lib/kubelet").unwrap();
+    assert_hook("not_installed", "not installed");
 }
 
 fn podman_6_has_other_drop_ins() {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::support::host::{self, IN_USR};
 use crate::support::node::hook;
-use crate::support::scene::Pod;
+use crate::support::scene::{Pod, directory};
 use crate::support::watcher::Watcher;
 use crate::support::*;
 
@@ -16,6 +16,11 @@ tests! {
     Mounts: [
         only_the_directory_itself_is_opened_for_the_provisioner,
         a_new_child_is_isolated_and_follows_its_pods,
+        a_new_child_is_isolated_whoever_mounts_the_directory,
+        only_a_child_without_files_is_new,
+        a_pod_keeps_its_child_between_two_containers,
+        a_privileged_pod_takes_no_child,
+        explain_opens_no_child_to_all,
         a_child_that_works_at_s0_is_left,
         a_sub_path_of_a_child_is_labelled_alone,
         nothing_but_a_child_is_labelled,
@@ -88,6 +93,56 @@ fn a_new_child_is_isolated_and_follows_its_pods() {
     assert_all(CHILD, B);
 }
 
+fn a_new_child_is_isolated_whoever_mounts_the_directory() {
+    fs::create_dir_all(format!("{CHILD}/sub-path")).unwrap();
+    sh(&format!("$HELPER apply --shared {DIRECTORY}")).exits(0);
+    let _creating_another = mounting("helper", THEIRS, DIRECTORY);
+    hook(mounting("web", OURS, CHILD).1, FLAG).exits(0);
+    assert_all(CHILD, A);
+}
+
+fn only_a_child_without_files_is_new() {
+    tree(CHILD, 0, 1, SHARED);
+    directory(&format!("{CHILD}/uploads"), "container_file_t:s0");
+    let (pod, uploads) = (Pod::new("web", OURS), format!("{CHILD}/uploads"));
+    let part = pod.directory.join("volume-subpaths/pvc-1/app/0");
+    mounts::bind(uploads, &part);
+    let bundle = pod.run(&[(&part, "/data")]);
+    without_writing(&[DIRECTORY], || hook(&bundle, FLAG)).exits(0);
+}
+
+fn a_pod_keeps_its_child_between_two_containers() {
+    tree(CHILD, 1, 1, B);
+    let owner = Pod::new("db", THEIRS);
+    owner.move_to_containerd();
+    let (_, bundle) = mounting("web", OURS, CHILD);
+    without_writing(&[DIRECTORY], || hook(&bundle, &format!("--strict {FLAG}"))).exits(3);
+}
+
+fn a_privileged_pod_takes_no_child() {
+    let (pod, bundle) = mounting("backup", OURS, CHILD);
+    pod.edit(|spec| spec["process"]["selinuxLabel"] = "".into());
+    for found in [SHARED, B] {
+        tree(CHILD, 1, 1, found);
+        without_writing(&[DIRECTORY], || {
+            hook(&bundle, &format!("--strict {FLAG}")).exits(0);
+            helper(&format!("apply --all-pods {FLAG}")).exits(0);
+        });
+    }
+}
+
+fn explain_opens_no_child_to_all() {
+    let (directory, child) = ("/var/lib/rancher/k3s/storage", "/var/lib/rancher/k3s/storage/pvc-1");
+    tree(child, 1, 1, B);
+    let _pod = mounting("web", OURS, child);
+    for flag in ["", &format!("--host-volumes {directory}")] {
+        helper(&format!("explain --pod shop/web {flag}"))
+            .says("fix ")
+            .says("`relabel-helper watch --hook` with --host-volumes")
+            .never_says("--shared");
+    }
+}
+
 fn a_child_that_works_at_s0_is_left() {
     tree(CHILD, 1, 1, SHARED);
     let (_pod, bundle) = mounting("web", OURS, CHILD);
@@ -138,7 +193,9 @@ fn an_unfit_directory_is_refused() {
     ] {
         let flags = format!("{FLAG} --host-volumes {directory}");
         without_writing(&["/srv", "/usr/share"], || {
-            for command in ["install", "watch", "apply --all-pods", "check --all-pods"] {
+            for command in
+                ["install", "watch", "apply --all-pods", "check --all-pods", "explain /dev/null"]
+            {
                 host::run(&format!("{command} {flags}")).exits(code).logs("--host-volumes");
             }
             if code == 3 {

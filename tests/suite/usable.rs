@@ -194,6 +194,14 @@ fn check_fails_for_a_host_path_only_if_the_pod_is_shut_out() {
         helper("check --quick --all-pods").exits(code);
         helper("apply --pod shop/web").exits(0);
     }
+    // Only the policy knows what another type than an ordinary container's may read.
+    scene::directory("/srv/data", "container_log_t:s0");
+    pod.edit(|spec| {
+        spec["process"]["selinuxLabel"] =
+            "system_u:system_r:container_logreader_t:s0:c10,c20".into();
+    });
+    let report = helper("check --json --pod shop/web");
+    assert!(report.code == Some(0) || !report.stdout.contains("\"assumed\": true"));
 }
 
 fn a_published_symlink_and_a_driver_without_a_vendor_are_labelled() {

@@ -83,20 +83,15 @@ impl Events<'_, '_> {
             parties: id.into_iter().map(Owner::Pod).collect(),
             ..Facts::default()
         };
-        let with = |doubt, facts| Facts { doubt: Some(doubt), ..facts };
-        match &message.said {
+        let (said, with) = (&message.said, |doubt, facts| Facts { doubt: Some(doubt), ..facts });
+        match said {
             Said::RelabelFailed(path, error) => self.relabel_failed(path, error, pod, facts),
             // CRI-O itself said that it was relabelling, even if no volume that could be large is
             // found here.
-            Said::StillRelabelling => Facts { doubt: None, ..self.slow(pod, true, facts) },
-            Said::NameReserved { is_crio } if self.has_deadline => self.slow(pod, *is_crio, facts),
-            Said::NameReserved { is_crio } => {
-                self.slow(pod, *is_crio, with(Doubt::OnlyATimeout, facts))
-            }
-            Said::Deadline => {
-                let is_containerds =
-                    |pod: &PodInfo| pod.bundles().any(|c| c.engine == Engine::Containerd);
-                self.slow(pod, !pod.is_some_and(is_containerds), with(Doubt::OnlyATimeout, facts))
+            Said::StillRelabelling => Facts { doubt: None, ..self.slow(pod, said, facts) },
+            Said::NameReserved { .. } if self.has_deadline => self.slow(pod, said, facts),
+            Said::NameReserved { .. } | Said::Deadline => {
+                self.slow(pod, said, with(Doubt::OnlyATimeout, facts))
             }
             Said::SlowElsewhere => with(Doubt::SlowElsewhere, facts),
             Said::LabelConflict { volume, labels } => {
@@ -136,8 +131,11 @@ impl Events<'_, '_> {
 
     /// Completes the facts of a slow start with the pod's volumes that can be large, and that the
     /// engine would walk. If the pod has none, the delay was not a relabel.
-    fn slow(&self, pod: Option<&PodInfo>, is_crio: bool, facts: Facts) -> Facts {
-        let mut facts = Facts { can_skip: is_crio, ..facts };
+    fn slow(&self, pod: Option<&PodInfo>, said: &Said, facts: Facts) -> Facts {
+        let is_containerds =
+            pod.is_some_and(|pod| pod.bundles().any(|c| c.engine == Engine::Containerd));
+        let can_skip = !is_containerds && *said != Said::NameReserved { is_crio: false };
+        let mut facts = Facts { can_skip, ..facts };
         let Some(pod) = pod.filter(|pod| pod.has_directory()) else { return facts };
         let of_kind = |kinds: &[VolumeKind]| {
             Vec::from_iter(pod.volumes().iter().filter(|volume| kinds.contains(&volume.kind())))
@@ -149,7 +147,10 @@ impl Events<'_, '_> {
         }
         for volume in walked {
             facts.suspects.insert(Suspect::volume(&pod.id, volume));
-            if is_crio && let Some(level) = &facts.level {
+            // Only a walk that CRI-O has begun would take the volume from other nodes' pods anyway.
+            if *said == Said::StillRelabelling
+                && let Some(level) = &facts.level
+            {
                 let fix = self.inquiry.for_volume(pod, volume.path(), level, &types::unlabelled());
                 facts.fixes.extend(fix);
             }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::slice;
 use std::sync::Arc;
 
+use crate::format::Fatal;
 use selinux_relabel::Level;
 use selinux_relabel::internal::{
     Places, PodInfo, Problem, Reader, Snapshot, other_root, pods_named,
@@ -24,12 +25,13 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn read(given: Places) -> Result<Self, Problem> {
+    pub fn read(given: Places) -> Result<Self, Fatal> {
         let read = |places: &Places| {
             let mut reader = Reader::new(places)?;
             reader.read_everything().map(|_| reader)
         };
         let (mut reader, mut places, mut has_other_root) = (read(&given)?, given, false);
+        crate::flags::check_host_volumes(&reader)?;
         if let Some(kubelet_root) = root_in_the_bundles(reader.snapshot()) {
             let other = Places { kubelet_root, ..places.clone() };
             let there = read(&other)?;

@@ -9,8 +9,8 @@ use super::diagnosis::Inquiry;
 use super::dry_run::NoFix;
 use super::facts::{Facts, Fix, Obstacle, Place, State};
 use super::finding::Finding;
-use super::types;
 use super::users::{Kind, Source, User};
+use super::{traces, types};
 
 /// Log collectors mount these, but kubelet writes to them, so they must keep their labels.
 const PODS_LOGS: [&str; 2] = ["/var/log/pods", "/var/log/containers"];
@@ -145,15 +145,16 @@ impl Inquiry<'_> {
     }
 
     fn label_for(&self, path: &Path, user: Option<Kind<'_>>, own: Label) -> Label {
-        // A pod's level lasts only as long as the pod, so its hostPath gets the shared level. A
-        // container outside a pod, such as Podman's, can have a path that nobody else mounts.
+        // A pod's level lasts only as long as the pod, so its hostPath gets the shared level, unless
+        // that is a provisioner's volume. A container outside a pod can have a path to itself.
         let place = self.snapshot.mounts.locate(path);
         let is_anothers = |source: &Source<'_>| {
             let both = place.as_ref().zip(self.snapshot.mounts.locate(&source.path));
             both.is_some_and(|(place, theirs)| place.contains(&theirs))
                 && source.uses_at(own.level()).next().is_none()
         };
-        let can_be_private = matches!(user, Some(Kind::Standalone { .. }))
+        let can_be_private = (matches!(user, Some(Kind::Standalone { .. }))
+            || traces::PROVISIONERS.iter().any(|it| path.parent() == Some(it.as_ref())))
             && !self.users.all().flat_map(User::sources).any(is_anothers)
             && self.on_path(path, &own, Action::Apply).is_none();
         if can_be_private { own } else { own.with_level(Level::shared()) }

@@ -19,7 +19,7 @@ use super::signs;
 use super::users::{Source, User};
 
 /// Where storage provisioners make volumes, each with a pod that lasts for seconds.
-const PROVISIONERS: [&str; 4] = [
+pub const PROVISIONERS: [&str; 4] = [
     "/var/lib/rancher/k3s/storage",
     "/opt/local-path-provisioner",
     "/var/snap/microk8s/common/default-storage",

@@ -27,8 +27,8 @@ pub trait Disk {
         self.examine(path).ok().flatten()
     }
 
-    /// Whether `path` is a directory with nothing in it.
-    fn is_empty(&self, path: &Path) -> bool;
+    /// Whether `path` has nothing in it but a few directories, such as kubelet makes for subPaths.
+    fn holds_no_file(&self, path: &Path) -> bool;
 
     /// Whether the directory that was at `path` at that time may be elsewhere now.
     fn has_moved(&self, path: &Path, since: SystemTime) -> bool;
@@ -52,8 +52,11 @@ impl Disk for RealDisk {
         Label::of_path(path).or(Err(Unknown))
     }
 
-    fn is_empty(&self, path: &Path) -> bool {
-        fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
+    fn holds_no_file(&self, path: &Path) -> bool {
+        let entries = WalkDir::new(path).follow_root_links(false).same_file_system(true);
+        let is_a_directory = |entry: DirEntry| entry.file_type().is_dir();
+        (entries.into_iter().zip(0..))
+            .all(|(entry, number)| number < FIRST_ENTRIES && entry.is_ok_and(is_a_directory))
     }
 
     fn has_moved(&self, path: &Path, since: SystemTime) -> bool {

@@ -34,7 +34,7 @@ pub struct PodInfo {
     /// For each volume's path, the positions of its subPaths in the list of volumes.
     parts: HashMap<PathBuf, Vec<usize>>,
     /// Whether the pod has a container whose bundle is missing, so that its mounts are unknown.
-    lacks_a_bundle: bool,
+    pub(crate) lacks_a_bundle: bool,
 }
 
 /// One container's use of one *source*, a path of the host that it mounts.

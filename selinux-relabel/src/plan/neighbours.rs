@@ -89,13 +89,16 @@ pub fn objection(
         let problem = Problem::Unlocated(path.into());
         return (request.action != Action::Force).then_some(Step::Fail(problem));
     };
-    let neighbours = Neighbours { item, claim, target: &request.target, tree, snapshot };
+    let target = &request.target;
+    let mut neighbours = Neighbours { item, claim, target, tree, snapshot, is_new: false };
+    let whole = item.subject.volume().and_then(Volume::part_of).unwrap_or(path);
     let current = disk.label(path);
     let usable = current.as_ref().filter(|top| neighbours.works_with(top));
     let is_open = usable.is_some_and(|top| !top.level().has_categories());
-    // No other node can have a host's volume, and nobody has stored anything in an empty one.
-    let is_new = || item.subject.kind() == Some(VolumeKind::HostVolume) && disk.is_empty(path);
-    if is_open && item.subject.can_be_shared() && !neighbours.is_named() && !is_new() {
+    // An unconfined container needs no label, and no engine would have given a host's volume its own.
+    let works = is_open || (neighbours.is_a_hosts() && claim.accessor().is_none());
+    neighbours.is_new = works && neighbours.is_a_hosts() && disk.holds_no_file(whole);
+    if works && item.subject.can_be_shared() && !neighbours.is_named() && !neighbours.is_new {
         return Some(Step::Leave(Reason::WorksAsItIs));
     }
     if request.action == Action::Force {
@@ -118,7 +121,8 @@ pub fn objection(
 pub fn victims(item: &Item, snapshot: &Snapshot, disk: &impl Disk) -> Vec<Party> {
     let Some((claim, path)) = item.claim().zip(item.subject.path()) else { return Vec::new() };
     let Some(tree) = snapshot.mounts.locate(path) else { return Vec::new() };
-    let neighbours = Neighbours { item, claim, target: &Target::AllPods, tree, snapshot };
+    let neighbours =
+        Neighbours { item, claim, target: &Target::AllPods, tree, snapshot, is_new: false };
     let current = disk.label(path);
     let mut holders = neighbours.moved_here(current.as_ref(), disk);
     holders.extend(neighbours.locked_out(current.as_ref(), disk));
@@ -135,9 +139,16 @@ struct Neighbours<'a> {
     target: &'a Target,
     tree: Location,
     snapshot: &'a Snapshot,
+    /// Whether it is a host's volume in which nothing is stored yet. No other node can have that,
+    /// and whoever mounts a directory above, as the provisioner does, loses nothing by its label.
+    is_new: bool,
 }
 
 impl Neighbours<'_> {
+    fn is_a_hosts(&self) -> bool {
+        self.item.subject.kind() == Some(VolumeKind::HostVolume)
+    }
+
     /// Whether `top` is at another level than the container's own, and the container can use it.
     fn works_with(&self, top: &Label) -> bool {
         let us = self.claim.by.as_ref().and_then(|us| us.confinement());
@@ -160,7 +171,7 @@ impl Neighbours<'_> {
             }) => {
                 let engine_labels_it = (*is_run_by_the_engine || *labels_ahead)
                     && us.was_asked_to_relabel == Some(true)
-                    && self.item.subject.kind() != Some(VolumeKind::HostVolume)
+                    && !self.is_a_hosts()
                     && self.claim.relabelling == Relabelling::Wanted;
                 engine_labels_it || matches!(self.item.subject, Subject::HostPath(_))
             }
@@ -266,7 +277,7 @@ impl Neighbours<'_> {
     /// Whether mounting a directory above a file counts as holding that file. Against an operator
     /// it always does, and against a container only if the file has a type for containers.
     fn counts_from_above(&self, file: &Label) -> bool {
-        self.claim.by.is_none() || file.is_for_containers()
+        self.claim.by.is_none() || (file.is_for_containers() && !self.is_new)
     }
 
     /// Rule 1 for a pod that has mounts but no bundles. Such a pod normally runs nothing, so it
@@ -287,15 +298,19 @@ impl Neighbours<'_> {
         Some(Party::unseen(uid))
     }
 
-    /// Rule 1 for `watch`: another pod whose label the tree has, although none of its containers is
-    /// seen to mount the tree. Such a container may be on its way, since the engine labels a volume
-    /// before it writes the container's bundle.
+    /// Rule 1 for another pod whose label the tree has, although none of its containers is seen to
+    /// mount the tree. `watch` may be early, since the engine labels a volume before it writes the
+    /// container's bundle. And only a bundle shows who has a host's volume, while containerd keeps
+    /// none for a container that waits for its restart.
     fn pod_with_the_label(&self, current: &Label) -> Option<Party> {
-        let is_anothers = current.level() != self.claim.label.level();
-        if !is_anothers || !matches!(self.target, Target::Watched(_)) {
+        if current.level() == self.claim.label.level() {
             return None;
         }
-        let pods = self.other_pods_mounts().filter_map(|(uid, _)| self.snapshot.pod(uid));
+        let is_watched = matches!(self.target, Target::Watched(_));
+        let mounting = is_watched.then(|| self.other_pods_mounts()).into_iter().flatten();
+        let unseen = self.is_a_hosts().then(|| self.snapshot.pods()).into_iter().flatten();
+        let pods = (mounting.filter_map(|(uid, _)| self.snapshot.pod(uid)))
+            .chain(unseen.filter(|pod| pod.lacks_a_bundle && !self.is_our_pod(&pod.id.uid)));
         let mut sandboxes = pods.filter_map(|pod| pod.sandbox.as_deref());
         let has_it = |sandbox: &&Container| {
             sandbox.life == Life::Running

@@ -163,12 +163,23 @@ impl Row {
         !self.is_top_only && self.report().is_none_or(|r| r.outcome() != Outcome::NotChecked)
     }
 
+    /// Whether the pod certainly cannot use a hostPath. One that can read it may never need to write,
+    /// and the assumed rules are only those for an ordinary container.
+    fn is_shut_out(&self) -> bool {
+        let (Step::ReadTop(_, uses), Some(found)) = (&self.item.step, &self.found) else {
+            return false;
+        };
+        let mut types =
+            uses.iter().filter_map(|user| user.container.confinement()?.process_label());
+        found.access == Access::None
+            && (!found.is_assumed
+                || (found.label.is_some() && types.all(|it| it.type_name() == "container_t")))
+    }
+
     /// How bad the result is for a run with this action.
     pub fn severity(&self, action: Action) -> Severity {
-        // A pod that can read a path may never need to write there.
-        let is_shut_out = self.found.as_ref().is_some_and(|found| found.access == Access::None);
         match &self.result {
-            RowResult::NotExamined(_) if is_shut_out && action == Action::Check => {
+            RowResult::NotExamined(_) if self.is_shut_out() && action == Action::Check => {
                 Severity::FoundWrong
             }
             RowResult::WalkedEarlier(_)

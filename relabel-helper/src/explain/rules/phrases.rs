@@ -16,6 +16,8 @@ pub fn phrase(word: &str, facts: &Facts) -> Option<Text> {
     let has_boolean = is_usual && facts.target.as_ref().and_then(types::boolean).is_some();
     let is_host_path = facts.suspects.iter().any(|suspect| suspect.is_host_path);
     let is_private = facts.host_paths_level().map(Level::has_categories);
+    let is_for_one_pod = facts.suspects.iter().any(|it| it.kind.as_deref() == Some("hostVolume"))
+        || (is_private == Some(true) && facts.platform() == Kubernetes);
     Some(match (word, facts.platform()) {
         ("pod", Standalone) => "container",
         ("pod", _) => "pod",
@@ -32,7 +34,7 @@ pub fn phrase(word: &str, facts: &Facts) -> Option<Text> {
             "Pods can share a volume only in one namespace, or with one seLinuxOptions.level.",
         ("one_level", _) => "If pods share the volume, give them one level, with {levels} or with \
             seLinuxOptions.level, spelled alike in each.",
-        ("spare_the_walk", _) if facts.is_openshift => "{skip}",
+        ("spare_the_walk", _) if facts.can_skip && facts.is_openshift => "{skip}",
         ("spare_the_walk", _) if facts.can_skip => "{skip} {lasting_level}",
         ("spare_the_walk", _) => "containerd cannot skip its walk, but kubelet asks for none if a \
             CSI driver has seLinuxMount: true. Set that, with the hook (`relabel-helper watch \
@@ -44,6 +46,8 @@ pub fn phrase(word: &str, facts: &Facts) -> Option<Text> {
             local-path, give the hook that directory as --host-volumes, which keeps its volumes apart.",
         ("lasting_level", _) =>
             "Give the pod a level that lasts, with {levels} or with seLinuxOptions.level.",
+        ("will_it_last", _) if is_for_one_pod && !facts.fixes.is_empty() => "The fix is for this \
+            pod's level alone. `relabel-helper watch --hook` with --host-volumes serves every pod.",
         ("will_it_last", _) if facts.may_recur && !facts.fixes.is_empty() => "The fix is for this \
             pod alone. If the next is denied too, kubelet asks for no relabel: give it a writable \
             /sys/fs/selinux, or keep the hook on with `relabel-helper watch --hook` (the unit \

@@ -143,9 +143,9 @@ fn is_its_own(denial: &Denial) -> bool {
 
 /// Whether the label is one that the process is meant to read. An ordinary container may also read
 /// some types that its volumes have by mistake, such as that of `/opt`.
-fn can_read_it(Denial { source, target, permissions, .. }: &Denial) -> bool {
+fn can_read_it(Denial { source, target, permissions, is_permissive, .. }: &Denial) -> bool {
     let is_a_mistake = types::is_stray_store_type(target) || target.type_name() == "usr_t";
-    permissions.split(' ').all(|permission| AFTER_READING.contains(&permission))
+    !is_permissive && permissions.split(' ').all(|permission| AFTER_READING.contains(&permission))
         && source.level().dominates(target.level())
         && !(is_a_mistake && source.type_name() == "container_t")
 }

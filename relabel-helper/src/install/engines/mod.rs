@@ -10,6 +10,8 @@ use std::path::Path;
 
 use selinux_relabel::internal::CONTAINERD_ROOTS;
 
+use crate::flags::usual_places;
+
 /// k3s and RKE2, which always run their pods with containerd unless they are told otherwise.
 const DISTRIBUTIONS: [&str; 2] = ["/var/lib/rancher/k3s/agent", "/var/lib/rancher/rke2/agent"];
 
@@ -34,6 +36,10 @@ pub fn is_containerd() -> bool {
     let is_there = || exists("/etc/containerd/config.toml") || in_a_root("containerd.sock");
     in_a_root("io.containerd.runtime.v2.task/k8s.io")
         || !has_crio() && (DISTRIBUTIONS.into_iter().any(exists) || is_there() && !has_podman())
+}
+
+pub fn is_podman_alone() -> bool {
+    has_podman() && !has_crio() && !is_containerd() && !usual_places().kubelet_root.exists()
 }
 
 pub fn is_crio() -> bool {

@@ -17,8 +17,6 @@ use crate::install::search::Search;
 use crate::install::{engines, hooks_dir, text};
 use crate::state::watchers::{self, Duty, Hooking};
 
-/// The state of the check if `watch --repair` does the hook's job.
-pub const WATCH_REPAIRS: &str = "watch_repairs";
 /// A container that was being created as the hook came may lack it.
 const TAKES_EFFECT_WITHIN: Duration = Duration::from_secs(2);
 
@@ -55,7 +53,12 @@ pub fn check(named: Option<&Path>, newest: &Newest, checks: &mut Checks) -> Opti
             check.next(format!("without that, {cause}; {step}"))
         };
     } else if check.state == "not_installed" && watchers::is_running(Duty::Repairing) {
-        check = Check::ok(WATCH_REPAIRS, "not needed: `watch --repair` is running in its place");
+        check = Check::ok("watch_repairs", "not needed: `watch --repair` is running in its place");
+    } else if check.state == "not_installed" && named.is_none() && engines::is_podman_alone() {
+        check = Check::ok(
+            "not_installed",
+            "not needed: it is for pods' volumes, and this host has only Podman",
+        );
     }
     checks.extend([("hook", check)].into_iter().chain(others));
     binary

@@ -41,7 +41,9 @@ fn checks(hooks_dir: Option<&Path>, places: &Places) -> Checks {
     let newest = Newest::find(places);
     checks.extend(newest.gives_no_labels.map(|engine| ("labels", policy::no_labels(engine))));
     let binary = entry::check(hooks_dir, &newest, &mut checks);
-    let wants_hook = checks.iter().all(|(_, check)| check.state != entry::WATCH_REPAIRS);
+    let wants_hook = checks
+        .iter()
+        .any(|(name, it)| *name == "hook" && (it.is_problem || it.state == "installed"));
     checks.extend(runs::last_run_and_problems(wants_hook));
     let module = policy::module(mode, binary.as_deref(), wants_hook);
     checks.extend([

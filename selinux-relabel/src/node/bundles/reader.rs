@@ -17,7 +17,8 @@ use super::engine::{self, unreadable};
 use super::{csi, index, life};
 use crate::kubelet::{self, Root};
 use crate::node::{
-    Container, Engine, Freshness, Holders, Life, PodId, PodInfo, Role, Snapshot, Volumes,
+    Container, Disk, Engine, Freshness, Holders, Life, PodId, PodInfo, RealDisk, Role, Snapshot,
+    Volumes,
 };
 use crate::{Location, MountTable, Policy, Result};
 
@@ -297,8 +298,14 @@ impl Reader {
             .filter_map(|found| found.uid().to_str());
         let points = self.snapshot.points_outside_kubelet(tree);
         let overlaps = |source: &PathBuf| reaches(source, tree, &points, mounts);
+        // The owner of a host's volume may be between two containers, and known only by its label.
+        let label = self.starting.as_ref().and_then(|container| container.mount_label());
+        let is_anothers = path.parent().is_some_and(|it| self.snapshot.holds_volumes(it))
+            && RealDisk.label(path).zip(label).is_some_and(|(top, own)| top.level() != own.level());
         let by_source = catalogue.owners().filter_map(|owner| match owner {
-            BundleOwner::Pod { uid, other_sources, .. } if other_sources.iter().any(overlaps) => {
+            BundleOwner::Pod { uid, other_sources, .. }
+                if is_anothers || other_sources.iter().any(overlaps) =>
+            {
                 Some(&**uid)
             }
             _ => None,

@@ -199,7 +199,7 @@ impl Disk for World {
         None
     }
 
-    fn is_empty(&self, _: &Path) -> bool {
+    fn holds_no_file(&self, _: &Path) -> bool {
         false
     }
 

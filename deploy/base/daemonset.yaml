@@ -27,7 +27,7 @@ spec:
       initContainers:
         # Removes what the settings hook and try-skip have left. With the hook on, `watch` does that itself.
         - name: hook
-          image: localhost/relabel-helper:0.3.0
+          image: localhost/relabel-helper:0.4.0
           args: [--on-node, uninstall, --binary, /usr/local/libexec/selinux-relabel/relabel-helper]
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0, readOnlyRootFilesystem: true}
@@ -36,7 +36,7 @@ spec:
             limits: {cpu: "1", memory: 256Mi}
       containers:
         - name: watch
-          image: localhost/relabel-helper:0.3.0
+          image: localhost/relabel-helper:0.4.0
           args: [--on-node, watch]
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0, readOnlyRootFilesystem: true}

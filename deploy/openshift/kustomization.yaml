@@ -6,7 +6,7 @@ resources: [../base, scc.yaml]
 images:
   - name: localhost/relabel-helper
     newName: localhost/relabel-helper
-    newTag: 0.3.0
+    newTag: 0.4.0
 
 # As it stands this only audits. Each line is a setting; keep their order. See docs/install.md.
 components:

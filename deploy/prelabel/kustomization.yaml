@@ -14,7 +14,7 @@ patches:
     patch: |
       - op: replace
         path: /spec/variables/0
-        value: {name: image, expression: "'localhost/relabel-helper:0.3.0'"}
+        value: {name: image, expression: "'localhost/relabel-helper:0.4.0'"}
       - op: replace
         path: /spec/variables/1
         value: {name: command, expression: "['relabel-helper', '--version']"}

@@ -28,7 +28,7 @@ spec:
   variables:
     # kustomization.yaml sets these two, by their position.
     - name: image
-      expression: "'localhost/relabel-helper:0.3.0'"
+      expression: "'localhost/relabel-helper:0.4.0'"
     - name: command
       expression: "['relabel-helper', '--version']"
 

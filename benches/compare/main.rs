@@ -4,6 +4,7 @@
 //! label is verified after every timed run. It needs root, and works in a private mount namespace.
 
 mod chart;
+mod disk;
 mod growth;
 mod hook;
 #[path = "../../tests/suite/support/kernel.rs"]
@@ -40,6 +41,14 @@ const EVERY_TOOL: [Tool; 7] = [
     Tool::Setfiles,
 ];
 const PROCESSES: [Tool; 4] = [Tool::Ours, Tool::Go, Tool::Chcon, Tool::Setfiles];
+const FIXED_THREADS: [Tool; 6] = [
+    Tool::Threads(8),
+    Tool::Threads(16),
+    Tool::Threads(32),
+    Tool::Threads(64),
+    Tool::Threads(128),
+    Tool::Threads(256),
+];
 
 /// What a tree is like before each timed run.
 #[derive(Clone, Copy, PartialEq)]
@@ -96,6 +105,11 @@ fn main() {
     if wants("slow") {
         bench.slow_labels();
     }
+    if wants("disk") {
+        let volume = Volume::on_a_slow_disk(shapes::wide, FILES, Duration::from_millis(1));
+        let tools = [&[Tool::Ours, Tool::Go][..], &FIXED_THREADS].concat();
+        bench.race("ext4, just mounted, 1 ms a read", &volume, Start::Cold, &tools, 9);
+    }
     if wants("remote") {
         bench.slow_and_cold();
     }
@@ -146,7 +160,7 @@ impl Bench {
                     if start == Start::AlreadyRight { volume.label() } else { volume.next_label() };
                 let must_not_write = start == Start::AlreadyRight && tools[turn] == Tool::Ours;
                 let newest_change = must_not_write.then(|| volume.newest_change());
-                Volume::settle(start == Start::Cold);
+                volume.settle(start == Start::Cold);
                 times[turn].push(self.programs.run(tools[turn], volume, label));
                 volume.verify(label);
                 assert!(
@@ -188,6 +202,8 @@ impl Bench {
         let volume = Volume::slow(shapes::wide, 10_000, latency);
         let tools = [Tool::Ours, Tool::WithoutXattrat, Tool::Go];
         self.race("2 ms a call", &volume, Start::NewLabel, &tools, 5);
+        let tools = [&[Tool::Ours][..], &FIXED_THREADS].concat();
+        self.race("2 ms a call, fixed threads", &volume, Start::NewLabel, &tools, 9);
         let tools = [Tool::Ours, Tool::Chcon, Tool::Setfiles];
         self.race("2 ms a call, others", &volume, Start::NewLabel, &tools, 1);
     }

@@ -18,6 +18,7 @@ use nix::unistd::{chdir, fchdir};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
+use crate::disk;
 use crate::server::{Latency, Server};
 use crate::shapes::{LABELS, Shape};
 
@@ -54,6 +55,8 @@ pub struct Volume {
     listed: OnceCell<Listing>,
     turn: Cell<usize>,
     server: Option<Server>,
+    /// The loop device of a slow disk, and what serves its image.
+    disk: Option<(String, fuser::BackgroundSession)>,
     scratch: TempDir,
 }
 
@@ -92,6 +95,24 @@ impl Volume {
         volume
     }
 
+    /// On an ext4 disk that takes `delay` for each read.
+    pub fn on_a_slow_disk(build: Shape, files: usize, delay: Duration) -> Self {
+        let mut volume = Self::unmounted(Path::new(POD).join(VOLUME), files);
+        // In memory, so that only the delay is timed.
+        let image = "/run/image";
+        sh(&format!(
+            "truncate -s 4G {image}; mkfs.ext4 -q -E lazy_itable_init=0,lazy_journal_init=0 {image}"
+        ));
+        let session = disk::slow_down(image.as_ref(), delay);
+        let made =
+            Command::new("losetup").args(["--find", "--show", "--direct-io=on", image]).output();
+        let device = String::from_utf8(made.unwrap().stdout).unwrap().trim().to_owned();
+        sh(&format!("mount -n {device} {}", volume.top.display()));
+        volume.disk = Some((device, session));
+        build(&volume.top, files);
+        volume
+    }
+
     fn unmounted(top: PathBuf, files: usize) -> Self {
         fs::create_dir_all(&top).unwrap();
         let scratch = tempfile::tempdir_in(SCRATCH).unwrap();
@@ -102,6 +123,7 @@ impl Volume {
             listed: OnceCell::new(),
             turn: Cell::new(0),
             server: None,
+            disk: None,
             scratch,
         }
     }
@@ -116,11 +138,14 @@ impl Volume {
     }
 
     /// Writes back what the last run changed, so that the next does not pay for it.
-    pub fn settle(drop_caches: bool) {
+    pub fn settle(&self, drop_caches: bool) {
         // Twice, for a loop mount's image.
         sh("sync; sync");
         if drop_caches {
             fs::write("/proc/sys/vm/drop_caches", "3").unwrap();
+        }
+        if let Some((device, _)) = &self.disk {
+            sh(&format!("umount -n {device}; mount -n {device} {}", self.top.display()));
         }
     }
 
@@ -211,6 +236,9 @@ impl Drop for Volume {
     fn drop(&mut self) {
         if self.server.take().is_none() {
             sh(&format!("umount -n {}", self.top.display()));
+        }
+        if let Some((device, _session)) = self.disk.take() {
+            sh(&format!("losetup --detach {device}"));
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::storage::{self, ATTRIBUTE, Volume};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tool {
     Ours,
+    Threads(usize),
     WithoutRecord,
     WithoutXattrat,
     WithoutOpenat2,
@@ -25,8 +26,9 @@ pub enum Tool {
 }
 
 impl Tool {
-    pub fn name(self) -> &'static str {
-        match self {
+    pub fn name(self) -> String {
+        let name = match self {
+            Self::Threads(number) => return format!("relabel-helper --threads {number}"),
             Self::Ours => "relabel-helper",
             Self::WithoutRecord => "relabel-helper --no-undo",
             Self::WithoutXattrat => "relabel-helper, as before 6.13",
@@ -36,7 +38,8 @@ impl Tool {
             Self::Chcon => "chcon -R",
             Self::Setfiles => "setfiles -T 0",
             Self::Xargs => "xargs -P30 setfattr",
-        }
+        };
+        name.into()
     }
 }
 
@@ -63,6 +66,9 @@ impl Programs {
         let ours = [self.helper, "apply", "--context", label, top];
         match tool {
             Tool::Ours => time(&ours),
+            Tool::Threads(number) => {
+                time(&[&ours[..], &["--threads", &number.to_string()]].concat())
+            }
             Tool::WithoutRecord => time(&[&ours[..], &["--no-undo"]].concat()),
             Tool::WithoutXattrat => Kernel::WithoutXattrat.run(|| time(&ours)),
             Tool::WithoutOpenat2 => Kernel::WithoutOpenat2.run(|| time(&ours)),

@@ -8,7 +8,7 @@ images:
     newName: localhost/relabel-helper
     newTag: 0.4.0
 
-# As it stands this only audits. Each line is a setting; keep their order. See docs/install.md.
+# As it stands this only audits. These are the settings, in order, for an overlay as in docs/install.md.
 components:
   # - ../settings/repair        # repair the labels that are found wrong
   # - ../settings/hook          # label volumes as each container is created

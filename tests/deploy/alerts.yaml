@@ -117,7 +117,12 @@ tests:
       - {series: 'selinux_relabel_volume_walked{node="c", namespace="shop", pod="db", volume="walked", level="s0:c7,c8"}', values: 1x30}
       - {series: 'selinux_relabel_volume_entries{node="c", namespace="shop", pod="db", volume="small"}', values: 10x30}
       - {series: 'selinux_relabel_volume_walked{node="c", namespace="shop", pod="db", volume="small", level="s0:c7,c8"}', values: 1x30}
+      - {series: 'selinux_relabel_volume_shared_at_two_levels{node="a", namespace="shop", pod="backup", volume="data"}', values: 1x5 stale}
     promql_expr_test:
+      - expr: query5
+        eval_time: 30m
+        exp_samples:
+          - {labels: 'query5{namespace="shop", pod="backup", volume="data"}', value: 1}
       - expr: query1
         eval_time: 30m
         exp_samples:

@@ -32,6 +32,7 @@ fn the_engine_that_runs_pods_gets_the_advice() {
     assert_eq!(checks("try_skip")[0]["next_step"], Value::Null);
     run("install --print").exits(0);
     program("podman", "");
+    fs::create_dir("/var/lib/kubelet").unwrap();
     assert_hook("not_installed", for_others);
 
     crio_reads(&[IN_USR]);

@@ -105,6 +105,7 @@ fn podmans_files_are_merged_as_podman_does() {
     podman_reads(&format!("{PODMAN}.d/20.conf"), "['/run/twenty']");
     podman_reads(&format!("{PODMAN}.d/30.conf.rpmsave"), "['/srv/unread']");
     podman_reads(&format!("{PODMAN}.d/40.conf/nested.conf"), "['/srv/unread']");
+    fs::create_dir("/var/lib/kubelet").unwrap();
     assert_hook("not_installed", "in /etc/containers/oci/hooks.d, /srv/ten, /run/twenty\"");
     installs_in("/srv/ten/relabel-helper.json");
 

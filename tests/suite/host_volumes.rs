@@ -102,7 +102,7 @@ fn a_new_child_is_isolated_whoever_mounts_the_directory() {
 }
 
 fn only_a_child_without_files_is_new() {
-    tree(CHILD, 0, 1, SHARED);
+    tree(CHILD, 1, 1, SHARED);
     directory(&format!("{CHILD}/uploads"), "container_file_t:s0");
     let (pod, uploads) = (Pod::new("web", OURS), format!("{CHILD}/uploads"));
     let part = pod.directory.join("volume-subpaths/pvc-1/app/0");

@@ -131,3 +131,18 @@ the_base_spec_keeps_working_and_is_left() {
     delete_the_daemon_set
     nothing_is_left
 }
+
+a_fleet_moves_from_kustomize_to_the_chart() {
+    if [[ $engine == CRI-O ]]; then roll_out_with previous/deploy hook try-skip; else roll_out_with previous/deploy repair; fi
+    sed -i 's|# \(- ../settings/v1beta1\)|\1|' rolled/levels/kustomization.yaml
+    show kubectl apply --validate=false -k rolled/levels
+
+    create coredns during-the-move
+    example ../CHANGELOG take-ownership | sed 's|oci://[^ ]*|deploy/chart|' >pasted
+    show bash -ex pasted
+    is_covered_after the-move
+    expect "the pod runs the new release" test "$(on_node --version)" = "relabel-helper $new"
+    [[ $engine != CRI-O ]] || expect "the drop-in is still there" test -e "$drop_in"
+    helm_uninstalls_it
+    expect "Helm had taken the policies over" has_policies ''
+}

@@ -2,7 +2,8 @@
 # The part of `manifests` that tests deploy/chart.
 
 helm() { "$here/../../.ci/tool" helm "$@"; }
-sorted() { kubectl patch --local -f - --type merge -p '{}' -o json | jq -sS 'sort_by(.kind, .metadata.name)'; }
+# Kustomize doubles some line breaks in a folded string.
+sorted() { kubectl patch --local -f - --type merge -p '{}' -o json | jq -sS 'sort_by(.kind, .metadata.name)' | sed 's|\\n\\n|\\n|g'; }
 
 # The chart's flags for each overlay and setting.
 declare -A flags=(

@@ -15,6 +15,12 @@ is_covered_after() {
     a_new_pod_is_spared "after-$1"
 }
 
+uninstall_the_chart() {
+    show helm uninstall selinux-relabel -n selinux-relabel
+    kubectl delete namespace selinux-relabel
+    eventually "nothing of ours runs" not pgrep -x relabel-helper
+}
+
 has_policies() { [[ $(kubectl get mutatingadmissionpolicies -o 'jsonpath={.items[*].metadata.name}') == "$1" ]]; }
 
 helm_installs_the_hook() {

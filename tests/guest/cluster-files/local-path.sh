@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # steps.sh sets logs, pods.sh tenths, and the engine's file engine
-# The life of a volume of local-path-provisioner's, with only kubectl. If the provisioner is not there,
+# The life of a volume of local-path-provisioner's, with only Helm and kubectl. If the provisioner is not there,
 # the test makes its helper pods and volumes in its place.
 
 store=/srv/local-path
@@ -12,13 +12,9 @@ set_up_local_path() {
     # As kubelet makes it in /opt.
     mkdir $store
     chcon -t usr_t $store
-    sed -i "s|/opt/local-path-provisioner|$store|" deploy/settings/host-volumes/kustomization.yaml
-    sed -i 's|# \(- ../settings/v1beta1\)|\1|' deploy/local-path/kustomization.yaml
-    show kubectl apply --validate=false -k deploy/local-path
     kubectl create --validate=false -f local-path.yaml >/dev/null
-    switch_on hook
-    switch_on host-volumes
-    roll_out
+    show helm install selinux-relabel deploy/chart -n selinux-relabel --create-namespace --set "hook=true,hostVolumes={$store}"
+    expect "it has rolled out" ours rollout status daemonset/selinux-relabel --timeout 300s
     [[ $engine == CRI-O ]] || have_nri
     switch_levels_on
     if has_the_provisioner; then

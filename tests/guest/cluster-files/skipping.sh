@@ -93,3 +93,29 @@ crio_starts_without_our_binary() {
     expect "CRI-O has stopped skipping" not crio_has '"io.kubernetes.cri-o.TrySkipVolumeSELinuxLabel" = "true"'
     dpkg -i ./*.deb >/dev/null
 }
+
+# The path of docs/openshift.md, with a level that is spelled as it is there.
+a_pod_in_crios_walk_is_helped_through() {
+    start_controllers
+    show helm install selinux-relabel deploy/chart -n selinux-relabel --create-namespace --set hook=true,trySkip=true
+    expect "it has rolled out" ours rollout status daemonset/selinux-relabel --timeout 300s
+    eventually "the drop-in is written" test -e "$drop_in"
+    restart_crio
+    expect "status says that CRI-O skips" grep 'try skip.*CRI-O skips' <(on_node status)
+
+    create_app stuck large "$(at_level s0:c27,c6)"
+    eventually "CRI-O is walking" grep -q 'Creating container: kube-system/stuck/app' "$logs/crio"
+    show on_node apply --pod kube-system/stuck
+    wait_for stuck
+    kubectl delete pod stuck
+    start_app successor large "$(at_level s0:c27,c6)"
+    expect "CRI-O skipped for its successor" crio_skipped large
+    expect "every label is right" is_all_at /srv/large/ s0:c6,c27
+
+    show helm upgrade selinux-relabel deploy/chart -n selinux-relabel --set hook=true
+    eventually "the drop-in is gone" test ! -e "$drop_in"
+    uninstall_the_chart
+    restart_crio
+    delete_pods
+    stop_controllers
+}

@@ -17,9 +17,9 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use super::directory::Directory;
-use super::listing::OpenListing;
-use super::names::Names;
+use super::listing::{Names, Rest};
 
+#[derive(Clone)]
 pub(super) enum Task {
     /// Visits a directory, and reads its first chunk.
     Enter(Arc<Directory>),
@@ -36,13 +36,6 @@ pub(super) struct Files {
     pub names: Names,
 }
 
-/// What is left to read of a directory. If both fields are `None`, nothing has been read yet.
-#[derive(Default)]
-pub(super) struct Rest {
-    pub offset: Option<libc::off_t>,
-    pub listing: Option<Box<OpenListing>>,
-}
-
 /// What one chunk of a directory has added to the work.
 pub(super) struct NewWork {
     pub files: Files,
@@ -50,6 +43,7 @@ pub(super) struct NewWork {
     pub rest: Option<Rest>,
 }
 
+#[derive(Default)]
 pub(super) struct Backlog {
     open: Vec<Open>,
     stack: Vec<Stacked>,
@@ -67,33 +61,17 @@ struct Open {
 
 enum Stacked {
     Subdirectories(Arc<Directory>, Names, Range<usize>),
-    Enter(Arc<Directory>),
-    /// The rest of a listing. It is stacked below the subdirectories of its last chunk, so that
-    /// they are done first and do not pile up.
-    List(Arc<Directory>, Rest),
+    /// A directory to enter, or the rest of a listing. That is stacked below the subdirectories of
+    /// its last chunk, so that they are done first and do not pile up.
+    Task(Task),
 }
 
 impl Task {
-    /// A copy of the task without its open listing, which only one thread can hold.
-    pub fn describe(&self) -> Self {
-        match self {
-            Self::Enter(directory) => Self::Enter(Arc::clone(directory)),
-            Self::List(directory, rest) => rest.describe(directory),
-            Self::Visit(files, range) => Self::Visit(Arc::clone(files), range.clone()),
-        }
-    }
-
     pub fn directory(&self) -> &Arc<Directory> {
         match self {
             Self::Enter(directory) | Self::List(directory, _) => directory,
             Self::Visit(files, _) => &files.directory,
         }
-    }
-}
-
-impl Rest {
-    fn describe(&self, directory: &Arc<Directory>) -> Task {
-        Task::List(Arc::clone(directory), Self { offset: self.offset, listing: None })
     }
 }
 
@@ -122,7 +100,7 @@ impl Open {
 
 impl Backlog {
     pub fn new(most_paused: usize) -> Self {
-        Self { open: Vec::new(), stack: Vec::new(), may_pause: most_paused }
+        Self { may_pause: most_paused, ..Self::default() }
     }
 
     pub fn has_work(&self) -> bool {
@@ -137,11 +115,12 @@ impl Backlog {
             return open.take(batch);
         }
         match self.stack.pop()? {
-            Stacked::Enter(directory) => Some(Task::Enter(directory)),
-            Stacked::List(directory, rest) => {
-                self.may_pause = self.may_pause.saturating_add(rest.listing.is_some().into());
-                self.opened(&directory).threads += 1;
-                Some(Task::List(directory, rest))
+            Stacked::Task(task) => {
+                if let Task::List(directory, rest) = &task {
+                    self.may_pause = self.may_pause.saturating_add(rest.listing.is_some().into());
+                    self.opened(directory).threads += 1;
+                }
+                Some(task)
             }
             Stacked::Subdirectories(parent, names, mut waiting) => {
                 let directory = parent.child(names.get(waiting.next()?));
@@ -165,7 +144,7 @@ impl Backlog {
     /// Adds a task that was not finished, or one of an earlier walk.
     pub fn put(&mut self, task: Task) {
         match task {
-            Task::Enter(directory) => self.stack.push(Stacked::Enter(directory)),
+            Task::Enter(_) => self.stack.push(Stacked::Task(task)),
             Task::List(directory, rest) => self.pause(directory, rest),
             Task::Visit(_, range) if range.is_empty() => {}
             Task::Visit(files, range) => {
@@ -194,17 +173,15 @@ impl Backlog {
         let mut tasks = Vec::new();
         for stacked in &self.stack {
             match stacked {
-                Stacked::Enter(directory) => tasks.push(Task::Enter(Arc::clone(directory))),
-                Stacked::List(directory, rest) => tasks.push(rest.describe(directory)),
+                Stacked::Task(task) => tasks.push(task.clone()),
                 Stacked::Subdirectories(parent, names, waiting) => tasks.extend(
                     waiting.clone().rev().map(|at| Task::Enter(parent.child(names.get(at)))),
                 ),
             }
         }
         for Open { directory, files, rest, .. } in &self.open {
-            tasks.extend(rest.as_ref().map(|rest| rest.describe(directory)));
-            tasks
-                .extend(files.iter().map(|(files, at)| Task::Visit(Arc::clone(files), at.clone())));
+            tasks.extend(rest.clone().map(|rest| Task::List(Arc::clone(directory), rest)));
+            tasks.extend(files.iter().cloned().map(|(files, range)| Task::Visit(files, range)));
         }
         tasks
     }
@@ -216,7 +193,7 @@ impl Backlog {
             rest.listing = None;
         }
         self.may_pause = self.may_pause.saturating_sub(rest.listing.is_some().into());
-        self.stack.push(Stacked::List(directory, rest));
+        self.stack.push(Stacked::Task(Task::List(directory, rest)));
     }
 
     fn position(&self, directory: &Arc<Directory>) -> Option<usize> {

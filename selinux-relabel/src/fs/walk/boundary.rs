@@ -4,14 +4,15 @@
 //! change which inode the descriptor means.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::{CStr, OsStr, OsString};
-use std::fs::File;
+use std::ffi::{CStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat, openat2};
 use nix::sys::stat::{Mode, fstat};
+
+use super::Place;
 
 const PIN: OFlag = OFlag::O_PATH.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 const LIST: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
@@ -22,7 +23,11 @@ pub(crate) struct Boundary {
     mount_id: u64,
     device: libc::dev_t,
     has_openat2: bool,
-    may_hold_mounts: bool,
+    /// Whether a name might lead to another mount.
+    ///
+    /// If so, every entry must be pinned, not only those that the mount table names: from its own
+    /// mount namespace a pod can rename what is a mount point in ours.
+    pub(super) may_hold_mounts: bool,
     /// The mount points beneath the top, relative to it. They are indexed by last name and depth,
     /// since those are known for every entry, while its path would have to be built.
     nested: HashMap<OsString, HashMap<usize, HashSet<PathBuf>>>,
@@ -45,24 +50,11 @@ impl Boundary {
         Ok(Self { mount_id, device: fstat(top)?.st_dev, has_openat2, may_hold_mounts, nested })
     }
 
-    /// Whether a name might lead to another mount.
-    ///
-    /// If so, every entry must be pinned, not only those that the mount table names: from its own
-    /// mount namespace a pod can rename what is a mount point in ours.
-    pub(super) fn may_hold_mounts(&self) -> bool {
-        self.may_hold_mounts
-    }
-
     /// Whether the mount table has a mount at an entry. The walk does not even look up such a name,
     /// because the mount's server may be dead.
-    pub(super) fn is_listed_mount(
-        &self,
-        name: &OsStr,
-        depth: usize,
-        path: impl FnOnce() -> PathBuf,
-    ) -> bool {
-        let alike = self.nested.get(name).and_then(|by_depth| by_depth.get(&depth));
-        alike.is_some_and(|points| points.contains(&path()))
+    pub(super) fn is_listed_mount(&self, place: Place<'_>) -> bool {
+        let alike = self.nested.get(place.name()).and_then(|by_depth| by_depth.get(&place.depth()));
+        alike.is_some_and(|points| points.contains(&place.path()))
     }
 
     pub(super) fn open_directory(
@@ -73,7 +65,7 @@ impl Boundary {
         if self.has_openat2 {
             return open_on_same_mount(parent, name, LIST);
         }
-        if self.may_hold_mounts() {
+        if self.may_hold_mounts {
             return open_directory_itself(self.pin(parent, name)?.as_fd());
         }
         // A different device number means an automount or just a btrfs subvolume. The mount id
@@ -110,7 +102,7 @@ pub(crate) fn open_directory_itself(pinned: BorrowedFd<'_>) -> nix::Result<Owned
 /// The id of a descriptor's mount. Unlike `statx`, this works on every kernel and asks no server.
 pub(crate) fn mount_id(fd: BorrowedFd<'_>) -> nix::Result<u64> {
     let path = format!("/proc/thread-self/fdinfo/{}", fd.as_raw_fd());
-    let file = File::from(open(path.as_str(), OFlag::O_CLOEXEC, Mode::empty())?);
+    let file = open(path.as_str(), OFlag::O_CLOEXEC, Mode::empty())?;
     let mut text = [0; 256];
     let length = nix::unistd::read(&file, &mut text)?;
     String::from_utf8_lossy(&text[..length])

@@ -12,7 +12,7 @@ use std::{iter, thread};
 use nix::errno::Errno;
 
 use super::Boundary;
-use super::names::DirectoryEntry;
+use super::listing::DirectoryEntry;
 use crate::fs::mutex::locked;
 
 /// When the process is out of descriptors, a thread waits this many milliseconds for another thread
@@ -20,8 +20,9 @@ use crate::fs::mutex::locked;
 const PATIENCE: usize = 200;
 
 pub(super) struct Directory {
-    parent: Option<Arc<Directory>>,
-    id: u64,
+    pub parent: Option<Arc<Directory>>,
+    /// A number that, unlike the address of this value, is never reused for another directory.
+    pub id: u64,
     name: CString,
     inode: u64,
     depth: usize,
@@ -44,30 +45,18 @@ impl Directory {
         Self::new(Some(self), entry)
     }
 
-    fn new(
-        parent: Option<&Arc<Self>>,
-        DirectoryEntry { name, inode }: DirectoryEntry<'_>,
-    ) -> Arc<Self> {
+    fn new(parent: Option<&Arc<Self>>, entry: DirectoryEntry<'_>) -> Arc<Self> {
         static MADE: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             parent: parent.cloned(),
             id: MADE.fetch_add(1, Relaxed),
-            name: name.into(),
-            inode,
+            name: entry.name.into(),
+            inode: entry.inode,
             depth: parent.map_or(0, |parent| parent.depth + 1),
             handle: Mutex::new(None),
             note: OnceLock::new(),
             is_flagged: AtomicBool::new(parent.is_some_and(|parent| parent.is_flagged())),
         })
-    }
-
-    pub fn parent(&self) -> Option<&Arc<Self>> {
-        self.parent.as_ref()
-    }
-
-    /// A number that, unlike the address of this value, is never reused for another directory.
-    pub fn id(&self) -> u64 {
-        self.id
     }
 
     pub fn entry(&self) -> DirectoryEntry<'_> {
@@ -85,10 +74,6 @@ impl Directory {
     pub fn place(&self) -> Place<'_> {
         Place { parent: self.parent.as_deref(), entry: self.entry(), is_directory: true }
     }
-
-    pub fn place_of<'a>(&'a self, entry: DirectoryEntry<'a>) -> Place<'a> {
-        Place { parent: Some(self), entry, is_directory: false }
-    }
 }
 
 impl Drop for Directory {
@@ -104,22 +89,14 @@ impl Drop for Directory {
 /// Where an entry was found. For messages and patterns; never opened.
 #[derive(Clone, Copy)]
 pub(crate) struct Place<'a> {
-    parent: Option<&'a Directory>,
-    entry: DirectoryEntry<'a>,
-    is_directory: bool,
+    pub(super) parent: Option<&'a Directory>,
+    pub(super) entry: DirectoryEntry<'a>,
+    pub(super) is_directory: bool,
 }
 
 impl<'a> Place<'a> {
     pub const TOP: Self =
         Self { parent: None, entry: DirectoryEntry { name: c"", inode: 0 }, is_directory: true };
-
-    pub(super) fn parent(self) -> Option<&'a Directory> {
-        self.parent
-    }
-
-    pub(super) fn entry(self) -> DirectoryEntry<'a> {
-        self.entry
-    }
 
     pub fn name(self) -> &'a OsStr {
         OsStr::from_bytes(self.entry.name.to_bytes())

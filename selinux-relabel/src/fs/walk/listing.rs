@@ -1,5 +1,6 @@
 //! Reading a directory in chunks, each of which ends at a position that can be returned to.
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -10,8 +11,6 @@ use nix::unistd::{Whence, lseek};
 use walkdir::cursor::{Dir, ReadDir, ReadDirBuffer, ReadDirEntry};
 use walkdir::os::unix::DirEntryExt;
 
-use super::names::Names;
-
 /// A chunk ends once it has this many subdirectories, since they wait for longer than files do.
 const MOST_SUBDIRECTORIES: usize = 512;
 /// More entries than one `getdents` call can return.
@@ -20,7 +19,7 @@ const MORE_THAN_A_BUFFER: usize = 2048;
 /// An open directory that has not been read to its end.
 pub(super) struct OpenListing {
     pub fd: Arc<OwnedFd>,
-    entries: ReadDir,
+    pub entries: ReadDir,
     /// Whether the reader's current entry belongs to the next chunk.
     holds_an_entry: bool,
 }
@@ -32,11 +31,51 @@ pub(super) struct Chunk {
     pub errors: Vec<Errno>,
 }
 
-/// What follows a chunk.
-pub(super) enum Next {
-    End,
-    /// More entries, which a new reader finds at this position, if the filesystem gives one.
-    More(Option<libc::off_t>),
+/// What is left to read of a directory. If both fields are `None`, nothing has been read yet.
+pub(super) struct Rest {
+    /// Where a new reader finds the next entry, if the filesystem tells.
+    pub offset: Option<libc::off_t>,
+    pub listing: Option<Box<OpenListing>>,
+}
+
+impl Clone for Rest {
+    /// Only one thread can hold the open listing, so a copy has just the offset.
+    fn clone(&self) -> Self {
+        Self { offset: self.offset, listing: None }
+    }
+}
+
+/// One entry of a directory, as it was listed.
+#[derive(Clone, Copy)]
+pub(super) struct DirectoryEntry<'a> {
+    pub name: &'a CStr,
+    pub inode: u64,
+}
+
+/// Entries, with their names packed into one allocation.
+#[derive(Default)]
+pub(super) struct Names {
+    bytes: Vec<u8>,
+    /// Where each name starts, and its inode number.
+    index: Vec<(usize, u64)>,
+}
+
+impl Names {
+    pub fn push(&mut self, name: &[u8], inode: u64) {
+        self.index.push((self.bytes.len(), inode));
+        self.bytes.extend_from_slice(name);
+        self.bytes.push(0);
+    }
+
+    pub fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    pub fn get(&self, position: usize) -> DirectoryEntry<'_> {
+        let (start, inode) = self.index[position];
+        let name = CStr::from_bytes_until_nul(&self.bytes[start..]).expect("`push` adds the NUL");
+        DirectoryEntry { name, inode }
+    }
 }
 
 impl OpenListing {
@@ -47,8 +86,9 @@ impl OpenListing {
     }
 
     /// Reads `size` entries, and then those that are left in the reader's buffer. The chunk thus
-    /// ends at the descriptor's position, where a new reader could continue.
-    pub fn read(&mut self, size: usize) -> (Chunk, Next) {
+    /// ends at the descriptor's position, where a new reader could continue. Unless the directory
+    /// has ended, that position is returned as a closed [`Rest`].
+    pub fn read(&mut self, size: usize) -> (Chunk, Option<Rest>) {
         let mut chunk = Chunk::default();
         if let (true, Some(entry)) = (self.holds_an_entry, self.entries.current()) {
             chunk.push(&entry);
@@ -58,7 +98,7 @@ impl OpenListing {
             && chunk.subdirectories.len() < MOST_SUBDIRECTORIES
         {
             match self.entries.next() {
-                None => return (chunk, Next::End),
+                None => return (chunk, None),
                 Some(Ok(entry)) => chunk.push(&entry),
                 // If reading the directory failed, the reader ends. If only examining one entry
                 // failed, it goes on.
@@ -71,20 +111,16 @@ impl OpenListing {
         let end = position(self.entries.dir());
         for _ in 0..MORE_THAN_A_BUFFER {
             match self.entries.next() {
-                None => return (chunk, Next::End),
+                None => return (chunk, None),
                 Some(Ok(entry)) if position(entry.parent()) == end => chunk.push(&entry),
                 Some(Ok(_)) => {
                     self.holds_an_entry = true;
-                    return (chunk, Next::More(end));
+                    return (chunk, Some(Rest { offset: end, listing: None }));
                 }
                 Some(Err(error)) => chunk.errors.push(errno(&error)),
             }
         }
-        (chunk, Next::More(None))
-    }
-
-    pub fn into_buffer(mut self) -> Option<ReadDirBuffer> {
-        self.entries.take_buffer()
+        (chunk, Some(Rest { offset: None, listing: None }))
     }
 }
 

@@ -23,9 +23,7 @@ mod backlog;
 mod boundary;
 mod control;
 mod directory;
-mod entry_list;
 mod listing;
-mod names;
 mod queue;
 mod step;
 mod threads;
@@ -46,9 +44,8 @@ pub(crate) use self::boundary::{Boundary, mount_id, open_directory_itself};
 pub(crate) use self::control::{Control, Effort};
 pub(crate) use self::directory::Place;
 use self::directory::{Directory, Handles};
-pub(crate) use self::entry_list::EntryList;
 use self::queue::Queue;
-pub(crate) use self::work_left::WorkLeft;
+pub(crate) use self::work_left::{EntryList, WorkLeft};
 
 /// Which thread a visitor runs on. It must not change the state of the caller's thread, such as its
 /// working directory.

@@ -23,6 +23,7 @@ pub(super) enum Done {
     Unfinished(Task),
 }
 
+#[derive(Default)]
 struct State {
     backlog: Backlog,
     /// The tasks that threads are doing, by ticket. They are kept because a thread may get stuck in
@@ -51,7 +52,7 @@ impl State {
             self.taken.push(None);
             self.taken.len() - 1
         });
-        self.taken[free] = Some(task.describe());
+        self.taken[free] = Some(task.clone());
         self.busy += 1;
         Some((Ticket(free), task))
     }
@@ -59,16 +60,8 @@ impl State {
 
 impl Queue {
     pub fn new(backlog: Backlog) -> Self {
-        let state = State {
-            backlog,
-            taken: Vec::new(),
-            busy: 0,
-            idle: 0,
-            threads: 0,
-            wanted: 0,
-            is_closed: false,
-        };
-        Self { state: Mutex::new(state), has_work: Condvar::new(), has_ended: Condvar::new() }
+        let state = Mutex::new(State { backlog, ..State::default() });
+        Self { state, has_work: Condvar::new(), has_ended: Condvar::new() }
     }
 
     /// Waits for a task, to be followed by [`Self::done`]. `None` tells the thread to leave: the
@@ -120,7 +113,7 @@ impl Queue {
     pub fn describe(&self) -> Vec<Task> {
         let state = locked(&self.state);
         let mut tasks = state.backlog.describe();
-        tasks.extend(state.taken.iter().flatten().map(Task::describe));
+        tasks.extend(state.taken.iter().flatten().cloned());
         tasks
     }
 

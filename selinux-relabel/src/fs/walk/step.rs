@@ -11,9 +11,9 @@ use nix::errno::Errno;
 use nix::unistd::{Whence, lseek};
 use walkdir::cursor::ReadDirBuffer;
 
-use super::backlog::{Files, NewWork, Rest, Task};
+use super::backlog::{Files, NewWork, Task};
 use super::directory::Directory;
-use super::listing::{Next, OpenListing, errno};
+use super::listing::{OpenListing, Rest, errno};
 use super::queue::Done;
 use super::{Descent, Inode, Miss, Place, Thread, Visitor, Walker, open_directory_itself};
 
@@ -75,8 +75,8 @@ impl<'a, V: Visitor> Stepper<'a, V> {
             Admission::Denied => return None,
             Admission::TooLate => return Some(Done::Unfinished(Task::Enter(directory))),
         }
-        let parent = self.reopen(directory.parent()?, place)?;
-        let name = place.entry().name;
+        let parent = self.reopen(directory.parent.as_ref()?, place)?;
+        let name = place.entry.name;
         let fd = match handles.making_room(|| boundary.open_directory(parent.as_fd(), name)) {
             Ok(fd) => fd,
             // No longer a directory. Whatever has its name now is an entry like any other.
@@ -141,7 +141,7 @@ impl<'a, V: Visitor> Stepper<'a, V> {
 
     fn read_chunk(&mut self, directory: Arc<Directory>, mut listing: OpenListing) -> Done {
         let size = (4 * self.walk.batch_size.load(Relaxed)).clamp(CHUNK.start, CHUNK.end);
-        let (chunk, next) = listing.read(size);
+        let (chunk, mut rest) = listing.read(size);
         for errno in chunk.errors {
             self.missed(Miss::List(errno), directory.place());
         }
@@ -149,13 +149,10 @@ impl<'a, V: Visitor> Stepper<'a, V> {
         if chunk.subdirectories.len() > 0 {
             self.walk.handles.keep(&directory, &fd);
         }
-        let rest = match next {
-            Next::More(offset) => Some(Rest { offset, listing: Some(Box::new(listing)) }),
-            Next::End => {
-                self.spare_buffer = listing.into_buffer();
-                None
-            }
-        };
+        match &mut rest {
+            Some(rest) => rest.listing = Some(Box::new(listing)),
+            None => self.spare_buffer = listing.entries.take_buffer(),
+        }
         let files = Files { directory, fd: Some(fd), names: chunk.files };
         Done::Found(NewWork { files, subdirectories: chunk.subdirectories, rest })
     }
@@ -166,7 +163,8 @@ impl<'a, V: Visitor> Stepper<'a, V> {
         let started = Instant::now();
         let mut left = batch.clone();
         while !left.is_empty() {
-            let place = directory.place_of(names.get(left.start));
+            let entry = names.get(left.start);
+            let place = Place { parent: Some(directory), entry, is_directory: false };
             match self.admit(place) {
                 Admission::Granted => self.visit_leaf(&fd, place),
                 Admission::Denied => {}
@@ -193,7 +191,7 @@ impl<'a, V: Visitor> Stepper<'a, V> {
         if !walk.visitor.wants(&mut self.local, place) {
             return Admission::Denied;
         }
-        if walk.boundary.is_listed_mount(place.name(), place.depth(), || place.path()) {
+        if walk.boundary.is_listed_mount(place) {
             self.missed(Miss::Mount, place);
             return Admission::Denied;
         }
@@ -206,8 +204,8 @@ impl<'a, V: Visitor> Stepper<'a, V> {
 
     fn visit_leaf(&mut self, parent: &Arc<OwnedFd>, place: Place<'_>) {
         let Walker { handles, boundary, visitor, .. } = self.walk;
-        let name = place.entry().name;
-        if !boundary.may_hold_mounts() {
+        let name = place.entry.name;
+        if !boundary.may_hold_mounts {
             visitor.visit(&mut self.local, Inode::Named(parent, name), place);
             return;
         }

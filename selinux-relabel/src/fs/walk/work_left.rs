@@ -1,8 +1,7 @@
-//! What is left of a walk, as plain data that a later walk can start from.
+//! Plain data that a later walk can start from: a [`WorkLeft`], or an [`EntryList`].
 //!
-//! It holds single names, not paths. They are opened like those that a listing gives: one
-//! at a time, from the top. Its size follows that of the backlog, and so does not grow with the
-//! number of entries.
+//! Both hold single names, not paths. They are opened like those that a listing gives: one
+//! at a time, from the top.
 
 use std::collections::HashMap;
 use std::ffi::CStr;
@@ -10,11 +9,12 @@ use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use super::backlog::{Files, Rest, Task};
-use super::directory::Directory;
-use super::names::{DirectoryEntry, Names};
+use super::backlog::{Files, Task};
+use super::directory::{Directory, Place};
+use super::listing::{DirectoryEntry, Names, Rest};
 
-#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+/// What is left of a walk. Its size follows that of the backlog, not the number of entries.
+#[derive(Clone, Debug, Default, BorshSerialize, BorshDeserialize)]
 pub(crate) struct WorkLeft {
     /// The directories, each after its parent. They are numbered from 1, since 0 is the top.
     directories: Vec<Subdirectory>,
@@ -49,23 +49,8 @@ impl WorkLeft {
         Self { directories: Vec::new(), work: vec![(0, Work::List(None))] }
     }
 
-    pub(super) fn empty() -> Self {
-        Self { directories: Vec::new(), work: Vec::new() }
-    }
-
-    /// Adds a directory, which gets the next number.
-    pub(super) fn add_directory(&mut self, parent: usize, entry: DirectoryEntry<'_>) {
-        self.directories.push(Subdirectory { parent, entry: entry.into(), is_flagged: false });
-    }
-
-    pub(super) fn add_visits(&mut self, directory: usize, files: Vec<DirectoryEntry<'_>>) {
-        if !files.is_empty() {
-            self.work.push((directory, Work::Visit(files.into_iter().map(Into::into).collect())));
-        }
-    }
-
     pub(super) fn of(tasks: &[Task]) -> Self {
-        let mut work_left = Self::empty();
+        let mut work_left = Self::default();
         let mut numbers = HashMap::new();
         for task in tasks {
             let work = match task {
@@ -75,34 +60,14 @@ impl WorkLeft {
                     Work::Visit(range.clone().map(|at| files.names.get(at).into()).collect())
                 }
             };
-            let number = work_left.number(task.directory(), &mut numbers);
+            let number = number(task.directory(), &mut numbers, |parent, directory| {
+                let (entry, is_flagged) = (directory.entry().into(), directory.is_flagged());
+                work_left.directories.push(Subdirectory { parent, entry, is_flagged });
+                work_left.directories.len()
+            });
             work_left.work.push((number, work));
         }
         work_left
-    }
-
-    /// Returns the number of `directory`, after adding it and its ancestors if they have none yet.
-    fn number(
-        &mut self,
-        directory: &Directory,
-        numbers: &mut HashMap<*const Directory, usize>,
-    ) -> usize {
-        let mut unnumbered = Vec::new();
-        let mut next = directory;
-        let mut number = loop {
-            match (numbers.get(&std::ptr::from_ref(next)), next.parent()) {
-                (Some(&number), _) => break number,
-                (None, None) => break 0,
-                (None, Some(parent)) => unnumbered.push(std::mem::replace(&mut next, parent)),
-            }
-        };
-        for directory in unnumbered.into_iter().rev() {
-            let (entry, is_flagged) = (directory.entry().into(), directory.is_flagged());
-            self.directories.push(Subdirectory { parent: number, entry, is_flagged });
-            number = self.directories.len();
-            numbers.insert(directory, number);
-        }
-        number
     }
 
     /// The inode numbers of the files that are left to visit.
@@ -179,6 +144,111 @@ impl From<DirectoryEntry<'_>> for OwnedEntry {
     fn from(DirectoryEntry { name, inode }: DirectoryEntry<'_>) -> Self {
         Self { name: name.to_bytes_with_nul().to_vec(), inode }
     }
+}
+
+/// Entries that one walk has met, written down compactly so that a later one can visit just those.
+#[derive(BorshSerialize, BorshDeserialize)]
+pub(crate) struct EntryList {
+    /// The top comes first, and each other directory after its parent.
+    directories: Vec<ListedDirectory>,
+    /// The position of each directory, by its [id](Directory::id).
+    #[borsh(skip)]
+    positions: HashMap<u64, usize>,
+    /// The id and position of the latest entry's directory, which the next one mostly shares.
+    #[borsh(skip)]
+    latest: Option<(u64, usize)>,
+}
+
+#[derive(Default, BorshSerialize, BorshDeserialize)]
+struct ListedDirectory {
+    parent: usize,
+    /// With its closing NUL.
+    name: Vec<u8>,
+    /// The entries in this directory: for each, its tag and then its name with a NUL.
+    entries: Vec<u8>,
+}
+
+impl Default for EntryList {
+    fn default() -> Self {
+        let top = ListedDirectory::default();
+        Self { directories: vec![top], positions: HashMap::new(), latest: None }
+    }
+}
+
+impl EntryList {
+    /// Adds an entry, which must not be the top. A later walk finds `tag` as the entry's
+    /// [`Place::inode`].
+    ///
+    /// Returns about how many bytes the list has grown by. The directories above the list's
+    /// first entry are not counted, or in a very deep tree each entry would fill a list by
+    /// itself.
+    pub fn add(&mut self, place: Place<'_>, tag: u64) -> usize {
+        let known = self.directories.len();
+        let parent = place.parent.expect("only the top has no parent");
+        let position = match self.latest {
+            Some((id, position)) if id == parent.id => position,
+            _ => number(parent, &mut self.positions, |parent, directory| {
+                let name = directory.entry().name.to_bytes_with_nul().into();
+                self.directories.push(ListedDirectory { parent, name, entries: Vec::new() });
+                self.directories.len() - 1
+            }),
+        };
+        self.latest = Some((parent.id, position));
+        let is_first = known == 1 && self.directories[0].entries.is_empty();
+        let new = if is_first { &[] } else { &self.directories[known..] };
+        let directories: usize =
+            new.iter().map(|listed| size_of::<ListedDirectory>() + listed.name.len()).sum();
+        let name = place.entry.name.to_bytes_with_nul();
+        let entries = &mut self.directories[position].entries;
+        entries.extend(tag.to_le_bytes());
+        entries.extend(name);
+        directories + size_of_val(&tag) + name.len()
+    }
+
+    /// The work of visiting each entry without entering any. `None` if the list is malformed.
+    pub fn to_work(&self) -> Option<WorkLeft> {
+        let mut work_left = WorkLeft::default();
+        for (position, listed) in self.directories.iter().enumerate() {
+            if position > 0 {
+                let parent = listed.parent;
+                let entry = OwnedEntry { name: listed.name.clone(), inode: 0 };
+                work_left.directories.push(Subdirectory { parent, entry, is_flagged: false });
+            }
+            let (mut rest, mut files) = (&listed.entries[..], Vec::new());
+            while let Some((tag, after)) = rest.split_first_chunk() {
+                let name = CStr::from_bytes_until_nul(after).ok()?;
+                files.push(DirectoryEntry { name, inode: u64::from_le_bytes(*tag) }.into());
+                rest = &after[name.count_bytes() + 1..];
+            }
+            if !files.is_empty() {
+                work_left.work.push((position, Work::Visit(files)));
+            }
+        }
+        work_left.is_well_formed().then_some(work_left)
+    }
+}
+
+/// Returns the number of `directory`, which is 0 for the top. If it or its ancestors are not yet in
+/// `numbers`, `add` is called for each with its parent's number, and returns the new one.
+fn number(
+    directory: &Directory,
+    numbers: &mut HashMap<u64, usize>,
+    mut add: impl FnMut(usize, &Directory) -> usize,
+) -> usize {
+    let mut unnumbered = Vec::new();
+    let mut next = directory;
+    let mut number = loop {
+        match (numbers.get(&next.id), &next.parent) {
+            (Some(&number), _) => break number,
+            (None, None) => break 0,
+            (None, Some(parent)) => unnumbered.push(std::mem::replace(&mut next, parent)),
+        }
+    };
+    for directory in unnumbered.into_iter().rev() {
+        number = add(number, directory);
+        numbers.insert(directory.id, number);
+    }
+    number
 }
 
 #[cfg(test)]

@@ -1,9 +1,8 @@
 //! A file in the lock directory that only saves work. It is ignored if it is old, damaged or of
 //! another version.
 
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -25,10 +24,9 @@ impl CacheFile {
     /// Reads the value that was stored under `header`, which names its format and version.
     pub fn get<T: BorshDeserialize>(&self, header: &[u8]) -> Option<T> {
         if self.has_expired(&self.path) {
-            None
-        } else {
-            unseal(header, &fs::read(&self.path).ok()?)
+            return None;
         }
+        unseal(header, &fs::read(&self.path).ok()?)
     }
 
     pub fn put(&self, header: &[u8], value: &impl BorshSerialize) -> io::Result<()> {
@@ -57,7 +55,7 @@ impl CacheFile {
 /// Replaces a file so that no reader sees half of it. A power cut may lose it.
 pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let directory = path.with_file_name("");
-    DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
+    super::lock::create(&directory)?;
     let mut draft = tempfile::NamedTempFile::new_in(directory)?;
     draft.write_all(bytes)?;
     Ok(draft.into_temp_path().persist(path)?)

@@ -42,13 +42,16 @@ pub(crate) struct Addresser {
     path: Vec<u8>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, strum::Display)]
 enum Way {
+    #[strum(to_string = "with setxattrat")]
     At,
     /// The thread has its own working directory, and this is the directory that it is in. A `Weak`
     /// keeps no descriptor open, yet stops its address from being reused for another directory, so
     /// pointers can be compared.
+    #[strum(to_string = "in its own working directory")]
     OwnWorkingDirectory(Weak<OwnedFd>),
+    #[strum(to_string = "through /proc")]
     Proc,
 }
 
@@ -62,12 +65,7 @@ impl Addresser {
             Way::Proc
         };
         let who = if thread == Thread::Started { "a started thread" } else { "the calling thread" };
-        let how = match way {
-            Way::At => "with setxattrat",
-            Way::OwnWorkingDirectory(_) => "in its own working directory",
-            Way::Proc => "through /proc",
-        };
-        tracing::debug!("{who} reaches labels {how}");
+        tracing::debug!("{who} reaches labels {way}");
         Self { way, path: Vec::new() }
     }
 

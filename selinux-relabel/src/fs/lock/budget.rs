@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use libc::off_t;
 
-use super::bytes::{Hold, is_taken, try_lock, unlock_all};
+use super::{Hold, is_taken, try_lock, unlock_all};
 
 const FILE: &str = "budget-v1";
 /// The most threads of all walks on the node. After a boot every pod starts at once, and their

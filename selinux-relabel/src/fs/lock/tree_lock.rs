@@ -14,8 +14,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::bytes::{Hold, try_lock, unlock_all};
 use super::wait_queue::WaitQueue;
+use super::{Hold, try_lock, unlock_all};
 use crate::fs::sealed::stable_hash;
 use crate::fs::walk::Control;
 

@@ -21,7 +21,7 @@ use std::time::Duration;
 use libc::off_t;
 use nix::time::{ClockId, clock_gettime};
 
-use super::bytes::{Hold, is_taken, try_lock, unlock_all};
+use super::{Hold, is_taken, try_lock, unlock_all};
 
 const FILE: &str = "line-v1";
 /// The high bits of a byte's offset are its range. The low bits count milliseconds, and are enough
@@ -66,12 +66,9 @@ impl WaitQueue {
     /// Whether no run that came earlier is waiting for any of the same files.
     pub fn is_first(&self) -> bool {
         let is_free = |bytes| !is_taken(&self.file, Hold::Exclusive, bytes).unwrap_or(false);
+        let has_none_earlier = |&range: &u64| is_free(start(range)..start(range) + self.arrived);
         // Mostly nobody waits at all, which one call tells.
-        is_free(0..off_t::MAX)
-            || self
-                .conflicting
-                .iter()
-                .all(|&range| is_free(start(range)..start(range) + self.arrived))
+        is_free(0..off_t::MAX) || self.conflicting.iter().all(has_none_earlier)
     }
 
     pub fn leave(&self) {

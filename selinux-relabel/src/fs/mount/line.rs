@@ -18,9 +18,6 @@ const FILESYSTEM_TYPES: [(&[&str], &str); 6] = [
     (&["virtiofs"], "virtiofs_t"),
     (&["vfat", "exfat"], "dosfs_t"),
 ];
-/// Filesystems that hold no labels. With no policy loaded no mount has the `seclabel` option, so
-/// only the filesystem's type can tell.
-const NEVER_LABELLED: [&str; 7] = ["nfs", "nfs4", "cifs", "smb3", "vfat", "exfat", "autofs"];
 /// The major number for the device numbers that are made up for CephFS. No real device has it.
 const MADE_UP: u32 = u32::MAX;
 
@@ -34,7 +31,7 @@ pub(crate) struct Mount {
     pub point: Box<Path>,
     pub read_only: bool,
     /// Without a subtype, so `fuse` for `fuse.s3fs`.
-    filesystem: Box<str>,
+    pub(super) filesystem: Box<str>,
     pub(super) seclabel: bool,
     /// The value of `context=`.
     pub context: Option<Box<Label>>,
@@ -91,10 +88,6 @@ impl Mount {
     pub fn locate(&self, path: &Path) -> Option<Location> {
         let path = join(&self.root, beneath(path, &self.point)?);
         Some(Location { device: self.device, path, tmpfs: &*self.filesystem == "tmpfs" })
-    }
-
-    pub(super) fn is_never_labelled(&self) -> bool {
-        NEVER_LABELLED.contains(&&*self.filesystem)
     }
 
     pub(super) fn fixed_label(&self) -> Option<Label> {

@@ -5,15 +5,14 @@
 
 mod line;
 mod location;
-mod resolve;
 
 use std::cmp::Ordering;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -34,6 +33,11 @@ const READ_ATTEMPTS: usize = 3;
 /// A table this young is used even if it is out of date, because on a busy node some mount has
 /// always just changed.
 const FRESH_FOR: Duration = Duration::from_secs(1);
+/// The most symlinks to follow in one path, which is the kernel's own limit.
+const MOST_LINKS: usize = 40;
+/// Filesystems that hold no labels. With no policy loaded no mount has the `seclabel` option, so
+/// only the filesystem's type can tell.
+const NEVER_LABELLED: [&str; 7] = ["nfs", "nfs4", "cifs", "smb3", "vfat", "exfat", "autofs"];
 
 /// A snapshot of the calling thread's mounts. Asking it touches no filesystem.
 ///
@@ -108,8 +112,8 @@ impl MountTable {
     fn from_lines(mut input: impl BufRead) -> io::Result<Self> {
         let (mut mounts, mut line) = (Vec::new(), Vec::new());
         while input.read_until(b'\n', &mut line)? > 0 {
-            mounts
-                .push(line.strip_suffix(b"\n").and_then(Mount::parse).ok_or(nix::Error::EBADMSG)?);
+            let mount = line.strip_suffix(b"\n").and_then(Mount::parse);
+            mounts.push(mount.ok_or(nix::Error::EBADMSG)?);
             line.clear();
         }
         mounts.sort_unstable_by(|a, b| (bytes(&a.point), a.id).cmp(&(bytes(&b.point), b.id)));
@@ -158,8 +162,8 @@ impl MountTable {
     /// Whether an absolute path without symlinks is on a mount that holds labels and has no server
     /// that could be dead.
     pub fn is_local(&self, path: impl AsRef<Path>) -> bool {
-        (self.serving(path.as_ref()))
-            .is_none_or(|mount| self.holds_labels(mount) && mount.fixed_label().is_none())
+        let Some(mount) = self.serving(path.as_ref()) else { return true };
+        self.holds_labels(mount) && mount.fixed_label().is_none()
     }
 
     /// Whether the mount that serves an absolute path without symlinks is read-only.
@@ -183,6 +187,33 @@ impl MountTable {
     /// The mount points beneath an absolute path without symlinks, in a fixed order.
     pub fn mount_points_beneath(&self, path: &Path) -> impl Iterator<Item = &Path> {
         self.beneath(path).map(|mount| &*mount.point)
+    }
+
+    /// Resolves the symlinks in an absolute path, as far as they are on [local](Self::is_local)
+    /// mounts. The rest, and whatever does not exist, stays as it is spelled.
+    ///
+    /// Unlike the table's other methods, this reads the filesystem.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        let (mut done, mut left) = (PathBuf::new(), path.as_ref().to_owned());
+        let mut links = 0;
+        loop {
+            let mut components = left.components();
+            match components.next() {
+                None => return done,
+                Some(Component::ParentDir) => _ = done.pop(),
+                Some(Component::CurDir) => {}
+                Some(component) => done.push(component),
+            }
+            left = components.as_path().into();
+            if links < MOST_LINKS
+                && self.is_local(&done)
+                && let Ok(target) = fs::read_link(&done)
+            {
+                done.pop();
+                left = target.join(left);
+                links += 1;
+            }
+        }
     }
 
     /// The mounts through which all of `location` can be reached.
@@ -219,7 +250,8 @@ impl MountTable {
     }
 
     pub(crate) fn holds_labels(&self, mount: &Mount) -> bool {
-        if self.policy_is_loaded { mount.seclabel } else { !mount.is_never_labelled() }
+        let filesystem = &*mount.filesystem;
+        if self.policy_is_loaded { mount.seclabel } else { !NEVER_LABELLED.contains(&filesystem) }
     }
 
     /// Whether the table is [current](Self::is_current) or under a second old. A run that is given
@@ -319,6 +351,8 @@ fn compare_with_beneath(path: &Path, directory: &Path) -> Ordering {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::symlink;
+
     use proptest::prelude::*;
 
     use super::*;
@@ -381,6 +415,25 @@ mod tests {
     fn a_table_that_is_cut_short_is_no_table() {
         let mut cuts = (1..NODE.len()).filter(|&length| NODE[length - 1] != b'\n');
         assert!(cuts.all(|length| MountTable::from_mountinfo(&NODE[..length]).is_err()));
+    }
+
+    #[test]
+    fn links_are_followed_on_local_mounts_only() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path().canonicalize().unwrap();
+        fs::create_dir(top.join("nfs")).unwrap();
+        symlink(top.join("nfs/../real"), top.join("absolute")).unwrap();
+        for (link, target) in [("relative", "absolute/d"), ("nfs/link", "/"), ("loop", "loop")] {
+            symlink(target, top.join(link)).unwrap();
+        }
+        let table =
+            format!("1 0 8:0 / / rw - xfs x rw\n2 1 0:9 / {}/nfs rw - nfs s:/ rw\n", top.display());
+        let table = MountTable::from_mountinfo(table).unwrap();
+        for (path, resolved) in
+            [("relative/x", "real/d/x"), ("nfs/link", "nfs/link"), ("loop", "loop")]
+        {
+            assert_eq!(table.resolve(top.join(path)), top.join(resolved));
+        }
     }
 
     /// Names that sort on both sides of a slash.

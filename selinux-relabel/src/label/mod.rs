@@ -1,6 +1,5 @@
 //! Labels, levels and categories, and what the policy lets a container do with a label.
 
-mod access;
 mod context;
 mod host;
 mod level;
@@ -12,7 +11,6 @@ mod mcs;
 mod need;
 mod policy;
 
-pub use self::access::{Access, Accessor};
 pub use self::context::Label;
 pub(crate) use self::context::without_nul;
 pub use self::host::{Host, Mode};
@@ -20,7 +18,7 @@ pub(crate) use self::level::CATEGORIES;
 pub use self::level::Level;
 pub use self::mcs::McsAllocator;
 pub use self::need::{Found, Need, Relabelling};
-pub use self::policy::{Permission, Policy};
+pub use self::policy::{Access, Accessor, Permission, Policy};
 
 /// The last `key = "value"` line. A comment never matches, since its key starts with `#` or `;`.
 fn last_value<'a>(text: &'a str, key: &str) -> Option<&'a str> {

@@ -20,11 +20,10 @@ pub(crate) fn add_host_volumes<'a>(
             && directories.iter().any(|directory| path.parent() == Some(directory))
             && !directories.iter().any(|directory| directory.starts_with(path))
     };
+    let child_above = |path: PathBuf| path.ancestors().find(|it| is_a_child(it)).map(PathBuf::from);
     for part in volumes.iter_mut().filter(|it| it.kind == VolumeKind::HostPath && !it.is_hidden) {
-        let mut names = part.location.iter().flat_map(|location| mounts.aliases(location, None));
-        let child =
-            names.find_map(|name| name.ancestors().find(|it| is_a_child(it)).map(PathBuf::from));
-        drop(names);
+        let Some(location) = &part.location else { continue };
+        let child = mounts.aliases(location, None).find_map(child_above);
         if let Some(child) = child {
             part.name = child.file_name().unwrap_or_default().into();
             (part.kind, part.part_of) = (VolumeKind::HostVolume, Some(child));
@@ -33,12 +32,8 @@ pub(crate) fn add_host_volumes<'a>(
     // A driver may have published the same directory as a link.
     let mut children: BTreeSet<_> = sources.filter(|source| is_a_child(source)).collect();
     children.retain(|child| volumes.iter().all(|volume| volume.path != *child));
-    volumes.extend(children.into_iter().map(|child| {
-        Volume::new(
-            child.file_name().unwrap_or_default(),
-            VolumeKind::HostVolume,
-            child.into(),
-            mounts,
-        )
-    }));
+    for child in children {
+        let name = child.file_name().unwrap_or_default();
+        volumes.push(Volume::new(name, VolumeKind::HostVolume, child.into(), mounts));
+    }
 }

@@ -1,4 +1,4 @@
-//! Finding the volumes in a pod's directory.
+//! Recognising a pod's directory, and finding the volumes in it.
 //!
 //! A volume is *hidden* if kubelet has mounted it in a mount namespace other than ours. All that
 //! can be seen of it here is an empty directory.
@@ -10,42 +10,104 @@ use std::path::{Component, Path, PathBuf};
 use std::{io, iter};
 
 use super::layout::{
-    CSI_MOUNT, HOSTS_FILE, IN_TREE, PODS, SUB_PATHS, TERMINATION_LOGS, VOLUMES, names_its_vendor,
+    CSI_MOUNT, HOSTS_FILE, IN_TREE, PODS, SUB_PATHS, TERMINATION_LOGS, VOLUMES,
+    has_plugin_directories, has_pod_entries, is_named_as_a_pod, names_its_vendor,
 };
+use super::root::is_volume_of_a_pod;
 use super::{PodPath, Volume, VolumeKind};
 use crate::error::Context;
-use crate::{Location, MountTable, Result};
+use crate::{Error, ErrorKind, Location, MountTable, Result};
 
 /// How many pods are looked at for a sign that mounts are hidden. Nearly every pod has a service
 /// account token, which is always a mount.
 const NEIGHBOURS_SAMPLED: usize = 32;
 
-pub(super) fn volumes(pod: &Path, mounts: &MountTable) -> Result<Vec<Volume>> {
-    let mut volumes = whole_volumes(pod, mounts)?;
-    mark_hidden_empty_dirs(pod, &mut volumes, mounts);
-    let sub_paths = sub_paths(pod, &volumes, mounts)?;
-    volumes.extend(sub_paths);
-
-    let hosts = pod.join(HOSTS_FILE);
-    if hosts.symlink_metadata().is_ok_and(|metadata| metadata.is_file()) {
-        volumes.push(Volume::new(HOSTS_FILE.as_ref(), VolumeKind::HostsFile, hosts, mounts));
-    }
-    for (container, directory) in list(&pod.join(TERMINATION_LOGS), FileType::is_dir)? {
-        for (_, path) in list(&directory, FileType::is_file)? {
-            volumes.push(Volume::new(&container, VolumeKind::TerminationLog, path, mounts));
-        }
-    }
-    Ok(volumes)
+/// A pod's directory: `<kubelet root>/pods/<uid>`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pod {
+    directory: PathBuf,
 }
 
-fn whole_volumes(pod: &Path, mounts: &MountTable) -> Result<Vec<Volume>> {
-    let mut volumes = Vec::new();
-    for (plugin, directory) in list(&pod.join(VOLUMES), FileType::is_dir)? {
-        let entries = list(&directory, |kind| kind.is_dir() || kind.is_symlink())?;
-        let found = entries.into_iter().map(|(name, path)| volume(&plugin, &name, path, mounts));
-        volumes.extend(found.flatten());
+impl Pod {
+    /// The pod with this directory. Symlinks in the path are resolved.
+    ///
+    /// # Errors
+    /// [`Io`](ErrorKind::Io) if it is missing or no directory, and
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if it is not laid out as a pod's.
+    pub fn open(directory: impl AsRef<Path>) -> Result<Self> {
+        let given = directory.as_ref();
+        let directory = given.canonicalize().context("open", given)?;
+        let is_named = is_named_as_a_pod(&directory) || is_named_as_a_pod(given);
+        let is_pod = has_pod_entries(&directory, if is_named { 1 } else { 2 })
+            || has_plugin_directories(&directory)
+            // Kubelet makes the directory a moment before anything in it.
+            || (fs::read_dir(&directory).context("list", given)?.next().is_none() && is_named);
+        if !is_pod {
+            let message = format!(
+                "{given:?} is not a pod's directory; expected one like /var/lib/kubelet/pods/UID"
+            );
+            return Err(Error::about(given, ErrorKind::InvalidInput, message));
+        }
+        Ok(Self { directory })
     }
-    Ok(volumes)
+
+    /// The pod whose directory holds the resolved `path`, wherever the kubelet root is.
+    pub(crate) fn containing(path: &Path, mounts: &MountTable) -> Option<Self> {
+        let is_pod = |directory: &&Path| {
+            let is_named = is_named_as_a_pod(directory);
+            // Under another name than `pods/UID`, a pod's directory must show kubelet's layout.
+            let may_be =
+                is_named || *directory == path || path.starts_with(directory.join(VOLUMES));
+            let has_pod_files =
+                || directory.join(VOLUMES).is_dir() && has_pod_entries(directory, 2);
+            may_be
+                && (has_plugin_directories(directory) || (is_named && has_pod_files()))
+                && !is_volume_of_a_pod(directory, mounts)
+        };
+        let by_spelling = PodPath::anywhere(path).map(|found| found.directory());
+        let directory = by_spelling.or_else(|| path.ancestors().filter(is_pod).last())?;
+        Some(Self { directory: directory.into() })
+    }
+
+    /// The name of the directory.
+    pub fn uid(&self) -> &OsStr {
+        self.directory.file_name().unwrap_or_default()
+    }
+
+    /// The directory, with symlinks resolved.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// The pod's volumes, then their subPaths, then its `etc-hosts` and termination logs.
+    ///
+    /// Volumes that kubelet never relabels are listed too; see [`VolumeKind::is_managed`].
+    /// Kubelet's own records, such as `plugins` and `vol_data.json`, and block devices are not.
+    ///
+    /// # Errors
+    /// [`Io`](ErrorKind::Io) if one of kubelet's directories cannot be listed.
+    pub fn volumes(&self, mounts: &MountTable) -> Result<Vec<Volume>> {
+        let pod = &self.directory;
+        let mut volumes = Vec::new();
+        for (plugin, directory) in list(&pod.join(VOLUMES), FileType::is_dir)? {
+            for (name, path) in list(&directory, |kind| kind.is_dir() || kind.is_symlink())? {
+                volumes.extend(volume(&plugin, &name, path, mounts));
+            }
+        }
+        mark_hidden_empty_dirs(pod, &mut volumes, mounts);
+        volumes.extend(sub_paths(pod, &volumes, mounts)?);
+
+        let hosts = pod.join(HOSTS_FILE);
+        if hosts.symlink_metadata().is_ok_and(|metadata| metadata.is_file()) {
+            volumes.push(Volume::new(HOSTS_FILE.as_ref(), VolumeKind::HostsFile, hosts, mounts));
+        }
+        for (container, directory) in list(&pod.join(TERMINATION_LOGS), FileType::is_dir)? {
+            for (_, path) in list(&directory, FileType::is_file)? {
+                volumes.push(Volume::new(&container, VolumeKind::TerminationLog, path, mounts));
+            }
+        }
+        Ok(volumes)
+    }
 }
 
 fn volume(plugin: &OsStr, name: &OsStr, mut path: PathBuf, mounts: &MountTable) -> Option<Volume> {

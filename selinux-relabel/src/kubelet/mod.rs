@@ -22,14 +22,13 @@
 mod host_volumes;
 mod layout;
 mod listing;
-mod pod;
 mod root;
 mod volume;
 
 #[cfg(feature = "bundles")]
 pub(crate) use self::host_volumes::add_host_volumes;
 pub use self::layout::{Area, PodPath};
-pub use self::pod::Pod;
+pub use self::listing::Pod;
 pub use self::root::Root;
 pub(crate) use self::root::{holds_pods, is_kubelets_state, is_root};
 pub use self::volume::{Volume, VolumeKind};

@@ -6,19 +6,6 @@ use std::path::{Path, PathBuf};
 use super::layout::IN_TREE;
 use crate::{Error, ErrorKind, Location, MountTable, Relabelling, Result};
 
-/// In-tree plugins for block storage. Most are gone from current releases.
-const BLOCK_PLUGINS: [&str; 9] = [
-    "aws-ebs",
-    "azure-disk",
-    "cinder",
-    "fc",
-    "gce-pd",
-    "iscsi",
-    "rbd",
-    "scaleio",
-    "vsphere-volume",
-];
-
 /// A volume, a subPath of one, or one of the files that kubelet mounts into containers.
 #[derive(Clone, Debug)]
 pub struct Volume {
@@ -31,13 +18,6 @@ pub struct Volume {
     pub(super) can_be_shared: bool,
     pub(super) is_hidden: bool,
     pub(super) link: Option<PathBuf>,
-}
-
-/// A sort key for the order in which to label volumes, lowest first. See [`Volume::rank`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Rank {
-    size: Size,
-    is_whole: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -154,18 +134,18 @@ impl Volume {
         !self.is_hidden
     }
 
-    /// Its place in the order in which to label a pod's volumes.
+    /// A sort key for the order in which to label a pod's volumes, lowest first.
     ///
     /// Small volumes go first, so that a large one cannot use up their time. A subPath goes before
     /// its volume, whose walk would label the subPath's top before its contents.
-    pub(crate) fn rank(&self) -> Rank {
+    pub(crate) fn rank(&self) -> impl Copy + Ord + use<> {
         let size = match self.kind {
             kind if kind.is_written_by_kubelet() => Size::WrittenByKubelet,
             VolumeKind::TerminationLog => Size::OneEmptyFile,
             VolumeKind::EmptyDir => Size::Scratch,
             _ => Size::Any,
         };
-        Rank { size, is_whole: !self.is_sub_path }
+        (size, !self.is_sub_path)
     }
 
     /// Whether a healthy kubelet would ask for this volume to be relabelled, as far as that can be
@@ -177,14 +157,11 @@ impl Volume {
     pub(crate) fn path_to_label(&self) -> Result<&Path> {
         let path = &self.path;
         if self.is_hidden {
-            return Err(Error::about(
-                path,
-                ErrorKind::NotMounted,
-                format!(
-                    "kubelet's mount at {path:?} is not visible here; run in kubelet's mount \
-                     namespace, with kubensenter or nsenter --mount --target \"$(pidof kubelet)\""
-                ),
-            ));
+            let message = format!(
+                "kubelet's mount at {path:?} is not visible here; run in kubelet's mount \
+                 namespace, with kubensenter or nsenter --mount --target \"$(pidof kubelet)\""
+            );
+            return Err(Error::about(path, ErrorKind::NotMounted, message));
         }
         if !self.kind.is_managed() {
             let message = format!("{path:?} is {}, which kubelet never relabels", self.kind);
@@ -204,8 +181,13 @@ impl VolumeKind {
             Some("empty-dir" | "git-repo") => Self::EmptyDir,
             Some("csi") => Self::Csi,
             Some("local-volume") => Self::Local,
-            Some(other) if !BLOCK_PLUGINS.contains(&other) => Self::Unmanaged,
-            Some(_) | None => Self::Block,
+            // In-tree plugins for block storage. Most are gone from current releases.
+            Some(
+                "aws-ebs" | "azure-disk" | "cinder" | "fc" | "gce-pd" | "iscsi" | "rbd" | "scaleio"
+                | "vsphere-volume",
+            )
+            | None => Self::Block,
+            Some(_) => Self::Unmanaged,
         }
     }
 
@@ -235,14 +217,7 @@ impl VolumeKind {
     }
 
     pub(super) fn is_always_a_mount(self) -> bool {
-        matches!(
-            self,
-            Self::Secret
-                | Self::Projected
-                | Self::DownwardApi
-                | Self::Csi
-                | Self::Local
-                | Self::Block
-        )
+        let is_on_tmpfs = matches!(self, Self::Secret | Self::Projected | Self::DownwardApi);
+        is_on_tmpfs || matches!(self, Self::Csi | Self::Local | Self::Block)
     }
 }

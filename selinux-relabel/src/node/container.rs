@@ -116,17 +116,18 @@ impl Labels {
         };
         Self { mount, spelling, accessor, why_unlabelled: Unconfined::NoLabel }
     }
-
-    /// For a container that its runtime describes.
-    pub fn of(accessor: Accessor, mount: Label) -> Self {
-        let (mount, accessor) = (Some(Ok(mount)), Some(accessor));
-        Self { mount, spelling: None, accessor, why_unlabelled: Unconfined::NoLabel }
-    }
 }
 
 impl Container {
     /// A container of a pod, as its runtime knows it without a bundle.
-    pub(crate) fn running(pod: PodId, name: String, labels: Labels, binds: Vec<Bind>) -> Self {
+    pub(crate) fn running(
+        pod: PodId,
+        name: String,
+        accessor: Accessor,
+        mount: Label,
+        binds: Vec<Bind>,
+    ) -> Self {
+        let (mount, accessor) = (Some(Ok(mount)), Some(accessor));
         Self {
             bundle: PathBuf::new(),
             engine: Engine::Other,
@@ -135,7 +136,7 @@ impl Container {
             name,
             sandbox_id: String::new(),
             created: (SystemTime::UNIX_EPOCH, SystemTime::UNIX_EPOCH),
-            labels,
+            labels: Labels { mount, spelling: None, accessor, why_unlabelled: Unconfined::NoLabel },
             binds,
             was_asked_to_relabel: Some(true),
             life: Life::Running,

@@ -1,11 +1,13 @@
 //! What a run is asked to do.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::Label;
-use crate::kubelet::Volume;
+use super::Problem;
+use crate::kubelet::{Pod, Volume};
 use crate::node::Container;
+use crate::{Label, MountTable};
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -67,22 +69,37 @@ impl Request {
         Self { target, action, only: None }
     }
 
-    pub(crate) fn starting(&self) -> Option<&Arc<Container>> {
-        if let Target::Container(starting) = &self.target {
-            Some(&starting.container)
-        } else {
-            None
-        }
+    pub(crate) fn starting(&self) -> Option<&Starting> {
+        if let Target::Container(starting) = &self.target { Some(starting) } else { None }
     }
 
     /// Whether the right label on a volume's top is taken to mean that the whole tree is right,
     /// where the volume allows that.
     pub(crate) fn trusts_tops(&self) -> bool {
-        matches!(&self.target, Target::Container(starting) if !starting.verify)
+        self.starting().is_some_and(|starting| !starting.verify)
     }
 }
 
 impl NamedPath {
+    /// Resolves the path, and lists the pod that it is in, if any.
+    /// It fails if it does not exist, or has a symlink although `may_have_links` is false.
+    pub fn resolve(
+        given: &Path,
+        may_have_links: bool,
+        mounts: &MountTable,
+    ) -> Result<Self, Problem> {
+        let unfit = |cause: io::Error| Problem::BadPath(given.into(), cause.into());
+        let resolved = given.canonicalize().map_err(unfit)?;
+        if !may_have_links && resolved != std::path::absolute(given).map_err(unfit)? {
+            return Err(Problem::HasSymlink(given.into()));
+        }
+        let pod = match Pod::containing(&resolved, mounts) {
+            Some(pod) => Some((pod.directory().into(), pod.volumes(mounts)?)),
+            None => None,
+        };
+        Ok(Self { given: given.into(), resolved, pod })
+    }
+
     /// Whether the path is in a pod's directory, so that its plan depends on that pod's containers.
     pub fn is_in_a_pod(&self) -> bool {
         self.pod.is_some()

@@ -99,7 +99,7 @@ impl FinishedTrees {
             file,
             this_run: Mutex::default(),
             has_deadline: options.deadline.is_some(),
-            is_hook: matches!(request.target, Target::Container(_)),
+            is_hook: request.starting().is_some(),
             tells_paths_apart: is_a_runtimes || !excludes.is_empty(),
         }
     }

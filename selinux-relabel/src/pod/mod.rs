@@ -4,11 +4,8 @@
 //! [`PodRelabel`](crate::PodRelabel) is the same run for one pod, with the holders from a runtime's
 //! memory.
 
-mod call;
 mod finished;
 pub(crate) mod holder;
-mod in_memory;
-mod named_path;
 mod options;
 pub(crate) mod pod_relabel;
 pub(crate) mod pod_report;
@@ -16,18 +13,14 @@ mod results;
 mod row;
 mod run;
 mod runner;
-mod scheduler;
-mod size;
-mod stuck;
 mod underway;
 mod undo;
 pub mod watchdog;
 
 pub use self::options::{Options, WalkListener};
 pub use self::results::Results;
-pub use self::row::{Row, RowResult};
+pub use self::row::{Row, RowResult, VolumeSize};
 pub use self::run::Run;
-pub use self::size::VolumeSize;
-pub use self::stuck::StuckCalls;
 pub use self::underway::{Observer, Underway};
 pub use self::undo::{Undone, undo};
+pub use self::watchdog::StuckCalls;

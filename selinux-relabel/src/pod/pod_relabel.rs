@@ -1,20 +1,33 @@
 //! One call that labels a pod's volumes.
 
 use std::collections::HashMap;
-use std::fmt;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock, mpsc};
+use std::{fmt, thread};
 
-use super::call::Call;
+use super::holder::InMemory;
 use super::runner::OnVolume;
+use super::{Options, Results, Run, StuckCalls};
 use crate::kubelet::{Pod, Root, Volume};
-use crate::node::{Bind, Container, Labels, PodId, PodInfo, Snapshot, Volumes};
+use crate::node::{Bind, Container, PodId, PodInfo, Snapshot, Volumes};
+use crate::plan::{Action, Request, Starting, Target};
 use crate::{
     Accessor, Activity, Error, ErrorKind, Holder, Label, MountTable, PodReport, Policy, Relabel,
     Relabelling, Result,
 };
 
+/// Shared by all calls of the process, since a runtime makes a new `PodRelabel` for each.
+static STUCK_CALLS: LazyLock<Arc<StuckCalls>> = LazyLock::new(Arc::default);
+
 type OnProgress = Arc<dyn Fn(&Volume, Activity) + Send + Sync>;
+
+/// What a run sends to the calling thread.
+enum Event {
+    WhoHolds(Volume, mpsc::Sender<Vec<Holder>>),
+    Progress(Volume, Option<Activity>),
+    Ended(Results),
+}
 
 /// Labels the volumes of a pod, without taking any of them from another container. It runs the same
 /// code as `relabel-helper`'s hook.
@@ -147,24 +160,100 @@ impl PodRelabel {
         let all = pod.volumes(&mounts)?;
         let mut chosen = self.choose(pod, all.clone(), &mounts)?;
         chosen.sort_by_key(Volume::rank);
-        let container = Arc::new(self.container(pod, &chosen));
         let id = PodId::unnamed(pod.uid().to_string_lossy());
-        let own = PodInfo::new(id, None, vec![container], Volumes::Listed(all));
+        let container = Arc::new(self.container(id.clone(), &chosen));
         let mut node = Snapshot::new(mounts, Root::of_pod(pod.directory()), Policy::loaded());
         node.sees_sandboxes = !self.presumes_holders;
+        node.put_pod(PodInfo::new(id, None, vec![container], Volumes::Listed(all)));
 
-        let call = Call { relabel: &relabel, node, own, verify: self.verifies };
         let mut named = HashMap::new();
-        let ask = |volume: &Volume| {
+        let mut ask = |volume: &Volume| {
             let found = Vec::from_iter(holders(volume));
             named.insert(volume.path().to_owned(), found.clone());
             found
         };
-        let results = call.carry_out(ask, self.on_volume());
+        let may_start_threads = relabel.threads != Some(NonZeroUsize::MIN);
+        let beside = may_start_threads.then(|| self.run_beside(&relabel, &node, &mut ask));
+        let results = beside.flatten().unwrap_or_else(|| {
+            let this = self.clone();
+            let tell = Arc::new(move |volume: &Volume, activity| this.tell(volume, activity));
+            self.plan(&relabel, &node, |volume: &Volume| Some(ask(volume)), tell).finish_here()
+        });
         Ok(PodReport::new(chosen, &results, &relabel, &named))
     }
 
-    fn container(&self, pod: &Pod, volumes: &[Volume]) -> Container {
+    /// A run labels on threads of its own, but the runtime's callbacks must be called on the
+    /// runtime's thread. So the run goes on beside this thread, which answers its [`Event`]s.
+    /// `None` if no thread can be started.
+    fn run_beside(
+        &self,
+        relabel: &Relabel,
+        node: &Snapshot,
+        mut ask: impl FnMut(&Volume) -> Vec<Holder>,
+    ) -> Option<Results> {
+        let (events, received) = mpsc::channel();
+        let (questions, news) = (events.clone(), events.clone());
+        let ask_the_caller = move |volume: &Volume| {
+            let (reply, answer) = mpsc::channel();
+            questions.send(Event::WhoHolds(volume.clone(), reply)).ok()?;
+            answer.recv().ok()
+        };
+        let tell = move |volume: &Volume, activity| {
+            // The caller has gone, as after a panic in its callback, and no walk may go on without
+            // it.
+            if news.send(Event::Progress(volume.clone(), activity)).is_err() {
+                std::panic::resume_unwind(Box::new(()));
+            }
+        };
+        let run = self.plan(relabel, node, ask_the_caller, Arc::new(tell));
+        thread::scope(|scope| {
+            let work = move || _ = events.send(Event::Ended(run.finish(&())));
+            thread::Builder::new().spawn_scoped(scope, work).ok()?;
+            received.into_iter().find_map(|event| {
+                match event {
+                    Event::WhoHolds(volume, reply) => _ = reply.send(ask(&volume)),
+                    Event::Progress(volume, activity) => self.tell(&volume, activity),
+                    Event::Ended(results) => return Some(results),
+                }
+                None
+            })
+        })
+    }
+
+    /// `node` has only the pod, and that only the starting container.
+    fn plan<F: FnMut(&Volume) -> Option<Vec<Holder>>>(
+        &self,
+        relabel: &Relabel,
+        node: &Snapshot,
+        ask: F,
+        on_volume: OnVolume,
+    ) -> Run<InMemory<F>> {
+        let own = node.pods().next().expect("the node has the pod").clone();
+        let starting = Starting {
+            container: Arc::clone(&own.containers[0]),
+            is_in_scope: true,
+            verify: self.verifies,
+            allowed_host_paths: Vec::new(),
+            labels_ahead: false,
+            is_run_by_the_engine: true,
+        };
+        let options = Options {
+            deadline: relabel.deadline,
+            cancel: relabel.cancel.clone().unwrap_or_default(),
+            is_dry_run: relabel.is_dry_run,
+            stuck_calls: Arc::clone(&STUCK_CALLS),
+            runtimes_own: Some(relabel.clone()),
+            ..Options::default()
+        };
+        let (node, file_label) = (Arc::new(node.clone()), relabel.label.clone());
+        let holders = InMemory { node, own, file_label, ask };
+        let request = Request::new(Target::Container(starting), Action::Apply);
+        let mut run = Run::new(request, holders, options).expect("a container's plan has no error");
+        run.runner.on_volume = Some(on_volume);
+        run
+    }
+
+    fn container(&self, pod: PodId, volumes: &[Volume]) -> Container {
         let own = self.relabel.label().clone();
         let accessor = match &self.process_label {
             Some(process) => Accessor::new(process.clone(), Some(own.clone())),
@@ -180,23 +269,16 @@ impl PodRelabel {
                 volume.usual_relabelling()
             }),
         };
-        let id = PodId::unnamed(pod.uid().to_string_lossy());
         // No container of a pod has a slash in its name, so no holder is taken for this one.
-        Container::running(
-            id,
-            "/".into(),
-            Labels::of(accessor, own),
-            volumes.iter().map(bind).collect(),
-        )
+        Container::running(pod, "/".into(), accessor, own, volumes.iter().map(bind).collect())
     }
 
-    fn on_volume(&self) -> OnVolume {
-        let (progress, relabel) = (self.progress.clone(), self.relabel.clone());
-        Arc::new(move |volume, activity| match (&progress, activity) {
+    fn tell(&self, volume: &Volume, activity: Option<Activity>) {
+        match (&self.progress, activity) {
             (Some(tell), _) => tell(volume, activity.unwrap_or_default()),
-            (None, Some(activity)) => relabel.tell(activity),
+            (None, Some(activity)) => self.relabel.tell(activity),
             (None, None) => {}
-        })
+        }
     }
 
     fn choose(

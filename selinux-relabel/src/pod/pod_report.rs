@@ -163,7 +163,6 @@ fn result(row: &Row, volume: &Volume, holders: &[Holder], relabel: &Relabel) -> 
             return Err(Error::about(path, ErrorKind::InUse, message));
         }
         RowResult::Problem(Problem::Error(error)) => return Err(error.clone()),
-
         RowResult::Problem(Problem::Panicked(message)) => panic!("{message}"),
         // The others can only come from bundles or from an operator's request.
         RowResult::Problem(other) => {

@@ -1,11 +1,13 @@
 //! What became of one item of a plan.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use super::VolumeSize;
+use nix::sys::statvfs::statvfs;
+
 use crate::node::{ContextOption, Party, Snapshot};
 use crate::plan::{Action, Conflict, Item, Problem, Reason, Severity, Step};
-use crate::{Access, Counts, Found, Level, Mismatch, Outcome, Report};
+use crate::{Access, Counts, Found, Level, Location, Mismatch, Outcome, Report};
 
 #[derive(Clone, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
@@ -56,6 +58,25 @@ pub enum RowResult {
     NotReached,
     /// A call to its filesystem had not returned when the run ended.
     Hung(Counts),
+}
+
+/// How large a volume is, where its filesystem tells that without a walk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VolumeSize {
+    /// The inodes in use on its filesystem.
+    pub entries: u64,
+    /// Whether the volume is the whole filesystem. If not, `entries` is only an upper bound.
+    pub is_its_own: bool,
+}
+
+impl VolumeSize {
+    /// `None` for a filesystem that does not count its inodes, such as btrfs.
+    #[allow(clippy::useless_conversion, reason = "the counts are narrower on some targets")]
+    pub(super) fn of(path: &Path, location: &Location) -> Option<Self> {
+        let found = statvfs(path).ok()?;
+        let entries = u64::from(found.files()).checked_sub(found.files_free().into())?;
+        (entries > 0).then_some(Self { entries, is_its_own: location.parent().is_none() })
+    }
 }
 
 /// Whether a check has found wrong labels, and all of them are the right type at `s0`.

@@ -1,12 +1,10 @@
 //! A container, reduced to the facts that a pod's author cannot forge.
-//!
-//! Each is read from a *bundle*, the directory in which an engine keeps a container's
-//! `config.json`. A *sandbox* is the container that holds a pod's namespaces.
 
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use super::{Party, PodId, Unconfined};
+use super::{Party, PodId};
+use crate::label::CATEGORIES;
 use crate::{Accessor, Label, Relabelling, Result};
 
 /// A container of this name asks the hook to label its pod's persistent volumes *ahead*, that is,
@@ -102,6 +100,25 @@ pub struct Labels {
     pub why_unlabelled: Unconfined,
 }
 
+/// Why SELinux does not hold a container to categories of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Unconfined {
+    /// It is privileged, so the engine gave its processes no label.
+    Privileged,
+    /// It runs as `spc_t`, which labels do not limit.
+    #[strum(serialize = "spc_t")]
+    SuperPrivileged,
+    /// CRI-O gave its processes no label, since it has `hostPID`, `hostIPC` or `hostNetwork`.
+    HostNamespace,
+    /// The engine gave its processes no label for another reason, such as that its SELinux is off.
+    NoLabel,
+    /// It has every category, so it can use the files of every pod.
+    AllCategories,
+    /// It runs at `s0`, so every pod can use its files.
+    NoCategories,
+}
+
 impl Labels {
     pub fn new(role: Role, process: Option<Label>, mount: Option<&str>) -> Self {
         let spelling = mount.and_then(|text| Some(text.splitn(4, ':').nth(3)?.trim().into()));
@@ -181,5 +198,15 @@ impl Container {
     /// The container's process, if SELinux confines it to its categories.
     pub(crate) fn confinement(&self) -> Option<&Accessor> {
         self.accessor().filter(|accessor| accessor.is_confined())
+    }
+
+    /// `None` if it is confined to a few categories, as containers are by default.
+    pub fn unconfined(&self) -> Option<Unconfined> {
+        let Some(process) = self.accessor() else { return Some(self.labels.why_unlabelled) };
+        match process.level().categories().count() {
+            _ if !process.is_confined() => Some(Unconfined::SuperPrivileged),
+            0 => Some(Unconfined::NoCategories),
+            count => (count == usize::from(CATEGORIES)).then_some(Unconfined::AllCategories),
+        }
     }
 }

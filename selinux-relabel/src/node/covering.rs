@@ -70,12 +70,8 @@ fn members(pod: &PodInfo, is_asked_about: bool) -> Vec<Member<'_>> {
     }
     let members = containers.into_iter().filter_map(|container| {
         let (namespace, _) = pod.id.namespace_and_name()?;
-        Some(Member {
-            namespace,
-            level: container.confinement()?.level(),
-            container,
-            is_asked_about,
-        })
+        let level = container.confinement()?.level();
+        Some(Member { namespace, level, container, is_asked_about })
     });
     members.collect()
 }

@@ -8,7 +8,7 @@ use std::iter;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Container, Life, PodInfo, Use};
+use super::{Container, Life, Snapshot, Use};
 use crate::kubelet::Root;
 use crate::{Access, Location, MountTable};
 
@@ -40,14 +40,10 @@ pub struct Holdings {
 }
 
 impl Holdings {
-    pub fn new<'a>(
-        pods: impl Iterator<Item = &'a PodInfo>,
-        standalones: &[Arc<Container>],
-        mounts: &MountTable,
-        kubelet: &Root,
-    ) -> Self {
+    pub fn of(snapshot: &Snapshot) -> Self {
+        let Snapshot { mounts, kubelet, standalones, .. } = snapshot;
         let mut holdings = Self::default();
-        for pod in pods {
+        for pod in snapshot.pods().filter(|pod| !snapshot.has_ended(pod)) {
             for volume in pod.volumes() {
                 let held_as =
                     if volume.kind().is_managed() { HeldAs::Volume } else { HeldAs::HostPath };
@@ -89,16 +85,20 @@ impl Holdings {
         }));
     }
 
-    /// The holders of `tree`, of a part of it, or of a directory above it, grouped by what they
-    /// mount.
-    pub fn overlapping<'a>(
-        &'a self,
-        tree: &Location,
-    ) -> impl Iterator<Item = (&'a Location, &'a [Holding])> {
-        let within =
-            self.by_location.range(tree..).take_while(|(location, _)| tree.contains(location));
-        let above = iter::successors(tree.parent(), Location::parent)
-            .filter_map(|location| self.by_location.get_key_value(&location));
-        within.chain(above).map(|(location, holders)| (location, &**holders))
+    /// The holders of `tree` or of a part of it, grouped by what they mount.
+    pub fn within(&self, tree: &Location) -> impl Iterator<Item = (&Location, &Vec<Holding>)> {
+        self.by_location.range(tree..).take_while(|(location, _)| tree.contains(location))
+    }
+
+    /// The same, and then the holders of each directory above `tree`.
+    pub fn overlapping(&self, tree: &Location) -> impl Iterator<Item = (&Location, &Vec<Holding>)> {
+        let above = iter::successors(tree.parent(), Location::parent);
+        self.within(tree).chain(above.filter_map(|above| self.by_location.get_key_value(&above)))
+    }
+
+    /// The holders of anything in the filesystem that `tree` is in.
+    pub fn in_the_filesystem_of(&self, tree: &Location) -> Vec<&Holding> {
+        let root = iter::successors(Some(tree.clone()), Location::parent).last();
+        root.iter().flat_map(|root| self.within(root)).flat_map(|(_, holders)| holders).collect()
     }
 }

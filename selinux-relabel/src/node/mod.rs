@@ -7,7 +7,6 @@
 #[cfg(feature = "bundles")]
 mod bundles;
 mod container;
-mod context_option;
 mod covering;
 mod disk;
 mod holders;
@@ -15,12 +14,10 @@ mod holdings;
 mod party;
 mod pod;
 mod snapshot;
-mod unconfined;
 
 #[cfg(feature = "bundles")]
 pub use self::bundles::{CONTAINERD_ROOTS, Places, Reader, read_limited};
-pub use self::container::{Bind, Container, Engine, Labels, Life, NoPod, Role};
-pub use self::context_option::ContextOption;
+pub use self::container::{Bind, Container, Engine, Labels, Life, NoPod, Role, Unconfined};
 pub use self::covering::Covered;
 #[cfg(test)]
 pub(crate) use self::disk::Unknown;
@@ -28,6 +25,5 @@ pub(crate) use self::disk::{Disk, RealDisk, has_link};
 pub use self::holders::{Freshness, Holders};
 pub(crate) use self::holdings::{HeldAs, Holding};
 pub use self::party::{Party, PodId};
-pub use self::pod::{PodInfo, Use, Volumes};
+pub use self::pod::{ContextOption, PodInfo, Use, Volumes};
 pub use self::snapshot::{Lifecycle, Snapshot};
-pub use self::unconfined::Unconfined;

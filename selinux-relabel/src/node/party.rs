@@ -15,7 +15,7 @@ pub struct PodId {
 }
 
 /// One side of a conflict: a pod, a container, or only a level. It prints escaped.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Party {
     /// `None` for a container that belongs to no pod, and for a label that an operator gave.
     pub pod: Option<PodId>,
@@ -49,7 +49,7 @@ impl Party {
 
     /// A pod of which nothing but its mounts can be seen.
     pub(crate) fn unseen(uid: &str) -> Self {
-        Self { pod: Some(PodId::unnamed(uid)), container: None, level: None, spelling: None }
+        Self { pod: Some(PodId::unnamed(uid)), ..Self::default() }
     }
 }
 

@@ -5,9 +5,9 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Container, ContextOption, Engine, Life, PodId};
+use super::{Container, Engine, Life, PodId, Unconfined};
 use crate::kubelet::{Volume, VolumeKind};
-use crate::{Access, Error, Relabelling};
+use crate::{Access, Error, Label, Relabelling};
 
 /// What is in a pod's directory.
 #[derive(Clone, Debug)]
@@ -35,6 +35,18 @@ pub struct PodInfo {
     parts: HashMap<PathBuf, Vec<usize>>,
     /// Whether the pod has a container whose bundle is missing, so that its mounts are unknown.
     pub(crate) lacks_a_bundle: bool,
+}
+
+/// A `context=` mount option that kubelet gave a CSI driver for one volume.
+///
+/// Kubelet never looks at the mount. It asks the engine for no relabel in any case, so if the
+/// driver drops the option, nobody labels the volume.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ContextOption {
+    /// The driver's name, not escaped.
+    pub driver: String,
+    /// The label that all files were to have.
+    pub label: Label,
 }
 
 /// One container's use of one *source*, a path of the host that it mounts.
@@ -86,6 +98,12 @@ impl PodInfo {
     /// Its containers, and then its sandbox.
     pub fn bundles(&self) -> impl Iterator<Item = &Arc<Container>> {
         self.containers.iter().chain(&self.sandbox)
+    }
+
+    /// The gravest reason why one of its containers that have not finished is unconfined.
+    pub fn unconfined(&self) -> Option<Unconfined> {
+        let containers = self.containers.iter().filter(|it| it.life != Life::Finished);
+        containers.filter_map(|container| container.unconfined()).min()
     }
 
     pub(crate) fn sub_paths(&self, volume: &Volume) -> impl Iterator<Item = &Volume> {

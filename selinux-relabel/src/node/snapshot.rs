@@ -1,15 +1,14 @@
 //! What is known of the node at one moment. No method here reads a file.
 
 use std::collections::BTreeMap;
-use std::iter;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::holdings::Holdings;
-use super::{Container, Holding, Life, PodInfo};
-use crate::kubelet::Root;
+use super::{Container, ContextOption, Life, PodInfo};
+use crate::kubelet::{Root, Volume};
 use crate::tree::protected::ProtectedPaths;
-use crate::{Error, ErrorKind, Location, MountTable, Policy};
+use crate::{Error, ErrorKind, MountTable, Policy};
 
 /// Whether a CSI volume outlives its pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +38,8 @@ pub struct Snapshot {
     pub(crate) lifecycles: BTreeMap<PathBuf, Lifecycle>,
     /// The pods by uid. A hook's snapshot has only the pods that may matter to its volumes.
     pods: BTreeMap<String, Arc<PodInfo>>,
-    standalones: Vec<Arc<Container>>,
+    /// The standalone containers that run.
+    pub(super) standalones: Vec<Arc<Container>>,
     /// Made when it is first needed after a change.
     holdings: OnceLock<Arc<Holdings>>,
 }
@@ -75,11 +75,6 @@ impl Snapshot {
         }
     }
 
-    /// Whether `container` is among the standalone containers that run.
-    pub fn has_standalone(&self, container: &Container) -> bool {
-        self.standalones.iter().any(|running| running.bundle == container.bundle)
-    }
-
     pub fn remove_pod(&mut self, uid: &str) {
         self.holdings.take();
         self.pods.remove(uid);
@@ -89,12 +84,6 @@ impl Snapshot {
     pub(crate) fn put_mounts(&mut self, mounts: MountTable) -> Arc<MountTable> {
         self.holdings.take();
         std::mem::replace(&mut self.mounts, Arc::new(mounts))
-    }
-
-    /// The mount points that overlap `tree`, and that a hostPath above them would include.
-    pub fn points_outside_kubelet(&self, tree: &Location) -> Vec<&Path> {
-        let Snapshot { mounts, kubelet, .. } = self;
-        mounts.overlapping(tree).filter(|point| !kubelet.contains(point)).collect()
     }
 
     pub fn pod(&self, uid: &str) -> Option<&PodInfo> {
@@ -113,27 +102,8 @@ impl Snapshot {
         pods
     }
 
-    /// The holders of `tree`, of a part of it, or of a directory above it, grouped by what they
-    /// mount.
-    pub fn holders<'a>(
-        &'a self,
-        tree: &'a Location,
-    ) -> impl Iterator<Item = (&'a Location, &'a [Holding])> {
-        self.holdings().overlapping(tree)
-    }
-
-    /// The holders of anything in the filesystem that `tree` is in.
-    pub(crate) fn holders_in_the_filesystem_of(&self, tree: &Location) -> Vec<&Holding> {
-        let root = iter::successors(Some(tree.clone()), Location::parent).last();
-        let groups = root.iter().flat_map(|root| self.holdings().overlapping(root));
-        groups.flat_map(|(_, holders)| holders).collect()
-    }
-
     pub(crate) fn holdings(&self) -> &Holdings {
-        self.holdings.get_or_init(|| {
-            let pods = self.pods().filter(|pod| !self.has_ended(pod));
-            Arc::new(Holdings::new(pods, &self.standalones, &self.mounts, &self.kubelet))
-        })
+        self.holdings.get_or_init(|| Arc::new(Holdings::of(self)))
     }
 
     /// Whether the pod has run to its end. CRI-O keeps the bundles of such a pod, so the sign is
@@ -152,6 +122,18 @@ impl Snapshot {
             && pod.containers.iter().all(|container| container.life != Life::Running)
     }
 
+    /// The option that the mount of `volume` should have, and lacks. A hook's snapshot knows of none.
+    pub fn dropped_context<'a>(
+        &self,
+        pod: &'a PodInfo,
+        volume: &Volume,
+    ) -> Option<&'a ContextOption> {
+        let option = pod.context_options.get(volume.part_of().unwrap_or(volume.path()))?;
+        let found = self.mounts.fixed_label(volume.path());
+        let is_kept = found.is_some_and(|found| found.is_equivalent(&option.label));
+        (volume.is_visible() && !is_kept).then_some(option)
+    }
+
     /// Whether the children of `path` are persistent volumes. It is no volume itself.
     pub fn holds_volumes(&self, path: &Path) -> bool {
         self.host_volumes.iter().any(|directory| directory == path)
@@ -167,11 +149,6 @@ impl Snapshot {
             ProtectedPaths::of_host(self.kubelet.path(), &self.engine_state, &self.mounts)
                 .refuse(directory, self.mounts.locate(directory).as_ref())
         })
-    }
-
-    /// Whether a pod could be running although no bundle tells of it.
-    pub(crate) fn may_miss_a_pod(&self) -> bool {
-        !self.unreadable.is_empty() || !self.sees_sandboxes
     }
 
     /// Whether the engine has recorded kubelet's requests, and none of them asks for a relabel.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Problem, Reason};
+use super::{Conflict, ConflictKind, Problem, Reason};
 use crate::kubelet::{Volume, VolumeKind};
 use crate::node::{Container, Party, PodId, Snapshot, Use};
 use crate::{Access, Accessor, Label, Level, Need, Relabelling};
@@ -71,19 +71,33 @@ impl Item {
     }
 
     /// The side that the item is to be labelled for, as it is named in a conflict.
-    pub(super) fn party(&self, claim: &Claim) -> Party {
-        let by = claim.by.as_deref().map(Container::party);
-        let by = by.unwrap_or(Party {
-            pod: self.pod.clone(),
-            container: None,
-            level: None,
-            spelling: None,
-        });
+    pub(crate) fn party(&self, claim: &Claim) -> Party {
+        let operator = || Party { pod: self.pod.clone(), ..Party::default() };
+        let by = claim.by.as_deref().map_or_else(operator, Container::party);
         Party { level: Some(claim.label.level().clone()), ..by }
+    }
+
+    /// What another label must allow for the tree to be left as it is.
+    ///
+    /// `None` if only the claim's own label will do: an operator who gives a label for a plain path
+    /// wants that label, and a mount that is not visible to us cannot be judged.
+    pub(crate) fn need(&self, snapshot: &Snapshot) -> Option<Need> {
+        let path = match &self.subject {
+            Subject::Volume(volume) if volume.is_visible() => volume.path(),
+            Subject::HostPath(path) => path,
+            _ => return None,
+        };
+        let (claim, policy) = (self.claim()?, snapshot.policy.clone());
+        let need = Need::new(claim.accessor(), claim.needs, claim.relabelling, policy);
+        Some(need.at(path, &snapshot.mounts))
     }
 }
 
 impl Step {
+    pub(crate) fn conflict(us: Party, rival: Party, kind: ConflictKind) -> Self {
+        Self::Fail(Problem::Conflict(Box::new(Conflict { us, rival, kind })))
+    }
+
     /// The label that the engine gave the container, or why there is none to apply.
     pub(super) fn for_use(user: &Use) -> Self {
         let Use { container, needs, relabelling, .. } = user.clone();
@@ -117,6 +131,10 @@ impl Use {
 }
 
 impl Claim {
+    pub(crate) fn of_the_operator(label: Label) -> Self {
+        Self { label, by: None, needs: Access::Write, relabelling: Relabelling::Wanted }
+    }
+
     /// Who is to use the tree. `None` for a container that labels do not limit.
     pub(crate) fn accessor(&self) -> Option<Accessor> {
         match &self.by {
@@ -173,22 +191,5 @@ pub(super) fn never_labelled(volume: &Volume) -> Option<Reason> {
         _ if !volume.is_visible() => None,
         VolumeKind::HostPath => Some(Reason::SubPathOfHostPath),
         kind => (!kind.is_managed()).then_some(Reason::UnmanagedKind),
-    }
-}
-
-impl Item {
-    /// What another label must allow for the tree to be left as it is.
-    ///
-    /// `None` if only the claim's own label will do: an operator who gives a label for a plain path
-    /// wants that label, and a mount that is not visible to us cannot be judged.
-    pub(crate) fn need(&self, snapshot: &Snapshot) -> Option<Need> {
-        let path = match &self.subject {
-            Subject::Volume(volume) if volume.is_visible() => volume.path(),
-            Subject::HostPath(path) => path,
-            _ => return None,
-        };
-        let (claim, policy) = (self.claim()?, snapshot.policy.clone());
-        let need = Need::new(claim.accessor(), claim.needs, claim.relabelling, policy);
-        Some(need.at(path, &snapshot.mounts))
     }
 }

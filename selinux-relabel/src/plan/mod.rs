@@ -5,10 +5,8 @@
 //! run may change those until this one holds the volume's lock, so the runner asks the rule only then.
 
 mod ahead;
-mod conflict;
 mod container;
 mod item;
-mod links;
 mod losers;
 mod neighbours;
 mod paths;
@@ -20,20 +18,16 @@ mod selection;
 mod sharing;
 #[cfg(test)]
 mod tests;
-mod watched;
-
-pub use self::conflict::{Conflict, ConflictKind};
 
 pub use self::item::{Claim, Item, Step, Subject};
-pub(crate) use self::links::{link_objection, link_victims};
-pub(crate) use self::losers::{access_within, strangers_level};
+pub(crate) use self::losers::{access_within, link_victims, strangers_level};
 pub(crate) use self::neighbours::{freshness, needs_the_neighbours, objection, victims};
-pub use self::problem::{Hint, Problem, Severity};
+pub use self::pods::may_be_repaired;
+pub use self::problem::{Conflict, ConflictKind, Hint, Problem, Severity};
 pub use self::reason::Reason;
 pub use self::request::{Action, NamedPath, Request, Starting, Target};
 pub use self::selection::{named as pods_named, other_root};
 pub(crate) use self::sharing::Sharing;
-pub use self::watched::may_be_repaired;
 use crate::node::Snapshot;
 
 /// An error means that the request as a whole is unfit, and nothing may be written.
@@ -43,7 +37,7 @@ pub(crate) fn plan(snapshot: &Snapshot, request: &Request) -> Result<Vec<Item>, 
         Target::Container(starting) => container::plan(starting, snapshot),
         Target::Paths(paths, label) => paths::plan(paths, label, request.action, snapshot)?,
         Target::Pods(names) => of_pods(selection::named(names, snapshot)?).collect(),
-        Target::Watched(uids) => watched::plan(uids, request.action, snapshot),
+        Target::Watched(uids) => pods::plan_for_watch(uids, request.action, snapshot),
         Target::AllPods => {
             let unreadable = snapshot.unreadable.iter().cloned();
             let unreadable = unreadable.map(|error| Item::whole(None, Step::Fail(error.into())));

@@ -33,10 +33,7 @@ use std::iter;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{
-    Action, Claim, Conflict, ConflictKind, Item, Problem, Reason, Request, Starting, Step, Subject,
-    Target,
-};
+use super::{Action, Claim, ConflictKind, Item, Problem, Reason, Request, Step, Subject, Target};
 use crate::kubelet::{Volume, VolumeKind};
 use crate::node::{Container, Disk, Freshness, HeldAs, Holding, Life, Party, Role, Snapshot};
 use crate::{Access, Accessor, Label, Location, Relabelling};
@@ -66,7 +63,7 @@ pub fn needs_the_neighbours(
 pub fn freshness(item: &Item, request: &Request) -> Freshness {
     // Another pod may have got a shared volume while we waited for its lock, and a hook may not
     // have read its neighbours yet.
-    let is_hook = matches!(request.target, Target::Container(_));
+    let is_hook = request.starting().is_some();
     let needs_latest_containers =
         item.subject.can_be_shared() && (is_hook || request.action != Action::Check);
     // Rule 3 and `watch` need the mounts that no container uses yet. A hook or a path has few
@@ -112,15 +109,15 @@ pub fn objection(
     if claim.accessor().is_none() || has_finished {
         return Some(Step::Leave(Reason::LeftTo(Box::new(rival))));
     }
-    Some(Step::Fail(Problem::Conflict(Box::new(Conflict { us: item.party(claim), rival, kind }))))
+    Some(Step::conflict(item.party(claim), rival, kind))
 }
 
 /// The parties that lose access to the item's tree if it gets its label despite any objection.
 ///
 /// If an unfinished relabel has taken the tree already, these are the rivals whose volume it is.
-pub fn victims(item: &Item, snapshot: &Snapshot, disk: &impl Disk) -> Vec<Party> {
-    let Some((claim, path)) = item.claim().zip(item.subject.path()) else { return Vec::new() };
-    let Some(tree) = snapshot.mounts.locate(path) else { return Vec::new() };
+pub fn victims(item: &Item, snapshot: &Snapshot, disk: &impl Disk) -> BTreeSet<Party> {
+    let Some((claim, path)) = item.claim().zip(item.subject.path()) else { return BTreeSet::new() };
+    let Some(tree) = snapshot.mounts.locate(path) else { return BTreeSet::new() };
     let neighbours =
         Neighbours { item, claim, target: &Target::AllPods, tree, snapshot, is_new: false };
     let current = disk.label(path);
@@ -130,7 +127,7 @@ pub fn victims(item: &Item, snapshot: &Snapshot, disk: &impl Disk) -> Vec<Party>
         holders.extend(neighbours.rivals_with_the_volume());
     }
     let parties = holders.into_iter().map(|holder| holder.container.party());
-    parties.chain(neighbours.unseen_holder(disk)).collect::<BTreeSet<_>>().into_iter().collect()
+    parties.chain(neighbours.unseen_holder(disk)).collect()
 }
 
 struct Neighbours<'a> {
@@ -163,14 +160,9 @@ impl Neighbours<'_> {
         match self.target {
             Target::Pods(_) | Target::Paths(..) => true,
             Target::AllPods | Target::Watched(_) => false,
-            Target::Container(Starting {
-                container: us,
-                is_run_by_the_engine,
-                labels_ahead,
-                ..
-            }) => {
-                let engine_labels_it = (*is_run_by_the_engine || *labels_ahead)
-                    && us.was_asked_to_relabel == Some(true)
+            Target::Container(us) => {
+                let engine_labels_it = (us.is_run_by_the_engine || us.labels_ahead)
+                    && us.container.was_asked_to_relabel == Some(true)
                     && !self.is_a_hosts()
                     && self.claim.relabelling == Relabelling::Wanted;
                 engine_labels_it || matches!(self.item.subject, Subject::HostPath(_))
@@ -208,7 +200,7 @@ impl Neighbours<'_> {
         current: Option<&'s Label>,
         disk: &'s impl Disk,
     ) -> impl Iterator<Item = &'s Holding> {
-        self.snapshot.holders(&self.tree).flat_map(move |(location, holders)| {
+        self.snapshot.holdings().overlapping(&self.tree).flat_map(move |(location, holders)| {
             let mut others = self.confined_others(holders).peekable();
             let read = others.peek().map(|(first, _)| disk.examine(&first.source));
             let is_unknown = read.as_ref().is_some_and(Result::is_err);
@@ -270,7 +262,7 @@ impl Neighbours<'_> {
                 }
             }
         };
-        let nearby = self.snapshot.holders_in_the_filesystem_of(&self.tree);
+        let nearby = self.snapshot.holdings().in_the_filesystem_of(&self.tree);
         nearby.into_iter().filter(would_lose).collect()
     }
 
@@ -283,7 +275,7 @@ impl Neighbours<'_> {
     /// Rule 1 for a pod that has mounts but no bundles. Such a pod normally runs nothing, so it
     /// counts only if there may be bundles that we cannot see.
     fn unseen_holder(&self, disk: &impl Disk) -> Option<Party> {
-        if !self.snapshot.may_miss_a_pod() {
+        if self.snapshot.unreadable.is_empty() && self.snapshot.sees_sandboxes {
             return None;
         }
         let would_lose = |found: Label| {
@@ -353,8 +345,7 @@ impl Neighbours<'_> {
         let is_at_another_level = |container: &Container| {
             container.mount_label().map(Label::level) != Some(self.claim.label.level())
         };
-        let within = self.snapshot.holders(&self.tree).filter(|(held, _)| self.tree.contains(held));
-        let holders = within.flat_map(|(_, holders)| holders);
+        let holders = self.snapshot.holdings().within(&self.tree).flat_map(|(_, holders)| holders);
         let mut containers =
             holders.filter(|h| h.held_as != HeldAs::BeneathHostPath).map(|h| &h.container);
         if self.item.subject.can_be_shared()
@@ -390,7 +381,7 @@ impl Neighbours<'_> {
 
     /// The rivals whose pod has the tree as a volume.
     fn rivals_with_the_volume(&self) -> impl Iterator<Item = &Holding> {
-        let all = self.snapshot.holders(&self.tree);
+        let all = self.snapshot.holdings().overlapping(&self.tree);
         all.flat_map(|(_, holders)| self.confined_others(holders))
             .filter(|(holder, accessor)| {
                 holder.held_as == HeldAs::Volume

@@ -6,12 +6,10 @@
 use std::collections::BTreeSet;
 
 use super::item::{exemption, never_labelled};
-use super::{
-    Action, Claim, Conflict, ConflictKind, Item, NamedPath, Problem, Reason, Step, Subject,
-};
+use super::{Action, Claim, ConflictKind, Item, NamedPath, Problem, Reason, Step, Subject};
 use crate::kubelet::{Area, PodPath, Volume};
 use crate::node::{Container, Party, PodId, PodInfo, Snapshot};
-use crate::{Access, Label, Relabelling};
+use crate::{Access, Label};
 
 /// Fails, so that nothing is written, if the paths span several pods.
 pub fn plan(
@@ -20,12 +18,7 @@ pub fn plan(
     action: Action,
     snapshot: &Snapshot,
 ) -> Result<Vec<Item>, Problem> {
-    let claim = Claim {
-        label: label.clone(),
-        by: None,
-        needs: Access::Write,
-        relabelling: Relabelling::Wanted,
-    };
+    let claim = Claim::of_the_operator(label.clone());
     let mut items = Vec::new();
     for path in paths {
         let found = path.pod.as_ref().and_then(|(directory, volumes)| {
@@ -80,10 +73,7 @@ impl InPod<'_> {
         // A volume that kubelet never has relabelled is passed over if it comes with the pod's
         // other volumes. If it is asked for alone, it is refused.
         if meant.iter().any(|volume| self.means_all() || never_labelled(volume).is_none()) {
-            return meant
-                .into_iter()
-                .map(|volume| self.for_volume(volume, singles_one_out))
-                .collect();
+            return meant.iter().map(|volume| self.for_volume(volume, singles_one_out)).collect();
         }
 
         let whole = volumes.iter().find(|volume| path.resolved.starts_with(volume.path()));
@@ -162,7 +152,6 @@ impl InPod<'_> {
         let level = first.mount_label().map(|own| own.level().clone());
         let rival = Party { level, container: None, ..first.party() };
         let us = Party { pod: None, ..item.party(claim) };
-        let conflict = Conflict { us, rival, kind: ConflictKind::NotItsLevel };
-        Item { step: Step::Fail(Problem::Conflict(Box::new(conflict))), ..item }
+        Item { step: Step::conflict(us, rival, ConflictKind::NotItsLevel), ..item }
     }
 }

@@ -7,9 +7,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::Item;
+use crate::Location;
 use crate::kubelet::Volume;
-use crate::node::{Container, Party, PodInfo, Snapshot};
-use crate::{Level, Location};
+use crate::node::{Party, PodInfo, Snapshot, Use};
 
 /// At most this many other users of one volume are named.
 const MOST_NAMED: usize = 5;
@@ -54,10 +54,8 @@ fn whole_location(volume: &Volume) -> Option<&Location> {
 /// of its mount label.
 fn parties(pod: &PodInfo, volume: &Volume) -> BTreeSet<Party> {
     let holders = pod.sub_paths(volume).chain([volume]).flat_map(|part| pod.holders(part));
-    let party = |container: &Container, level: &Level| Party {
-        level: Some(level.clone()),
-        ..container.party()
+    let party = |Use { container, .. }| {
+        Some(Party { level: Some(container.mount_label()?.level().clone()), ..container.party() })
     };
-    let holders: Vec<_> = holders.map(|holder| holder.container).collect();
-    holders.iter().filter_map(|c| Some(party(c, c.mount_label()?.level()))).collect()
+    holders.filter_map(party).collect()
 }

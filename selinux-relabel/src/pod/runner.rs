@@ -14,7 +14,9 @@ use super::{Options, Row, RowResult, VolumeSize};
 use crate::fs::mutex::locked;
 use crate::kubelet::{Volume, VolumeKind};
 use crate::node::{Disk, Holders, Party, RealDisk, Snapshot, Use, has_link};
-use crate::plan::{self, Action, Claim, Conflict, Item, Problem, Reason, Request, Step};
+use crate::plan::{
+    self, Action, Claim, Conflict, ConflictKind, Item, Problem, Reason, Request, Step,
+};
 use crate::{
     Activity, Found, Label, Level, Outcome, OutsideLinks, Relabel, Report, Result, Stage, Top,
 };
@@ -171,13 +173,17 @@ impl<H: Holders> Runner<H> {
                 is_forced || (objection.is_some() && self.options.runtimes_own.is_some());
             let victims = names_them.then(|| plan::victims(item, &snapshot, &RealDisk));
             let taken_from = plan::strangers_level(item, &snapshot, &RealDisk);
-            let victims = victims.into_iter().flatten().collect();
-            return Answer { objection, victims, taken_from };
+            return Answer { objection, victims: victims.unwrap_or_default(), taken_from };
         };
         let victims = plan::link_victims(item, links, &snapshot, |source, is_meant| {
             has_link(source, links, is_meant, || self.options.must_stop())
         });
-        let objection = if is_forced { None } else { plan::link_objection(item, &victims) };
+        let objection = match (item.claim(), victims.first()) {
+            (Some(claim), Some(rival)) if !is_forced => {
+                Some(Step::conflict(item.party(claim), rival.clone(), ConflictKind::HardLink))
+            }
+            _ => None,
+        };
         Answer { objection, victims, taken_from: None }
     }
 

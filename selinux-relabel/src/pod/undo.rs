@@ -9,7 +9,7 @@ use super::{Observer, Options, Underway};
 use crate::fs::mutex::locked;
 use crate::node::{Party, RealDisk, Snapshot};
 use crate::plan::{self, Claim, Item, Severity, Step, Subject};
-use crate::{Access, Label, Outcome, Record, Relabelling, Report, Result, Top};
+use crate::{Label, Outcome, Record, Report, Result, Top};
 
 #[derive(Debug)]
 pub struct Undone {
@@ -108,7 +108,7 @@ fn undo_one(
     observer: &Arc<Mutex<impl Observer + Send + 'static>>,
 ) -> Undone {
     let item = Arc::new(item(record));
-    let foreseen = plan::victims(&item, snapshot, &RealDisk);
+    let mut locked_out = plan::victims(&item, snapshot, &RealDisk);
     let before = plan::access_within(&item, snapshot, &RealDisk);
     let (underway, told) = (Mutex::new(Underway::new(&item)), Arc::clone(observer));
     let tell = move |activity| {
@@ -125,7 +125,6 @@ fn undo_one(
     }
     // Each part of the tree has its own old label, so what was foreseen from the top's may be
     // wrong.
-    let mut locked_out = BTreeSet::from_iter(foreseen);
     if tree.severity() != Severity::Stopped {
         for (party, can_use) in plan::access_within(&item, snapshot, &RealDisk) {
             if can_use {
@@ -152,12 +151,7 @@ fn still_labelled(record: &Record, undone: &Report, options: &Options) -> Option
 /// An item that claims the old label of the tree's top, for showing progress and finding victims.
 fn item(record: &Record) -> Item {
     let unlabelled = || record.label().with_type("unlabeled_t").expect("it is an identifier");
-    let claim = Claim {
-        label: record.old_label().unwrap_or_else(unlabelled),
-        by: None,
-        needs: Access::Write,
-        relabelling: Relabelling::Wanted,
-    };
+    let claim = Claim::of_the_operator(record.old_label().unwrap_or_else(unlabelled));
     let subject = Subject::Path { given: record.top().into(), resolved: record.top().into() };
     Item::new(None, subject, Step::Label(claim))
 }

@@ -82,33 +82,16 @@ struct Requested {
     selinux_relabel: Option<bool>,
 }
 
-/// The keys of annotations that an engine writes after the pod's own, so a pod cannot forge them.
-struct Keys {
-    uid: &'static str,
-    namespace: &'static str,
-    pod: &'static str,
-    container: &'static str,
-    container_type: &'static str,
-    sandbox_id: &'static str,
-}
+/// The key of an annotation that an engine writes after the pod's own, so a pod cannot forge it:
+/// as CRI-O has it, and as containerd has it.
+type Key = (&'static str, &'static str);
 
-const CRIO_KEYS: Keys = Keys {
-    uid: "io.kubernetes.pod.uid",
-    namespace: "io.kubernetes.pod.namespace",
-    pod: "io.kubernetes.pod.name",
-    container: "io.kubernetes.container.name",
-    container_type: "io.kubernetes.cri-o.ContainerType",
-    sandbox_id: "io.kubernetes.cri-o.SandboxID",
-};
-
-const CONTAINERD_KEYS: Keys = Keys {
-    uid: "io.kubernetes.cri.sandbox-uid",
-    namespace: "io.kubernetes.cri.sandbox-namespace",
-    pod: "io.kubernetes.cri.sandbox-name",
-    container: "io.kubernetes.cri.container-name",
-    container_type: "io.kubernetes.cri.container-type",
-    sandbox_id: "io.kubernetes.cri.sandbox-id",
-};
+const UID: Key = ("io.kubernetes.pod.uid", "io.kubernetes.cri.sandbox-uid");
+const NAMESPACE: Key = ("io.kubernetes.pod.namespace", "io.kubernetes.cri.sandbox-namespace");
+const POD: Key = ("io.kubernetes.pod.name", "io.kubernetes.cri.sandbox-name");
+const CONTAINER: Key = ("io.kubernetes.container.name", "io.kubernetes.cri.container-name");
+const TYPE: Key = ("io.kubernetes.cri-o.ContainerType", "io.kubernetes.cri.container-type");
+const SANDBOX_ID: Key = ("io.kubernetes.cri-o.SandboxID", "io.kubernetes.cri.sandbox-id");
 
 impl Bundle {
     pub fn read(directory: &Path, kubelet: &Root) -> io::Result<Self> {
@@ -131,12 +114,11 @@ impl Bundle {
         let note = |key: &str| notes.get(key).map(String::as_str).filter(|value| !value.is_empty());
         let manager = note("io.container.manager");
         let engine = engine::engine_of(directory, manager);
-        let keys = match engine {
-            Engine::CriO => Some(&CRIO_KEYS),
-            Engine::Containerd => Some(&CONTAINERD_KEYS),
+        let trusted = |(crios, containerds): Key| match engine {
+            Engine::CriO => note(crios),
+            Engine::Containerd => note(containerds),
             Engine::Podman | Engine::Other => None,
         };
-        let trusted = |key: fn(&Keys) -> &str| note(key(keys?));
         let crio_note = |key| if engine == Engine::CriO { note(key) } else { None };
         let id = engine::container_id(engine, directory);
 
@@ -149,17 +131,17 @@ impl Bundle {
             .and_then(|text| serde_json::from_str(text).ok())
             .unwrap_or_default();
         let binds = binds(mounts, &requests, kubelet);
-        let pod = pod_uid(trusted(|keys| keys.uid), &binds, kubelet).map(|uid| {
-            let name = trusted(|keys| keys.namespace).zip(trusted(|keys| keys.pod));
+        let pod = pod_uid(trusted(UID), &binds, kubelet).map(|uid| {
+            let name = trusted(NAMESPACE).zip(trusted(POD));
             PodId { uid, name: name.map(|(namespace, name)| format!("{namespace}/{name}")) }
         });
 
-        let name = trusted(|keys| keys.container).unwrap_or(&id).to_owned();
+        let name = trusted(CONTAINER).unwrap_or(&id).to_owned();
         // In a CRI-O sandbox, a pod can overwrite the annotations for the container type and the
         // sandbox id, but not the one for the container's name.
-        let is_sandbox = trusted(|keys| keys.container_type) == Some("sandbox")
-            || (engine == Engine::CriO && name == "POD");
-        let (role, sandbox_id) = match (trusted(|keys| keys.uid), trusted(|keys| keys.sandbox_id)) {
+        let is_sandbox =
+            trusted(TYPE) == Some("sandbox") || (engine == Engine::CriO && name == "POD");
+        let (role, sandbox_id) = match (trusted(UID), trusted(SANDBOX_ID)) {
             _ if is_sandbox => (Role::Sandbox, &*id),
             (None, None) => (Role::Standalone, ""),
             (_, sandbox_id) => (Role::Member, sandbox_id.unwrap_or_default()),

@@ -1,7 +1,5 @@
 //! Every bundle on the node, and whose it is.
 //!
-//! A *store* is an engine's directory with one bundle for each container.
-//!
 //! An engine writes a container's `config.json` once, so each is read once. A refresh lists a store
 //! only if its inode or change time differs, and otherwise looks just at the unread bundles. On a
 //! quiet node a refresh thus costs the same however many pods there are.

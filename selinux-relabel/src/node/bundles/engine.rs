@@ -111,12 +111,8 @@ pub fn state_in(roots: &[PathBuf]) -> Vec<PathBuf> {
             || name.split('-').next().is_some_and(|d| DRIVERS.contains(&d))
     };
     let in_one = |root: &PathBuf| -> Vec<_> {
-        subdirectories(root)
-            .into_iter()
-            .flatten()
-            .filter(is_state)
-            .map(|name| root.join(name))
-            .collect()
+        let names = subdirectories(root).into_iter().flatten();
+        names.filter(is_state).map(|name| root.join(name)).collect()
     };
     roots.iter().flat_map(in_one).collect()
 }

@@ -4,7 +4,7 @@
 //! changed. Most commands read every pod. A hook holds up a container, so it starts with that
 //! container's bundle alone, and reads other pods only if they may mount a tree that it examines.
 
-use std::cell::OnceCell;
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::path::{Path, PathBuf};
@@ -42,11 +42,9 @@ impl Places {
     /// These places, plus the engine root that `container`'s bundle is in.
     #[must_use]
     pub fn with_root_of(&self, container: &Container) -> Self {
-        let own = engine::unusual_root(container.engine, &container.bundle);
+        let own = engine::unusual_root(container.engine, &container.bundle).map(PathBuf::from);
         let mut places = self.clone();
-        places
-            .engine_roots
-            .extend(own.map(PathBuf::from).filter(|own| !self.engine_roots.contains(own)));
+        places.engine_roots.extend(own.filter(|own| !self.engine_roots.contains(own)));
         places
     }
 }
@@ -75,20 +73,17 @@ pub struct Reader {
 
 impl Reader {
     /// Reads the mount table, and no bundle yet.
-    /// It fails if the mount table cannot be read.
     pub fn new(places: &Places) -> Result<Self> {
         Self::with_root(Root::new(&places.kubelet_root), places.clone())
     }
 
     /// Like [`new`](Self::new), for a long-lived reader. Its pods remember exited containers even
     /// after containerd has deleted their bundles.
-    /// It fails if the mount table cannot be read.
     pub fn for_watch(places: &Places) -> Result<Self> {
         Ok(Self { remembers: true, ..Self::new(places)? })
     }
 
     /// Reads one bundle and its pod's directory, which is all that most hooks need.
-    /// It fails if that bundle or the mount table cannot be read.
     pub fn for_hook(places: &Places, bundle: &Path) -> Result<(Self, Arc<Container>)> {
         let kubelet = Root::new(&places.kubelet_root);
         let read = Bundle::read(bundle, &kubelet).map_err(|e| unreadable(bundle, e))?;
@@ -155,7 +150,6 @@ impl Reader {
 
     /// Brings everything up to date, and returns the uids of the pods whose bundles or mounts have
     /// changed.
-    /// It fails if the mount table cannot be read.
     pub fn read_everything(&mut self) -> Result<BTreeSet<Box<str>>> {
         self.read(None, None)
     }
@@ -174,17 +168,27 @@ impl Reader {
     fn may_miss_a_container(&self, path: &Path, catalogue: &Catalogue) -> bool {
         let mounts = &self.snapshot.mounts;
         let Some(tree) = mounts.locate(path) else { return true };
-        let points = OnceCell::new();
-        let reaches_the_tree = |source: PathBuf| {
-            let points = points.get_or_init(|| self.snapshot.points_outside_kubelet(&tree));
-            reaches(&source, &tree, points, mounts)
-        };
+        let reaches_the_tree = self.reaches(&tree);
+        let running = &self.snapshot.standalones;
         let stopped =
-            self.standalones().filter(|container| !self.snapshot.has_standalone(container));
-        let binds = stopped.flat_map(|container| &container.binds);
+            self.standalones().filter(|it| running.iter().all(|other| other.bundle != it.bundle));
+        let mut binds = stopped.flat_map(|container| &container.binds);
         !self.snapshot.sees_sandboxes
             || catalogue.unreadable().next().is_some()
-            || binds.map(|bind| mounts.resolve(&bind.source)).any(reaches_the_tree)
+            || binds.any(|bind| reaches_the_tree(&mounts.resolve(&bind.source)))
+    }
+
+    /// Tells for a source whether a container that mounts it has any of `tree`: directly, or through
+    /// a mount point beneath the source that is not kubelet's.
+    fn reaches(&self, tree: &Location) -> impl Fn(&Path) -> bool {
+        let Snapshot { mounts, kubelet, .. } = &*self.snapshot;
+        let points = LazyCell::new(|| -> Vec<_> {
+            mounts.overlapping(tree).filter(|point| !kubelet.contains(point)).collect()
+        });
+        move |source| {
+            points.iter().any(|point| point.starts_with(source))
+                || mounts.locate(source).is_some_and(|location| location.overlaps(tree))
+        }
     }
 
     /// With `only_around`, only the pods that may mount that tree are read. With
@@ -219,7 +223,7 @@ impl Reader {
                     || !self.may_miss_a_container(path, &catalogue))
         });
         // The catalogue reports a change only once, so it is used even if reading the mounts fails.
-        let mounts_read = if keeps_mounts { Ok(()) } else { self.read_mounts() };
+        let mounts_read = if keeps_mounts { Ok(()) } else { self.refresh_mounts() };
         let mut to_read = mem::take(&mut self.remounted);
         to_read.extend(changes.pods);
 
@@ -268,25 +272,6 @@ impl Reader {
         self.standalones_seen_at = Some(Instant::now());
     }
 
-    /// Brings the mount table up to date. The pods that this affects are only noted, and are read
-    /// at the next refresh.
-    fn read_mounts(&mut self) -> Result<()> {
-        if self.snapshot.mounts.is_current() {
-            return Ok(());
-        }
-        self.standalones_seen_at = None;
-        let before = self.snapshot_mut().put_mounts(MountTable::read()?);
-        let Snapshot { mounts, kubelet, .. } = &*self.snapshot;
-        let has_changed = |pod: &&PodInfo| {
-            let directory = kubelet.pod_directory(&pod.id.uid);
-            !before.mount_points_beneath(&directory).eq(mounts.mount_points_beneath(&directory))
-                || pod.volumes().iter().any(|v| v.location() != mounts.locate(v.path()).as_ref())
-        };
-        let changed = self.snapshot.pods().filter(has_changed);
-        self.remounted.extend(changed.map(|pod| pod.id.uid.as_str().into()));
-        Ok(())
-    }
-
     /// The uids of the pods that matter to the tree at `path`: the starting container's own pod,
     /// the pods that have a mount of the tree, and those with a hostPath that overlaps it.
     fn pods_around(&self, path: &Path, catalogue: &Catalogue) -> BTreeSet<Box<str>> {
@@ -296,15 +281,14 @@ impl Reader {
         let by_mount = (mounts.overlapping(tree))
             .filter_map(|point| kubelet.any_pod_path(point))
             .filter_map(|found| found.uid().to_str());
-        let points = self.snapshot.points_outside_kubelet(tree);
-        let overlaps = |source: &PathBuf| reaches(source, tree, &points, mounts);
+        let reaches_the_tree = self.reaches(tree);
         // The owner of a host's volume may be between two containers, and known only by its label.
         let label = self.starting.as_ref().and_then(|container| container.mount_label());
         let is_anothers = path.parent().is_some_and(|it| self.snapshot.holds_volumes(it))
             && RealDisk.label(path).zip(label).is_some_and(|(top, own)| top.level() != own.level());
         let by_source = catalogue.owners().filter_map(|owner| match owner {
             BundleOwner::Pod { uid, other_sources, .. }
-                if is_anothers || other_sources.iter().any(overlaps) =>
+                if is_anothers || other_sources.iter().any(|it| reaches_the_tree(it)) =>
             {
                 Some(&**uid)
             }
@@ -427,13 +411,21 @@ impl Holders for Reader {
         Ok(self.current())
     }
 
+    /// The pods that this affects are only noted, and are read at the next refresh.
     fn refresh_mounts(&mut self) -> Result<()> {
-        self.read_mounts()
+        if self.snapshot.mounts.is_current() {
+            return Ok(());
+        }
+        self.standalones_seen_at = None;
+        let before = self.snapshot_mut().put_mounts(MountTable::read()?);
+        let Snapshot { mounts, kubelet, .. } = &*self.snapshot;
+        let has_changed = |pod: &&PodInfo| {
+            let directory = kubelet.pod_directory(&pod.id.uid);
+            !before.mount_points_beneath(&directory).eq(mounts.mount_points_beneath(&directory))
+                || pod.volumes().iter().any(|v| v.location() != mounts.locate(v.path()).as_ref())
+        };
+        let changed = self.snapshot.pods().filter(has_changed);
+        self.remounted.extend(changed.map(|pod| pod.id.uid.as_str().into()));
+        Ok(())
     }
-}
-
-/// Whether a container that mounts `source` has any of `tree`, directly or through one of `points`.
-fn reaches(source: &Path, tree: &Location, points: &[&Path], mounts: &MountTable) -> bool {
-    points.iter().any(|point| point.starts_with(source))
-        || mounts.locate(source).is_some_and(|location| location.overlaps(tree))
 }

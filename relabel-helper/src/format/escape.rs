@@ -29,15 +29,9 @@ pub fn shell(value: impl AsRef<OsStr>) -> String {
     if bytes.iter().all(|byte| matches!(byte, b' '..=b'~')) {
         return format!("'{}'", json(value).replace('\'', r"'\''"));
     }
-    let mut out = String::from("$'");
-    for byte in bytes {
-        _ = if is_plain(byte) {
-            out.write_char(char::from(*byte))
-        } else {
-            write!(out, "\\{byte:03o}")
-        };
-    }
-    out + "'"
+    let spell =
+        |byte| if is_plain(byte) { char::from(*byte).into() } else { format!("\\{byte:03o}") };
+    format!("$'{}'", bytes.iter().map(spell).collect::<String>())
 }
 
 pub fn list(values: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {

@@ -3,29 +3,84 @@
 //! Colour appears only on a terminal, and not with `NO_COLOR`.
 
 pub mod escape;
-mod fatal;
 pub mod json;
 pub mod log;
 pub mod row;
 pub mod sentences;
 pub mod suggest;
-mod trouble;
 pub mod walk;
 
-pub use self::fatal::{Fatal, exit_code};
-pub use self::trouble::Trouble;
+pub use self::row::Trouble;
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use selinux_relabel::Label;
+use selinux_relabel::internal::{Problem, Severity};
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 pub const STRONG: Style = Style::new().bold();
+
+/// Why a command ends without a result: what the operator is told, and what it exits with.
+#[derive(Clone, Debug)]
+pub struct Fatal {
+    pub severity: Severity,
+    pub message: String,
+}
+
+impl Fatal {
+    pub fn bad_input(message: impl Into<String>) -> Self {
+        Self { severity: Severity::BadInput, message: message.into() }
+    }
+
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self { severity: Severity::Failed, message: message.into() }
+    }
+
+    /// Something that the operator named could not be read.
+    pub fn input(action: &str, path: &Path, cause: impl Display) -> Self {
+        Self { severity: Severity::BadInput, ..Self::io(action, path, cause) }
+    }
+
+    pub fn io(action: &str, path: &Path, cause: impl Display) -> Self {
+        Self::failed(format!("cannot {action} {}: {cause}", escape::text(path)))
+    }
+}
+
+impl From<Problem> for Fatal {
+    fn from(problem: Problem) -> Self {
+        Self { severity: problem.severity(), message: sentences::problem(&problem) }
+    }
+}
+
+impl From<selinux_relabel::Error> for Fatal {
+    fn from(error: selinux_relabel::Error) -> Self {
+        Problem::from(error).into()
+    }
+}
+
+impl Display for Fatal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+pub fn exit_code(severity: Severity) -> u8 {
+    match severity {
+        Severity::Fine => 0,
+        // The hook never exits with 1, since crun reports its own failures with that code.
+        Severity::FoundWrong => 1,
+        Severity::BadInput => 2,
+        Severity::Refused => 3,
+        Severity::Failed => 4,
+        Severity::Stopped => 5,
+    }
+}
 
 pub fn styled(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")

@@ -6,12 +6,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use selinux_relabel::internal::{
-    Party, Problem, Results, Row, RowResult, Severity, Subject, VolumeSize,
+    Action, Party, Problem, Results, Row, RowResult, Severity, Subject, VolumeSize,
 };
 use selinux_relabel::kubelet::VolumeKind;
 use selinux_relabel::{Access, Counts, Example, Found, Group, Level, Outcome, Report, Stage};
+use serde::{Deserialize, Serialize};
 
-use super::{Trouble, counted, escape, number, sentences, short, time};
+use super::{counted, escape, number, sentences, short, time};
 
 /// A pod can make a path of any length. `--json` has all of it.
 pub const LONGEST_PATH: usize = 160;
@@ -19,6 +20,52 @@ const MOST_MOUNTS: usize = 20;
 /// Follows a `context=` option at `s0`.
 pub const SHARED_OR_FIXED: &str = "which every pod may use; to keep it private, first fix the pod's \
     level with seLinuxOptions.level, and put that level in the option";
+
+/// What is the matter with a volume, in a word that alerts can match.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trouble {
+    WrongLabel,
+    /// The volume's pod can use it, and so can every other pod.
+    NotIsolated,
+    /// The label is wrong, but no container that mounts the volume has been created yet, so the
+    /// engine has had no occasion to label it.
+    NotStarted,
+    Conflict,
+    /// Its mount is read-only, has another `context=`, or holds no labels.
+    CannotBeLabelled,
+    /// The pod cannot use a hostPath, which nobody labels for it.
+    HostPath,
+    Refused,
+    NotAnswering,
+    Unfinished,
+    /// Also stands for any value that a later release has written and this one does not know.
+    #[serde(other)]
+    Failed,
+}
+
+impl Trouble {
+    /// `None` if all is well with the row.
+    pub fn of(row: &Row) -> Option<Self> {
+        let is_wrong = row.report().is_some_and(|report| report.outcome() == Outcome::Wrong);
+        let is_of_no_use = matches!(row.result, RowResult::NotExamined(_))
+            && row.found.as_ref().is_some_and(|found| !found.is_enough);
+        Some(match row.severity(Action::Check) {
+            _ if is_of_no_use && row.item.subject.kind() == Some(VolumeKind::HostPath) => {
+                Self::HostPath
+            }
+            Severity::Fine => return None,
+            _ if row.has_hung() => Self::NotAnswering,
+            _ if row.conflict().is_some() => Self::Conflict,
+            Severity::FoundWrong if row.lacks_only_categories() => Self::NotIsolated,
+            Severity::FoundWrong if is_wrong => Self::WrongLabel,
+            Severity::FoundWrong => Self::CannotBeLabelled,
+            Severity::Stopped => Self::Unfinished,
+            Severity::Refused => Self::Refused,
+            Severity::BadInput | Severity::Failed => Self::Failed,
+        })
+    }
+}
 
 pub fn title(subject: &Subject) -> String {
     match subject {
@@ -101,12 +148,8 @@ pub fn result(row: &Row) -> String {
 }
 
 fn hung(so_far: Counts) -> String {
-    let after = if so_far.total() > 0 {
-        format!(" after {}", counts_of(so_far, false))
-    } else {
-        String::new()
-    };
-    format!("stuck{after}: its storage did not answer")
+    let after = (so_far.total() > 0).then(|| format!(" after {}", counts_of(so_far, false)));
+    format!("stuck{}: its storage did not answer", after.unwrap_or_default())
 }
 
 fn shortfall(found: &Found) -> String {
@@ -117,23 +160,21 @@ fn shortfall(found: &Found) -> String {
 
 /// What a result rests on, if that is less than certain.
 pub fn note(row: &Row) -> Option<String> {
-    let is_by_sandbox =
-        row.item.claim().and_then(|c| c.by.as_ref()).is_some_and(|by| by.is_sandbox());
-    let by_sandbox = "no container's bundle is left, so this is the sandbox's label".to_owned();
+    let mut notes = Vec::new();
+    if row.item.claim().and_then(|claim| claim.by.as_ref()).is_some_and(|by| by.is_sandbox()) {
+        notes.push("no container's bundle is left, so this is the sandbox's label".into());
+    }
     // That a hostPath looks usable is not said, so there is nothing to qualify.
-    let is_told = |found: &&Found| !found.is_enough || matches!(row.result, RowResult::Usable(_));
-    let assumed = row.found.as_ref().filter(is_told).filter(|found| found.is_assumed).and_then(|found| {
-        let type_name = found.label.as_ref()?.type_name();
+    if let Some(Found { label: Some(label), is_assumed: true, is_enough, .. }) = &row.found
+        && (!is_enough || matches!(row.result, RowResult::Usable(_)))
+    {
+        let type_name = label.type_name();
         let boolean = if type_name == "nfs_t" { ", with virt_use_nfs on" } else { "" };
-        Some(format!(
+        notes.push(format!(
             "the policy cannot be asked, so container-selinux's usual rules for {type_name} are assumed{boolean}"
-        ))
-    });
-    is_by_sandbox
-        .then_some(by_sandbox)
-        .into_iter()
-        .chain(assumed)
-        .reduce(|a, b| format!("{a}; {b}"))
+        ));
+    }
+    (!notes.is_empty()).then(|| notes.join("; "))
 }
 
 /// What an operator can do about a mount that cannot be labelled.
@@ -330,11 +371,8 @@ pub fn counts_of(counts: Counts, is_dry_run: bool) -> String {
 pub fn summary(results: &Results, elapsed: Duration) -> String {
     let pods = pod_count(&results.rows);
     let scope = if pods > 1 { format!("{pods} pods, ") } else { String::new() };
-    format!(
-        "total: {scope}{} in {}",
-        counts_of(results.total(), results.is_dry_run()),
-        time(elapsed)
-    )
+    let counts = counts_of(results.total(), results.is_dry_run());
+    format!("total: {scope}{counts} in {}", time(elapsed))
 }
 
 pub fn pod_count(rows: &[Row]) -> usize {

@@ -67,9 +67,7 @@ impl Walk {
 
     /// The pod and the volume.
     pub fn name(&self) -> String {
-        self.pod
-            .as_ref()
-            .map_or_else(|| self.volume.clone(), |pod| format!("{pod} {}", self.volume))
+        self.pod.as_ref().map_or(self.volume.clone(), |pod| format!("{pod} {}", self.volume))
     }
 }
 

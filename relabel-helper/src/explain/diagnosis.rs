@@ -3,24 +3,22 @@
 use std::cell::OnceCell;
 use std::path::Path;
 
-use selinux_relabel::internal::{PodId, PodInfo, Problem, Snapshot, Unconfined};
+use selinux_relabel::internal::{PodInfo, Problem, Snapshot};
 use selinux_relabel::{Host, Level};
 
 use super::dry_run::DryRuns;
-use super::extent::Contents;
 use super::facts::{Doubt, Facts, Fix, Owner, State, Suspect};
-use super::finding::{Evidence, Finding};
+use super::finding::{Evidence, Finding, merge, narrow};
 use super::input::{Denial, Platform, Tally};
-use super::lookup::{Lookup, Matches};
-use super::merging::{merge, narrow};
+use super::lookup::Lookup;
 use super::node::Node;
 use super::probe::Probe;
+use super::remedy::Contents;
 use super::rules::{self, Process, Verdict};
+use super::signs;
 use super::traces::{Trace, Tree};
 use super::types::System;
-use super::users::Users;
-use super::weighing::Weighing;
-use super::{events, signs};
+use super::users::{Source, User, Users};
 use crate::format::sentences;
 
 /// Only OpenShift's nodes have this.
@@ -30,10 +28,11 @@ pub struct Explanation<'a> {
     pub findings: Vec<Finding>,
     pub kubelet_asks_for_no_relabel: bool,
     /// The pod that was asked about, if any.
-    pub pod: Option<(PodId, Option<Unconfined>)>,
+    pub pod: Option<&'a PodInfo>,
     /// How many denials and messages were left out because they are not about `pod`.
     pub of_other_pods: u64,
     pub tally: &'a Tally,
+    pub node: &'a Node,
 }
 
 /// What all steps share: the node, and the answers that took work to get.
@@ -41,7 +40,7 @@ pub struct Inquiry<'a> {
     pub node: &'a Node,
     pub snapshot: &'a Snapshot,
     pub users: &'a Users<'a>,
-    pub probe: &'a Probe<'a>,
+    pub probe: Probe<'a>,
     pub host: Host,
     pub dry_runs: DryRuns,
     pub contents: Contents,
@@ -52,24 +51,23 @@ pub struct Inquiry<'a> {
 /// findings about other pods are left out.
 pub fn diagnose<'a>(
     tally: &'a Tally,
-    node: &Node,
-    only: Option<&PodInfo>,
+    node: &'a Node,
+    only: Option<&'a PodInfo>,
 ) -> Result<Explanation<'a>, Problem> {
     let (snapshot, host) = (node.snapshot(), Host::detect());
-    let (users, probe) = (&Users::of(node), &Probe::new(&snapshot.mounts));
+    let (users, probe) = (&Users::of(node), Probe::new(snapshot, tally));
     let (dry_runs, contents, trees) = Default::default();
     let inquiry = Inquiry { node, snapshot, users, probe, host, dry_runs, contents, trees };
-    let lookup = &mut Lookup::new(snapshot, probe, tally);
-    let of_denials = tally.denials().map(|(denial, seen)| {
+    let mut all = Vec::new();
+    for (denial, seen) in tally.denials() {
         let mut finding =
-            Finding { evidence: Evidence::of(denial, seen), ..inquiry.finding(denial, lookup) };
+            Finding { evidence: Evidence::of(denial, seen), ..inquiry.finding(denial) };
         if denial.is_trimmed() && finding.facts.suspects.is_empty() {
             finding.facts.doubt = Some(Doubt::Trimmed);
         }
-        finding
-    });
-    let mut all: Vec<_> = of_denials.collect();
-    all.extend(events::findings(tally, &inquiry));
+        all.push(finding);
+    }
+    all.extend(inquiry.findings_by_messages(tally));
 
     let mut of_other_pods = tally.of_other_pods;
     if let Some((pod, user)) = only.and_then(|pod| Some((pod, users.of_pod(pod)?))) {
@@ -90,12 +88,11 @@ pub fn diagnose<'a>(
     };
     let kubelet_asks_for_no_relabel =
         findings.iter().any(is_of_a_volume) && snapshot.kubelet_asks_for_no_relabel();
-    let pod = only.map(|pod| (pod.id.clone(), pod.unconfined()));
-    Ok(Explanation { findings, kubelet_asks_for_no_relabel, pod, of_other_pods, tally })
+    Ok(Explanation { findings, kubelet_asks_for_no_relabel, pod: only, of_other_pods, tally, node })
 }
 
-impl<'a> Inquiry<'a> {
-    fn finding(&self, denial: &Denial, lookup: &mut Lookup<'a>) -> Finding {
+impl Inquiry<'_> {
+    fn finding(&self, denial: &Denial) -> Finding {
         let Denial { source, target, lacks, .. } = denial;
         let settled = rules::for_a_record(denial);
         let facts = Facts {
@@ -117,7 +114,7 @@ impl<'a> Inquiry<'a> {
         let is_anothers = !is_for_another && !level.dominates(target.level());
         let holders = if is_anothers { self.users.owners_at(target.level()) } else { Vec::new() };
         let hint = holders.first().map(Owner::platform).or_else(|| signs::platform(denial));
-        let of_the_node = self.users.all().next().map(|user| user.owner.platform());
+        let of_the_node = self.users.all.first().map(|user| user.kind.owner().platform());
         let facts = Facts {
             system,
             hint: hint.or(of_the_node).unwrap_or_default(),
@@ -128,44 +125,28 @@ impl<'a> Inquiry<'a> {
             holders,
             ..facts
         };
-        match settled {
-            Some(rule) => Finding::new(rule, facts),
-            None if facts.parties.is_empty() => self.without_the_container(
-                denial,
-                Facts { doubt: Some(Doubt::NoContainer), ..facts },
-                lookup,
-            ),
-            None => self.in_the_mounts(denial, facts, lookup),
+        if let Some(rule) = settled {
+            return Finding::new(rule, facts);
         }
-    }
-
-    fn in_the_mounts(&self, denial: &Denial, facts: Facts, lookup: &mut Lookup<'a>) -> Finding {
-        let (level, mut search) = (denial.source.level(), Matches::default());
-        let users: Vec<_> = self.users.at(level).collect();
-        for user in &users {
-            lookup.search(user, denial, &mut search);
+        if facts.parties.is_empty() {
+            let facts = Facts { doubt: Some(Doubt::NoContainer), ..facts };
+            return self.without_the_container(denial, facts);
         }
-        let unknown_mounts = users.iter().filter_map(|user| user.unknown_mounts(level)).max();
-        let finding = Weighing { denial, inquiry: self, unknown_mounts }.conclude(&search, facts);
+        let finding = Lookup::of(denial, self).conclude(facts);
         match finding.facts.doubt {
             Some(Doubt::NotExamined) => {
-                let problem = users.iter().find_map(|user| user.problem());
+                let problem = self.users.at(source.level()).find_map(User::problem);
                 Finding { problem: problem.as_ref().map(sentences::problem), ..finding }
             }
             Some(Doubt::NoBundle | Doubt::NoContainer) => {
-                self.without_the_container(denial, finding.facts, lookup)
+                self.without_the_container(denial, finding.facts)
             }
             _ => finding,
         }
     }
 
-    fn without_the_container(
-        &self,
-        denial: &Denial,
-        mut facts: Facts,
-        lookup: &mut Lookup<'a>,
-    ) -> Finding {
-        match self.trace(denial, lookup) {
+    fn without_the_container(&self, denial: &Denial, mut facts: Facts) -> Finding {
+        match self.trace(denial) {
             Some(Trace::Relabelled(now)) => {
                 let doubt = (!denial.source.level().dominates(now.level()))
                     .then_some(Doubt::Circumstantial);
@@ -173,13 +154,13 @@ impl<'a> Inquiry<'a> {
             }
             Some(Trace::InAMount(tree, entry)) => match tree.mounted {
                 // The volume is another pod's now, which has it by right or is denied it too.
-                Some((user, source)) if denial.target.is_container_file() => {
-                    facts.suspects.insert(Suspect { owner: None, ..user.suspect(source) });
+                Some(source) if denial.target.is_container_file() => {
+                    facts.suspects.insert(Suspect { owner: None, ..source.suspect() });
                 }
-                Some((user, source)) if source.host_path(self.snapshot).is_none() => {
+                Some(source) if source.host_path().is_none() => {
                     let level = source.uses[0].container.accessor().map(|it| it.level().clone());
                     let facts = Facts { level, doubt: None, ..facts };
-                    return self.for_source(user, source, (&entry, &denial.target), facts);
+                    return self.for_source(source, (&entry, &denial.target), facts);
                 }
                 _ => return self.in_a_host_path(tree, &entry, facts),
             },
@@ -210,15 +191,14 @@ impl<'a> Inquiry<'a> {
     }
 
     fn in_a_host_path(&self, tree: &Tree<'_>, entry: &Path, mut facts: Facts) -> Finding {
-        let user = tree.mounted.map(|(user, _)| user);
-        let path = tree.mounted.and_then(|(_, source)| source.host_path(self.snapshot));
-        let path = path.unwrap_or_else(|| tree.top.path.clone());
-        facts.hint = user.map_or(Platform::Kubernetes, |user| user.owner.platform());
+        let user = tree.mounted.map(|source| source.user);
+        let path =
+            tree.mounted.and_then(Source::host_path).unwrap_or_else(|| tree.top.path.clone());
+        facts.hint = user.map_or(Platform::Kubernetes, |user| user.owner().platform());
         facts.suspects = [Suspect::host_path(None, &path)].into();
         // Whatever mounts the path next will have another level.
         facts.wanted = facts.wanted.map(|label| label.with_level(Level::shared()));
         let inside = entry.strip_prefix(&tree.top.path).unwrap_or(Path::new(""));
-        let facts = Facts { doubt: None, ..facts };
-        self.for_host_path(user.map(|user| user.kind), &path, inside, facts)
+        self.for_host_path(user, &path, inside, Facts { doubt: None, ..facts })
     }
 }

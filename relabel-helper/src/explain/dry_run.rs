@@ -68,9 +68,8 @@ impl Inquiry<'_> {
         let whole = Request::new(Target::Pods(vec![pod.id.uid.clone()]), Action::Apply);
         // The probe limits how long all dead storage together is waited for.
         let answers = |path: &Path| {
-            let owned = path.to_owned();
             !node.mounts.can_hold_labels(path)
-                || self.probe.ask(path, move || _ = Label::of_path(owned)).is_some()
+                || self.probe.ask(path, |path, _| _ = Label::of_path(path)).is_some()
         };
         if !answers(path) {
             return Err(NoFix::Doubt(Doubt::NotAnswering));
@@ -91,13 +90,16 @@ impl Inquiry<'_> {
             .max_by_key(is_ours)
             .or(all.into_iter().flatten().find(|row| row.item.subject.path().is_none()));
         let row = row.ok_or(Obstacle::NeverRelabelled)?;
+        // Nobody can mend a subPath that has lost its mount, so that is no reason against `--pod`.
+        let is_lost = |volume: &Volume| volume.is_sub_path() && !volume.is_visible();
         let is_harmless = |other: &Row| {
-            lets_the_command_succeed(other)
+            let succeeds = other.severity(Action::Apply) == Severity::Fine;
+            (succeeds || other.item.subject.volume().is_some_and(is_lost))
                 && (other.item.subject.path() == Some(path) || !self.takes_from_others(other))
         };
         if no_fix(row).is_none()
             && all.is_some_and(|rows| rows.iter().all(is_harmless))
-            && let Ok(fix) = self.vetted(Fix::Pod(pod.id.clone()))
+            && let Ok(fix) = self.vetted(&Fix::Pod(pod.id.clone()))
         {
             return Ok(fix);
         }
@@ -110,15 +112,15 @@ impl Inquiry<'_> {
             (no_fix, _) => return Err(no_fix.unwrap_or(Obstacle::NeverRelabelled.into())),
         };
         self.on_path(path, &label, Action::Apply)
-            .map_or_else(|| self.vetted(Fix::Volume(path.into(), label)), Err)
+            .map_or_else(|| self.vetted(&Fix::Volume(path.into(), label)), Err)
     }
 
     /// The fix, unless a full dry run meets an entry that it could not label.
-    pub fn vetted(&self, fix: Fix) -> Result<Fix, NoFix> {
+    pub fn vetted(&self, fix: &Fix) -> Result<Fix, NoFix> {
         let deadline = Some(*self.dry_runs.deadline.get_or_init(|| Instant::now() + LONGEST_LOOK));
         let mut options = Options { deadline, ..Options::default() };
         let vet = || {
-            let rows = match &fix {
+            let rows = match fix {
                 Fix::Pod(pod) => {
                     let request = Request::new(Target::Pods(vec![pod.uid.clone()]), Action::Apply);
                     self.run(self.node.snapshot(), request, options, "/".as_ref())?
@@ -169,8 +171,8 @@ impl Inquiry<'_> {
         options: Options,
     ) -> Result<Vec<Row>, NoFix> {
         let node = self.node.reader_for_paths.snapshot();
-        let (given, mounts) = (path.to_owned(), Arc::clone(&node.mounts));
-        let named = self.probe.ask(path, move || NamedPath::resolve(&given, false, &mounts));
+        let mounts = Arc::clone(&node.mounts);
+        let named = self.probe.ask(path, move |path, _| NamedPath::resolve(path, false, &mounts));
         let named = named.ok_or(NoFix::Doubt(Doubt::NotAnswering))??;
         let request = Request::new(Target::Paths(vec![named], label.clone()), action);
         Ok(self.run(node, request, options, path)?)
@@ -183,8 +185,8 @@ impl Inquiry<'_> {
         options: Options,
         path: &Path,
     ) -> Result<Vec<Row>, Problem> {
-        let (patience, stuck_calls) =
-            (Some(self.probe.patience(path)), Arc::clone(&self.probe.stuck_calls));
+        let patience = Some(self.probe.patience(path));
+        let stuck_calls = Arc::clone(&self.probe.stuck_calls);
         let options = Options { is_dry_run: true, patience, stuck_calls, ..options };
         Ok(Run::new(request, Arc::clone(node), options)?.finish(&()).rows)
     }
@@ -208,12 +210,6 @@ fn no_fix(row: &Row) -> Option<NoFix> {
         (_, Some(_)) => return None,
         (_, None) => Obstacle::NeverRelabelled.into(),
     })
-}
-
-/// Nobody can mend a subPath that has lost its mount, so that is no reason against `apply --pod`.
-fn lets_the_command_succeed(row: &Row) -> bool {
-    let is_lost = |volume: &Volume| volume.is_sub_path() && !volume.is_visible();
-    row.severity(Action::Apply) == Severity::Fine || row.item.subject.volume().is_some_and(is_lost)
 }
 
 impl From<Obstacle> for NoFix {

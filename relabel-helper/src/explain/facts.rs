@@ -9,11 +9,12 @@ use selinux_relabel::kubelet::Volume;
 use selinux_relabel::{Label, Level};
 use serde::Serialize;
 
-use super::extent::Extent;
 use super::input::Platform;
+use super::remedy::Extent;
 use super::types::System;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Facts {
     pub basis: Basis,
     pub place: Place,

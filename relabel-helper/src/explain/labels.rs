@@ -27,12 +27,11 @@ impl Inquiry<'_> {
         pod: &PodInfo,
         user: &User<'_>,
     ) -> Result<Vec<Finding>, Problem> {
-        let (target, node) =
-            (Target::Pods(vec![pod.id.uid.clone()]), Arc::clone(self.node.snapshot()));
+        let request = Request::new(Target::Pods(vec![pod.id.uid.clone()]), Action::Check);
         let deadline = Some(Instant::now() + LONGEST_CHECK);
         let stuck_calls = Arc::clone(&self.probe.stuck_calls);
         let options = Options { deadline, stuck_calls, ..Options::default() };
-        let run = Run::new(Request::new(target, Action::Check), node, options)?;
+        let run = Run::new(request, Arc::clone(self.node.snapshot()), options)?;
         Ok(run.finish(&()).rows.iter().flat_map(|row| self.of_row(row, user)).collect())
     }
 
@@ -44,12 +43,11 @@ impl Inquiry<'_> {
         let facts = Facts {
             basis: Basis::Labels,
             level: by.and_then(|container| Some(container.accessor()?.level().clone())),
-            parties: vec![user.owner.clone()],
-            suspects: source.map(|source| user.suspect(source)).into_iter().collect(),
+            parties: vec![user.kind.owner()],
+            suspects: source.map(Source::suspect).into_iter().collect(),
             ..Facts::default()
         };
-        let mut findings =
-            source.map(|s| self.wrong_labels(row, user, s, &facts)).unwrap_or_default();
+        let mut findings = source.map(|s| self.wrong_labels(row, s, &facts)).unwrap_or_default();
         let doubt = match row.severity(Action::Check) {
             _ if row.has_hung() => Doubt::NotAnswering,
             Severity::Stopped => Doubt::TooLarge,
@@ -63,17 +61,11 @@ impl Inquiry<'_> {
         findings
     }
 
-    fn wrong_labels(
-        &self,
-        row: &Row,
-        user: &User<'_>,
-        source: &Source<'_>,
-        facts: &Facts,
-    ) -> Vec<Finding> {
+    fn wrong_labels(&self, row: &Row, source: &Source<'_>, facts: &Facts) -> Vec<Finding> {
         let blame_as = |state, path: &Path, found: Option<Label>| {
             let found = found.unwrap_or_else(types::unlabelled);
             let facts = Facts { state, ..facts.clone() };
-            self.for_source(user, source, (path, &found), facts)
+            self.for_source(source, (path, &found), facts)
         };
         let blame = |found| blame_as(State::Unusable, &source.path, found);
         let mounts = &self.snapshot.mounts;

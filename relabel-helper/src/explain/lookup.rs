@@ -4,27 +4,20 @@
 //! and leads through the container's mounts to one place. If it has only a `name=`, the entry may
 //! be anywhere, so every [`Source`] (mounted tree) that `dev=` does not rule out is searched.
 //!
-//! Each match is a [`Candidate`], and its [`Tie`] says how firmly it is linked to the denial. For
-//! example, given `name="app.conf" ino=7` on a disk, an `app.conf` with inode 7 is tied by
-//! [`Tie::Identity`], and any other file of that name by [`Tie::Name`]. If a writable volume has no
-//! such file, it may have been deleted, so the volume's top directory is a [`Tie::LastResort`].
-//!
+//! Each match is a [`Candidate`], and its [`Tie`] says how firmly it is linked to the denial.
 //! This module only collects candidates. [`weighing`](super::weighing) decides what they prove.
 
-use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
-use std::sync::Arc;
 
-use selinux_relabel::internal::{Entry, Snapshot};
+use selinux_relabel::internal::Entry;
 use selinux_relabel::{Label, Level};
 
-use super::device::Device;
+use super::diagnosis::Inquiry;
 use super::facts::Doubt;
-use super::input::{Denial, Tally};
-use super::listing::{Listing, Trail, has_class, key};
-use super::probe::Probe;
+use super::input::Denial;
+use super::probe::{Trail, key};
+use super::signs::Device;
 use super::types;
 use super::users::{Source, User};
 
@@ -40,7 +33,6 @@ const USUAL_LINKS: [(&str, &str); 5] = [
 
 /// Something in a source that the denial may be about.
 pub struct Candidate<'a> {
-    pub user: &'a User<'a>,
     pub source: &'a Source<'a>,
     /// The entry's current label.
     pub label: Label,
@@ -72,11 +64,15 @@ pub enum Tie {
     LastResort,
 }
 
-#[derive(Default)]
-pub struct Matches<'a> {
+/// The search for one denial, in the mounts of all that run at its process's level.
+pub struct Lookup<'a, 'd> {
+    pub inquiry: &'d Inquiry<'a>,
+    pub denial: &'d Denial,
+    /// Why the containers' mounts are not all known, if they are not.
+    pub unknown_mounts: Option<Doubt>,
     pub candidates: Vec<Candidate<'a>>,
     /// The sources that may hold the entry, but could not be searched to the end.
-    pub unseen: Vec<(&'a User<'a>, &'a Source<'a>, Doubt)>,
+    pub unseen: Vec<(&'a Source<'a>, Doubt)>,
     /// Whether the entry may have been in one of the sources, and have disappeared since.
     pub may_have_passed: bool,
     /// Whether the denials may go on even if an entry that was found is usable: it may be a
@@ -84,38 +80,27 @@ pub struct Matches<'a> {
     pub is_inconclusive: bool,
 }
 
-pub struct Lookup<'a> {
-    snapshot: &'a Snapshot,
-    probe: &'a Probe<'a>,
-    sought: Arc<HashSet<Vec<u8>>>,
-    listings: HashMap<PathBuf, Result<Rc<Listing>, Doubt>>,
-}
-
-/// The state of the search for one denial in one source of one pod or container.
-struct Visit<'a, 's> {
-    user: &'a User<'a>,
-    source: &'a Source<'a>,
-    denial: &'s Denial,
-    /// Whether the source can be on the device that the denial names.
-    fits: bool,
-    search: &'s mut Matches<'a>,
-}
-
-impl<'a> Lookup<'a> {
-    pub fn new(snapshot: &'a Snapshot, probe: &'a Probe<'a>, tally: &Tally) -> Self {
-        let sought =
-            Arc::new(tally.denials().filter_map(|it| it.0.entry_name()).map(key).collect());
-        Self { snapshot, probe, sought, listings: HashMap::new() }
+impl<'a, 'd> Lookup<'a, 'd> {
+    pub fn of(denial: &'d Denial, inquiry: &'d Inquiry<'a>) -> Self {
+        let users = || inquiry.users.at(denial.source.level());
+        let mut lookup = Self {
+            inquiry,
+            denial,
+            unknown_mounts: users().filter_map(|it| it.unknown_mounts(denial.source.level())).max(),
+            candidates: Vec::new(),
+            unseen: Vec::new(),
+            may_have_passed: false,
+            is_inconclusive: false,
+        };
+        users().for_each(|user| lookup.search(user));
+        lookup
     }
 
-    pub fn search(&mut self, user: &'a User<'a>, denial: &Denial, search: &mut Matches<'a>) {
-        let level = denial.source.level();
-        let path = denial.absolute_path();
+    fn search(&mut self, user: &'a User<'a>) {
+        let (level, path) = (self.denial.source.level(), self.denial.absolute_path());
         let routes = path.map(|path| routes(user, level, path)).unwrap_or_default();
-        let mounts = &self.snapshot.mounts;
-        let fits = |source| Device::of(denial).may_hold(source, mounts);
         for (source, inside) in &routes {
-            self.follow(Visit { user, source, denial, fits: fits(source), search }, inside);
+            self.follow(source, inside);
         }
         if !routes.is_empty() {
             return;
@@ -125,52 +110,51 @@ impl<'a> Lookup<'a> {
             // pod's sandbox, whose bundle does not say where the containers mount it.
             let may_hold_it =
                 source.uses_at(level).any(|u| path.is_none() || u.container.is_sandbox());
-            if may_hold_it && fits(source) {
-                self.look_through(Visit { user, source, denial, fits: true, search });
+            if may_hold_it && Device::of(self.denial).may_hold(source) {
+                self.look_through(source);
             }
         }
     }
 
-    fn follow(&mut self, mut visit: Visit<'a, '_>, inside: &Path) {
-        if self.is_settled_untouched(&mut visit, Tie::Identity) {
+    fn follow(&mut self, source: &'a Source<'a>, inside: &Path) {
+        if self.is_settled_untouched(source, Tie::Identity) {
             return;
         }
-        let (top, mounts) = (&visit.source.path, Arc::clone(&self.snapshot.mounts));
-        let (path, inside) = (top.clone(), inside.to_owned());
-        let level = visit.denial.source.level().clone();
-        match self.probe.ask(top, move || Trail::of(path, &inside, &level, &mounts)) {
-            None => visit.cannot_see(Doubt::NotAnswering),
-            Some(None) => visit.search.may_have_passed = true,
+        let (inside, level) = (inside.to_owned(), self.denial.source.level().clone());
+        let probe = &self.inquiry.probe;
+        match probe.ask(&source.path, move |top, node| Trail::of(top, &inside, &level, node)) {
+            None => self.unseen.push((source, Doubt::NotAnswering)),
+            Some(None) => self.may_have_passed = true,
             Some(Some(Trail { gate, last, has_arrived: true })) => {
                 // With another inode this may be another file: a second container at the same
                 // level, such as a sidecar, may have that path in its image.
-                visit.search.is_inconclusive |= visit.source.has_passing_entries()
-                    && visit.denial.inode.is_some_and(|inode| inode != last.inode);
-                visit.add(&last, &gate, Tie::Identity);
+                self.is_inconclusive |= source.has_passing_entries()
+                    && self.denial.inode.is_some_and(|inode| inode != last.inode);
+                self.add(source, &last, &gate, Tie::Identity);
             }
             // Kubelet replaces the whole directory when it updates such a volume. The old path is
             // gone, but the new entry has the same name.
-            Some(Some(_)) if visit.source.is_written_by_kubelet() => self.look_through(visit),
+            Some(Some(_)) if source.is_written_by_kubelet() => self.look_through(source),
             Some(Some(Trail { gate, last, .. })) => {
-                visit.search.may_have_passed = true;
-                visit.add(&last, &gate, Tie::Place);
+                self.may_have_passed = true;
+                self.add(source, &last, &gate, Tie::Place);
             }
         }
     }
 
-    fn look_through(&mut self, mut visit: Visit<'a, '_>) {
-        if self.is_settled_untouched(&mut visit, Tie::StandIn) {
+    fn look_through(&mut self, source: &'a Source<'a>) {
+        if self.is_settled_untouched(source, Tie::StandIn) {
             return;
         }
-        let Visit { source, denial, .. } = visit;
-        let listing = match self.listing(&source.path) {
+        let Self { denial, inquiry, .. } = *self;
+        let listing = match inquiry.probe.listing(&source.path) {
             Ok(listing) => listing,
-            Err(doubt) => return visit.cannot_see(doubt),
+            Err(doubt) => return self.unseen.push((source, doubt)),
         };
         let (name, top) = (denial.entry_name(), &listing.top);
         // The kernel logs the top of a mount under the name that it has in its own filesystem: `/`,
         // or the name of what was bind-mounted.
-        let location = self.snapshot.mounts.locate(&source.path);
+        let location = inquiry.snapshot.mounts.locate(&source.path);
         let own_name = location.as_ref().map(|l| l.path().file_name().unwrap_or("/".as_ref()));
         let namesakes = name.and_then(|name| listing.by_name.get(&key(name))).into_iter().flatten();
         let is_of_a_directory = denial.is_about_its_directory();
@@ -180,18 +164,19 @@ impl<'a> Lookup<'a> {
             let has_the_inode = denial.inode == Some(entry.inode) && !denial.is_on("tmpfs");
             let has_the_label = entry.label.is_equivalent(&denial.target);
             if is_of_a_directory || has_the_label || has_class(entry, &denial.class) {
-                visit.add(entry, top, if has_the_inode { Tie::Identity } else { Tie::Name });
+                let tie = if has_the_inode { Tie::Identity } else { Tie::Name };
+                self.add(source, entry, top, tie);
                 is_found = true;
             }
         }
 
         let is_shut = |directory: &Entry| !denial.source.level().dominates(directory.label.level());
-        visit.search.is_inconclusive |= is_found && listing.directories.iter().any(is_shut);
+        self.is_inconclusive |= is_found && listing.directories.iter().any(is_shut);
 
         if is_of_a_directory {
             if source.is_writable_at(denial.source.level()) {
                 for directory in &listing.directories {
-                    visit.add(directory, top, Tie::StandIn);
+                    self.add(source, directory, top, Tie::StandIn);
                 }
             }
         } else if !is_found && top.file_type.is_dir() {
@@ -199,24 +184,24 @@ impl<'a> Lookup<'a> {
                 && (denial.absolute_path().is_some()
                     || name.is_some_and(|name| name.as_bytes().starts_with(b"..")));
             if name.is_none() || was_rotated {
-                visit.search.may_have_passed = true;
-                visit.add(top, top, Tie::StandIn);
+                self.may_have_passed = true;
+                self.add(source, top, top, Tie::StandIn);
             } else if source.has_passing_entries() && name != Some("/".as_ref()) {
-                visit.add(top, top, Tie::LastResort);
+                self.add(source, top, top, Tie::LastResort);
             }
         }
-        visit.search.may_have_passed |= source.has_passing_entries();
+        self.may_have_passed |= source.has_passing_entries();
         if listing.is_cut_short {
-            visit.cannot_see(Doubt::TooLarge);
+            self.unseen.push((source, Doubt::TooLarge));
         }
     }
 
     /// Handles a source that need not be read: its mount is not visible here, or gives all its
     /// files one label. Returns whether the source was of that kind.
-    fn is_settled_untouched(&self, visit: &mut Visit<'a, '_>, tie: Tie) -> bool {
-        let (Visit { user, source, denial, .. }, mounts) = (&*visit, &self.snapshot.mounts);
+    fn is_settled_untouched(&mut self, source: &'a Source<'a>, tie: Tie) -> bool {
+        let (denial, mounts) = (self.denial, &self.inquiry.snapshot.mounts);
         if source.is_hidden() {
-            visit.cannot_see(Doubt::HiddenMounts);
+            self.unseen.push((source, Doubt::HiddenMounts));
             return true;
         }
         if mounts.can_hold_labels(&source.path) {
@@ -230,47 +215,40 @@ impl<'a> Lookup<'a> {
             Some(_) if denial.target.type_name() == "network_fs_t" => as_denied,
             fixed => fixed.or(as_denied),
         };
-        let candidate = label.map(|label| {
+        if let Some(label) = label {
             let barrier = (source.path.clone(), label.clone());
-            Candidate { user, source, label, barrier, tie, is_elsewhere: false }
-        });
-        visit.search.candidates.extend(candidate);
-        visit.search.may_have_passed = true;
+            self.candidates.push(Candidate { source, label, barrier, tie, is_elsewhere: false });
+        }
+        self.may_have_passed = true;
         true
     }
 
-    pub fn listing(&mut self, top: &Path) -> Result<Rc<Listing>, Doubt> {
-        let read = || {
-            let (sought, mounts) = (Arc::clone(&self.sought), Arc::clone(&self.snapshot.mounts));
-            let (path, kubelet_root) = (top.to_owned(), self.snapshot.kubelet.path().to_owned());
-            let answer =
-                self.probe.ask(top, move || Listing::of(&path, &sought, &mounts, kubelet_root));
-            answer.ok_or(Doubt::NotAnswering)?.map(Rc::new).ok_or(Doubt::NotFound)
-        };
-        self.listings.entry(top.into()).or_insert_with(read).clone()
-    }
-}
-
-impl Visit<'_, '_> {
-    fn add(&mut self, entry: &Entry, gate: &Entry, tie: Tie) {
-        let is_elsewhere = !self.fits || Device::of(self.denial).is_not(entry.device);
+    fn add(&mut self, source: &'a Source<'a>, entry: &Entry, gate: &Entry, tie: Tie) {
+        let device = Device::of(self.denial);
+        let is_elsewhere = !device.may_hold(source) || device.is_not(entry.device);
         // The same inode number occurs on many disks, so on another device only the name matches. A
         // match by path needs no such care, since a path leads to one place.
         let is_by_inode = tie == Tie::Identity && self.denial.absolute_path().is_none();
         let is_open = self.denial.source.level().dominates(gate.label.level());
         let barrier = if is_open { entry } else { gate };
-        self.search.candidates.push(Candidate {
-            user: self.user,
-            source: self.source,
+        self.candidates.push(Candidate {
+            source,
             label: entry.label.clone(),
             barrier: (barrier.path.clone(), barrier.label.clone()),
             tie: if is_by_inode && is_elsewhere { Tie::Name } else { tie },
             is_elsewhere,
         });
     }
+}
 
-    fn cannot_see(&mut self, doubt: Doubt) {
-        self.search.unseen.push((self.user, self.source, doubt));
+fn has_class(entry: &Entry, class: &str) -> bool {
+    let kind = entry.file_type;
+    match class {
+        "" => true,
+        "dir" => kind.is_dir(),
+        "file" => kind.is_file(),
+        "lnk_file" => kind.is_symlink(),
+        _ => !(kind.is_dir() || kind.is_file() || kind.is_symlink()),
     }
 }
 

@@ -2,16 +2,13 @@
 //!
 //! Unlike `apply`, it switches to another kubelet root if all pods mount their volumes from there.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::slice;
 use std::sync::Arc;
 
+use selinux_relabel::internal::{Places, Problem, Reader, Snapshot, other_root};
+
 use crate::format::Fatal;
-use selinux_relabel::Level;
-use selinux_relabel::internal::{
-    Places, PodInfo, Problem, Reader, Snapshot, other_root, pods_named,
-};
 
 pub struct Node {
     /// The directories that the node was read from. The suggested commands must use the same ones.
@@ -19,9 +16,9 @@ pub struct Node {
     /// Whether kubelet's root turned out to differ from the one that was given.
     pub has_other_root: bool,
     /// The node as `apply --pod` reads it.
-    pub(super) reader: Reader,
+    pub reader: Reader,
     /// The node as `apply PATH` reads it, which includes rootless containers.
-    pub(super) reader_for_paths: Reader,
+    pub reader_for_paths: Reader,
 }
 
 impl Node {
@@ -47,18 +44,7 @@ impl Node {
         Ok(Self { places, has_other_root, reader, reader_for_paths })
     }
 
-    /// Finds a pod by its uid or by `namespace/name`.
-    pub fn pod(&self, name: &String) -> Result<&PodInfo, Problem> {
-        Ok(pods_named(slice::from_ref(name), self.snapshot())?[0])
-    }
-
-    pub fn levels_of(pod: &PodInfo) -> Vec<Level> {
-        let mut seen = HashSet::new();
-        let levels = pod.bundles().filter_map(|bundle| Some(bundle.accessor()?.level()));
-        levels.filter(|level| seen.insert(*level)).cloned().collect()
-    }
-
-    pub(super) fn snapshot(&self) -> &Arc<Snapshot> {
+    pub fn snapshot(&self) -> &Arc<Snapshot> {
         self.reader.snapshot()
     }
 }

@@ -1,16 +1,18 @@
 //! What to offer for a volume or a path of the host's that a container cannot use.
 
-use std::path::Path;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 
 use selinux_relabel::internal::{Action, Engine};
 use selinux_relabel::{Label, Level};
 
 use super::diagnosis::Inquiry;
 use super::dry_run::NoFix;
-use super::facts::{Facts, Fix, Obstacle, Place, State};
+use super::facts::{Doubt, Facts, Fix, Obstacle, Place, State};
 use super::finding::Finding;
 use super::users::{Kind, Source, User};
-use super::{traces, types};
+use super::{probe, signs, traces, types};
 
 /// Log collectors mount these, but kubelet writes to them, so they must keep their labels.
 const PODS_LOGS: [&str; 2] = ["/var/log/pods", "/var/log/containers"];
@@ -18,6 +20,17 @@ const PODS_LOGS: [&str; 2] = ["/var/log/pods", "/var/log/containers"];
 /// paths for which `--force` is offered.
 const ETCDS_DATA: [&str; 3] =
     ["/var/lib/etcd", "/var/lib/minikube/etcd", "/var/lib/rancher/rke2/server/db/etcd"];
+
+/// How much of a host's path a fix labels.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Extent {
+    pub path: PathBuf,
+    pub has_contents: bool,
+}
+
+/// The containers' labels beneath each directory that has been searched. `None` if it may hold a
+/// claim.
+pub type Contents = RefCell<HashMap<PathBuf, Option<HashSet<Label>>>>;
 
 impl Inquiry<'_> {
     /// Whether this label on a top is a mark, and not the very label of some container.
@@ -29,7 +42,6 @@ impl Inquiry<'_> {
     /// Completes `facts` for an `entry` of `source` whose label, `found`, the container cannot use.
     pub fn for_source(
         &self,
-        user: &User<'_>,
         source: &Source<'_>,
         (entry, found): (&Path, &Label),
         facts: Facts,
@@ -38,7 +50,7 @@ impl Inquiry<'_> {
         let level = facts.level.clone().unwrap_or_else(Level::shared);
         let own = source.uses_at(&level).find_map(|user| user.container.mount_label()).cloned();
         let is_anothers = found.is_container_file() && !level.dominates(found.level());
-        let dropped = match (user.kind, source.volume) {
+        let dropped = match (source.user, source.volume) {
             (Kind::Pod(pod), Some(volume)) => snapshot.dropped_context(pod, volume),
             _ => None,
         };
@@ -46,7 +58,7 @@ impl Inquiry<'_> {
             place: Place::Volume,
             dropped_context: dropped.cloned(),
             holders: if is_anothers { self.users.owners_at(found.level()) } else { Vec::new() },
-            suspects: [user.suspect(source)].into(),
+            suspects: [source.suspect()].into(),
             wanted: own.or(facts.wanted),
             target: Some(found.clone()),
             ..facts
@@ -54,7 +66,7 @@ impl Inquiry<'_> {
         if facts.state == State::Unusable && entry == source.path && self.is_a_mark(found) {
             facts.state = State::Unfinished;
         }
-        let outcome = match (user.kind, source.host_path(snapshot)) {
+        let outcome = match (source.user, source.host_path()) {
             _ if !snapshot.mounts.can_hold_labels(&source.path) => {
                 Err(Obstacle::HoldsNoLabels.into())
             }
@@ -122,8 +134,8 @@ impl Inquiry<'_> {
         if no_fix.is_none() || is_forced {
             let labels = [facts.target.as_ref().unwrap_or(&label), &label];
             let extent = self.extent((path, inside), facts.state == State::Stray, labels);
-            match extent.and_then(|extent| self.vetted(Fix::HostPath { extent, label, is_forced }))
-            {
+            let fix = extent.map(|extent| Fix::HostPath { extent, label, is_forced });
+            match fix.and_then(|fix| self.vetted(&fix)) {
                 Ok(fix) => _ = facts.fixes.insert(fix),
                 Err(why) => no_fix = Some(why),
             }
@@ -155,9 +167,82 @@ impl Inquiry<'_> {
         };
         let can_be_private = (matches!(user, Some(Kind::Standalone { .. }))
             || traces::PROVISIONERS.iter().any(|it| path.parent() == Some(it.as_ref())))
-            && !self.users.all().flat_map(User::sources).any(is_anothers)
+            && !self.users.all.iter().flat_map(User::sources).any(is_anothers)
             && self.on_path(path, &own, Action::Apply).is_none();
         if can_be_private { own } else { own.with_level(Level::shared()) }
+    }
+
+    /// For the entry `inside` the mount at `top`, which is `denied` and is to get `wanted`.
+    ///
+    /// A hostPath can hold the volumes of many pods, as a provisioner's directory does. So a fix
+    /// takes the first of these that holds nobody else's files:
+    ///
+    /// 1. All that is wrong in the same way: the whole mount, or under a usable top the stray tree.
+    /// 2. The denied entry with its contents.
+    /// 3. The denied directory alone.
+    ///
+    /// A tree that is too large to search may hold anyone's files. There is no fix if the entry is
+    /// itself in another volume: a pod's, a provisioner's, or a directory with other categories.
+    fn extent(
+        &self,
+        (top, inside): (&Path, &Path),
+        is_stray: bool,
+        [denied, wanted]: [&Label; 2],
+    ) -> Result<Extent, NoFix> {
+        let mut entry: PathBuf = top.iter().chain(inside).collect();
+        let is_alike =
+            |path: &&Path| self.probe.label(path).is_some_and(|it| it.is_equivalent(denied));
+        let strays = entry.ancestors().take(inside.iter().count()).take_while(is_alike);
+        let stray = strays.last().unwrap_or(&entry).to_owned();
+        let is_set_apart = stray != top
+            && denied.level().has_categories()
+            && self.probe.entry(&stray).is_some_and(|it| it.file_type.is_dir());
+        let place = self.snapshot.mounts.locate(&entry);
+        if is_set_apart
+            || inside.iter().any(signs::is_a_claim)
+            || place.is_some_and(|place| self.users.volumes().any(|it| it.contains(&place)))
+        {
+            return Err(Obstacle::AnotherVolume.into());
+        }
+        // `apply` takes no link as its top, so a link is labelled with its directory.
+        let is_link = self.probe.entry(&entry).is_some_and(|it| it.file_type.is_symlink());
+        let is_alone = stray == entry;
+        if is_link {
+            entry.pop();
+        }
+        let widest = match (is_stray, is_alone) {
+            (false, _) => top,
+            (true, true) => &entry,
+            (true, false) => &stray,
+        };
+        for path in [widest, &entry] {
+            if !self.holds_others_files(path, [denied, wanted])? {
+                return Ok(Extent { path: path.into(), has_contents: true });
+            }
+        }
+        if is_link {
+            return Err(Obstacle::AnotherVolume.into());
+        }
+        Ok(Extent { path: entry, has_contents: false })
+    }
+
+    fn holds_others_files(&self, path: &Path, own: [&Label; 2]) -> Result<bool, NoFix> {
+        let place = self.snapshot.mounts.locate(path);
+        if place.is_some_and(|place| self.users.volumes().any(|it| place.contains(it))) {
+            return Ok(true);
+        }
+        let mut known = self.contents.borrow_mut();
+        if !known.contains_key(path) {
+            let found = self.probe.ask(path, |top, node| probe::search(top, |_| true, node));
+            let (entries, is_whole) = found.ok_or(NoFix::Doubt(Doubt::NotAnswering))?;
+            let has_a_claim = entries.iter().any(|entry| {
+                entry.file_type.is_dir() && entry.path.file_name().is_some_and(signs::is_a_claim)
+            });
+            let labels = entries.into_iter().map(|it| it.label).filter(Label::is_container_file);
+            known.insert(path.into(), (is_whole && !has_a_claim).then(|| labels.collect()));
+        }
+        let is_anothers = |label: &Label| !own.iter().any(|own| own.is_equivalent(label));
+        Ok(known[path].as_ref().is_none_or(|labels| labels.iter().any(is_anothers)))
     }
 }
 

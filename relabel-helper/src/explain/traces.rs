@@ -10,12 +10,10 @@ use selinux_relabel::Label;
 use selinux_relabel::internal::Entry;
 use selinux_relabel::kubelet::Volume;
 
-use super::device::Device;
 use super::diagnosis::Inquiry;
 use super::input::Denial;
-use super::listing::key;
-use super::lookup::Lookup;
-use super::signs;
+use super::probe::key;
+use super::signs::{self, Device};
 use super::users::{Source, User};
 
 /// Where storage provisioners make volumes, each with a pod that lasts for seconds.
@@ -35,8 +33,8 @@ const MOST_SEARCHED: usize = 32;
 /// A local tree that may hold the file.
 pub struct Tree<'a> {
     pub top: Entry,
-    /// Who mounts it now.
-    pub mounted: Option<(&'a User<'a>, &'a Source<'a>)>,
+    /// How it is mounted now.
+    pub mounted: Option<&'a Source<'a>>,
     /// Whether a container that uses a file in it has most likely mounted all of it.
     is_mounted_whole: bool,
 }
@@ -68,7 +66,7 @@ fn is_named(denial: &Denial, mount: &Path) -> bool {
 }
 
 impl<'a> Inquiry<'a> {
-    pub fn trace(&self, denial: &Denial, lookup: &mut Lookup<'a>) -> Option<Trace<'_, 'a>> {
+    pub fn trace(&self, denial: &Denial) -> Option<Trace<'_, 'a>> {
         let (name, device) = (denial.entry_name()?, Device::of(denial));
         if !matches!(device, Device::Disk(_) | Device::NotGiven) {
             return None;
@@ -80,13 +78,11 @@ impl<'a> Inquiry<'a> {
         // What is mounted has one type throughout, as a rule, and a volume has one label.
         let may_hold_it = |tree: &&Tree<'_>| match tree.mounted {
             _ if denial.inode.is_none() => false,
-            Some((_, Source { volume: Some(_), .. })) => {
-                tree.top.label.is_equivalent(&denial.target)
-            }
+            Some(Source { volume: Some(_), .. }) => tree.top.label.is_equivalent(&denial.target),
             mounted => mounted.is_none() || may_be_it(&tree.top),
         };
         for tree in trees.clone().filter(may_hold_it).take(MOST_SEARCHED) {
-            let Ok(listing) = lookup.listing(&tree.top.path) else { continue };
+            let Ok(listing) = self.probe.listing(&tree.top.path) else { continue };
             let top = Some(&tree.top).filter(|top| name == "/" || top.path.ends_with(name));
             let mut named = listing.by_name.get(&key(name)).into_iter().flatten().chain(top);
             let found = named.find(|entry| denial.inode == Some(entry.inode) && may_be_it(entry));
@@ -98,7 +94,7 @@ impl<'a> Inquiry<'a> {
             // own.
             let is_in_a_claim =
                 entry.path.iter().skip(tree.top.path.iter().count()).any(signs::is_a_claim);
-            let is_a_volume = tree.mounted.is_some_and(|(_, source)| source.volume.is_some());
+            let is_a_volume = tree.mounted.is_some_and(|source| source.volume.is_some());
             if is_a_volume
                 || (tree.is_mounted_whole && !is_in_a_claim && !entry.label.is_container_file())
             {
@@ -122,21 +118,18 @@ impl<'a> Inquiry<'a> {
         let mounts = &self.snapshot.mounts;
         let mut all: Vec<_> =
             usual_mounts().map(|path| (mounts.resolve(path), None, true)).collect();
-        for user in self.users.all() {
-            let lasts = |source: &&Source<'_>| source.volume.is_none_or(Volume::can_be_shared);
-            for source in user.sources().iter().filter(lasts) {
-                // An unconfined container may mount far more than it needs, such as all of /var.
-                let is_confined = source.uses.iter().any(|it| it.container.unconfined().is_none());
-                all.push((source.path.clone(), Some((user, source)), is_confined));
-            }
+        let lasts = |source: &&Source<'_>| source.volume.is_none_or(Volume::can_be_shared);
+        for source in self.users.all.iter().flat_map(User::sources).filter(lasts) {
+            // An unconfined container may mount far more than it needs, such as all of /var.
+            let is_confined = source.uses.iter().any(|it| it.container.unconfined().is_none());
+            all.push((source.path.clone(), Some(source), is_confined));
         }
         all.sort_by_key(|(path, _, is_whole)| (!is_whole, Reverse(path.clone())));
         all.dedup_by(|later, first| later.0 == first.0);
         all.extend(USUAL_PLACES.map(|path| (mounts.resolve(path), None, false)));
+        all.retain(|(path, ..)| mounts.is_local(path));
         let tree = |(path, mounted, is_mounted_whole): (PathBuf, _, _)| {
-            let owned = Some(path.clone()).filter(|path| mounts.is_local(path))?;
-            let top = self.probe.ask(&path, move || Entry::read(&owned))??;
-            Some(Tree { top, mounted, is_mounted_whole })
+            Some(Tree { top: self.probe.entry(&path)?, mounted, is_mounted_whole })
         };
         all.into_iter().filter_map(tree).collect()
     }

@@ -20,13 +20,12 @@ use super::node::Node;
 const MOST_NESTED: usize = 32;
 
 pub struct Users<'a> {
-    users: Vec<User<'a>>,
+    pub all: Vec<User<'a>>,
     by_level: HashMap<Level, Vec<usize>>,
 }
 
 /// A pod, or a container that belongs to no pod.
 pub struct User<'a> {
-    pub owner: Owner,
     pub kind: Kind<'a>,
     snapshot: &'a Snapshot,
     sources: OnceCell<Vec<Source<'a>>>,
@@ -44,6 +43,8 @@ pub struct Source<'a> {
     /// `None` for a path of the host's.
     pub volume: Option<&'a Volume>,
     pub uses: Vec<Use>,
+    pub user: Kind<'a>,
+    pub snapshot: &'a Snapshot,
 }
 
 impl<'a> Users<'a> {
@@ -51,43 +52,36 @@ impl<'a> Users<'a> {
         let snapshot = node.snapshot();
         let mut pods: Vec<_> = snapshot.pods().collect();
         pods.sort_by_key(|pod| &pod.id);
-        let pods = pods
-            .into_iter()
-            .map(|pod| (Owner::Pod(pod.id.clone()), Kind::Pod(pod), Node::levels_of(pod)));
+        let pods = pods.into_iter().map(|pod| (Kind::Pod(pod), levels_of(pod)));
         let roots: HashSet<_> =
             node.reader.standalones().map(|standalone| &standalone.bundle).collect();
         let standalones = node.reader_for_paths.standalones().filter_map(|container| {
-            let kind =
-                Kind::Standalone { container, is_rootless: !roots.contains(&container.bundle) };
+            let is_rootless = !roots.contains(&container.bundle);
             let level = container.accessor()?.level().clone();
-            Some((Owner::Container(container.name.clone()), kind, vec![level]))
+            Some((Kind::Standalone { container, is_rootless }, vec![level]))
         });
-        let mut all = Self { users: Vec::new(), by_level: HashMap::new() };
-        for (owner, kind, levels) in pods.chain(standalones) {
+        let (mut all, mut by_level) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+        for (kind, levels) in pods.chain(standalones) {
             for level in levels {
-                all.by_level.entry(level).or_default().push(all.users.len());
+                by_level.entry(level).or_default().push(all.len());
             }
-            all.users.push(User { owner, kind, snapshot, sources: OnceCell::new() });
+            all.push(User { kind, snapshot, sources: OnceCell::new() });
         }
-        all
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = &User<'a>> {
-        self.users.iter()
+        Self { all, by_level }
     }
 
     /// The pods and containers that have a process at this level.
     pub fn at(&self, level: &Level) -> impl Iterator<Item = &User<'a>> + use<'_, 'a> {
-        self.by_level.get(level).into_iter().flatten().map(|&index| &self.users[index])
+        self.by_level.get(level).into_iter().flatten().map(|&index| &self.all[index])
     }
 
     pub fn owners_at(&self, level: &Level) -> Vec<Owner> {
-        self.at(level).map(|user| user.owner.clone()).collect()
+        self.at(level).map(|user| user.kind.owner()).collect()
     }
 
     /// Where the pods' volumes lie.
     pub fn volumes(&self) -> impl Iterator<Item = &Location> {
-        let volumes = self.users.iter().flat_map(|user| match user.kind {
+        let volumes = self.all.iter().flat_map(|user| match user.kind {
             Kind::Pod(pod) => pod.volumes(),
             Kind::Standalone { .. } => &[],
         });
@@ -95,7 +89,16 @@ impl<'a> Users<'a> {
     }
 
     pub fn of_pod(&self, pod: &PodInfo) -> Option<&User<'a>> {
-        self.users.iter().find(|user| user.owner.pod() == Some(&pod.id))
+        self.all.iter().find(|user| matches!(user.kind, Kind::Pod(own) if own.id == pod.id))
+    }
+}
+
+impl Kind<'_> {
+    pub fn owner(self) -> Owner {
+        match self {
+            Self::Pod(pod) => Owner::Pod(pod.id.clone()),
+            Self::Standalone { container, .. } => Owner::Container(container.name.clone()),
+        }
     }
 }
 
@@ -103,11 +106,8 @@ impl<'a> User<'a> {
     pub fn sources(&self) -> &[Source<'a>] {
         self.sources.get_or_init(|| match self.kind {
             Kind::Pod(pod) => {
-                let volumes = pod.volumes().iter().map(|volume| Source {
-                    path: volume.path().into(),
-                    volume: Some(volume),
-                    uses: pod.users(volume),
-                });
+                let volumes = pod.volumes().iter();
+                let volumes = volumes.map(|it| self.source(it.path(), Some(it), pod.users(it)));
                 // Kubelet has removed the volumes of a pod that has ended.
                 let is_gone = |path: &Path| path.iter().any(|name| *name == *pod.id.uid);
                 let others = pod.other_sources().filter(|(path, _)| !is_gone(path));
@@ -117,13 +117,15 @@ impl<'a> User<'a> {
             Kind::Standalone { container, .. } => {
                 let by_source = Use::by_source(&[Arc::new(container.clone())], &[]);
                 // Podman records a mount's source as it was typed, so the path needs resolving.
-                let resolve = |path| self.snapshot.mounts.resolve(path);
-                by_source
-                    .iter()
-                    .flat_map(|(path, uses)| self.host_paths(&resolve(path), uses))
-                    .collect()
+                let resolved = |path| self.snapshot.mounts.resolve(path);
+                let sources = by_source.iter().map(|(path, uses)| (resolved(path), uses));
+                sources.flat_map(|(path, uses)| self.host_paths(&path, uses)).collect()
             }
         })
+    }
+
+    fn source(&self, path: &Path, volume: Option<&'a Volume>, uses: Vec<Use>) -> Source<'a> {
+        Source { path: path.into(), volume, uses, user: self.kind, snapshot: self.snapshot }
     }
 
     /// One source for `top`, and one for each mount beneath it. Engines bind recursively, so the
@@ -137,7 +139,7 @@ impl<'a> User<'a> {
             for destination in uses.iter_mut().flat_map(|user| &mut user.destinations) {
                 destination.extend(inside);
             }
-            Source { path: path.into(), volume: None, uses }
+            self.source(path, None, uses)
         };
         [top].into_iter().chain(nested.take(MOST_NESTED)).map(source).collect()
     }
@@ -165,20 +167,20 @@ impl<'a> User<'a> {
             _ => other_root(pod, self.snapshot),
         }
     }
-
-    pub fn suspect(&self, source: &Source<'_>) -> Suspect {
-        match (self.kind, source.volume, source.host_path(self.snapshot)) {
-            (Kind::Pod(pod), Some(volume), None) => {
-                Suspect { origin: source.origin(self.snapshot), ..Suspect::volume(&pod.id, volume) }
-            }
-            (.., path) => {
-                Suspect::host_path(Some(self.owner.clone()), path.unwrap_or(source.path.clone()))
-            }
-        }
-    }
 }
 
 impl Source<'_> {
+    pub fn suspect(&self) -> Suspect {
+        match (self.user, self.volume, self.host_path()) {
+            (Kind::Pod(pod), Some(volume), None) => {
+                Suspect { origin: self.origin(), ..Suspect::volume(&pod.id, volume) }
+            }
+            (user, _, path) => {
+                Suspect::host_path(Some(user.owner()), path.unwrap_or(self.path.clone()))
+            }
+        }
+    }
+
     pub fn uses_at(&self, level: &Level) -> impl Iterator<Item = &Use> {
         self.uses.iter().filter(move |user| has_level(&user.container, level))
     }
@@ -201,17 +203,18 @@ impl Source<'_> {
     }
 
     /// The source's path on the host, or `None` if it is one of the pod's volumes.
-    pub fn host_path(&self, snapshot: &Snapshot) -> Option<PathBuf> {
+    pub fn host_path(&self) -> Option<PathBuf> {
         match self.volume {
-            None => Some(self.origin(snapshot).unwrap_or_else(|| self.path.clone())),
-            Some(volume) if volume.kind() == VolumeKind::HostPath => self.origin(snapshot),
+            None => Some(self.origin().unwrap_or_else(|| self.path.clone())),
+            Some(volume) if volume.kind() == VolumeKind::HostPath => self.origin(),
             Some(_) => None,
         }
     }
 
     /// The path outside kubelet's directory that has the same files. If the source is a bind mount,
     /// which may not outlast the container, this is the directory that it is bound from.
-    fn origin(&self, Snapshot { mounts, kubelet, .. }: &Snapshot) -> Option<PathBuf> {
+    fn origin(&self) -> Option<PathBuf> {
+        let Snapshot { mounts, kubelet, .. } = self.snapshot;
         let mut paths = vec![self.path.clone()];
         if mounts.is_mount_point(&self.path) {
             paths.extend(mounts.aliases(&mounts.locate(&self.path)?, None));
@@ -219,6 +222,12 @@ impl Source<'_> {
         paths.retain(|path| !kubelet.contains(path));
         paths.into_iter().min_by_key(|path| (mounts.is_mount_point(path), path.iter().count()))
     }
+}
+
+pub fn levels_of(pod: &PodInfo) -> Vec<Level> {
+    let mut seen = HashSet::new();
+    let levels = pod.bundles().filter_map(|bundle| Some(bundle.accessor()?.level()));
+    levels.filter(|level| seen.insert(*level)).cloned().collect()
 }
 
 fn has_level(container: &Container, level: &Level) -> bool {

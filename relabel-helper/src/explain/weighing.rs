@@ -17,25 +17,17 @@
 //!
 //! If no group decides, the file is gone, out of sight, or outside the mounts.
 
-use super::diagnosis::Inquiry;
 use super::facts::{Doubt, Facts, Place, State};
 use super::finding::Finding;
-use super::input::Denial;
-use super::lookup::{Candidate, Matches, Tie};
+use super::lookup::{Candidate, Lookup, Tie};
 use super::{rules, signs, types};
 
-pub struct Weighing<'a, 'd> {
-    pub denial: &'d Denial,
-    pub inquiry: &'d Inquiry<'a>,
-    /// Why the containers' mounts are not all known, if they are not.
-    pub unknown_mounts: Option<Doubt>,
-}
-
-impl Weighing<'_, '_> {
-    pub fn conclude(&self, search: &Matches<'_>, facts: Facts) -> Finding {
-        let mut all: Vec<_> = search.candidates.iter().collect();
+impl Lookup<'_, '_> {
+    pub fn conclude(&self, facts: Facts) -> Finding {
+        let mut all: Vec<_> = self.candidates.iter().collect();
         all.retain(|c| self.is_unchanged(c) || self.may_have_been_relabelled(c));
-        let is_placed = all.iter().any(|candidate| is_proven(candidate));
+        let is_proven = |c: &&Candidate<'_>| matches!(c.tie, Tie::Identity | Tie::Place);
+        let is_placed = all.iter().any(is_proven);
         all.retain(|candidate| !is_placed || is_proven(candidate));
         let (unchanged, changed): (Vec<_>, Vec<_>) =
             all.into_iter().partition(|candidate| self.is_unchanged(candidate));
@@ -46,7 +38,7 @@ impl Weighing<'_, '_> {
             changed.into_iter().partition(|candidate| self.can_use(candidate));
         let cleared: Vec<_> =
             usable.into_iter().filter(|c| matches!(c.tie, Tie::Identity | Tie::Name)).collect();
-        let unseen = search.unseen.iter().map(|(.., doubt)| doubt).max().copied();
+        let unseen = self.unseen.iter().map(|(_, doubt)| doubt).max().copied();
         let is_in_the_dark = !is_placed && unseen > Some(Doubt::TooLarge);
 
         let guilty = [
@@ -66,8 +58,8 @@ impl Weighing<'_, '_> {
         }
         if !cleared.is_empty() && !is_in_the_dark {
             let is_here = cleared.iter().all(|candidate| !candidate.is_elsewhere);
-            let is_sure = is_placed && is_here && !search.is_inconclusive;
-            let suspects = cleared.iter().map(|c| c.user.suspect(c.source)).collect();
+            let is_sure = is_placed && is_here && !self.is_inconclusive;
+            let suspects = cleared.iter().map(|c| c.source.suspect()).collect();
             let doubt = (!is_sure).then_some(Doubt::Circumstantial);
             return Finding::of_a_search(Facts { state: State::Usable, doubt, suspects, ..facts });
         }
@@ -75,33 +67,30 @@ impl Weighing<'_, '_> {
         if !last_resort.is_empty() && !signs::looks_like_the_image(self.denial) {
             return self.blame(last_resort, &facts);
         }
-        self.without_a_suspect(search, facts)
+        self.without_a_suspect(facts)
     }
 
-    fn without_a_suspect(&self, search: &Matches<'_>, facts: Facts) -> Finding {
+    fn without_a_suspect(&self, facts: Facts) -> Finding {
         let denial = self.denial;
-        let is_routed = denial.absolute_path().is_some() && search.may_have_passed;
+        let is_routed = denial.absolute_path().is_some() && self.may_have_passed;
         // Neither an image's programs nor the system's files are likely to have been in a volume.
         let is_of_the_image = signs::looks_like_the_image(denial);
         let is_no_data = !is_routed && (is_of_the_image || types::is_system_type(&denial.target));
         let guess = |facts| Finding::new(rules::for_a_guess(denial, &facts), facts);
-        match search.unseen.iter().map(|(.., doubt)| *doubt).max().or(self.unknown_mounts) {
+        match self.unseen.iter().map(|(_, doubt)| *doubt).max().or(self.unknown_mounts) {
             doubt @ Some(Doubt::NoContainer | Doubt::NoBundle) => guess(Facts { doubt, ..facts }),
             Some(doubt) if !is_no_data || doubt == Doubt::NotExamined => {
-                let unseen = search.unseen.iter().filter(|(.., own)| *own == doubt);
-                let suspects = unseen.map(|(user, source, _)| user.suspect(source)).collect();
+                let unseen = self.unseen.iter().filter(|(_, own)| *own == doubt);
+                let suspects = unseen.map(|(source, _)| source.suspect()).collect();
                 Finding::of_a_search(Facts { doubt: Some(doubt), suspects, ..facts })
             }
-            None if search.may_have_passed && !is_no_data => {
+            None if self.may_have_passed && !is_no_data => {
                 Finding::of_a_search(Facts { doubt: Some(Doubt::NotFound), ..facts })
             }
             _ => {
                 let is_placed = denial.absolute_path().is_some() || is_of_the_image;
-                guess(Facts {
-                    place: Place::Outside,
-                    doubt: (!is_placed).then_some(Doubt::NotFound),
-                    ..facts
-                })
+                let doubt = (!is_placed).then_some(Doubt::NotFound);
+                guess(Facts { place: Place::Outside, doubt, ..facts })
             }
         }
     }
@@ -145,13 +134,10 @@ impl Weighing<'_, '_> {
         let (path, label) = &candidate.barrier;
         let is_in_reach = self.denial.source.level().dominates(label.level());
         if label.is_container_file() && is_in_reach && !self.is_marked(candidate) {
-            return Finding::of_a_search(Facts {
-                state: State::Suitable,
-                target: Some(label.clone()),
-                ..facts
-            });
+            let target = Some(label.clone());
+            return Finding::of_a_search(Facts { state: State::Suitable, target, ..facts });
         }
-        self.inquiry.for_source(candidate.user, candidate.source, (path, label), facts)
+        self.inquiry.for_source(candidate.source, (path, label), facts)
     }
 
     fn is_unchanged(&self, candidate: &Candidate<'_>) -> bool {
@@ -199,8 +185,4 @@ impl Weighing<'_, '_> {
     fn is_marked(&self, Candidate { source, barrier: (path, label), .. }: &Candidate<'_>) -> bool {
         *path == source.path && self.inquiry.is_a_mark(label)
     }
-}
-
-fn is_proven(candidate: &Candidate<'_>) -> bool {
-    matches!(candidate.tie, Tie::Identity | Tie::Place)
 }

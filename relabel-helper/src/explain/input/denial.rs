@@ -9,7 +9,6 @@ use std::path::Path;
 
 use selinux_relabel::{Access, Label};
 
-use super::context::{context, is_elided};
 use super::scan::RawDenial;
 
 const FILE_CLASSES: [&str; 7] =
@@ -100,26 +99,23 @@ impl Denial {
         let level = [&source, &target].iter().any(|it| !matches!(it, Some((_, true))));
         let lacks = Lacks { source: source.is_none(), target: target.is_none(), level };
 
-        let fields = fields(subject);
-        let field = |key| fields.iter().find(|(name, _)| *name == key).map(|(_, value)| *value);
+        let [_pid, comm, _capability, path, name, device, inode, _ioctlcmd] = fields(subject);
         // `ausearch -i` has already decoded hex values and dropped the quotes, so in its output
         // `name=CAFE` is a literal name.
-        let is_raw = field("comm=")
-            .is_none_or(|comm| comm.starts_with('"') || from_hex(comm).is_some())
+        let is_raw = comm.is_none_or(|comm| comm.starts_with('"') || from_hex(comm).is_some())
             && !record.lead.windows(3).rev().take(12).any(|three| three == b") :");
-        let text =
-            |key| field(key).filter(|value| !is_elided(value)).map(|value| decode(value, is_raw));
+        let text = |field: Option<&str>| Some(decode(field.filter(|it| !is_elided(it))?, is_raw));
         Some(Self {
             source: source.or_else(|| context("container_t", "system_r"))?.0,
             target: target.or_else(|| context("unlabeled_t", "object_r"))?.0,
             class: class.into(),
             is_permissive: after_class.trim_start().starts_with("permissive=1"),
             permissions: permissions.split_whitespace().collect::<Vec<_>>().join(" "),
-            program: text("comm="),
-            name: text("name="),
-            path: text("path="),
-            device: text("dev="),
-            inode: field("ino=").and_then(|inode| inode.parse().ok()),
+            program: text(comm),
+            name: text(name),
+            path: text(path),
+            device: text(device),
+            inode: inode.and_then(|inode| inode.parse().ok()),
             lacks,
         })
     }
@@ -195,6 +191,34 @@ fn cut<'a>(text: &'a str, key: &str, at: Option<usize>) -> (&'a str, &'a str) {
     at.map_or((text, ""), |at| (&text[..at], &text[at + key.len()..]))
 }
 
+/// The label that `text` starts with, and whether the text gives its level. Of a shortened one,
+/// such as `...:user_home_t`, the type is enough, and `role` is assumed.
+fn context(text: &str, role: &str) -> Option<(Label, bool)> {
+    let text: String = text.split_whitespace().filter(|word| !is_elided(word)).collect();
+    if let Ok(label) = text.parse() {
+        return Some((label, true));
+    }
+    let is_of_a_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let ends_a_word = |&end: &usize| !text[end..].starts_with(is_of_a_name);
+    let end = text.match_indices("_t").map(|(at, _)| at + 2).find(ends_a_word)?;
+    let mut names = text[..end].rsplit(|c| !is_of_a_name(c));
+    let (type_name, role) =
+        (names.next()?, names.next().filter(|it| it.ends_with("_r")).unwrap_or(role));
+    let at = |level: &str| format!("system_u:{role}:{type_name}:{level}").parse().ok();
+    // Prose may follow with no space, so the level is the longest run that can be one.
+    let level = text[end..].strip_prefix(':').unwrap_or_default();
+    let level = level.split(|c| !"0123456789sc:,.-".contains(c)).next().unwrap_or_default();
+    let whole = at(level.trim_end_matches(|c: char| !c.is_ascii_digit()));
+    let is_cut = level.starts_with("s0:")
+        && whole.as_ref().is_some_and(|it: &Label| !it.level().has_categories());
+    whole.map(|label| (label, !is_cut)).or_else(|| Some((at("s0")?, false)))
+}
+
+/// People put an ellipsis after a value, or in its place.
+fn is_elided(text: &str) -> bool {
+    matches!(text.trim_matches(['"', '[', ']']), "..." | "…")
+}
+
 /// The class, and what follows it. The next line's first word may have been joined to it.
 fn class(tail: &str) -> (&str, &str) {
     let end = tail.find(|c: char| !matches!(c, 'a'..='z' | '0'..='9' | '_')).unwrap_or(tail.len());
@@ -205,13 +229,14 @@ fn class(tail: &str) -> (&str, &str) {
     tail.split_at(known.or(joined).unwrap_or(word).len())
 }
 
-fn fields(mut text: &str) -> Vec<(&'static str, &str)> {
+/// The value of each of the [`KEYS`].
+fn fields(mut text: &str) -> [Option<&str>; KEYS.len()] {
     let next_key = |text: &str, from: usize| {
         let found =
             KEYS.iter().enumerate().skip(from).filter_map(|(i, key)| Some((text.find(key)?, i)));
         found.min()
     };
-    let mut fields = Vec::new();
+    let mut fields = [None; KEYS.len()];
     let mut next = next_key(text, 0);
     while let Some((at, index)) = next {
         text = &text[at + KEYS[index].len()..];
@@ -219,10 +244,7 @@ fn fields(mut text: &str) -> Vec<(&'static str, &str)> {
             text.strip_prefix('"').and_then(|inner| inner.find('"')).map_or(0, |end| end + 2);
         next = next_key(&text[quoted..], index + 1).map(|(at, index)| (quoted + at, index));
         let end = if quoted > 0 { quoted } else { next.map_or(text.len(), |(at, _)| at) };
-        fields.push((
-            KEYS[index],
-            text[..end].trim().trim_end_matches(" ...").trim_end_matches(" …"),
-        ));
+        fields[index] = Some(text[..end].trim().trim_end_matches(" ...").trim_end_matches(" …"));
     }
     fields
 }

@@ -96,18 +96,16 @@ pub enum Said {
     ContextMountFailed,
     ProcessLabelRefused,
     LinkerDenied,
-    Digest(Digest),
-    AppArmor,
-}
-
-/// A report of a denial that leaves out what is needed to explain it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Digest {
-    /// A summary by setroubleshoot, with the id that `sealert` takes and the names of the program
-    /// and the file.
-    Alert { id: Option<String>, names: Vec<String> },
+    /// A summary of a denial by setroubleshoot.
+    Alert {
+        /// What `sealert` takes.
+        id: Option<String>,
+        /// Those of the program and the file.
+        names: Vec<String>,
+    },
     /// The output of `aureport` or `audit2allow`, or a record that has lost its braces.
-    Other,
+    Digest,
+    AppArmor,
 }
 
 impl Message {
@@ -119,34 +117,30 @@ impl Message {
             let platform = platform(text, &said);
             Self { said, pod_name: named.clone(), pod_uid: uid.clone(), platform }
         };
-        let mut messages: BTreeSet<_> = relabel_failures(text).map(of_the_pod).collect();
+        let mut messages: BTreeSet<_> =
+            relabel_failures(text).into_iter().map(of_the_pod).collect();
         if let Some((said, pod)) = slow_start(text) {
-            let message = match pod {
-                Some((name, uid)) => {
-                    Self { pod_name: Some(name), pod_uid: Some(uid), ..of_the_pod(said) }
-                }
-                None => of_the_pod(said),
-            };
-            if ["deadline exceeded", "timing out"].iter().any(|words| text.contains(words)) {
+            let mut message = of_the_pod(said);
+            if pod.is_some() {
+                (message.pod_name, message.pod_uid) = pod.unzip();
+            }
+            if has_any(text, &["deadline exceeded", "timing out"]) {
                 messages.insert(Self { said: Said::Deadline, ..message.clone() });
             }
             messages.insert(message);
         }
         messages.extend(conflict(text).into_iter().chain(symptom(text)).map(of_the_pod));
-        messages.extend(digests(text).into_iter().map(|digest| of_the_pod(Said::Digest(digest))));
+        messages.extend(digests(text).into_iter().map(of_the_pod));
         messages
     }
 }
 
 /// Kubernetes' engines put their own words around a failed relabel, so a bare one is not theirs.
 fn platform(text: &str, said: &Said) -> Platform {
-    let has = |words: &&str| text.contains(words);
-    if ["kubelet", "rpc error", "relabel failed /", "relabel \"", "Mounting arguments"]
-        .iter()
-        .any(has)
-    {
+    let marks = ["kubelet", "rpc error", "relabel failed /", "relabel \"", "Mounting arguments"];
+    if has_any(text, &marks) {
         Platform::Kubernetes
-    } else if matches!(said, Said::RelabelFailed(..)) || ["podman", "docker"].iter().any(has) {
+    } else if matches!(said, Said::RelabelFailed(..)) || has_any(text, &["podman", "docker"]) {
         Platform::Standalone
     } else {
         Platform::Unknown
@@ -159,26 +153,24 @@ pub fn repeats(text: &str) -> u64 {
     count.unwrap_or(1).into()
 }
 
-fn relabel_failures(text: &str) -> impl Iterator<Item = Said> {
+fn relabel_failures(text: &str) -> Vec<Said> {
     let is_unpacking = || {
         let outside_paths: Vec<_> = text.split(' ').filter(|word| !word.contains('/')).collect();
-        let outside_paths = outside_paths.join(" ");
-        UNPACKING.iter().any(|words| outside_paths.contains(words))
+        has_any(&outside_paths.join(" "), &UNPACKING)
     };
     let phrase = RELABEL_FAILURES.into_iter().find(|phrase| text.contains(phrase));
     let phrase = phrase.filter(|phrase| *phrase != "setxattr " || !is_unpacking());
-    phrase
-        .into_iter()
-        .flat_map(|phrase| text.split(phrase).skip(1).map(move |rest| (phrase, rest)))
-        .filter_map(|(phrase, rest)| {
-            let rest = if phrase.ends_with("(label=") { after(rest, ") ")? } else { rest };
-            let rest = rest.trim_start_matches(['"', '\'']);
-            let end = ["\"", "'", ": ", " is not allowed"].iter().filter_map(|end| rest.find(end));
-            let (path, rest) = rest.split_at(end.min()?);
-            let failure = rules::error_in(rest);
-            let has_failed = phrase != "relabel \"" || rest.contains("\" failed");
-            (path.starts_with('/') && has_failed).then(|| Said::RelabelFailed(path.into(), failure))
-        })
+    let Some(phrase) = phrase else { return Vec::new() };
+    let failure = |rest: &str| {
+        let rest = if phrase.ends_with("(label=") { after(rest, ") ")? } else { rest };
+        let rest = rest.trim_start_matches(['"', '\'']);
+        let end = ["\"", "'", ": ", " is not allowed"].iter().filter_map(|end| rest.find(end));
+        let (path, rest) = rest.split_at(end.min()?);
+        let error = rules::error_in(rest);
+        let has_failed = phrase != "relabel \"" || rest.contains("\" failed");
+        (path.starts_with('/') && has_failed).then(|| Said::RelabelFailed(path.into(), error))
+    };
+    text.split(phrase).skip(1).filter_map(failure).collect()
 }
 
 /// Recognises a message about a container or a sandbox that is slow to be created. Also returns the
@@ -188,8 +180,7 @@ fn slow_start(text: &str) -> Option<(Said, Option<(String, String)>)> {
     let container = of_crio.or_else(|| after(text, "failed to reserve container name "));
     let sandbox =
         after(text, "reserving pod name ").or_else(|| after(text, "reserve sandbox name "));
-    let is_creating =
-        ["CreateContainer", "Error: context"].iter().any(|words| text.contains(words));
+    let is_creating = has_any(text, &["CreateContainer", "Error: context"]);
     let stage = after(text, "at stage ")
         .filter(|stage| stage.starts_with("container ") || stage.starts_with("sandbox "));
     let said = match stage {
@@ -229,22 +220,21 @@ pub fn level_of(label: &str) -> Option<Level> {
 
 /// Recognises the error that a process reports when it has been denied something.
 fn symptom(text: &str) -> Option<Said> {
-    let has = |words: &&str| text.contains(words);
     let options = after(text, "Mounting arguments:").and_then(|rest| after(rest, "-o "));
     if options.and_then(|rest| rest.split(' ').next()).is_some_and(|o| o.contains("context=")) {
-        (!SERVER_ERRORS.iter().any(has)).then_some(Said::ContextMountFailed)
-    } else if ["/attr/keycreate", "/attr/exec"].iter().any(has)
-        && ["invalid argument", "ermission denied", "Invalid argument"].iter().any(has)
+        (!has_any(text, &SERVER_ERRORS)).then_some(Said::ContextMountFailed)
+    } else if has_any(text, &["/attr/keycreate", "/attr/exec"])
+        && has_any(text, &["invalid argument", "ermission denied", "Invalid argument"])
     {
         Some(Said::ProcessLabelRefused)
-    } else if LINKER_ERRORS.iter().any(has) {
+    } else if has_any(text, &LINKER_ERRORS) {
         Some(Said::LinkerDenied)
     } else {
-        has(&"apparmor=\"DENIED\"").then_some(Said::AppArmor)
+        text.contains("apparmor=\"DENIED\"").then_some(Said::AppArmor)
     }
 }
 
-fn digests(text: &str) -> Vec<Digest> {
+fn digests(text: &str) -> Vec<Said> {
     // setroubleshoot's sentence may be translated, but the `sealert` command in it never is.
     let ids = text.split("sealert -l ").skip(1).map(name).filter(|id| id.len() == SEALERT_ID);
     let sentences: Vec<_> = text.split("SELinux is preventing ").skip(1).collect();
@@ -252,11 +242,8 @@ fn digests(text: &str) -> Vec<Digest> {
     ids.resize(ids.len().max(sentences.len()), None);
     if !ids.is_empty() {
         let names = |at| sentences.get(at).copied().map(names_in_alert).unwrap_or_default();
-        return ids
-            .into_iter()
-            .enumerate()
-            .map(|(at, id)| Digest::Alert { id, names: names(at) })
-            .collect();
+        let alert = |(at, id)| Said::Alert { id, names: names(at) };
+        return ids.into_iter().enumerate().map(alert).collect();
     }
     let words: Vec<_> = text.split(' ').collect();
     let is_digest = words.windows(3).any(|three| match three {
@@ -265,7 +252,7 @@ fn digests(text: &str) -> Vec<Digest> {
         [target, "denied", _] => target.contains(":object_r:"),
         _ => false,
     });
-    is_digest.then_some(Digest::Other).into_iter().collect()
+    is_digest.then_some(Said::Digest).into_iter().collect()
 }
 
 /// The base names of PROGRAM and FILE in `PROGRAM from ACCESS on the CLASS FILE.`
@@ -284,6 +271,10 @@ fn pod_name(text: &str) -> Option<String> {
         Some(first.map_or_else(|| pod.into(), |namespace| format!("{namespace}/{pod}")))
     };
     after(text, " pod=").map(|rest| name(rest).into()).or_else(in_table)
+}
+
+fn has_any(text: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| text.contains(phrase))
 }
 
 fn after<'a>(text: &'a str, phrase: &str) -> Option<&'a str> {

@@ -5,7 +5,6 @@
 //! [`passage`] joins the lines into log entries, in which [`message`] looks for known phrases.
 //! [`tally`] drives both and keeps the counts.
 
-mod context;
 mod denial;
 mod message;
 mod passage;
@@ -14,7 +13,7 @@ mod tally;
 mod time;
 
 pub use self::denial::Denial;
-pub use self::message::{Digest, Message, Platform, Said, level_of};
-pub use self::scan::Unreadable;
-pub use self::tally::{Filter, Occurrences, Tally};
+pub use self::message::{Message, Platform, Said, level_of};
+pub use self::scan::Log;
+pub use self::tally::{Occurrences, Tally};
 pub use self::time::moment;

@@ -2,6 +2,7 @@
 
 use memchr::memmem::Finder;
 
+use super::message::WORDS;
 use super::scan::unquote;
 use super::time;
 
@@ -21,16 +22,14 @@ pub struct Passage {
 
 pub struct Passages {
     current: Vec<u8>,
-    words: Vec<Finder<'static>>,
+    words: [Finder<'static>; WORDS.len()],
     name: Option<String>,
     described: Option<String>,
 }
 
 impl Passages {
-    /// Only a passage with one of `words` is given out.
-    pub fn new(words: &[&'static str]) -> Self {
-        let words = words.iter().copied().map(Finder::new).collect();
-        Self { current: Vec::new(), words, name: None, described: None }
+    pub fn new() -> Self {
+        Self { current: Vec::new(), words: WORDS.map(Finder::new), name: None, described: None }
     }
 
     /// Returns the passage that this line ends, if any.

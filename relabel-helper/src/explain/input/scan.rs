@@ -4,12 +4,15 @@
 //! piece. So line ends mean nothing here: lines are stripped of their quoting and joined without a
 //! separator, and a record runs from one `denied {` to the next.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::mem;
+use std::path::Path;
 
 use anstream::adapter::strip_bytes;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memmem;
+
+use crate::format::{Fatal, escape};
 
 /// The kernel's own limit for an audit record is just under this.
 const LONGEST_RECORD: usize = 9 << 10;
@@ -30,6 +33,9 @@ const NOT_TEXT: [(&[u8], &str, &str); 7] = [
     (b"LPKSHHRH", "journal", "journalctl --file"),
 ];
 
+/// A log's name and text.
+pub type Log<'a> = (&'a Path, Box<dyn Read>);
+
 pub struct RawDenial<'a> {
     /// The text up to `denied`.
     pub lead: &'a [u8],
@@ -43,15 +49,8 @@ pub enum Scanned<'a> {
     Line(&'a [u8]),
 }
 
-#[derive(Debug)]
-pub enum Unreadable {
-    Io(io::Error),
-    /// The input is binary. Holds the name of its format, and the command that turns it into text.
-    NotText(&'static str, &'static str),
-}
-
 /// Calls `found` for each line, and some time later for each record in those lines.
-pub fn scan(input: impl Read, mut found: impl FnMut(Scanned<'_>)) -> Result<(), Unreadable> {
+pub fn scan((name, input): Log<'_>, mut found: impl FnMut(Scanned<'_>)) -> Result<(), Fatal> {
     let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     let mut input = BufReader::with_capacity(WINDOW, decoded);
     let (mut line, mut text, mut done) = (Vec::new(), Vec::new(), 0);
@@ -59,11 +58,15 @@ pub fn scan(input: impl Read, mut found: impl FnMut(Scanned<'_>)) -> Result<(), 
     loop {
         line.clear();
         let read = input.by_ref().take(WINDOW as u64).read_until(b'\n', &mut line);
-        let has_ended = read.map_err(Unreadable::Io)? == 0;
+        let has_ended = read.map_err(|error| Fatal::input("read", name, error))? == 0;
         if mem::take(&mut is_first)
             && let Some((_, format, reader)) = NOT_TEXT.iter().find(|(m, ..)| line.starts_with(m))
         {
-            return Err(Unreadable::NotText(format, reader));
+            return Err(Fatal::bad_input(format!(
+                "{} is not text but a compressed {format} file; read it with `{reader} FILE | \
+                 relabel-helper explain`",
+                escape::text(name)
+            )));
         }
         // Strip the colour codes that `grep --color` or a recorded terminal leaves.
         if line.contains(&ESCAPE) {
@@ -78,15 +81,14 @@ pub fn scan(input: impl Read, mut found: impl FnMut(Scanned<'_>)) -> Result<(), 
                 found(Scanned::Line(piece));
             }
         }
-        let mut found_record = |record: RawDenial<'_>| found(Scanned::RawDenial(record));
         if has_ended {
-            records(&text, done, text.len(), &mut found_record);
+            records(&text, done, text.len(), &mut found);
             return Ok(());
         }
         if text.len() >= WINDOW {
             // A record that starts further on may not be whole yet.
             let until = text.len() - LONGEST_RECORD;
-            records(&text, done, until, &mut found_record);
+            records(&text, done, until, &mut found);
             text.drain(..until - LEAD);
             done = LEAD;
         }
@@ -104,7 +106,7 @@ pub fn unquote(line: &[u8]) -> &[u8] {
 }
 
 /// The records whose `denied` starts between `from` and `until`.
-fn records(text: &[u8], from: usize, until: usize, found: &mut impl FnMut(RawDenial<'_>)) {
+fn records(text: &[u8], from: usize, until: usize, found: &mut impl FnMut(Scanned<'_>)) {
     let mut starts = memmem::find_iter(&text[from..], "denied")
         .map(|offset| from + offset)
         .filter_map(|start| Some((start, opening_brace(text, start + "denied".len())?)))
@@ -112,10 +114,8 @@ fn records(text: &[u8], from: usize, until: usize, found: &mut impl FnMut(RawDen
     while let Some((start, brace)) = starts.next_if(|&(start, _)| start < until) {
         let next = starts.peek().map_or(text.len(), |&(next, _)| next);
         let end = next.min(start + LONGEST_RECORD);
-        found(RawDenial {
-            lead: &text[start.saturating_sub(LEAD)..start],
-            body: &text[brace + 1..end],
-        });
+        let (lead, body) = (&text[start.saturating_sub(LEAD)..start], &text[brace + 1..end]);
+        found(Scanned::RawDenial(RawDenial { lead, body }));
     }
 }
 

@@ -1,18 +1,17 @@
 //! Counts repeated denials and messages in bounded memory.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 
 use jiff::{Timestamp, ZonedDateTime};
 use memchr::memmem::Finder;
 use selinux_relabel::Level;
 
 use super::denial::Origin;
-use super::message::{self, WORDS};
 use super::passage::{Passage, Passages};
 use super::scan::{RawDenial, Scanned, scan};
-use super::{Denial, Message, Unreadable, time};
+use super::{Denial, Log, Message, message, time};
 use crate::explain::types;
+use crate::format::{Fatal, escape};
 
 /// The most distinct denials that are kept in full. As many again are kept without their program,
 /// name, path and inode. This is also the most distinct messages that are kept.
@@ -26,31 +25,26 @@ const TRACES: [&str; 5] =
 /// An error record's timestamp ends within this many bytes of where its mark in [`ERRORS`] starts.
 const STAMP: usize = 56;
 
-/// What to leave out while reading, so that it cannot crowd out the rest.
-#[derive(Debug, Default)]
-pub struct Filter {
-    pub since: Option<Timestamp>,
-    /// The levels of one pod. A denial is kept if its process or its file has one of them.
-    pub levels: Option<Vec<Level>>,
-}
-
 #[derive(Debug, Default)]
 pub struct Tally {
+    /// The log's name, escaped. Empty if none was read.
+    pub name: String,
+    since: Option<Timestamp>,
+    levels: Option<Vec<Level>>,
     /// Containers' denials are kept apart, so that a noisy host cannot crowd them out.
     of_containers: BTreeMap<Denial, Count>,
     of_others: BTreeMap<Denial, Count>,
-    pub(in crate::explain) messages: BTreeMap<Message, Occurrences>,
+    pub messages: BTreeMap<Message, Occurrences>,
     /// Denials that lack a context or a class.
     pub unreadable: u64,
     /// Denials and messages that there was no room for.
     pub dropped: u64,
     pub selinux_errors: u64,
-    /// Records and messages that were left out for being older than [`Filter::since`].
+    /// Records and messages that were left out for being older than `since`.
     pub too_old: u64,
-    /// Records and messages that [`Filter::since`] could not judge, because they have no time. They
-    /// are kept.
+    /// Records and messages that `since` could not judge, because they have no time. They are kept.
     pub undated: u64,
-    /// Denials that were left out by [`Filter::levels`].
+    /// Denials that were left out by `levels`.
     pub of_other_pods: u64,
     pub names_openshift: bool,
 }
@@ -66,94 +60,88 @@ pub struct Occurrences {
 /// The occurrences by their [`Origin`].
 type Count = [Occurrences; 3];
 
-struct TallyReader<'a> {
-    tally: Tally,
-    filter: &'a Filter,
-    now: ZonedDateTime,
-}
-
 impl Tally {
-    pub fn read(input: impl Read, filter: &Filter) -> Result<Self, Unreadable> {
-        let mut reading = TallyReader { tally: Self::default(), filter, now: ZonedDateTime::now() };
-        let (mut passages, error_finders) = (Passages::new(&WORDS), ERRORS.map(Finder::new));
+    /// Keeps only what is no older than `since`, and the denials whose process or file has one of a
+    /// pod's `levels`, so that the rest cannot crowd those out.
+    pub fn read(
+        log: Log<'_>,
+        since: Option<Timestamp>,
+        levels: Option<Vec<Level>>,
+    ) -> Result<Self, Fatal> {
+        let mut tally = Self { name: escape::text(log.0), since, levels, ..Self::default() };
+        let now = &ZonedDateTime::now();
+        let (mut passages, error_finders) = (Passages::new(), ERRORS.map(Finder::new));
         let (mut has_a_trace, trace_finders) = (false, TRACES.map(Finder::new));
         let openshift = Finder::new("openshift");
-        scan(input, |found| match found {
-            Scanned::RawDenial(record) => reading.add_record(&record),
+        scan(log, |found| match found {
+            Scanned::RawDenial(record) => tally.add_record(&record, now),
             Scanned::Line(line) => {
                 has_a_trace = has_a_trace || trace_finders.iter().any(|f| f.find(line).is_some());
-                reading.tally.names_openshift |= openshift.find(line).is_some();
+                tally.names_openshift |= openshift.find(line).is_some();
                 if let Some(passage) = passages.add(line) {
-                    reading.add_passage(&passage);
+                    tally.add_passage(&passage, now);
                 }
                 if let Some(at) = error_finders.iter().find_map(|finder| finder.find(line)) {
                     let stamp = &line[..line.len().min(at + STAMP)];
-                    let is_recent = reading.is_recent(time::of_record(stamp, &reading.now));
-                    reading.tally.selinux_errors += u64::from(is_recent);
+                    let is_recent = tally.is_recent(time::of_record(stamp, now));
+                    tally.selinux_errors += u64::from(is_recent);
                 }
             }
         })?;
         if let Some(passage) = passages.finish() {
-            reading.add_passage(&passage);
+            tally.add_passage(&passage, now);
         }
-        let mut tally = reading.tally;
-        tally.unreadable += u64::from(has_a_trace && tally.is_empty());
+        let is_empty = tally.unreadable + tally.too_old + tally.of_other_pods == 0
+            && tally.denials().next().is_none()
+            && tally.messages.is_empty();
+        tally.unreadable += u64::from(has_a_trace && is_empty);
         Ok(tally)
     }
 
-    fn is_empty(&self) -> bool {
-        self.unreadable + self.too_old + self.of_other_pods == 0
-            && self.denials().next().is_none()
-            && self.messages.is_empty()
-    }
-
-    pub(in crate::explain) fn denials(&self) -> impl Iterator<Item = (&Denial, Occurrences)> {
+    pub fn denials(&self) -> impl Iterator<Item = (&Denial, Occurrences)> {
         self.of_containers.iter().chain(&self.of_others).map(|(denial, count)| {
             let [journal, kernel_log, other] = *count;
             let count = other.count + journal.count.max(kernel_log.count);
             (denial, Occurrences { count, ..other.and(journal).and(kernel_log) })
         })
     }
-}
 
-impl TallyReader<'_> {
-    fn add_record(&mut self, record: &RawDenial<'_>) {
-        let time = time::of_record(record.lead, &self.now);
+    fn add_record(&mut self, record: &RawDenial<'_>, now: &ZonedDateTime) {
+        let time = time::of_record(record.lead, now);
         if !self.is_recent(time) {
             return;
         }
-        let tally = &mut self.tally;
-        let Some(mut denial) = Denial::parse(record) else { return tally.unreadable += 1 };
+        let Some(mut denial) = Denial::parse(record) else { return self.unreadable += 1 };
         let has = |level: &Level| [denial.source.level(), denial.target.level()].contains(&level);
-        if self.filter.levels.as_ref().is_some_and(|levels| !levels.iter().any(has)) {
-            return tally.of_other_pods += 1;
+        if self.levels.as_ref().is_some_and(|levels| !levels.iter().any(has)) {
+            return self.of_other_pods += 1;
         }
         let is_containers = types::is_container(&denial.source);
-        let kept = if is_containers { &mut tally.of_containers } else { &mut tally.of_others };
+        let kept = if is_containers { &mut self.of_containers } else { &mut self.of_others };
         if kept.len() >= MOST_KEPT && !kept.contains_key(&denial) {
             denial = Denial { program: None, name: None, path: None, inode: None, ..denial };
             if kept.len() >= 2 * MOST_KEPT && !kept.contains_key(&denial) {
-                return tally.dropped += 1;
+                return self.dropped += 1;
             }
         }
         let seen = &mut kept.entry(denial).or_default()[Origin::of(record) as usize];
         *seen = seen.and(Occurrences { count: 1, first: time, last: time });
     }
 
-    fn add_passage(&mut self, passage: &Passage) {
+    fn add_passage(&mut self, passage: &Passage, now: &ZonedDateTime) {
         let messages = Message::all_in(passage);
         if messages.is_empty() {
             return;
         }
-        let time = time::of_line(&passage.text, &self.now);
+        let time = time::of_line(&passage.text, now);
         if !self.is_recent(time) {
             return;
         }
         let count = message::repeats(&passage.text);
         for message in messages {
-            let kept = &mut self.tally.messages;
+            let kept = &mut self.messages;
             if kept.len() >= MOST_KEPT && !kept.contains_key(&message) {
-                self.tally.dropped += 1;
+                self.dropped += 1;
                 continue;
             }
             let seen = kept.entry(message).or_default();
@@ -161,14 +149,13 @@ impl TallyReader<'_> {
         }
     }
 
-    /// Whether `time` passes [`Filter::since`], as an unknown time does. Also counts what is too
-    /// old and what is undated.
+    /// Whether `time` passes `since`, as an unknown time does. Counts the too old and the undated.
     fn is_recent(&mut self, time: Option<Timestamp>) -> bool {
-        let Some(since) = self.filter.since else { return true };
+        let Some(since) = self.since else { return true };
         // Times are read to the second.
         let is_too_old = time.is_some_and(|time| time.as_second() < since.as_second());
-        self.tally.too_old += u64::from(is_too_old);
-        self.tally.undated += u64::from(time.is_none());
+        self.too_old += u64::from(is_too_old);
+        self.undated += u64::from(time.is_none());
         !is_too_old
     }
 }

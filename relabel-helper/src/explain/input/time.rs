@@ -27,7 +27,8 @@ pub fn moment(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
     let moment = match text {
         "today" => local(now.date().into()),
         "yesterday" => local(now.date().yesterday().ok()?.into()),
-        _ if is_bare_number(text) => None,
+        // A bare number is refused: `10` could be an hour of the day, ten seconds or ten minutes.
+        _ if text.bytes().all(|byte| byte.is_ascii_digit()) => None,
         _ => {
             if let Ok(exact) = text.parse() {
                 return Some(exact);
@@ -38,11 +39,6 @@ pub fn moment(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
         }
     };
     moment.map(|moment| moment.timestamp())
-}
-
-/// A bare number is refused: `10` could be an hour of the day, ten seconds or ten minutes.
-fn is_bare_number(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// The time of the denial that follows `lead`.

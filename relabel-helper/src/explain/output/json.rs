@@ -8,12 +8,11 @@ use super::{commands, distinct};
 use crate::explain::diagnosis::Explanation;
 use crate::explain::facts::{Basis, Owner, Suspect};
 use crate::explain::finding::Finding;
-use crate::explain::node::Node;
 use crate::format::escape;
 use crate::format::json::{context_option, pod};
 
-pub fn to_json(explanation: &Explanation<'_>, node: &Node) -> Value {
-    let Explanation { findings, tally, .. } = explanation;
+pub fn to_json(explanation: &Explanation<'_>) -> Value {
+    let Explanation { findings, tally, node, .. } = explanation;
     let count = |basis| {
         let of_the_kind = findings.iter().filter(|finding| finding.facts.basis == basis);
         of_the_kind.map(|finding| finding.evidence.seen.count).sum::<u64>()

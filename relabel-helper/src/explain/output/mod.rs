@@ -1,6 +1,5 @@
 //! An explanation as text and as JSON.
 
-mod block;
 mod json;
 mod text;
 mod words;
@@ -8,13 +7,12 @@ mod words;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 
+use selinux_relabel::Host;
 use selinux_relabel::internal::Places;
 use selinux_relabel::kubelet::Root;
-use selinux_relabel::{Host, Label};
 
 pub use self::json::to_json;
 pub use self::text::to_text;
-use super::extent::Extent;
 use super::facts::{Fix, Obstacle, Owner};
 use super::finding::Finding;
 use crate::format::{escape, suggest};
@@ -33,7 +31,22 @@ fn command(fix: &Fix, places: &Places) -> String {
         Fix::Pod(pod) => suggest::apply_to_pod(pod, places),
         Fix::Volume(path, label) => suggest::apply_to_path(path, label, places),
         Fix::HostPath { extent, label, is_forced } => {
-            apply_to_host_path(extent, label, *is_forced, places)
+            let level = label.level().to_string();
+            let mut words: Vec<&OsStr> = if label.level().has_categories() {
+                vec!["--level".as_ref(), level.as_ref()]
+            } else {
+                vec!["--shared".as_ref()]
+            };
+            // A pod may control the last part of the path.
+            words.extend([extent.path.as_os_str(), "--no-follow".as_ref()]);
+            if !extent.has_contents {
+                words.extend(["--exclude", "*"].map(OsStr::new));
+            }
+            if !Host::detect().file_label(label.level()).is_equivalent(label) {
+                words.extend(["--type", label.type_name()].map(OsStr::new));
+            }
+            words.extend(is_forced.then_some(OsStr::new("--force")));
+            suggest::apply(&words, places)
         }
         Fix::SomePod(level) => {
             let pod = Root::new(&places.kubelet_root).pod_directory("POD_UID");
@@ -62,23 +75,4 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
         Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
         _ => items.join(", "),
     }
-}
-
-/// For a hostPath or a bind mount, whose last part a pod may control.
-fn apply_to_host_path(extent: &Extent, label: &Label, is_forced: bool, places: &Places) -> String {
-    let level = label.level().to_string();
-    let mut words: Vec<&OsStr> = if label.level().has_categories() {
-        vec!["--level".as_ref(), level.as_ref()]
-    } else {
-        vec!["--shared".as_ref()]
-    };
-    words.extend([extent.path.as_os_str(), "--no-follow".as_ref()]);
-    if !extent.has_contents {
-        words.extend(["--exclude", "*"].map(OsStr::new));
-    }
-    if !Host::detect().file_label(label.level()).is_equivalent(label) {
-        words.extend(["--type", label.type_name()].map(OsStr::new));
-    }
-    words.extend(is_forced.then_some(OsStr::new("--force")));
-    suggest::apply(&words, places)
 }

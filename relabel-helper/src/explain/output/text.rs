@@ -1,17 +1,25 @@
-//! An explanation for a terminal: the blocks, then a line for each kind of thing that was left out.
+//! An explanation for a terminal: a *block* for all the findings that have one pod and one fix,
+//! then a line for each kind of thing that was left out.
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsStr;
 
-use super::block::{blocks, permissive};
-use super::{list, name};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use selinux_relabel::Label;
+use selinux_relabel::internal::Places;
+
+use super::words::Words;
+use super::{MOST_LISTED, command, commands, distinct, list, name};
 use crate::explain::diagnosis::Explanation;
-use crate::explain::facts::Basis;
-use crate::explain::finding::Finding;
-use crate::explain::node::Node;
+use crate::explain::facts::{Basis, Doubt, Fix, Suspect};
+use crate::explain::finding::{Evidence, Finding};
+use crate::explain::input::Platform;
 use crate::explain::rules::{Process, Verdict};
-use crate::format::{STRONG, counted, escape, sentences, styled, suggest};
+use crate::format::{DOUBTFUL, GOOD, STRONG, counted, escape, number, sentences, styled, suggest};
 
+/// Advice that is longer than this is given once, and then referred to.
+const LONGEST_REPEATED: usize = 100;
 const ROOT_CAUSE: &str = "kubelet asked for no relabel on any mount of this node, so every new pod \
     will fail alike. Check that kubelet can see SELinux (a writable /sys/fs/selinux), or run \
     `relabel-helper watch --hook`.";
@@ -24,24 +32,20 @@ const MEND_THE_HOST: &str =
 const ONLY_TOPS: &str = "Of a hostPath only the outermost directory was checked, and a denial may \
     have another cause than a label.";
 
-/// `input` is the log's name, if one was read. With `shows_all`, nothing is folded into a line.
-pub fn to_text(
-    explanation: &Explanation<'_>,
-    input: Option<&Path>,
-    node: &Node,
-    shows_all: bool,
-) -> Vec<String> {
+/// With `shows_all`, nothing is folded into a line.
+pub fn to_text(explanation: &Explanation<'_>, shows_all: bool) -> Vec<String> {
+    let node = explanation.node;
     let is_folded = |Finding { rule, .. }: &&Finding| {
         !shows_all && (rule.by == Process::Bystander || rule.verdict == Verdict::AlreadyFixed)
     };
     let (folded, shown): (Vec<_>, Vec<_>) = explanation.findings.iter().partition(is_folded);
     let (mut lines, mut said) = (Vec::new(), HashSet::new());
     for block in blocks(&shown, &node.places) {
-        lines.extend(block.lines(&node.places, &mut said));
+        lines.extend(lines_of(&block, &node.places, &mut said));
         lines.push(String::new());
     }
     lines.extend(summaries(&folded));
-    lines.extend(all_clear(explanation, input));
+    lines.extend(all_clear(explanation));
     if explanation.kubelet_asks_for_no_relabel {
         lines.push(format!("{} {ROOT_CAUSE}", styled(STRONG, "Root cause:")));
     }
@@ -55,6 +59,161 @@ pub fn to_text(
     lines.extend(left_out(explanation));
     lines.pop_if(|line| line.is_empty());
     lines
+}
+
+/// Groups the findings into blocks, which keep the order of their first findings.
+fn blocks<'a>(findings: &[&'a Finding], places: &Places) -> Vec<Vec<&'a Finding>> {
+    let (mut blocks, mut positions) = (Vec::new(), HashMap::new());
+    for &finding in findings {
+        let position =
+            *positions.entry((who(finding), remedy(finding, places))).or_insert(blocks.len());
+        if position == blocks.len() {
+            blocks.push(Vec::new());
+        }
+        blocks[position].push(finding);
+    }
+    blocks
+}
+
+/// What tells one of a pod's blocks from another.
+fn remedy(finding: &Finding, places: &Places) -> String {
+    match (finding.facts.fixes.first(), &finding.facts.doubt) {
+        (Some(Fix::Pod(_) | Fix::Volume(..)), _) => "its volumes".into(),
+        (Some(fix), _) => command(fix, places),
+        // Each alert has an id of its own, and a journal may have hundreds.
+        (None, Some(Doubt::Summary)) => "the records".into(),
+        (None, _) => {
+            let words = Words::of(finding, places);
+            Some(words.advice()).filter(|it| !it.is_empty()).unwrap_or_else(|| words.unsure())
+        }
+    }
+}
+
+/// `said` has the advice of the blocks before it.
+fn lines_of(block: &[&Finding], places: &Places, said: &mut HashSet<String>) -> Vec<String> {
+    let first = &block[0].facts;
+    let (denied, checked) = (evidence(block, Basis::Denials), evidence(block, Basis::Labels));
+    let suspects: BTreeSet<_> = block.iter().flat_map(|f| &f.facts.suspects).collect();
+    let (paths, volumes): (Vec<_>, Vec<_>) = suspects.into_iter().partition(|s| s.is_host_path);
+    let has_several_owners = first.subjects().len() > 1;
+    let titles = |suspects: Vec<&Suspect>| {
+        list(suspects.iter().map(|s| title(s, first.platform(), has_several_owners)))
+    };
+
+    let mut details = vec![
+        ("volume", titles(volumes)),
+        ("path", titles(paths)),
+        ("denied", accesses(&denied)),
+        ("files", escaped(&checked.names)),
+    ];
+    let words: Vec<_> = block.iter().map(|finding| Words::of(finding, places)).collect();
+
+    // If one finding is sure to need the remedy, the doubts about the others change nothing.
+    let is_sure = block.iter().any(|finding| finding.doubt().is_none());
+    let doubts = if is_sure { &[][..] } else { &words }.iter().map(Words::unsure);
+    let (causes, advice) = (words.iter().map(Words::cause), words.iter().map(Words::advice));
+    details.extend(distinct(causes).into_iter().take(MOST_LISTED).map(|it| ("cause", it)));
+    for (key, texts) in [("unsure", distinct(doubts)), ("advice", distinct(advice))] {
+        for mut text in texts.into_iter().take(MOST_LISTED) {
+            if text.len() > LONGEST_REPEATED && !said.insert(text.clone()) {
+                let first_words: Vec<_> = text.split(' ').take(6).collect();
+                text = format!("As above: \"{} ...\"", first_words.join(" "));
+            }
+            details.push((key, text));
+        }
+    }
+    let fixes = distinct(block.iter().flat_map(|finding| commands(finding, places)));
+    details.extend(fixes.into_iter().map(|command| ("fix", styled(GOOD, command))));
+    details.push(("when", when(block)));
+
+    let details = details.into_iter().filter(|(_, text)| !text.is_empty());
+    let head = format!("{}: {}", who(block[0]), counts(block));
+    [head].into_iter().chain(details.map(|(key, text)| format!("  {key:6}  {text}"))).collect()
+}
+
+fn evidence(block: &[&Finding], basis: Basis) -> Evidence {
+    let mut all = Evidence::default();
+    for finding in block.iter().filter(|finding| finding.facts.basis == basis) {
+        all.add(&finding.evidence);
+    }
+    all
+}
+
+fn counts(block: &[&Finding]) -> String {
+    let kinds = [(Basis::Denials, "denial"), (Basis::Messages, "message")];
+    let counts = kinds.map(|(basis, noun)| (evidence(block, basis).seen.count, noun));
+    let counts = counts.iter().filter(|(count, _)| *count > 0);
+    let counts = list(counts.map(|(count, noun)| counted(*count, noun)));
+    if counts.is_empty() { "judged by its labels".into() } else { counts + &permissive(block) }
+}
+
+fn when(block: &[&Finding]) -> String {
+    let seen = evidence(block, Basis::Denials).seen.and(evidence(block, Basis::Messages).seen);
+    let Some((first, last)) = seen.first.zip(seen.last) else { return String::new() };
+    let local = |time: Timestamp, form| {
+        time.to_zoned_datetime(TimeZone::system()).strftime(form).to_string()
+    };
+    let end = local(last, "%F %T %Z");
+    if first == last { end } else { format!("{} to {end}", local(first, "%F %T")) }
+}
+
+/// What follows a count of denials, if some blocked nothing.
+fn permissive(findings: &[&Finding]) -> String {
+    let denials = findings.iter().filter(|finding| finding.facts.basis == Basis::Denials);
+    let (permissive, enforced): (Vec<&&Finding>, Vec<_>) =
+        denials.partition(|f| f.facts.is_permissive);
+    match permissive.iter().map(|finding| finding.evidence.seen.count).sum() {
+        0 => String::new(),
+        _ if enforced.is_empty() => {
+            format!(", {}", styled(DOUBTFUL, "permissive: nothing was blocked"))
+        }
+        count => format!(", {} of them permissive", number(count)),
+    }
+}
+
+fn who(Finding { rule, facts, .. }: &Finding) -> String {
+    let process = facts.source.as_ref().map(Label::type_name);
+    let who = match (&facts.subjects()[..], process, facts.platform()) {
+        ([], None, Platform::Standalone) => "a container that is not named".into(),
+        ([], None, _) => "a pod or container that is not named".into(),
+        ([], Some(process), _) if rule.by == Process::Agent => process.into(),
+        ([], Some(process), _) if rule.by >= Process::Host => {
+            format!("{process}, outside confined containers")
+        }
+        ([], Some(process), Platform::Standalone) => format!("{process}, no such container here"),
+        ([], Some(process), _) => format!("{process}, no such pod on this node"),
+        ([owner], ..) => name(owner),
+        (owners, ..) => format!("one of {}", list(owners.iter().copied().map(name))),
+    };
+    let level = facts.level.as_ref().map(|level| format!(" ({level})"));
+    styled(STRONG, who) + &level.unwrap_or_default()
+}
+
+fn title(suspect: &Suspect, platform: Platform, with_owner: bool) -> String {
+    let kind = match (&suspect.kind, platform) {
+        (Some(kind), _) => {
+            let origin = suspect.origin.as_ref().map(|it| format!(" at {}", escape::text(it)));
+            format!(" ({kind}{})", origin.unwrap_or_default())
+        }
+        (None, Platform::Kubernetes) if suspect.is_host_path => " (hostPath)".into(),
+        (None, Platform::Standalone) if suspect.is_host_path => " (bind mount)".into(),
+        (None, _) => String::new(),
+    };
+    let owner = if with_owner { suspect.owner.as_ref() } else { None };
+    let owner = owner.map(|owner| format!(" of {}", name(owner)));
+    format!("{}{kind}{}", escape::text(&suspect.name), owner.unwrap_or_default())
+}
+
+fn accesses(evidence: &Evidence) -> String {
+    let details = [("on", &evidence.names), ("by", &evidence.programs)];
+    let details = details.into_iter().filter(|(_, names)| !names.is_empty());
+    details.fold(escaped(&evidence.accesses), |line, (word, names)| {
+        format!("{line} {word} {}", escaped(names))
+    })
+}
+
+fn escaped(names: &BTreeSet<impl AsRef<OsStr>>) -> String {
+    list(names.iter().map(escape::text))
 }
 
 fn summaries(folded: &[&Finding]) -> Vec<String> {
@@ -79,9 +238,9 @@ fn summaries(folded: &[&Finding]) -> Vec<String> {
 }
 
 /// What can be said where nothing was found.
-fn all_clear(explanation: &Explanation<'_>, input: Option<&Path>) -> Vec<String> {
+fn all_clear(explanation: &Explanation<'_>) -> Vec<String> {
     let Explanation { findings, tally, .. } = explanation;
-    if let Some((pod, unconfined)) = &explanation.pod {
+    if let Some((pod, unconfined)) = explanation.pod.map(|pod| (&pod.id, pod.unconfined())) {
         let is_right = findings.iter().all(|finding| finding.facts.basis != Basis::Labels);
         let right = is_right
             .then(|| format!("No volume of {pod} has a label that keeps it out. {ONLY_TOPS}"));
@@ -89,7 +248,7 @@ fn all_clear(explanation: &Explanation<'_>, input: Option<&Path>) -> Vec<String>
             unconfined.map(|why| format!("{pod} is unconfined: {}.", sentences::unconfined(why)));
         return right.into_iter().chain(unconfined).collect();
     }
-    let input = input.map(escape::text).unwrap_or_default();
+    let input = &tally.name;
     if !findings.is_empty() || tally.unreadable + tally.selinux_errors > 0 {
         Vec::new()
     } else if tally.too_old > 0 {

@@ -7,11 +7,11 @@ use super::search::{
     FILESYSTEMS_LABEL, HOSTS_OWN, OTHERS_CATEGORIES, OTHERS_SOCKET, SOCKET, WRONG_TYPE,
 };
 use super::{Rule, Verdict};
-use crate::explain::device::Device;
 use crate::explain::facts::{Doubt, Facts, Place};
 use crate::explain::input::{Denial, Platform};
+use crate::explain::signs::{self, Device};
+use crate::explain::traces;
 use crate::explain::types::{self, System};
-use crate::explain::{signs, traces};
 
 pub static RULES: &[Rule] = &[
     Guess(|d, f| is_of_the_image(d) && is_outside(f)).is(IMAGE_STORE),

@@ -6,7 +6,7 @@ use super::guess::IMAGE_STORE;
 use super::record::{CONTEXT_MOUNT_DENIED, PROCESS_LABEL};
 use super::{Rule, Verdict};
 use crate::explain::facts::Doubt;
-use crate::explain::input::{Digest, Said, level_of};
+use crate::explain::input::{Said, level_of};
 
 const ASK_THE_LOG: &str =
     "A denial would confirm it: try `journalctl -b | relabel-helper explain` on the node.";
@@ -93,7 +93,7 @@ pub static RULES: &[Rule] = &[
     Message(|said, _| *said == Said::AppArmor)
         .means(Verdict::Unknown, "it is AppArmor that denied this, not SELinux")
         .advice("No label can help. Look at the profile that it names."),
-    Message(|said, _| matches!(said, Said::Digest(Digest::Alert { .. })))
+    Message(|said, _| matches!(said, Said::Alert { .. }))
         .means(Verdict::Unknown, "a mount that is not labelled for its container, but \
             setroubleshoot's summary lacks the contexts that would tell")
         .advice("On the machine that logged it, run `sealert -l {alert} | relabel-helper \

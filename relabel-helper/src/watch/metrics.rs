@@ -6,26 +6,19 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
-use prometheus::proto::{
-    Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
-};
+use prometheus::proto::MetricType::{self, COUNTER, GAUGE, HISTOGRAM};
+use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily};
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use serde::Serialize;
 
 use super::WatchArgs;
 use super::figures::Figures;
 use super::http::{self, Page};
-use super::repairs::RepairCount;
 use super::runs::QUICK_CHECK_LIMIT;
-use crate::format::walk::WalkState;
+use crate::format::walk::WalkState::{LookingAgain, NotAnswering, Waiting, Walking};
 use crate::install::status::Summary;
 use crate::state::hook_runs::{BOUNDS, HookRuns};
 use crate::state::walks;
-
-const PREFIX: &str = "selinux_relabel_";
-
-/// The labels and the value.
-type Series = (Vec<(&'static str, String)>, f64);
 
 /// Where one thread leaves its newest result for another. Neither ever waits for the other's work.
 #[derive(Default)]
@@ -65,13 +58,13 @@ pub fn serve(
         match path {
             "/metrics" => {
                 hook_runs = HookRuns::load().unwrap_or(hook_runs.clone());
-                let mut families = of_pods(&figures, summary.is_some_and(Summary::skips));
-                families.extend(of_runs(&figures, &hook_runs, last_look));
-                families.extend(summary.into_iter().flat_map(of_the_node));
-                families.retain(|family| !family.get_metric().is_empty());
-                let body = TextEncoder::new().encode_to_string(&families);
-                let body = body.expect("each family has a name and a series");
-                Page { status: "200 OK", content_type: TEXT_FORMAT, body }
+                let mut families = Families::default();
+                of_pods(&mut families, &figures, summary.is_some_and(Summary::skips));
+                of_runs(&mut families, &figures, &hook_runs, last_look.map(|(_, at)| at));
+                if let Some(summary) = summary {
+                    of_the_node(&mut families, summary);
+                }
+                Page { status: "200 OK", content_type: TEXT_FORMAT, body: families.into_text() }
             }
             "/healthz" => match last_look {
                 Some((at, _)) if at.elapsed() <= 2 * interval + QUICK_CHECK_LIMIT => {
@@ -88,123 +81,81 @@ pub fn serve(
     Ok((address, checker.thread().clone()))
 }
 
-/// The first labels, as many as `key` has values, and then `more`.
-fn labels<const N: usize>(
-    key: &[String],
-    more: [(&'static str, String); N],
-) -> Vec<(&'static str, String)> {
-    ["namespace", "pod", "volume"].into_iter().zip(key.iter().cloned()).chain(more).collect()
+fn of_the_node(out: &mut Families, summary: &Summary) {
+    out.begin(GAUGE, "node_problem", "1 while this check of status fails.");
+    for (name, &fails) in &summary.problems {
+        out.add([("check", *name)], fails.into());
+    }
+    out.begin(GAUGE, "node_info", "What is switched on.");
+    out.add(summary.settings, 1.0);
+    let help = "1 while the engine must be restarted to read what was installed.";
+    out.begin(GAUGE, "node_restart_pending", help);
+    out.add([], summary.awaits_restart.into());
 }
 
-fn with(name: &'static str, value: &str) -> Vec<(&'static str, String)> {
-    vec![(name, value.into())]
+fn of_pods(out: &mut Families, figures: &Figures, engine_skips: bool) {
+    out.begin(GAUGE, "volume_problem", "1 for as long as a pod has this problem with a volume.");
+    for (key, trouble) in &figures.problems {
+        out.add(labels(key).chain([("reason", &*word(trouble))]), 1.0);
+    }
+    let help = "1 for a persistent volume that pods on this node use at different levels.";
+    out.begin(GAUGE, "volume_shared_at_two_levels", help);
+    for key in &figures.shared {
+        out.add(labels(key), 1.0);
+    }
+    out.begin(GAUGE, "volume_entries", "The inodes in use on a volume that is a whole filesystem.");
+    for (key, &entries) in &figures.entries {
+        out.add(labels(key), entries as f64);
+    }
+    let help = "1 if the engine walks this persistent volume even when it has the pod's level.";
+    out.begin(GAUGE, "volume_walked", help);
+    for (key, (level, is_asked_for)) in &figures.relabelled {
+        let is_walked = *is_asked_for && !engine_skips;
+        out.add(labels(key).chain([("level", &*level.to_string())]), is_walked.into());
+    }
+    let help = "1 for a pod whose categories a pod of another namespace has too.";
+    out.begin(GAUGE, "pod_level_covered", help);
+    for (key, [namespace, pod]) in &figures.covered {
+        out.add(labels(key).chain([("by_namespace", &**namespace), ("by_pod", pod)]), 1.0);
+    }
+    let help = "1 for a pod that SELinux does not hold to categories of its own.";
+    out.begin(GAUGE, "pod_unconfined", help);
+    for (key, why) in &figures.unconfined {
+        out.add(labels(key).chain([("reason", why.into())]), 1.0);
+    }
+    out.begin(GAUGE, "pods", "The pods that are seen on this node.");
+    out.add([], figures.pods as f64);
+    let help = "Containers that are out of sight, since their bundles cannot be read.";
+    out.begin(GAUGE, "unreadable_bundles", help);
+    out.add([], figures.unreadable_bundles as f64);
 }
 
-fn of_the_node(summary: &Summary) -> [MetricFamily; 3] {
-    let problems = summary.problems.iter();
-    let settings = summary.settings.map(|(name, value)| (name, value.into()));
-    [
-        gauge(
-            "node_problem",
-            "1 while this check of status fails.",
-            problems.map(|(name, fails)| (with("check", name), f64::from(*fails))),
-        ),
-        gauge("node_info", "What is switched on.", [(settings.into(), 1.0)]),
-        gauge(
-            "node_restart_pending",
-            "1 while the engine must be restarted to read what was installed.",
-            [(Vec::new(), f64::from(summary.awaits_restart))],
-        ),
-    ]
-}
-
-fn of_pods(figures: &Figures, engine_skips: bool) -> Vec<MetricFamily> {
-    let Figures { problems, shared, entries, relabelled, covered, unconfined, .. } = figures;
-    vec![
-        gauge(
-            "volume_problem",
-            "1 for as long as a pod has this problem with a volume.",
-            problems.iter().map(|(key, trouble)| (labels(key, [("reason", word(trouble))]), 1.0)),
-        ),
-        gauge(
-            "volume_shared_at_two_levels",
-            "1 for a persistent volume that pods on this node use at different levels.",
-            shared.iter().map(|key| (labels(key, []), 1.0)),
-        ),
-        gauge(
-            "volume_entries",
-            "The inodes in use on a volume that is a whole filesystem.",
-            entries.iter().map(|(key, entries)| (labels(key, []), *entries as f64)),
-        ),
-        gauge(
-            "volume_walked",
-            "1 if the engine walks this persistent volume even when it has the pod's level.",
-            relabelled.iter().map(|(key, (level, is_asked_for))| {
-                let is_walked = *is_asked_for && !engine_skips;
-                (labels(key, [("level", level.to_string())]), f64::from(is_walked))
-            }),
-        ),
-        gauge(
-            "pod_level_covered",
-            "1 for a pod whose categories a pod of another namespace has too.",
-            covered.iter().map(|(key, [namespace, pod])| {
-                (labels(key, [("by_namespace", namespace.clone()), ("by_pod", pod.clone())]), 1.0)
-            }),
-        ),
-        gauge(
-            "pod_unconfined",
-            "1 for a pod that SELinux does not hold to categories of its own.",
-            unconfined
-                .iter()
-                .map(|(key, why)| (labels(key, [("reason", <&str>::from(why).into())]), 1.0)),
-        ),
-        gauge("pods", "The pods that are seen on this node.", [(Vec::new(), figures.pods as f64)]),
-        gauge(
-            "unreadable_bundles",
-            "Containers that are out of sight, since their bundles cannot be read.",
-            [(Vec::new(), figures.unreadable_bundles as f64)],
-        ),
-    ]
-}
-
-fn of_runs(
-    figures: &Figures,
-    hook_runs: &HookRuns,
-    last_look: Option<(Instant, SystemTime)>,
-) -> [MetricFamily; 5] {
-    let by_outcome = |counts: [(&str, u64); 3]| {
-        counts.map(|(outcome, count)| (with("outcome", outcome), count as f64))
-    };
-    let RepairCount { repaired, failed, unfinished } = figures.repairs;
+fn of_runs(out: &mut Families, figures: &Figures, hooks: &HookRuns, last_look: Option<SystemTime>) {
+    out.begin(COUNTER, "hook_runs_total", "Runs of the hook since the node booted.");
+    out.add([("outcome", "ok")], hooks.ok as f64);
+    out.add([("outcome", "problem")], hooks.problem as f64);
+    out.add([("outcome", "failed_container")], hooks.failed_container as f64);
+    out.begin(HISTOGRAM, "hook_duration_seconds", "How long the hook has held up a container.");
+    out.current().mut_metric().push(durations(hooks));
+    out.begin(COUNTER, "repairs_total", "Attempts of this process to repair a volume.");
+    out.add([("outcome", "repaired")], figures.repairs.repaired as f64);
+    out.add([("outcome", "failed")], figures.repairs.failed as f64);
+    out.add([("outcome", "unfinished")], figures.repairs.unfinished as f64);
+    out.begin(GAUGE, "walks_in_progress", "The long walks of all runs on this node.");
     let going_on = walks::going_on();
-    let count = |state| going_on.iter().filter(|walk| walk.state == state).count() as f64;
-    let walks =
-        [WalkState::Waiting, WalkState::Walking, WalkState::LookingAgain, WalkState::NotAnswering]
-            .map(|state| (with("state", &word(&state)), count(state)));
-    let last_look = last_look.and_then(|(_, at)| at.duration_since(UNIX_EPOCH).ok());
-    [
-        counter(
-            "hook_runs_total",
-            "Runs of the hook since the node booted.",
-            by_outcome([
-                ("ok", hook_runs.ok),
-                ("problem", hook_runs.problem),
-                ("failed_container", hook_runs.failed_container),
-            ]),
-        ),
-        hook_durations(hook_runs),
-        counter(
-            "repairs_total",
-            "Attempts of this process to repair a volume.",
-            by_outcome([("repaired", repaired), ("failed", failed), ("unfinished", unfinished)]),
-        ),
-        gauge("walks_in_progress", "The long walks of all runs on this node.", walks),
-        gauge(
-            "last_complete_look_timestamp_seconds",
-            "When the node and all its pods were last checked, or 0.",
-            [(Vec::new(), last_look.unwrap_or_default().as_secs_f64())],
-        ),
-    ]
+    for state in [Waiting, Walking, LookingAgain, NotAnswering] {
+        let count = going_on.iter().filter(|walk| walk.state == state).count();
+        out.add([("state", &*word(&state))], count as f64);
+    }
+    let help = "When the node and all its pods were last checked, or 0.";
+    out.begin(GAUGE, "last_complete_look_timestamp_seconds", help);
+    let last_look = last_look.and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+    out.add([], last_look.unwrap_or_default().as_secs_f64());
+}
+
+/// The labels for a pod's key or a volume's.
+fn labels(key: &[String]) -> impl Iterator<Item = (&str, &str)> {
+    ["namespace", "pod", "volume"].into_iter().zip(key.iter().map(String::as_str))
 }
 
 /// The name that an enum's variant has in JSON.
@@ -212,27 +163,7 @@ fn word(value: &impl Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().into()
 }
 
-fn gauge(name: &str, help: &str, series: impl IntoIterator<Item = Series>) -> MetricFamily {
-    let metric = |(labels, value)| {
-        let (mut metric, mut gauge) = (labelled(labels), Gauge::default());
-        gauge.set_value(value);
-        metric.set_gauge(gauge);
-        metric
-    };
-    family(name, help, MetricType::GAUGE, series.into_iter().map(metric).collect())
-}
-
-fn counter(name: &str, help: &str, series: impl IntoIterator<Item = Series>) -> MetricFamily {
-    let metric = |(labels, value)| {
-        let (mut metric, mut counter) = (labelled(labels), Counter::default());
-        counter.set_value(value);
-        metric.set_counter(counter);
-        metric
-    };
-    family(name, help, MetricType::COUNTER, series.into_iter().map(metric).collect())
-}
-
-fn hook_durations(hook_runs: &HookRuns) -> MetricFamily {
+fn durations(hook_runs: &HookRuns) -> Metric {
     let bucket = |(milliseconds, count): (u32, u64)| {
         let mut bucket = Bucket::default();
         bucket.set_upper_bound(f64::from(milliseconds) / 1e3);
@@ -244,25 +175,48 @@ fn hook_durations(hook_runs: &HookRuns) -> MetricFamily {
     histogram.set_sample_sum(hook_runs.microseconds as f64 / 1e6);
     histogram.set_bucket(BOUNDS.into_iter().zip(hook_runs.within).map(bucket).collect());
     metric.set_histogram(histogram);
-    let help = "How long the hook has held up a container.";
-    family("hook_duration_seconds", help, MetricType::HISTOGRAM, vec![metric])
+    metric
 }
 
-fn labelled(labels: Vec<(&str, String)>) -> Metric {
-    let pair = |(name, value): (&str, String)| {
-        let mut pair = LabelPair::default();
-        pair.set_name(name.into());
-        pair.set_value(value);
-        pair
-    };
-    Metric::from_label(labels.into_iter().map(pair).collect())
-}
+/// The metrics of one answer. Each series goes to the family that was begun last.
+#[derive(Default)]
+struct Families(Vec<MetricFamily>);
 
-fn family(name: &str, help: &str, kind: MetricType, metrics: Vec<Metric>) -> MetricFamily {
-    let mut family = MetricFamily::default();
-    family.set_name(format!("{PREFIX}{name}"));
-    family.set_help(help.into());
-    family.set_field_type(kind);
-    family.set_metric(metrics);
-    family
+impl Families {
+    fn begin(&mut self, kind: MetricType, name: &str, help: &str) {
+        let mut family = MetricFamily::default();
+        family.set_name(format!("selinux_relabel_{name}"));
+        family.set_help(help.into());
+        family.set_field_type(kind);
+        self.0.push(family);
+    }
+
+    fn current(&mut self) -> &mut MetricFamily {
+        self.0.last_mut().expect("a family is begun before its series")
+    }
+
+    fn add<'a>(&mut self, labels: impl IntoIterator<Item = (&'a str, &'a str)>, value: f64) {
+        let pair = |(name, value): (&str, &str)| {
+            let mut pair = LabelPair::default();
+            pair.set_name(name.into());
+            pair.set_value(value.into());
+            pair
+        };
+        let mut metric = Metric::from_label(labels.into_iter().map(pair).collect());
+        if self.current().get_field_type() == COUNTER {
+            let mut counter = Counter::default();
+            counter.set_value(value);
+            metric.set_counter(counter);
+        } else {
+            let mut gauge = Gauge::default();
+            gauge.set_value(value);
+            metric.set_gauge(gauge);
+        }
+        self.current().mut_metric().push(metric);
+    }
+
+    fn into_text(mut self) -> String {
+        self.0.retain(|family| !family.get_metric().is_empty());
+        TextEncoder::new().encode_to_string(&self.0).expect("each family has a name and a series")
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, io};
+use std::{fs, io};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
@@ -84,18 +84,27 @@ struct OldFile {
 }
 
 /// Why an engine would refuse or skip a file, or our entry would label nothing.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Fault {
-    Unreadable(io::Error),
+    #[error("{}", escape::text(.0.to_string()))]
+    Unreadable(#[from] io::Error),
+    #[error("unknown version {0:?}")]
     UnknownVersion(String),
+    #[error("it has no {0}")]
     Lacks(&'static str),
+    #[error("unknown stage {0:?}")]
     UnknownStage(String),
+    #[error("it has the schema 0.1.0, and the hook's entry needs 1.0.0")]
     OldSchema,
+    #[error("its binary {} is missing or cannot be run", escape::text(.0))]
     MissingBinary(PathBuf),
+    #[error("its args must be the program's name and then \"hook\"")]
     NotTheHook,
-    /// This release lacks these flags of the hook, which would so label nothing.
+    #[error("this release does not accept {}", escape::words(.0))]
     BadFlags(Vec<String>),
+    #[error("it needs exactly one stage, prestart or createRuntime")]
     WrongStages,
+    #[error("its condition matches no container")]
     MatchesNothing,
 }
 
@@ -112,7 +121,7 @@ impl HookFile {
     }
 
     pub fn read(path: &Path) -> Result<Self, Fault> {
-        let value = read_as_go_does(path).map_err(Fault::Unreadable)?;
+        let value = read_as_go_does(path)?;
         let malformed = |error: serde_json::Error| Fault::Unreadable(error.into());
         let version = Option::<String>::deserialize(&value["version"]).map_err(malformed)?;
         match version.as_deref().unwrap_or_default() {
@@ -253,32 +262,5 @@ pub fn read_as_go_does(path: &Path) -> io::Result<Value> {
     match serde_json::from_str(&String::from_utf8_lossy(&fs::read(path)?))? {
         object @ Value::Object(_) => Ok(tidy(object)),
         _ => Err(io::Error::other("it is not a JSON object")),
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unreadable(cause) => f.write_str(&escape::text(cause.to_string())),
-            Self::UnknownVersion(version) => write!(f, "unknown version {version:?}"),
-            Self::Lacks(field) => write!(f, "it has no {field}"),
-            Self::UnknownStage(stage) => write!(f, "unknown stage {stage:?}"),
-            Self::OldSchema => {
-                f.write_str("it has the schema 0.1.0, and the hook's entry needs 1.0.0")
-            }
-            Self::MissingBinary(path) => {
-                write!(f, "its binary {} is missing or cannot be run", escape::text(path))
-            }
-            Self::NotTheHook => {
-                f.write_str("its args must be the program's name and then \"hook\"")
-            }
-            Self::BadFlags(refused) => {
-                write!(f, "this release does not accept {}", escape::words(refused))
-            }
-            Self::WrongStages => {
-                f.write_str("it needs exactly one stage, prestart or createRuntime")
-            }
-            Self::MatchesNothing => f.write_str("its condition matches no container"),
-        }
     }
 }

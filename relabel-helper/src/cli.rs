@@ -1,8 +1,10 @@
 //! The commands. Doc comments here are the help text and the man pages.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 use crate::apply::{Manner, Targets, UndoArgs};
 use crate::explain::ExplainArgs;
@@ -175,6 +177,15 @@ impl Cli {
             | Command::Generate { .. } => false,
         }
     }
+}
+
+/// Writes man pages and shell completions, from the definitions that parse the arguments.
+pub fn generate(directory: &Path) -> io::Result<()> {
+    fs::create_dir_all(directory)?;
+    for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
+        clap_complete::generate_to(shell, &mut Cli::command(), "relabel-helper", directory)?;
+    }
+    clap_mangen::generate_to(Cli::command(), directory)
 }
 
 #[test]

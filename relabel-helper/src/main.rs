@@ -8,7 +8,6 @@ mod cli;
 mod explain;
 mod flags;
 mod format;
-mod generate;
 mod hook;
 mod install;
 mod process;
@@ -121,6 +120,9 @@ fn dispatch(cli: &Cli, matches: &ArgMatches) -> Result<Severity, Fatal> {
             install::uninstall(entry, binary.as_deref(), cli.global.on_node)
         }
         Command::Status(args) => install::status::run(args),
-        Command::Generate { directory } => generate::run(directory),
+        Command::Generate { directory } => {
+            cli::generate(directory).map_err(|error| Fatal::io("write to", directory, error))?;
+            Ok(Severity::Fine)
+        }
     }
 }

@@ -1,30 +1,39 @@
 //! `apply` and `check`, which differ only in whether they write.
 
 mod args;
-mod isolation;
-mod journal;
 mod progress;
 mod text;
 pub mod undo;
 
+use std::collections::BTreeSet;
 use std::env;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use selinux_relabel::internal::{
-    Action, NamedPath, Options, Reader, Request, Results, Run, Severity, Target,
+    Action, Covered, NamedPath, Options, PodId, Reader, Request, Results, Run, Severity, Target,
+    Unconfined, watchdog,
 };
 use selinux_relabel::{Host, Label, Level, Mode};
 use serde_json::{Value, json};
 
 pub use self::args::{Manner, Targets, UndoArgs};
-use self::isolation::Isolation;
 use self::progress::Terminal;
 use self::undo::{Attempt, RecordedRun};
 use crate::flags::{OutputArgs, check_host_volumes};
+use crate::format::log::{self, LogEntry};
 use crate::format::{Fatal, escape, exit_code, json, note, print, print_json, sentences};
-use crate::process::time_limit;
-use crate::state::remember;
+use crate::process::{LOGGING_LIMIT, time_limit};
+use crate::state::problems;
+
+/// All that the command has to tell.
+struct Done {
+    results: Results,
+    recorded: Option<RecordedRun>,
+    /// Only a check lists the pods that SELinux does not keep apart, whatever their volumes' labels.
+    covered: Vec<Covered>,
+    unconfined: Vec<(PodId, Unconfined)>,
+}
 
 pub fn apply(targets: &Targets, manner: Manner, verbose: bool) -> Result<Severity, Fatal> {
     let started = Instant::now();
@@ -32,33 +41,27 @@ pub fn apply(targets: &Targets, manner: Manner, verbose: bool) -> Result<Severit
     let label = given_label(targets)?;
     let paths: Vec<_> = targets.paths.iter().map(|path| std::path::absolute(path).ok()).collect();
     let request = (paths, &targets.pod, &label, &targets.exclude, manner.force);
-    let attempt = Arc::new(Attempt::new(
-        format!("relabel-helper {}", escape::words(env::args_os().skip(1))),
-        request,
-    ));
+    let command = format!("relabel-helper {}", escape::words(env::args_os().skip(1)));
+    let attempt = Arc::new(Attempt::new(command, request));
     let options = Options {
         is_dry_run: manner.dry_run,
-        record_in: (!manner.no_undo).then(|| attempt.directory()),
+        record_in: (!manner.no_undo).then(|| attempt.run.directory()),
         listener: Some(Arc::clone(&attempt) as _),
         ..options(targets)
     };
-    let (results, isolation) = carry_out(targets, label, action, options)?;
-    if manner.dry_run {
-        return show(targets, &results, None, &isolation, verbose, started);
+    let mut done = carry_out(targets, label, action, options)?;
+    if !manner.dry_run {
+        done.recorded = attempt.end(done.results.severity(), done.results.is_recorded);
+        write_to_journal(verbose, text::journal_lines(&done.results, done.recorded.as_ref()));
     }
-    let recorded = attempt.end(results.severity(), results.is_recorded).map(|(run, saved)| {
-        saved.unwrap_or_else(note);
-        run
-    });
-    journal::write(verbose, text::journal_lines(&results, recorded.as_ref()));
-    show(targets, &results, recorded.as_ref(), &isolation, verbose, started)
+    show(&done, targets, verbose, started)
 }
 
 pub fn check(targets: &Targets, is_quick: bool, verbose: bool) -> Result<Severity, Fatal> {
     let started = Instant::now();
     let options = Options { is_quick, ..options(targets) };
-    let (results, isolation) = carry_out(targets, given_label(targets)?, Action::Check, options)?;
-    show(targets, &results, None, &isolation, verbose, started)
+    let done = carry_out(targets, given_label(targets)?, Action::Check, options)?;
+    show(&done, targets, verbose, started)
 }
 
 fn options(targets: &Targets) -> Options {
@@ -66,13 +69,12 @@ fn options(targets: &Targets) -> Options {
     Options { excludes: targets.exclude.clone(), ..options }
 }
 
-/// The [`Isolation`] is empty unless this is a check.
 fn carry_out(
     targets: &Targets,
     label: Option<Label>,
     action: Action,
     options: Options,
-) -> Result<(Results, Isolation), Fatal> {
+) -> Result<Done, Fatal> {
     // A bad label or pattern ends the command here, before anything is written.
     let any_label = || Host::detect().file_label(&Level::shared());
     let label_as_spelled =
@@ -97,41 +99,57 @@ fn carry_out(
     }
     let results = run.finish(&Terminal::new(targets.output.quiet));
     if can_solve {
-        remember::forget_the_solved(&results);
+        problems::forget_the_solved(&results);
     }
-    let isolation = node.map(|node| Isolation::of(&results, &node)).unwrap_or_default();
-    Ok((results, isolation))
+    let (mut covered, mut unconfined) = (Vec::new(), Vec::new());
+    if let Some(node) = node {
+        let checked: BTreeSet<_> = results.rows.iter().flat_map(|row| &row.item.pod).collect();
+        let uids: BTreeSet<_> = checked.iter().map(|pod| &pod.uid).collect();
+        // A covered pod is also reported if one of these covers it.
+        covered = node.covered_pods(|pod| uids.contains(&pod.uid));
+        let pods = checked.iter().filter_map(|id| node.pod(&id.uid));
+        let running = pods.filter(|pod| !node.has_ended(pod));
+        unconfined.extend(running.filter_map(|pod| Some((pod.id.clone(), pod.unconfined()?))));
+    }
+    Ok(Done { results, recorded: None, covered, unconfined })
+}
+
+/// A stalled journal holds the command up only briefly.
+fn write_to_journal(verbose: bool, lines: Vec<LogEntry>) {
+    time_limit::lift();
+    watchdog::within(LOGGING_LIMIT, move || {
+        log::to_system(verbose);
+        lines.iter().for_each(LogEntry::write);
+    });
 }
 
 fn show(
+    done: &Done,
     targets: &Targets,
-    results: &Results,
-    recorded: Option<&RecordedRun>,
-    isolation: &Isolation,
     verbose: bool,
     started: Instant,
 ) -> Result<Severity, Fatal> {
     time_limit::lift();
-    let (severity, mode) = (results.severity(), Mode::current());
+    let (Done { results, recorded, covered, unconfined }, mode) = (done, Mode::current());
     let OutputArgs { json, quiet } = targets.output;
     if json {
-        let (code, elapsed) = (exit_code(severity), started.elapsed());
-        print_json(&document(results, recorded, isolation, code, mode, elapsed))?;
+        print_json(&document(done, mode, started.elapsed()))?;
     } else if quiet {
         text::only_what_is_wrong(results);
     } else {
         text::results(results, targets.all_pods && !verbose, started.elapsed())?;
-        print(&isolation.unconfined_lines())?;
+        let line = |(pod, why): &_| format!("unconfined: {pod}: {}", sentences::unconfined(*why));
+        print(&unconfined.iter().map(line).collect::<Vec<_>>())?;
     }
     if !quiet {
         text::closing_notes(results, mode);
-        isolation.covered.iter().map(sentences::covered).for_each(note);
+        covered.iter().map(sentences::covered).for_each(note);
     }
     text::how_to_continue(results);
     if let (Some(run), false) = (recorded, json || quiet) {
         print(&[undo::way_back(run)])?;
     }
-    Ok(severity)
+    Ok(results.severity())
 }
 
 /// The label that the flags give. `None` if each pod is to get its own.
@@ -171,17 +189,11 @@ fn read(targets: &Targets, label: Option<Label>) -> Result<(Target, Reader), Fat
 }
 
 /// The results for programs. Fields may be added, but never change.
-fn document(
-    results: &Results,
-    recorded: Option<&RecordedRun>,
-    isolation: &Isolation,
-    exit_code: u8,
-    selinux: Mode,
-    elapsed: Duration,
-) -> Value {
+fn document(done: &Done, selinux: Mode, elapsed: Duration) -> Value {
+    let Done { results, recorded, covered, unconfined } = done;
     let mut document = json!({
         "command": if results.action == Action::Check { "check" } else { "apply" },
-        "exit_code": exit_code,
+        "exit_code": exit_code(results.severity()),
         "selinux": <&str>::from(selinux),
         "seconds": elapsed.as_secs_f64(),
         "counts": json::counts(results.total()),
@@ -191,7 +203,9 @@ fn document(
         document["dry_run"] = true.into();
     }
     if results.action == Action::Check {
-        isolation.add_to(&mut document);
+        let entry = |(pod, why): &_| json!({ "pod": json::pod(pod), "reason": <&str>::from(why) });
+        document["covered"] = covered.iter().map(json::covered).collect();
+        document["unconfined"] = unconfined.iter().map(entry).collect();
     }
     if let Some(run) = recorded {
         document["undo"] = json!({ "run": run.id, "command": undo::command(run) });

@@ -32,9 +32,8 @@ impl Observer for Terminal {
         let walks = self.walk_file.update(items);
         let mut line = self.line.borrow_mut();
         // Without a timeout the command waits for such a volume, so it must say why.
-        for name in
-            walks.iter().filter(|walk| walk.state == WalkState::NotAnswering).map(Walk::name)
-        {
+        let silent = walks.iter().filter(|walk| walk.state == WalkState::NotAnswering);
+        for name in silent.map(Walk::name) {
             if self.told_of_silence.borrow_mut().insert(name.clone()) {
                 line.take();
                 note(format_args!("{name}: its storage is not answering"));

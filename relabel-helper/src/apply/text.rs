@@ -100,10 +100,7 @@ fn heads(rows: &[&Row]) -> Vec<String> {
     let columns = if rows.iter().any(|row| row.size.is_some()) { 5 } else { 4 };
     let widths: Vec<_> = (0..columns).map(|at| width(at).unwrap_or(0).min(LONGEST_PATH)).collect();
     let pad = |(cell, &width): (&String, &usize)| format!("{cell:width$}  ");
-    table
-        .iter()
-        .map(|cells| cells.iter().zip(&widths).map(pad).collect::<Vec<_>>().concat())
-        .collect()
+    table.iter().map(|cells| cells.iter().zip(&widths).map(pad).collect::<String>()).collect()
 }
 
 /// One line for each pair of rivals, however many volumes they share.

@@ -19,7 +19,7 @@ use super::cgroup::PodCgroup;
 use crate::format::log::{self, Sinks};
 use crate::format::{Fatal, row, suggest, walk};
 use crate::process::time_limit::stop_on_signals;
-use crate::state::last_run::LastRun;
+use crate::state::hook_runs::LastRun;
 use crate::state::walks::WalkFile;
 
 const LOG_PROGRESS_EVERY: Duration = Duration::from_secs(5);
@@ -39,9 +39,8 @@ impl Observer for HookLog {
     fn underway(&self, items: &[Underway]) {
         let mut walks = self.walk_file.update(items);
         walks.retain(|walk| walk.seconds > 0);
-        if walks.is_empty()
-            || self.logged_at.get().is_some_and(|at| at.elapsed() < LOG_PROGRESS_EVERY)
-        {
+        let is_too_soon = self.logged_at.get().is_some_and(|at| at.elapsed() < LOG_PROGRESS_EVERY);
+        if walks.is_empty() || is_too_soon {
             return;
         }
         self.logged_at.set(Some(Instant::now()));
@@ -68,12 +67,8 @@ pub fn last_run(result: &Result<Results, Fatal>, exit_code: u8, elapsed: Duratio
     let results = match result {
         Ok(results) => results,
         Err(fatal) => {
-            return LastRun::now(
-                None,
-                fatal.to_string(),
-                fatal.severity != Severity::Fine,
-                exit_code,
-            );
+            let had_problem = fatal.severity != Severity::Fine;
+            return LastRun::now(None, fatal.to_string(), had_problem, exit_code);
         }
     };
     let troubled = results.rows.iter().find(|row| row.is_troubled());
@@ -82,9 +77,8 @@ pub fn last_run(result: &Result<Results, Fatal>, exit_code: u8, elapsed: Duratio
         None => row::summary(results, elapsed),
     };
     let pod = results.rows.iter().find_map(|row| row.item.pod.as_ref()).map(ToString::to_string);
-    let summary =
-        if results.action == Action::Check { format!("audit: {summary}") } else { summary };
-    LastRun::now(pod, summary, troubled.is_some(), exit_code)
+    let prefix = if results.action == Action::Check { "audit: " } else { "" };
+    LastRun::now(pod, format!("{prefix}{summary}"), troubled.is_some(), exit_code)
 }
 
 impl HookLog {

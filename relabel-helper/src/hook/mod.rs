@@ -7,35 +7,41 @@
 
 mod args;
 mod cgroup;
-mod input;
 mod log;
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{PathBuf, absolute};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use clap::error::ContextKind;
+use clap::error::{ContextKind, ErrorKind};
 use selinux_relabel::internal::{
     Action, Options, Places, Reader, Request, Results, Run, Severity, Starting, Target,
     read_limited, watchdog,
 };
+use serde::Deserialize;
 use tracing::dispatcher::set_default;
 use tracing::{debug, warn};
 
-use self::input::{OciState, read_state};
 use self::log::HookLog;
 use crate::flags::check_host_volumes;
 use crate::format::log::{Kept, Sinks, is_stderr_the_journal, to_memory};
 use crate::format::{Fatal, escape, exit_code};
 use crate::process::{Abort, time_limit};
 use crate::state::hook_runs::HookRuns;
-use crate::state::remember;
+use crate::state::problems;
 
 pub use self::args::{HookArgs, accepts};
 
 /// The longest that each of the journal, stderr and our files in `/run` may hold up a container.
 const RECORDING_LIMIT: Duration = Duration::from_secs(1);
+
+/// What the runtime tells the hook on stdin.
+#[derive(Deserialize)]
+struct OciState {
+    bundle: PathBuf,
+    status: Option<String>,
+}
 
 /// One call of the hook.
 struct HookCall {
@@ -65,6 +71,23 @@ pub fn run(args: &HookArgs, verbose: bool) -> Severity {
     hook.end(result, !args.audit && (args.strict || must_fail))
 }
 
+/// Reads stdin to its end, since crun starts the hook's timeout only once it has written
+/// everything.
+fn read_state() -> io::Result<OciState> {
+    if io::stdin().is_terminal() {
+        return Err(io::Error::other("it is a terminal; a container runtime runs this command"));
+    }
+    let text = read_limited(io::stdin())?;
+    if !text.trim_ascii_start().starts_with(b"{") {
+        return Err(io::Error::other("expected a JSON object with a \"bundle\""));
+    }
+    let state: OciState = serde_json::from_slice(&text)?;
+    if !state.bundle.is_absolute() {
+        return Err(io::Error::other("its \"bundle\" is not an absolute path"));
+    }
+    Ok(state)
+}
+
 /// Ends a hook whose work was given up, or died.
 pub fn aborted(args: &HookArgs, abort: Abort, started: Instant) -> Severity {
     // A worker that died may have left a volume half relabelled.
@@ -78,10 +101,7 @@ pub fn aborted(args: &HookArgs, abort: Abort, started: Instant) -> Severity {
 /// would fail every container on the node. The unknown flag may have been meant to hold the hook
 /// back, as `--audit` does, so nothing is labelled.
 pub fn stand_aside(error: &clap::Error) -> bool {
-    let is_unknown = matches!(
-        error.kind(),
-        clap::error::ErrorKind::UnknownArgument | clap::error::ErrorKind::TooManyValues
-    );
+    let is_unknown = matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::TooManyValues);
     let Some(flag) = error.get(ContextKind::InvalidArg) else { return false };
     if !is_unknown || io::stdin().is_terminal() {
         return false;
@@ -112,12 +132,8 @@ impl HookCall {
         if let Ok(pod) = &container.pod {
             _ = self.log.cgroup.pod_uid.set(pod.uid.clone());
         }
-        let resolve = |directory: &PathBuf| {
-            reader
-                .snapshot()
-                .mounts
-                .resolve(std::path::absolute(directory).as_ref().unwrap_or(directory))
-        };
+        let mounts = &reader.snapshot().mounts;
+        let resolve = |path: &PathBuf| mounts.resolve(absolute(path).as_ref().unwrap_or(path));
         let starting = Starting {
             is_in_scope: args.scope.admits(container.pod.as_ref().ok()),
             labels_ahead: args.label_ahead && container.asks_to_label_ahead(),
@@ -160,14 +176,13 @@ impl HookCall {
             let (result, places) = &*saved;
             let mut last_run = log::last_run(result, exit_code(severity), elapsed);
             if let Ok(results) = result
-                && let Ok(true) = remember::problems_of(results, places)
+                && let Ok(true) = problems::record(results, places)
             {
-                let pod =
-                    results.starting.as_ref().and_then(|container| container.pod.as_ref().ok());
+                let pod = results.starting.as_ref().and_then(|it| it.pod.as_ref().ok());
                 last_run.remembered_for = pod.map(|pod| pod.uid.clone());
             }
             _ = last_run.save();
-            _ = HookRuns::add(last_run.had_problem, severity != Severity::Fine, elapsed);
+            _ = HookRuns::add(&last_run, elapsed);
         });
         severity
     }

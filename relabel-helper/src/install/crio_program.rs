@@ -2,18 +2,15 @@
 
 use std::fmt::{self, Display};
 use std::io;
-use std::process::{Command, Stdio};
-
-use selinux_relabel::internal::Engine;
 
 use super::engines::config_file::{ConfigFile, Tables};
 use super::engines::crio_config::HANDLERS;
-use super::no_skip::NoSkip;
+use super::engines::output_of;
+use super::try_skip::NoSkip;
 use crate::format::escape;
 
 const PROGRAM: &str = "crio";
 
-/// A version of CRI-O.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u32, pub u32, pub u32);
 
@@ -38,8 +35,8 @@ pub fn version() -> Result<Version, NoSkip> {
 pub fn built_in_handlers() -> Result<Tables, NoSkip> {
     const ARGUMENTS: &[&str] = &["--config=", "--config-dir=", "config", "--default"];
     let text = handlers_in(&ask(ARGUMENTS)?);
-    let handlers = ConfigFile::parse(Engine::CriO, PROGRAM.into(), &text)
-        .and_then(|file| file.tables(&HANDLERS));
+    let handlers =
+        ConfigFile::parse("CRI-O", PROGRAM.into(), &text).and_then(|file| file.tables(&HANDLERS));
     handlers.ok().filter(|handlers| !handlers.is_empty()).ok_or_else(|| {
         NoSkip::Unknown("`crio config --default` shows no runtime handler, so the built-in one cannot be copied".into())
     })
@@ -53,24 +50,16 @@ fn handlers_in(template: &str) -> String {
     lines.take_while(|line| !line.starts_with('#')).flat_map(|line| [line, "\n"]).collect()
 }
 
-fn ask(arguments: &'static [&str]) -> Result<String, NoSkip> {
-    match Command::new(PROGRAM).args(arguments).stdin(Stdio::null()).output() {
-        Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into()),
-        Ok(output) => {
-            let (log, status) = (String::from_utf8_lossy(&output.stderr), output.status);
-            Err(no_answer(arguments, log.lines().last().unwrap_or(&status.to_string())))
-        }
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(NoSkip::NoCrio),
-        Err(error) => Err(no_answer(arguments, &error.to_string())),
-    }
+fn ask(arguments: &[&str]) -> Result<String, NoSkip> {
+    output_of(PROGRAM, arguments).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => NoSkip::NoCrio,
+        _ => no_answer(arguments, &error.to_string()),
+    })
 }
 
-fn no_answer(arguments: &'static [&str], said: &str) -> NoSkip {
-    NoSkip::Unknown(format!(
-        "`crio {}` gave no usable answer: {}",
-        arguments.join(" "),
-        escape::text(said)
-    ))
+fn no_answer(arguments: &[&str], said: &str) -> NoSkip {
+    let (arguments, said) = (arguments.join(" "), escape::text(said));
+    NoSkip::Unknown(format!("`crio {arguments}` gave no usable answer: {said}"))
 }
 
 fn parse_version(line: &str) -> Option<Version> {

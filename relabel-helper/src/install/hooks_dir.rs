@@ -12,14 +12,72 @@ use selinux_relabel::internal::Engine;
 
 use super::engines::crio_config::{self, CrioConfig};
 use super::engines::{self, podman_config};
-use super::hook_file::{Hook, HookFile, read_as_go_does};
-use super::search::{Search, USUAL, is_same, resolved};
+use super::hook_file::{Hook, read_as_go_does};
 use crate::format::{Fatal, escape};
-use crate::state::whole_file::{self, check_writable};
+use crate::state::whole_file::check_writable;
 
 pub const FILE_NAME: &str = "relabel-helper.json";
+/// The usual hooks directories. Only the first is the engines' default, but people expect the
+/// engines to read the others too.
+const USUAL: [&str; 3] = [
+    "/usr/share/containers/oci/hooks.d",
+    "/etc/containers/oci/hooks.d",
+    "/run/containers/oci/hooks.d",
+];
+/// This directory survives a reboot, and is writable where `/usr` is not.
+pub const IN_ETC: &str = USUAL[1];
 /// The directories that a reboot empties, or that the system cleans out.
 const FLEETING: [&str; 5] = ["/run", "/var/run", "/tmp", "/var/tmp", "/dev/shm"];
+
+/// Where one engine looks for hooks.
+#[derive(Clone, Debug)]
+pub struct Search {
+    /// `None` if there is no sign of CRI-O or Podman. `directories` then has their usual default.
+    pub engine: Option<Engine>,
+    pub directories: Vec<PathBuf>,
+}
+
+impl Search {
+    pub fn reads(&self, directory: &Path) -> bool {
+        self.directories.iter().any(|one| is_same(one, directory))
+    }
+
+    pub fn engine_name(&self) -> &'static str {
+        match self.engine {
+            Some(Engine::CriO) => "CRI-O",
+            Some(_) => "Podman",
+            None => "the engine",
+        }
+    }
+
+    /// How to have the engine read one more directory.
+    pub fn how_to_add(&self, directory: &Path) -> String {
+        let all = self.directories.iter().map(PathBuf::as_path).chain([directory]);
+        let all = all.map(|directory| format!("{directory:?}")).collect::<Vec<_>>().join(", ");
+        let put = |table, drop_ins| {
+            format!(
+                "put `hooks_dir = [{all}]` under `[{table}]` in a .conf file that sorts last in {drop_ins}"
+            )
+        };
+        let crio = put("crio.runtime", crio_config::DROP_INS) + ", and restart CRI-O";
+        match self.engine {
+            Some(Engine::CriO) => crio,
+            Some(_) => put("engine", podman_config::DROP_INS),
+            None => format!("{crio} (for Podman: under `[engine]` in {})", podman_config::DROP_INS),
+        }
+    }
+
+    /// The way out if none of the directories is writable and survives a reboot.
+    pub fn way_to_a_directory(&self) -> String {
+        if self.reads(IN_ETC.as_ref()) {
+            return "add a writable directory to its hooks_dir, or have the node's image or \
+                    configuration carry what `relabel-helper install --print --hooks-dir DIR` shows"
+                .into();
+        }
+        let setting = self.how_to_add(IN_ETC.as_ref());
+        format!("{setting}; then run `relabel-helper install --hooks-dir {IN_ETC}`")
+    }
+}
 
 /// Where this node's engines look.
 pub struct Readers {
@@ -40,6 +98,10 @@ impl Readers {
         // A mistake in Podman's files is no reason to leave the pods without the hook.
         let podman = podmans().ok().flatten();
         Ok(Self { main: Search { engine: Some(Engine::CriO), directories }, podman })
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Search> {
+        [&self.main].into_iter().chain(&self.podman)
     }
 
     /// The directory to install in: the last of the main engine's that is writable and survives a
@@ -168,15 +230,6 @@ pub fn entries_in(directories: &[PathBuf], binary: Option<&Path>) -> Vec<PathBuf
     without_aliases(directories.iter().map(|one| one.join(FILE_NAME)).filter(is_meant).collect())
 }
 
-/// Writes the entry, even if it is unchanged. CRI-O drops an entry whose binary is missing, and
-/// reads it again only when something happens in the directory.
-pub fn write(entry: &HookFile, path: &Path) -> Result<(), Fatal> {
-    // A half-written file would stop CRI-O from starting. CRI-O reads only `*.json`, so it never
-    // sees the temporary file.
-    whole_file::replace(path, whole_file::with_text(&entry.text()))
-        .map_err(|error| Fatal::io("write", path, error))
-}
-
 pub fn remove(entries: &[PathBuf]) -> Result<(), Fatal> {
     (entries.iter())
         .try_for_each(|path| fs::remove_file(path).map_err(|e| Fatal::io("remove", path, e)))
@@ -197,4 +250,19 @@ fn podmans() -> Result<Option<Search>, Fatal> {
 fn without_aliases(paths: Vec<PathBuf>) -> Vec<PathBuf> {
     let mut seen = std::collections::BTreeSet::new();
     paths.into_iter().filter(|path| seen.insert(resolved(path))).collect()
+}
+
+/// Compares with symlinks resolved: `/var/run` is `/run`, and on CoreOS `/usr/local` is
+/// `/var/usrlocal`.
+pub fn is_same(one: &Path, other: &Path) -> bool {
+    resolved(one) == resolved(other)
+}
+
+/// Resolves the symlinks in the directories of `path` that exist. A link to a file is left as it
+/// is, since removing such an entry removes the link and not its target.
+fn resolved(path: &Path) -> PathBuf {
+    let directory = path.ancestors().find(|part| part.is_dir());
+    let real =
+        directory.and_then(|d| Some(d.canonicalize().ok()?.join(path.strip_prefix(d).ok()?)));
+    real.unwrap_or_else(|| path.into())
 }

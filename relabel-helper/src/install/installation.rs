@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use super::binary::{self, BinaryCopy};
 use super::engines::crio_config::DROP_INS;
 use super::hook_file::HookFile;
-use super::hooks_dir::{self, FILE_NAME, Readers};
-use super::renewal;
-use super::search::IN_ETC;
+use super::hooks_dir::{self, FILE_NAME, IN_ETC, Readers};
+use super::renewal::{self, UNIT_DIRECTORY, UNIT_FILE, Unit};
 use super::try_skip::DropIn;
-use super::unit::{UNIT_DIRECTORY, UNIT_FILE, Unit};
 use crate::format::Fatal;
+use crate::state::whole_file;
 
 pub struct Installation {
     /// Whether this binary is first copied to the path that the entry names.
@@ -73,14 +72,16 @@ impl Installation {
         if let Skip::Off(files) = &self.skip { files } else { &[] }
     }
 
-    /// Writes the files. Every check that can
-    /// refuse the installation is made before the first write.
+    /// Every check that can refuse the installation is made before the first write.
     pub fn carry_out(&self) -> Result<Changes, Fatal> {
         let copy = self.copies.then(|| BinaryCopy::plan(&self.entry.hook.path)).transpose()?;
         self.check()?;
 
         let binary = copy.map(|copy| copy.write()).transpose()? == Some(true);
-        hooks_dir::write(&self.entry, &self.path())?;
+        // The entry is written even if it is unchanged: CRI-O drops one whose binary is missing, and
+        // reads it again only when something happens in the directory. A half-written file would
+        // stop CRI-O from starting, but it reads only `*.json`, and so not the temporary file.
+        whole_file::replace_text(&self.path(), &self.entry.text())?;
         hooks_dir::remove(&self.superseded)?;
         renewal::remove(self.switched_off())?;
         let drop_in = match &self.skip {
@@ -94,7 +95,8 @@ impl Installation {
         let path = &self.entry.hook.path;
         // If no engine here reads the directory, it may be part of an image that is being built,
         // and the binary may come later.
-        if !self.copies && (self.is_live() || path.exists()) {
+        let is_read = |readers: &Readers| readers.all().any(|it| it.reads(&self.directory));
+        if !self.copies && (self.readers.as_ref().is_none_or(is_read) || path.exists()) {
             binary::check_runnable(path)?;
         }
         let remedy = format!(
@@ -115,11 +117,5 @@ impl Installation {
         }
         let remedy = "change the file in the node's image or configuration; --print shows it";
         changed.into_iter().try_for_each(|directory| hooks_dir::require_writable(directory, remedy))
-    }
-
-    fn is_live(&self) -> bool {
-        self.readers.as_ref().is_none_or(|Readers { main, podman }| {
-            podman.iter().chain([main]).any(|search| search.reads(&self.directory))
-        })
     }
 }

@@ -8,13 +8,10 @@ pub mod engines;
 mod hook_file;
 mod hooks_dir;
 mod installation;
-mod no_skip;
 mod renewal;
-mod search;
 pub mod status;
 mod text;
 mod try_skip;
-mod unit;
 mod watch_hook;
 
 use std::ffi::OsStr;
@@ -30,10 +27,9 @@ use self::engines::newest::Newest;
 pub use self::hook_file::Hook;
 use self::hook_file::HookFile;
 use self::installation::{Installation, Skip};
-use self::no_skip::NoSkip;
+use self::renewal::Unit;
 pub use self::renewal::renew;
-use self::try_skip::DropIn;
-use self::unit::Unit;
+use self::try_skip::{DropIn, NoSkip};
 use self::watch_hook::COPY;
 pub use self::watch_hook::WatchHook;
 use crate::flags::{check_host_volumes, usual_places};
@@ -47,11 +43,8 @@ const RUNTIME_MARGIN_SECONDS: u64 = 15;
 /// `given` holds the matches that `args` was parsed from.
 pub fn install(args: &InstallArgs, given: &ArgMatches) -> Result<Severity, Fatal> {
     let is_for_this_node = args.entry.hooks_dir.is_none() && !args.print;
-    if is_for_this_node
-        && engines::is_containerd()
-        && !engines::has_crio()
-        && !engines::has_podman()
-    {
+    let has_a_reader = || engines::has_crio() || engines::has_podman();
+    if is_for_this_node && engines::is_containerd() && !has_a_reader() {
         return Err(Fatal::bad_input(text::ON_CONTAINERD));
     }
     let directory = args.entry.hooks_dir.as_deref().map(absolute).transpose()?;
@@ -90,7 +83,7 @@ pub fn uninstall(
     let newest = Newest::find(&usual_places());
     let in_a_base_spec = if engines::is_containerd() { newest.hook_from_elsewhere() } else { None };
     let is_copy_needed = engines::is_containerd() && newest.container.is_none()
-        || in_a_base_spec.is_some_and(|hook| search::is_same(&hook.path, COPY.as_ref()));
+        || in_a_base_spec.is_some_and(|hook| hooks_dir::is_same(&hook.path, COPY.as_ref()));
     if binary.is_none() && args.hooks_dir.is_none() && !is_copy_needed && Path::new(COPY).exists() {
         hooks_dir::remove(&[COPY.into()])?;
         _ = Path::new(COPY).parent().map(std::fs::remove_dir);
@@ -115,11 +108,9 @@ pub fn uninstall(
 fn skip(args: &InstallArgs, binary: &Path, is_on_node: bool) -> Result<Skip, Fatal> {
     let is_copy = args.copy_to.is_some();
     if args.no_try_skip {
-        return Ok(Skip::Off(if is_copy {
-            renewal::files_of(binary, is_on_node, false)
-        } else {
-            renewal::files()
-        }));
+        let files =
+            if is_copy { renewal::files_of(binary, is_on_node, false) } else { renewal::files() };
+        return Ok(Skip::Off(files));
     }
     if !args.try_skip {
         return Ok(Skip::AsItIs);

@@ -1,17 +1,16 @@
 //! What `install` and `uninstall` say.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use selinux_relabel::internal::Engine;
 use serde_json::{Value, json};
 
 use super::engines;
 use super::engines::crio_config::OUR_DROP_IN;
-use super::hooks_dir::is_lasting;
+use super::hooks_dir::{Search, is_lasting};
 use super::installation::{Changes, Installation, Skip};
-use super::search::Search;
+use super::renewal::UNIT_FILE;
 use super::try_skip::RESTART;
-use super::unit::UNIT_FILE;
 use crate::format::{Fatal, escape, note, print, print_json, without_controls};
 
 pub const ON_CONTAINERD: &str = "the pods here run on containerd, which reads no hooks.d; keep `relabel-helper watch --hook` \
@@ -43,8 +42,12 @@ pub fn installed(done: &Installation, changes: &Changes, as_json: bool) -> Resul
         }))?;
     } else {
         let arguments = escape::words(&entry.hook.args[1..]);
-        let mut lines =
-            Vec::from_iter(done.copies.then(|| copied(&entry.hook.path, changes.binary)));
+        let binary = escape::text(&entry.hook.path);
+        let mut lines = match (done.copies, changes.binary) {
+            (true, true) => vec![format!("copied this binary to {binary}")],
+            (true, false) => vec![format!("{binary} is this binary already")],
+            (false, _) => Vec::new(),
+        };
         lines.extend([
             format!("installed {}", escape::text(done.path())),
             format!("new containers run: {} {arguments}", escape::shell(&entry.hook.path)),
@@ -108,15 +111,6 @@ pub fn files(plan: &Installation, as_json: bool) -> Result<(), Fatal> {
         note(format!("{} would be removed", escape::text(path)));
     }
     Ok(())
-}
-
-fn copied(path: &Path, has_changed: bool) -> String {
-    let path = escape::text(path);
-    if has_changed {
-        format!("copied this binary to {path}")
-    } else {
-        format!("{path} is this binary already")
-    }
 }
 
 pub fn drop_in_removed() {
@@ -185,14 +179,11 @@ pub fn remarks(plan: &Installation, is_printed: bool) -> Vec<String> {
     if is_containerd {
         remarks.push(ON_CONTAINERD.into());
     }
-    let searches =
-        readers.iter().flat_map(|readers| [&readers.main].into_iter().chain(&readers.podman));
+    let searches = readers.iter().flat_map(|readers| readers.all());
     remarks.extend(searches.filter(|search| !search.reads(directory)).map(not_read));
     if !plan.copies && !plan.entry.hook.path.exists() {
-        remarks.push(format!(
-            "{} does not exist here; nothing is labelled until it does",
-            escape::text(&plan.entry.hook.path)
-        ));
+        let binary = escape::text(&plan.entry.hook.path);
+        remarks.push(format!("{binary} does not exist here; nothing is labelled until it does"));
     }
     remarks
 }

@@ -5,15 +5,14 @@
 //! annotation of each *handler*: a runtime that CRI-O offers, such as `crun`. A drop-in cannot add
 //! to a handler's table, only replace it, so ours holds a copy of each with the annotation added.
 
+use std::path::Path;
 use std::{fs, io};
 
-use selinux_relabel::internal::Engine;
 use toml::{Table, Value};
 
 use super::crio_program::{self, Version};
 use super::engines::config_file::{ConfigFile, Tables, field, spelling};
-use super::engines::crio_config::{CrioConfig, HANDLERS, OUR_DROP_IN, our_drop_in};
-use super::no_skip::NoSkip;
+use super::engines::crio_config::{CrioConfig, HANDLERS, OUR_DROP_IN};
 use crate::format::{Fatal, escape};
 use crate::state::whole_file;
 
@@ -35,6 +34,32 @@ const NOTICE: &str = "\
 # original. Do not edit it: change the original and restart CRI-O, which renews this file.
 ";
 pub const RESTART: &str = "restart CRI-O, as with `systemctl restart crio`";
+
+/// Why CRI-O cannot be set to skip its own relabel.
+pub enum NoSkip {
+    NoCrio,
+    /// CRI-O or its configuration does not tell what the drop-in must hold.
+    Unknown(String),
+    /// A file that CRI-O reads later would override the drop-in.
+    Overridden(String),
+    /// This version or configuration of CRI-O cannot skip.
+    Unfit(String),
+}
+
+impl From<Fatal> for NoSkip {
+    fn from(unreadable: Fatal) -> Self {
+        Self::Unknown(unreadable.message)
+    }
+}
+
+impl From<NoSkip> for Fatal {
+    fn from(cause: NoSkip) -> Self {
+        Self::bad_input(match cause {
+            NoSkip::NoCrio => "--try-skip needs CRI-O, and there is no crio on PATH; containerd cannot skip its walk".into(),
+            NoSkip::Unknown(message) | NoSkip::Overridden(message) | NoSkip::Unfit(message) => message,
+        })
+    }
+}
 
 /// What the drop-in should hold, given the rest of the configuration.
 pub struct DropIn {
@@ -82,12 +107,7 @@ impl DropIn {
                 Some(true) => plan.already_on.push(name),
                 Some(false) => plan.opted_out.push(name),
                 None => {
-                    let copy = annotated(table).ok_or_else(|| {
-                        let name = escape::text(&name);
-                        NoSkip::Unfit(format!(
-                            "the default_annotations of CRI-O's handler {name} is not a table"
-                        ))
-                    })?;
+                    let copy = annotated(&name, table)?;
                     plan.copies.insert(name, copy);
                 }
             }
@@ -107,10 +127,8 @@ impl DropIn {
         if self.opted_out.is_empty() {
             return skips;
         }
-        format!(
-            "{skips}; not for {}, whose own default_annotations say otherwise",
-            escape::list(&self.opted_out)
-        )
+        let others = escape::list(&self.opted_out);
+        format!("{skips}; not for {others}, whose own default_annotations say otherwise")
     }
 
     /// The handlers whose pods skip, once CRI-O has read the file.
@@ -132,7 +150,7 @@ impl DropIn {
 
     /// Another release's comment is no reason to rewrite the file, and so to ask for a restart.
     pub fn is_written(&self) -> bool {
-        fs::read_to_string(our_drop_in()).is_ok_and(|old| {
+        fs::read_to_string(OUR_DROP_IN).is_ok_and(|old| {
             old.lines().next() == Some(FORMAT) && old.parse() == Ok(self.settings())
         })
     }
@@ -144,9 +162,7 @@ impl DropIn {
         if self.is_written() {
             return Ok(false);
         }
-        let path = our_drop_in();
-        whole_file::replace_unseen(path, whole_file::with_text(&self.text()))
-            .map_err(|error| Fatal::io("write", path, error))?;
+        whole_file::replace_text_unseen(OUR_DROP_IN.as_ref(), &self.text())?;
         Ok(true)
     }
 }
@@ -157,7 +173,7 @@ pub fn skips_for(handlers: &[String]) -> String {
 
 /// The tables in the drop-in as it is now, if there is one.
 pub fn installed() -> Result<Option<Tables>, Fatal> {
-    let path = our_drop_in();
+    let path = Path::new(OUR_DROP_IN);
     let text = match fs::read_to_string(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         text => text.map_err(|error| Fatal::input("read", path, error))?,
@@ -167,7 +183,7 @@ pub fn installed() -> Result<Option<Tables>, Fatal> {
             "{OUR_DROP_IN} does not have the format that this release writes"
         )));
     }
-    ConfigFile::parse(Engine::CriO, path.into(), &text)?.tables(&HANDLERS).map(Some)
+    ConfigFile::parse("CRI-O", path.into(), &text)?.tables(&HANDLERS).map(Some)
 }
 
 /// Whether a handler's table turns skipping on or off, or `None` if it does not say. CRI-O skips
@@ -180,11 +196,15 @@ pub fn skips(handler: &Table, version: impl FnOnce() -> Option<Version>) -> Opti
     Some(value.as_str() == Some("true"))
 }
 
-fn annotated(mut handler: Table) -> Option<Table> {
+fn annotated(name: &str, mut handler: Table) -> Result<Table, NoSkip> {
     let key = spelling(&handler, DEFAULTS).to_owned();
-    let defaults = handler.entry(key).or_insert(Table::new().into()).as_table_mut()?;
+    let Value::Table(defaults) = handler.entry(key).or_insert(Table::new().into()) else {
+        let why =
+            format!("the {DEFAULTS} of CRI-O's handler {} is not a table", escape::text(name));
+        return Err(NoSkip::Unfit(why));
+    };
     defaults.insert(ANNOTATION.into(), "true".into());
-    Some(handler)
+    Ok(handler)
 }
 
 /// The name of a CRI-O workload that our annotation would activate for every pod, unless that is

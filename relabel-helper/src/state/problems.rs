@@ -4,19 +4,20 @@
 //! A problem is gone when a later run finds the volume in order, when the label of the volume's top
 //! directory shows that someone else has dealt with it, or when its pod is gone.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use selinux_relabel::internal::PodId;
+use selinux_relabel::internal::{Container, Places, PodId, Results, Role, Row};
+use selinux_relabel::kubelet::Root;
 use selinux_relabel::{Label, MountTable};
 use serde::{Deserialize, Serialize};
 
-use super::run_file::RunFile;
-use crate::format::Trouble;
+use super::RunFile;
+use crate::format::{Trouble, row, suggest};
 
 const DIRECTORY: &str = "problems";
 /// Later versions may add fields, but must keep these.
@@ -25,6 +26,7 @@ const VERSION: u32 = 1;
 /// One container's problem with one volume.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RecordedProblem {
+    version: u32,
     pub pod_uid: String,
     pub pod_name: Option<String>,
     pub container: String,
@@ -51,28 +53,22 @@ pub struct RecordedTop {
     pub was_right: bool,
 }
 
-#[derive(Serialize, Deserialize)]
-struct SavedProblem {
-    version: u32,
-    #[serde(flatten)]
-    problem: RecordedProblem,
-}
-
 impl RecordedProblem {
     pub fn pod(&self) -> PodId {
         PodId { name: self.pod_name.clone(), uid: self.pod_uid.clone() }
     }
 
     /// Replaces an earlier record of the same container and volume, but keeps its time.
-    pub fn save(mut self) -> io::Result<()> {
+    fn save(mut self) -> io::Result<()> {
         let key = (&self.pod_uid, &self.container, &self.volume);
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(key);
         let file =
             RunFile::named(format!("{DIRECTORY}/{}-{hash:016x}.json", prefix(&self.pod_uid)));
-        if let Some(earlier) = load(&file).filter(|earlier| earlier.reason == self.reason) {
+        let earlier: Option<Self> = file.load().ok().flatten();
+        if let Some(earlier) = earlier.filter(|earlier| earlier.reason == self.reason) {
             self.since = earlier.since;
         }
-        file.save(&SavedProblem { version: VERSION, problem: self })
+        file.save(&self)
     }
 
     fn has_outlived_its_pod(&self) -> bool {
@@ -95,48 +91,106 @@ impl RecordedProblem {
     }
 }
 
-/// Removes the problems of the pods in `uids` for which `is_gone` returns true.
-pub fn forget<'a>(uids: impl Iterator<Item = &'a str>, is_gone: impl Fn(&RecordedProblem) -> bool) {
-    let prefixes: HashSet<_> = uids.map(prefix).collect();
+/// Forgets the problems that `results` show to be gone.
+pub fn forget_the_solved(results: &Results) {
+    let starting = results.starting.as_deref();
+    let mut solved: HashMap<&str, Vec<&Row>> = HashMap::new();
+    for row in results.rows.iter().filter(|row| !row.is_troubled()) {
+        if let Some(pod) = &row.item.pod {
+            solved.entry(&pod.uid).or_default().push(row);
+        }
+    }
+    let prefixes: HashSet<_> = solved.keys().copied().map(prefix).collect();
     let is_theirs = |file: &RunFile| {
-        let name = file.path().file_name().and_then(OsStr::to_str).unwrap_or_default();
+        let name = file.path.file_name().and_then(OsStr::to_str).unwrap_or_default();
         name.rsplit_once('-').is_some_and(|(prefix, _)| prefixes.contains(prefix))
     };
-    let files = RunFile::all_in(DIRECTORY).filter(is_theirs);
-    files.filter(|file| load(file).as_ref().is_some_and(&is_gone)).for_each(|file| file.remove());
+    remove_if(RunFile::all_in(DIRECTORY).filter(is_theirs), |problem| {
+        solved.get(&*problem.pod_uid).into_iter().flatten().any(|row| ends(problem, row, starting))
+    });
+}
+
+/// Also records the problems in `results`. Returns whether each belonged to a pod's container.
+pub fn record(results: &Results, places: &Places) -> io::Result<bool> {
+    forget_the_solved(results);
+    let starting = results.starting.as_deref();
+    let troubled = results.rows.iter().filter(|row| row.is_troubled());
+    let found: Vec<_> = troubled.map(|row| problem(row, starting, places)).collect();
+    if !found.is_empty() {
+        // Otherwise the directory could grow for ever.
+        remove_if(RunFile::all_in(DIRECTORY), RecordedProblem::has_outlived_its_pod);
+    }
+    let has_all = found.iter().all(Option::is_some);
+    found.into_iter().flatten().try_for_each(RecordedProblem::save)?;
+    Ok(has_all)
+}
+
+/// One container's success says nothing of another that wants the volume at another level.
+fn ends(problem: &RecordedProblem, row: &Row, starting: Option<&Container>) -> bool {
+    let is_same_container = container(row, starting).is_some_and(|c| c.name == problem.container);
+    let Some(volume) = &problem.volume else { return is_same_container };
+    let top = problem.top.as_ref();
+    let has_same_label =
+        row.item.claim().zip(top).is_some_and(|(claim, top)| claim.label.to_string() == top.wanted);
+    (is_same_container || has_same_label)
+        && *volume == row::title(&row.item.subject)
+        && (row.is_thorough() || top.is_none_or(|top| !top.was_right))
+}
+
+fn problem(row: &Row, starting: Option<&Container>, places: &Places) -> Option<RecordedProblem> {
+    let (pod, container) = row.item.pod.as_ref().zip(container(row, starting))?;
+    let path = row.item.subject.path();
+    let top = row.item.claim().zip(path).map(|(claim, path)| RecordedTop {
+        path: path.into(),
+        wanted: claim.label.to_string(),
+        was_right: row.has_right_top,
+    });
+    Some(RecordedProblem {
+        version: VERSION,
+        pod_uid: pod.uid.clone(),
+        pod_name: pod.name.clone(),
+        container: container.name.clone(),
+        volume: path.map(|_| row::title(&row.item.subject)),
+        reason: Trouble::of(row)?,
+        detail: row::in_one_line(row, row::result(row)),
+        command: suggest::apply_to_item(&row.item, places),
+        since: format!("{:.0}", jiff::Timestamp::now()),
+        lasts_with: match container.role {
+            Role::Standalone => container.bundle.clone(),
+            _ => Root::new(&places.kubelet_root).pod_directory(&pod.uid),
+        },
+        top,
+    })
+}
+
+fn container<'a>(row: &'a Row, starting: Option<&'a Container>) -> Option<&'a Container> {
+    starting.or_else(|| row.item.claim()?.by.as_deref())
 }
 
 /// When a problem was last recorded or removed.
 pub fn changed_at() -> Option<SystemTime> {
-    RunFile::named(DIRECTORY).path().metadata().and_then(|found| found.modified()).ok()
-}
-
-/// Removes the problems of pods that are gone, so that the directory cannot grow for ever.
-pub fn prune() {
-    keep(|problem| !problem.has_outlived_its_pod());
+    RunFile::named(DIRECTORY).path.metadata().and_then(|found| found.modified()).ok()
 }
 
 /// The problems that still hold, by pod and volume. The others are removed.
 pub fn current(mounts: &MountTable) -> Vec<RecordedProblem> {
-    let mut problems = keep(|p| !p.has_outlived_its_pod() && !p.has_been_overtaken(mounts));
+    let is_gone = |p: &RecordedProblem| p.has_outlived_its_pod() || p.has_been_overtaken(mounts);
+    let mut problems = remove_if(RunFile::all_in(DIRECTORY), is_gone);
     problems.sort_by_cached_key(|p| (p.pod(), p.volume.clone(), p.container.clone()));
     problems
 }
 
-fn keep(holds: impl Fn(&RecordedProblem) -> bool) -> Vec<RecordedProblem> {
+/// Returns the problems that are left.
+fn remove_if(
+    files: impl Iterator<Item = RunFile>,
+    is_gone: impl Fn(&RecordedProblem) -> bool,
+) -> Vec<RecordedProblem> {
     let mut kept = Vec::new();
-    for file in RunFile::all_in(DIRECTORY) {
-        match load(&file) {
-            Some(problem) if holds(&problem) => kept.push(problem),
-            Some(_) => file.remove(),
-            None => {}
-        }
+    for file in files {
+        let Ok(Some(problem)) = file.load() else { continue };
+        if is_gone(&problem) { file.remove() } else { kept.push(problem) }
     }
     kept
-}
-
-fn load(file: &RunFile) -> Option<RecordedProblem> {
-    Some(file.load::<SavedProblem>().ok()??.problem)
 }
 
 /// The part of a uid that goes into a file name. A static pod's uid can be so long that it would

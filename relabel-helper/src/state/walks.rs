@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use selinux_relabel::internal::Underway;
 use serde::{Deserialize, Serialize};
 
-use super::run_file::RunFile;
+use super::RunFile;
 use crate::format::walk::Walk;
 
 const DIRECTORY: &str = "walks";
@@ -15,7 +15,6 @@ const DIRECTORY: &str = "walks";
 const VERSION: u32 = 1;
 /// A shorter walk is not shown.
 const LONG: Duration = Duration::from_millis(500);
-/// A run saves its file this often.
 const SAVE_EVERY: Duration = Duration::from_millis(500);
 /// A file that has not been saved for this long belongs to a run that was killed.
 const LIFETIME: Duration = Duration::from_secs(3);
@@ -55,12 +54,15 @@ impl WalkFile {
 
 fn new_file() -> RunFile {
     static RUNS: AtomicU64 = AtomicU64::new(0);
-    RunFile::prune(DIRECTORY, 10 * LIFETIME);
-    RunFile::named(format!(
-        "{DIRECTORY}/{}-{}.json",
-        std::process::id(),
-        RUNS.fetch_add(1, Relaxed)
-    ))
+    let is_abandoned = |file: &RunFile| !was_saved_within(file, 10 * LIFETIME);
+    RunFile::all_in(DIRECTORY).filter(is_abandoned).for_each(|file| file.remove());
+    let (process, run) = (std::process::id(), RUNS.fetch_add(1, Relaxed));
+    RunFile::named(format!("{DIRECTORY}/{process}-{run}.json"))
+}
+
+fn was_saved_within(file: &RunFile, time: Duration) -> bool {
+    let saved_at = file.path.metadata().and_then(|metadata| metadata.modified());
+    saved_at.is_ok_and(|saved_at| saved_at.elapsed().is_ok_and(|age| age < time))
 }
 
 impl Drop for WalkFile {
@@ -71,7 +73,7 @@ impl Drop for WalkFile {
 
 /// The walks of all live runs, the longest-running first.
 pub fn going_on() -> Vec<Walk> {
-    let files = RunFile::all_in(DIRECTORY).filter(|file| file.was_saved_within(LIFETIME));
+    let files = RunFile::all_in(DIRECTORY).filter(|file| was_saved_within(file, LIFETIME));
     let records = files.filter_map(|file| file.load::<SavedWalks>().ok().flatten());
     let mut walks: Vec<_> = records.flat_map(|record| record.walks).collect();
     walks.sort_by_key(|walk| std::cmp::Reverse(walk.seconds));

@@ -9,7 +9,7 @@ use std::{fmt, io};
 use nix::fcntl::{FcntlArg, fcntl};
 use serde::{Deserialize, Serialize};
 
-use super::run_file::RunFile;
+use super::RunFile;
 
 const HOOKING_FILE: &str = "hooking-v1.json";
 
@@ -17,11 +17,9 @@ const SWITCH_NRI_ON: &str = "if containerd is running, put `[plugins.\"io.contai
                                  into its config.toml of `version = 2` or later, or on k3s and RKE2 into the \
                                  template beside that, and restart it";
 
+/// The name of the duty's lock file.
 #[derive(Clone, Copy)]
-pub enum Duty {
-    Repairing,
-    Hooking,
-}
+pub struct Duty(&'static str);
 
 /// How `watch --hook` fares.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,35 +33,31 @@ pub enum Hooking {
     Failed(String),
 }
 
-/// Counts as running until the returned file is closed.
-pub fn announce(duty: Duty) -> io::Result<File> {
-    let file = duty.lock().open_to_edit()?;
-    fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file(libc::F_RDLCK)))?;
-    Ok(file)
-}
-
-/// Takes no lock, so that two who ask cannot mistake each other for a `watch`.
-pub fn is_running(duty: Duty) -> bool {
-    let mut lock = whole_file(libc::F_WRLCK);
-    let file = File::open(duty.lock().path());
-    file.is_ok_and(|file| fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok())
-        && i32::from(lock.l_type) != libc::F_UNLCK
-}
-
 impl Duty {
-    fn lock(self) -> RunFile {
-        RunFile::named(match self {
-            Self::Repairing => "repairing.lock",
-            Self::Hooking => "hooking.lock",
-        })
+    pub const REPAIRING: Self = Self("repairing.lock");
+    pub const HOOKING: Self = Self("hooking.lock");
+
+    /// Counts as running until the returned file is closed.
+    pub fn announce(self) -> io::Result<File> {
+        let file = RunFile::named(self.0).open_to_edit()?;
+        fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file(libc::F_RDLCK)))?;
+        Ok(file)
+    }
+
+    /// Takes no lock, so that two who ask cannot mistake each other for a `watch`.
+    pub fn is_running(self) -> bool {
+        let mut lock = whole_file(libc::F_WRLCK);
+        let file = File::open(RunFile::named(self.0).path);
+        file.is_ok_and(|file| fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok())
+            && i32::from(lock.l_type) != libc::F_UNLCK
     }
 }
 
 impl Hooking {
     /// With the time since which it has been so. `None` unless a `watch --hook` is running.
     pub fn now() -> Option<(Self, SystemTime)> {
-        let file = is_running(Duty::Hooking).then(|| RunFile::named(HOOKING_FILE))?;
-        Some((file.load().ok()??, file.path().metadata().ok()?.modified().ok()?))
+        let file = Duty::HOOKING.is_running().then(|| RunFile::named(HOOKING_FILE))?;
+        Some((file.load().ok()??, file.path.metadata().ok()?.modified().ok()?))
     }
 
     pub fn save(&self) -> io::Result<()> {

@@ -10,32 +10,38 @@ use std::path::Path;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{AccessFlags, access, linkat};
 
+use crate::format::Fatal;
+
 /// Replaces `path` atomically: whatever happens, it is the old file or the one that `fill` made.
 pub fn replace(path: &Path, fill: impl Fn(&File) -> io::Result<()>) -> io::Result<()> {
     in_directory_of(path, |directory| renamed_from(directory, path, fill))
 }
 
-/// Like [`replace`], but the temporary file never appears in the directory of `path`. This is for
-/// directories such as `crio.conf.d`, whose reader takes every file.
+/// Like [`replace`], for a `text` that everyone may read.
+pub fn replace_text(path: &Path, text: &str) -> Result<(), Fatal> {
+    replace(path, |file| write_text(file, text)).map_err(|error| Fatal::io("write", path, error))
+}
+
+/// Like [`replace_text`], but the temporary file never appears in the directory of `path`. This is
+/// for directories such as `crio.conf.d`, whose reader takes every file.
 ///
 /// Whatever happens, `path` is the old file, the new one, or missing.
-pub fn replace_unseen(path: &Path, fill: impl Fn(&File) -> io::Result<()>) -> io::Result<()> {
-    in_directory_of(path, |directory| {
-        match renamed_from(directory.parent().unwrap_or(directory), path, &fill) {
+pub fn replace_text_unseen(path: &Path, text: &str) -> Result<(), Fatal> {
+    let fill = |file: &File| write_text(file, text);
+    let result = in_directory_of(path, |directory| {
+        match renamed_from(directory.parent().unwrap_or(directory), path, fill) {
             Err(error) if matches!(error.kind(), CrossesDevices | ReadOnlyFilesystem) => {
-                linked_into(directory, path, &fill)
+                linked_into(directory, path, text)
             }
             result => result,
         }
-    })
+    });
+    result.map_err(|error| Fatal::io("write", path, error))
 }
 
-/// A `fill` function that writes `text`, and lets everyone read the file.
-pub fn with_text(text: &str) -> impl Fn(&File) -> io::Result<()> {
-    |mut file| {
-        file.write_all(text.as_bytes())?;
-        file.set_permissions(Permissions::from_mode(0o644))
-    }
+fn write_text(mut file: &File, text: &str) -> io::Result<()> {
+    file.write_all(text.as_bytes())?;
+    file.set_permissions(Permissions::from_mode(0o644))
 }
 
 /// Tells without a write whether files could be made in `directory`, which need not exist yet.
@@ -76,13 +82,9 @@ fn renamed_from(
 
 /// Writes an unnamed file and links it in, for a directory that is a mount of its own, into which
 /// nothing can be renamed. A link cannot replace a file, so `path` is missing for a moment.
-fn linked_into(
-    directory: &Path,
-    path: &Path,
-    fill: impl Fn(&File) -> io::Result<()>,
-) -> io::Result<()> {
+fn linked_into(directory: &Path, path: &Path, text: &str) -> io::Result<()> {
     let draft = OpenOptions::new().write(true).custom_flags(libc::O_TMPFILE).open(directory)?;
-    fill(&draft)?;
+    write_text(&draft, text)?;
     draft.sync_all()?;
     if path.symlink_metadata().is_ok() {
         fs::remove_file(path)?;

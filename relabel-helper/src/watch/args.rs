@@ -52,9 +52,8 @@ impl WatchArgs {
 
 /// Of the hook's flags, only these mean something to the watch itself.
 fn needing_the_hook(flag: Arg) -> Arg {
-    if ["namespace", "kubelet_root", "engine_root", "host_volumes"]
-        .contains(&flag.get_id().as_str())
-    {
+    let shared = ["namespace", "kubelet_root", "engine_root", "host_volumes"];
+    if shared.contains(&flag.get_id().as_str()) {
         flag.help_heading(None)
     } else if flag.get_help_heading().is_some() {
         flag.requires("hook")

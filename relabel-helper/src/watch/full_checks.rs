@@ -39,12 +39,11 @@ impl FullChecks {
             volumes.filter_map(|(pod, found)| Some((tree(found)?, (pod, found)))).collect();
         self.begun.retain(|tree, _| trees.contains_key(tree));
         let next = trees.into_iter().min_by_key(|(tree, _)| self.begun.get(tree).copied());
-        let is_due = |tree| self.begun.get(tree).is_none_or(|begun| now >= *begun + every);
-        if !next.as_ref().is_some_and(|(tree, _)| is_due(tree)) {
+        let is_due = |tree: &_| self.begun.get(tree).is_none_or(|begun| now >= *begun + every);
+        let Some((tree, (pod, found))) = next.filter(|(tree, _)| is_due(tree)) else {
             self.resting_until = Some(now + (every / 4).min(LONGEST_REST));
             return None;
-        }
-        let (tree, (pod, found)) = next?;
+        };
         self.begun.insert(tree, now);
         Some((pod.id.uid.as_str().into(), found.row.item.subject.path()?.into()))
     }

@@ -16,7 +16,7 @@ use tracing::{info, warn};
 use super::nri::{self, End};
 use crate::format::Fatal;
 use crate::install::{WatchHook, engines};
-use crate::state::watchers::{self, Duty, Hooking};
+use crate::state::watchers::{Duty, Hooking};
 
 const LOOK_FOR_THE_ENGINE_EVERY: Duration = Duration::from_millis(200);
 const REST_AFTER_A_FAILURE: Duration = Duration::from_secs(2);
@@ -53,7 +53,7 @@ impl HookNews {
             }
             // Until this is saved, the file may hold what an earlier process left.
             if state.save().is_ok() && self.announced.is_none() {
-                self.announced = watchers::announce(Duty::Hooking).ok();
+                self.announced = Duty::HOOKING.announce().ok();
             }
             (self.latest, has_changed) = (Some(state), true);
         }

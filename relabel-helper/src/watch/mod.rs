@@ -5,7 +5,7 @@
 //! pods. A quick check judges a large volume by its *top*, the outermost directory, whereas a *full
 //! check* reads every entry.
 //!
-//! Repairs and full checks can take long, so each is a [job](jobs) on a thread of its own.
+//! Repairs and full checks can take long, so each is a [job](runs) on a thread of its own.
 //! [HTTP](http), [the hook](hooking) and the checks of `status` have their own threads too, so nothing but
 //! a quick check ever holds up the loop.
 
@@ -17,7 +17,6 @@ mod full_checks;
 pub mod heap;
 mod hooking;
 mod http;
-mod jobs;
 mod metrics;
 mod nri;
 mod repairs;
@@ -41,19 +40,18 @@ use self::figures::Figures;
 use self::findings::Findings;
 use self::full_checks::FullChecks;
 use self::hooking::HookNews;
-use self::jobs::{Job, JobKind, Jobs};
 use self::metrics::Latest;
 use self::repairs::Repairs;
-use self::runs::Runs;
+use self::runs::{Job, JobKind, Runs};
 use self::stopping::StoppingPods;
 use crate::flags::check_host_volumes;
 use crate::format::{Fatal, escape, log, sentences};
 use crate::install::WatchHook;
 use crate::process::time_limit::stop_on_signals;
 use crate::process::worker;
+use crate::state::RUN_DIRECTORY;
 use crate::state::problems::{self, RecordedProblem};
-use crate::state::watchers::{self, Duty};
-use crate::state::{RUN_DIRECTORY, remember};
+use crate::state::watchers::Duty;
 
 /// Short enough to see the bundle of a container that crashes at once under containerd.
 const TICK: Duration = Duration::from_millis(200);
@@ -74,7 +72,6 @@ struct Watch {
     /// The problems that hooks and jobs have recorded, and when those last changed.
     recorded: Vec<RecordedProblem>,
     recorded_at: Option<SystemTime>,
-    jobs: Jobs,
     repairs: Repairs,
     full_checks: FullChecks,
     next_round: Instant,
@@ -88,7 +85,7 @@ pub fn run(args: &WatchArgs, given: &ArgMatches, verbose: bool) -> Result<Severi
     check_host_volumes(&reader)?;
     let hook = args.hook.then(|| WatchHook::new(&args.passed_on, args.try_skip, given));
     let hook = hook.transpose()?;
-    let (stop, address) = (&stop_on_signals(), args.listen);
+    let (stop, address) = (stop_on_signals(), args.listen);
     let listener = TcpListener::bind(address).map_err(|cause| {
         Fatal::bad_input(format!(
             "cannot listen on {address}: {cause}; --listen takes another address"
@@ -98,12 +95,11 @@ pub fn run(args: &WatchArgs, given: &ArgMatches, verbose: bool) -> Result<Severi
     log::to_system_and_stderr(verbose);
     let mut watch = Watch {
         reader,
-        runs: Runs::new(Arc::clone(stop)),
+        runs: Runs::default(),
         stopping: StoppingPods::default(),
         findings: Findings::default(),
         recorded: Vec::new(),
         recorded_at: None,
-        jobs: Jobs::default(),
         repairs: Repairs::default(),
         full_checks: FullChecks::default(),
         next_round: Instant::now(),
@@ -113,7 +109,7 @@ pub fn run(args: &WatchArgs, given: &ArgMatches, verbose: bool) -> Result<Severi
     };
     // One that keeps to some namespaces does not stand in for the hook.
     let stands_in = args.repairs() && args.passed_on.scope.admits(None);
-    let announced = stands_in.then(|| watchers::announce(Duty::Repairing));
+    let announced = stands_in.then(|| Duty::REPAIRING.announce());
     let (address, status_thread) = metrics::serve(listener, Arc::clone(&watch.figures), args)
         .map_err(|cause| Fatal::failed(format!("cannot serve the metrics: {cause}")))?;
     let mode = if args.repairs() { "repairing what is wrong" } else { "changing no label" };
@@ -142,9 +138,9 @@ pub fn run(args: &WatchArgs, given: &ArgMatches, verbose: bool) -> Result<Severi
         }
         thread::sleep(next_tick.saturating_duration_since(Instant::now()));
     }
-    // Repairs are waited for, so that each leaves a checkpoint for the next process to continue
-    // from.
-    watch.jobs.wait_for_all();
+    // Each job sees the signal and ends within a second. Repairs are waited for, so that each leaves
+    // a checkpoint for the next process to continue from.
+    watch.runs.jobs.into_iter().map(Job::join).for_each(drop);
     Ok(Severity::Fine)
 }
 
@@ -157,16 +153,16 @@ impl Watch {
             due.extend(self.reader.snapshot().pods().map(|pod| pod.id.uid.as_str().into()));
             due.extend(self.findings.pods().map(|pod| pod.id.uid.as_str().into()));
         }
-        for done in self.jobs.take_finished() {
+        for done in self.runs.take_finished() {
             due.insert(done.uid.clone());
             self.conclude(done);
         }
         let mut unsure: Uids = due.difference(&changed).cloned().collect();
-        unsure.extend(self.jobs.uids().map(Box::from));
+        unsure.extend(self.runs.jobs.iter().map(|job| job.uid.clone()));
         if !unsure.is_empty() {
             self.reader.read_again(&unsure);
         }
-        self.jobs.cancel_the_outdated(self.reader.snapshot());
+        self.runs.cancel_the_outdated(self.reader.snapshot());
 
         let has_news = is_round || !due.is_empty();
         if has_news {
@@ -179,7 +175,7 @@ impl Watch {
             self.recorded_at = recorded_at;
             self.publish();
         }
-        if has_news && self.jobs.uids().next().is_none() {
+        if has_news && self.runs.jobs.is_empty() {
             heap::give_back();
         }
         Ok(())
@@ -197,7 +193,10 @@ impl Watch {
         if is_round {
             self.next_round = Instant::now() + self.args.interval;
         }
-        let Some(results) = results? else { return Ok(()) };
+        let results = results?;
+        if stop_on_signals().load(Relaxed) {
+            return Ok(());
+        }
         if is_round && self.last_complete_round.is_none() && snapshot.kubelets_pods().is_empty() {
             let root = escape::text(snapshot.kubelet.path());
             warn!(
@@ -207,7 +206,7 @@ impl Watch {
         if is_round && !results.rows.iter().any(|row| matches!(row.result, RowResult::NotReached)) {
             self.last_complete_round = Some((Instant::now(), SystemTime::now()));
         }
-        remember::forget_the_solved(&results);
+        problems::forget_the_solved(&results);
         self.findings.replace(due, changed, &watched, results.rows, &self.args);
         self.findings.note_the_covered(snapshot);
         Ok(())
@@ -218,26 +217,25 @@ impl Watch {
     fn start_jobs(&mut self, next_tick: Instant) {
         let reader = LazyCell::new(|| runs::share(&self.reader));
         if let Some(every) = self.args.full_check
-            && !self.jobs.has_full_check()
+            && self.runs.jobs.iter().all(|job| job.kind == JobKind::Repair)
             && let Some((uid, path)) = self.full_checks.take_due(&self.findings, every)
         {
             let kind = JobKind::FullCheck(self.args.full_check_rate);
-            self.jobs.start(kind, uid, vec![path], &self.runs, &reader);
+            self.runs.start(kind, uid, vec![path], Arc::clone(&reader));
         }
         if !self.args.repairs() {
             return;
         }
-        for (uid, paths) in self.repairs.due(&self.findings, &self.recorded, &self.jobs) {
-            while self.jobs.repairs().count() >= MOST_REPAIRS_AT_ONCE && Instant::now() < next_tick
+        for (uid, paths) in self.repairs.due(&self.findings, &self.recorded, &self.runs) {
+            while self.runs.running_repairs() >= MOST_REPAIRS_AT_ONCE && Instant::now() < next_tick
             {
                 thread::sleep(LOOK_AT_JOBS_EVERY);
-                self.jobs.collect();
             }
             if Instant::now() >= next_tick || stop_on_signals().load(Relaxed) {
                 return;
             }
             self.repairs.attempt(&uid, &paths);
-            self.jobs.start(JobKind::Repair, uid, paths, &self.runs, &reader);
+            self.runs.start(JobKind::Repair, uid, paths, Arc::clone(&reader));
         }
     }
 
@@ -254,7 +252,7 @@ impl Watch {
             }
         }
         if !is_outdated
-            && let Err(cause) = remember::problems_of(&results, &self.args.passed_on.node.places())
+            && let Err(cause) = problems::record(&results, &self.args.passed_on.node.places())
         {
             let cost = "so status and the metrics may lack it";
             warn!(outcome = "error", "cannot record a problem in {RUN_DIRECTORY}, {cost}: {cause}");

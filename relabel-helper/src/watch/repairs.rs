@@ -10,7 +10,7 @@ use selinux_relabel::{Mismatch, Report};
 
 use super::backoff::Backoff;
 use super::findings::{Findings, VolumeFinding};
-use super::jobs::Jobs;
+use super::runs::Runs;
 use crate::format::{Trouble, log, row};
 use crate::state::problems::RecordedProblem;
 
@@ -27,7 +27,6 @@ pub struct Repairs {
     pub count: RepairCount,
 }
 
-/// The repair attempts for one pod.
 struct Attempts {
     /// When the latest attempt began. The pod that has waited longest goes first.
     latest: Instant,
@@ -49,7 +48,7 @@ impl Repairs {
         &mut self,
         findings: &Findings,
         recorded: &[RecordedProblem],
-        jobs: &Jobs,
+        runs: &Runs,
     ) -> Vec<(Box<str>, Vec<PathBuf>)> {
         let now = Instant::now();
         self.attempts.retain(|uid, Attempts { waits, .. }| {
@@ -60,7 +59,8 @@ impl Repairs {
         let mut due: BTreeMap<&str, BTreeSet<&Path>> = BTreeMap::new();
         for (uid, path) in wanted(findings, recorded) {
             let wait = self.attempts.get(uid).and_then(|attempts| attempts.waits.get(path));
-            if wait.is_none_or(|wait| now >= wait.until) && jobs.repairs().all(|own| own != uid) {
+            let is_busy = runs.repairs().any(|job| *job.uid == *uid);
+            if wait.is_none_or(|wait| now >= wait.until) && !is_busy {
                 due.entry(uid).or_default().insert(path);
             }
         }
@@ -139,13 +139,9 @@ fn is_due(found: &VolumeFinding) -> bool {
     let is_indirect =
         by.is_some_and(|by| by.is_sandbox() || !matches!(by.life, Life::Running | Life::Unknown));
     let mismatches = found.row.report().map_or(&[][..], Report::mismatches);
-    let has_other_level = || {
-        mismatches
-            .iter()
-            .any(|group| matches!(group.kind(), Mismatch::OtherLevel | Mismatch::Unfinished))
-    };
-    let is_recent = || found.trouble.is_some_and(|(_, since)| since.elapsed() < CREATION_LIMIT);
-    found.wants_a_label()
-        && may_be_repaired(item)
-        && !(is_indirect && has_other_level() && is_recent())
+    let has_other_level = mismatches
+        .iter()
+        .any(|it| matches!(it.kind(), Mismatch::OtherLevel | Mismatch::Unfinished));
+    let is_recent = found.trouble.is_some_and(|(_, since)| since.elapsed() < CREATION_LIMIT);
+    found.wants_a_label() && may_be_repaired(item) && !(is_indirect && has_other_level && is_recent)
 }

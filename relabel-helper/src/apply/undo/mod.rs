@@ -11,7 +11,7 @@ use self::runs::RunStage;
 pub use self::runs::{Attempt, RecordedRun};
 pub use self::text::{command, way_back};
 use super::progress::Terminal;
-use super::{UndoArgs, journal};
+use super::{UndoArgs, write_to_journal};
 use crate::format::{Fatal, exit_code, note, print_json};
 
 pub fn run(args: &UndoArgs, verbose: bool) -> Result<Severity, Fatal> {
@@ -46,7 +46,7 @@ pub fn run(args: &UndoArgs, verbose: bool) -> Result<Severity, Fatal> {
         recorded.reach(stage).unwrap_or_else(note);
     }
 
-    journal::write(verbose, text::journal_lines(&recorded, &trees));
+    write_to_journal(verbose, text::journal_lines(&recorded, &trees));
     if args.output.json {
         print_json(&text::to_json(&recorded, &trees, exit_code(severity), started.elapsed()))?;
     } else {

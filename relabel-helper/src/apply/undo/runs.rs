@@ -20,7 +20,7 @@ use selinux_relabel::internal::{Severity, WalkListener};
 use selinux_relabel::{FirstChange, Record};
 use serde::{Deserialize, Serialize};
 
-use crate::format::Fatal;
+use crate::format::{Fatal, note};
 use crate::state::{RUN_DIRECTORY, whole_file};
 
 const NONE_RECORDED: &str = "no run is recorded; a record is kept by `apply --force`, and by `apply` on a path \
@@ -42,19 +42,22 @@ const KEPT_FOR: Duration = DAY.saturating_mul(30);
 const MOST_KEPT: usize = 100;
 const MOST_BYTES: u64 = 1 << 30;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RecordedRun {
-    /// When it began, in UTC, and a hash of what it was asked to do.
+    version: u32,
+    /// Its directory's name: when it began, in UTC, and a hash of what it was asked to do.
+    #[serde(skip)]
     pub id: String,
     pub stage: RunStage,
     /// The command line, quoted for a shell. `None` if no attempt got as far as saving it.
     pub command: Option<String>,
     /// When it last changed a label.
     pub time: SystemTime,
-    /// False while its attempts have only read the old labels.
-    has_changed: bool,
     /// The records that an unfinished `undo` has already been through.
     pub undone: BTreeSet<PathBuf>,
+    /// True while its attempts have only read the old labels.
+    #[serde(default)]
+    has_changed_nothing: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,21 +70,10 @@ pub enum RunStage {
     Undone,
 }
 
-#[derive(Serialize, Deserialize)]
-struct SavedRun {
-    version: u32,
-    stage: RunStage,
-    command: Option<String>,
-    time: SystemTime,
-    undone: BTreeSet<PathBuf>,
-    #[serde(default)]
-    has_changed_nothing: bool,
-}
-
 /// One `apply`, which becomes the one that `undo` means just before it changes a label.
 #[derive(Debug)]
 pub struct Attempt {
-    run: RecordedRun,
+    pub run: RecordedRun,
     /// Set before the first write, to whether the latest `apply` until then had no record.
     was_unrecorded: OnceLock<bool>,
     has_changed: AtomicBool,
@@ -94,18 +86,9 @@ impl Attempt {
         Self { run, was_unrecorded: OnceLock::new(), has_changed: false.into() }
     }
 
-    /// Where its records go, if it keeps any.
-    pub fn directory(&self) -> PathBuf {
-        self.run.directory()
-    }
-
     /// Notes how the attempt has ended, and removes old runs. Returns the run if there is anything
     /// to undo. A run that has changed nothing leaves no trace, unless it was stopped.
-    pub fn end(
-        &self,
-        severity: Severity,
-        is_recorded: bool,
-    ) -> Option<(RecordedRun, Result<(), Fatal>)> {
+    pub fn end(&self, severity: Severity, is_recorded: bool) -> Option<RecordedRun> {
         // A write that is stuck may still succeed.
         let may_change = severity == Severity::Stopped && self.was_unrecorded.get().is_some();
         let has_changed = self.has_changed.load(Relaxed) || may_change;
@@ -116,14 +99,18 @@ impl Attempt {
         if !is_recorded || !run.directory().is_dir() {
             return None;
         }
-        if !run.has_changed && severity != Severity::Stopped {
+        if run.has_changed_nothing && severity != Severity::Stopped {
             _ = fs::remove_dir_all(run.directory());
             return None;
         }
         let is_finished = severity < Severity::Failed;
         let saved = run.reach(if is_finished { RunStage::Finished } else { RunStage::Unfinished });
         prune(&run);
-        run.can_be_undone().then_some((run, saved))
+        if !run.can_be_undone() {
+            return None;
+        }
+        saved.unwrap_or_else(note);
+        Some(run)
     }
 
     fn after_a_change(&self) -> RecordedRun {
@@ -131,7 +118,7 @@ impl Attempt {
         let latest =
             all().unwrap_or_default().first().map(|run| run.time + Duration::from_nanos(1));
         let time = SystemTime::now().max(latest.unwrap_or(SystemTime::UNIX_EPOCH));
-        RecordedRun { has_changed: true, time, ..self.run.clone() }
+        RecordedRun { has_changed_nothing: false, time, ..self.run.clone() }
     }
 }
 
@@ -172,14 +159,22 @@ impl RecordedRun {
         let new = |later| {
             let began = Timestamp::now() + Duration::from_secs(later);
             let id = format!("{}{suffix}", began.strftime("%Y%m%d-%H%M%S"));
-            Self { has_changed: false, ..Self::unfinished(id, SystemTime::now()) }
+            Self { has_changed_nothing: true, ..Self::unfinished(id, SystemTime::now()) }
         };
         (0..u64::MAX).map(new).find(|run| !run.directory().exists()).expect("one is free")
     }
 
     fn unfinished(id: String, time: SystemTime) -> Self {
-        let undone = BTreeSet::new();
-        Self { id, stage: RunStage::Unfinished, command: None, time, has_changed: true, undone }
+        let (stage, undone) = (RunStage::Unfinished, BTreeSet::new());
+        Self {
+            version: VERSION,
+            id,
+            stage,
+            command: None,
+            time,
+            undone,
+            has_changed_nothing: false,
+        }
     }
 
     fn overlaps(&self, other: &Self) -> bool {
@@ -223,7 +218,7 @@ impl RecordedRun {
 
     /// A damaged record counts too, so that it gets reported.
     fn can_be_undone(&self) -> bool {
-        self.has_changed && !self.records().is_empty()
+        !self.has_changed_nothing && !self.records().is_empty()
     }
 
     fn bytes(&self) -> u64 {
@@ -236,12 +231,8 @@ impl RecordedRun {
         if stage != RunStage::PartlyUndone {
             self.undone.clear();
         }
-        let Self { command, time, undone, has_changed, .. } = self.clone();
-        let has_changed_nothing = !has_changed;
-        let saved =
-            SavedRun { version: VERSION, stage, command, time, undone, has_changed_nothing };
         let path = self.directory().join(RUN_FILE);
-        whole_file::replace(&path, |mut file| file.write_all(&serde_json::to_vec(&saved)?))
+        whole_file::replace(&path, |mut file| file.write_all(&serde_json::to_vec(self)?))
             .map_err(|error| Fatal::io("write", &path, error))
     }
 
@@ -254,9 +245,7 @@ impl RecordedRun {
         let changed_at = entry.metadata().ok().filter(fs::Metadata::is_dir)?.modified().ok()?;
         let text = fs::read(entry.path().join(RUN_FILE)).unwrap_or_default();
         Some(match serde_json::from_slice(&text) {
-            Ok(SavedRun { stage, command, time, undone, has_changed_nothing, .. }) => {
-                Self { id, stage, command, time, has_changed: !has_changed_nothing, undone }
-            }
+            Ok(saved) => Self { version: VERSION, id, ..saved },
             Err(_) => Self::unfinished(id, changed_at),
         })
     }

@@ -89,13 +89,11 @@ pub fn trees(run: &RecordedRun, trees: &[Undone], is_quiet: bool) -> Result<(), 
         lines.extend(row::locked_out(&tree.locked_out, "locks").map(|line| format!("  {line}")));
     }
     lines.push(match run.stage {
-        RunStage::Undone if trees.is_empty() => {
-            format!(
-                "the latest run is undone already; `{}` goes through it again, and \
-                 `relabel-helper undo --list` shows the others",
-                command(run)
-            )
-        }
+        RunStage::Undone if trees.is_empty() => format!(
+            "the latest run is undone already; `{}` goes through it again, and \
+             `relabel-helper undo --list` shows the others",
+            command(run)
+        ),
         RunStage::Undone => format!("run {id} is undone"),
         _ => format!("run {id} is not wholly undone"),
     });
@@ -104,9 +102,7 @@ pub fn trees(run: &RecordedRun, trees: &[Undone], is_quiet: bool) -> Result<(), 
     } else if run.stage != RunStage::Undone || trees.iter().any(|it| !it.locked_out.is_empty()) {
         lines.into_iter().for_each(format::tell);
     }
-    for problem in trees.iter().flat_map(problems) {
-        format::error(format_args!("{problem}"));
-    }
+    trees.iter().flat_map(problems).for_each(format::error);
     Ok(())
 }
 
@@ -222,12 +218,8 @@ fn problems(tree: &Undone) -> Vec<String> {
             let mount = |point| {
                 format!("a mount now covers {}; unmount it, and undo again", escape::text(point))
             };
-            report
-                .failures()
-                .iter()
-                .map(ToString::to_string)
-                .chain(covered(report).map(mount))
-                .collect()
+            let failures = report.failures().iter().map(ToString::to_string);
+            failures.chain(covered(report).map(mount)).collect()
         }
         Err(error) => vec![sentences::error(error)],
     }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use selinux_relabel::internal::Engine;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
@@ -15,13 +14,14 @@ pub type Tables = BTreeMap<String, Table>;
 
 pub struct ConfigFile {
     pub path: PathBuf,
-    engine: Engine,
+    /// The engine's name.
+    engine: &'static str,
     settings: Value,
 }
 
 impl ConfigFile {
     /// `None` if there is no such file.
-    pub fn read(engine: Engine, path: PathBuf) -> Result<Option<Self>, Fatal> {
+    pub fn read(engine: &'static str, path: PathBuf) -> Result<Option<Self>, Fatal> {
         match fs::read_to_string(&path) {
             Ok(text) => Self::parse(engine, path, &text).map(Some),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -29,11 +29,9 @@ impl ConfigFile {
         }
     }
 
-    pub fn parse(engine: Engine, path: PathBuf, text: &str) -> Result<Self, Fatal> {
-        match toml::from_str(text) {
-            Ok(settings) => Ok(Self { path, engine, settings }),
-            Err(cause) => Err(malformed(engine, &path, &cause)),
-        }
+    pub fn parse(engine: &'static str, path: PathBuf, text: &str) -> Result<Self, Fatal> {
+        let settings = toml::from_str(text).map_err(|cause| malformed(engine, &path, &cause))?;
+        Ok(Self { path, engine, settings })
     }
 
     pub fn setting<T: DeserializeOwned>(&self, keys: &[&str]) -> Result<Option<T>, Fatal> {
@@ -67,17 +65,7 @@ pub fn field<'a>(table: &'a Table, name: &str) -> Option<&'a Value> {
     table.get(spelling(table, name))
 }
 
-pub fn engine_name(engine: Option<Engine>) -> &'static str {
-    match engine {
-        Some(Engine::CriO) => "CRI-O",
-        Some(Engine::Podman) => "Podman",
-        Some(Engine::Containerd) => "containerd",
-        Some(Engine::Other) | None => "the engine",
-    }
-}
-
-fn malformed(engine: Engine, file: &Path, cause: &toml::de::Error) -> Fatal {
-    let (engine, file, cause) =
-        (engine_name(Some(engine)), escape::text(file), escape::text(cause.message()));
+fn malformed(engine: &str, file: &Path, cause: &toml::de::Error) -> Fatal {
+    let (file, cause) = (escape::text(file), escape::text(cause.message()));
     Fatal::bad_input(format!("cannot read {engine}'s configuration: {file}: {cause}"))
 }

@@ -7,7 +7,6 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use selinux_relabel::internal::Engine;
 use serde::de::DeserializeOwned;
 
 use super::config_file::{ConfigFile, Tables};
@@ -44,12 +43,9 @@ impl CrioConfig {
 
     /// The drop-ins that CRI-O reads after ours.
     pub fn later_files(&self) -> impl Iterator<Item = &ConfigFile> {
-        self.0.iter().filter(|file| file.path.starts_with(DROP_INS) && *file.path > *our_drop_in())
+        let ours = Path::new(OUR_DROP_IN);
+        self.0.iter().filter(|file| file.path.starts_with(DROP_INS) && *file.path > *ours)
     }
-}
-
-pub fn our_drop_in() -> &'static Path {
-    Path::new(OUR_DROP_IN)
 }
 
 /// The `hooks_dir` of each file separately, so that a broken file does not hide the others'
@@ -61,7 +57,7 @@ pub fn each_hooks_dir() -> Vec<Result<Vec<PathBuf>, Fatal>> {
 
 fn files() -> Result<impl Iterator<Item = Result<ConfigFile, Fatal>>, Fatal> {
     let paths = std::iter::once(MAIN_FILE.into()).chain(drop_ins()?);
-    Ok(paths.filter_map(|path| ConfigFile::read(Engine::CriO, path).transpose()))
+    Ok(paths.filter_map(|path| ConfigFile::read("CRI-O", path).transpose()))
 }
 
 /// The drop-ins other than ours, in CRI-O's order. Rust sorts paths component by component, which
@@ -75,7 +71,7 @@ fn drop_ins() -> Result<Vec<PathBuf>, Fatal> {
             Err(error) => return Err(Fatal::input("list", DROP_INS.as_ref(), error)),
         }
     }
-    paths.retain(|path| path.is_file() && path != our_drop_in());
+    paths.retain(|path| path.is_file() && path != Path::new(OUR_DROP_IN));
     paths.sort();
     Ok(paths)
 }

@@ -5,8 +5,9 @@ pub mod crio_config;
 pub mod newest;
 pub mod podman_config;
 
-use std::env;
 use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{env, io};
 
 use selinux_relabel::internal::CONTAINERD_ROOTS;
 
@@ -49,4 +50,14 @@ pub fn is_crio() -> bool {
 fn is_on_path(program: &str) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&path).any(|one| one.is_absolute() && one.join(program).is_file())
+}
+
+/// Runs a program for its stdout. If it fails, the error is its last line of stderr.
+pub fn output_of(program: &str, arguments: &[&str]) -> io::Result<String> {
+    let output = Command::new(program).args(arguments).stdin(Stdio::null()).output()?;
+    if output.status.success() {
+        return Ok(String::from_utf8_lossy(&output.stdout).into());
+    }
+    let log = String::from_utf8_lossy(&output.stderr);
+    Err(io::Error::other(log.lines().last().unwrap_or(&output.status.to_string())))
 }

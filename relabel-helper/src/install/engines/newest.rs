@@ -1,6 +1,5 @@
 //! What the engine really does, as the newest containers of the node's pods show it.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use selinux_relabel::internal::{Container, Engine, Places, Reader, Unconfined};
@@ -22,18 +21,11 @@ impl Newest {
         _ = reader.read_everything();
         let mut all: Vec<_> = reader.snapshot().pods().flat_map(|pod| &pod.containers).collect();
         all.sort_by_key(|container| std::cmp::Reverse(container.created));
-        let should_have_one = |container: &&&Arc<Container>| {
-            !matches!(
-                container.unconfined(),
-                Some(Unconfined::Privileged | Unconfined::HostNamespace)
-            )
-        };
-        let gives_no_labels = match all.iter().find(should_have_one) {
-            Some(it) if it.unconfined() == Some(Unconfined::NoLabel) => Some(it.engine),
-            _ => None,
-        };
+        let need_no_label = [Some(Unconfined::Privileged), Some(Unconfined::HostNamespace)];
+        let needing_one = all.iter().find(|it| !need_no_label.contains(&it.unconfined()));
+        let lacking_it = needing_one.filter(|it| it.unconfined() == Some(Unconfined::NoLabel));
         let container = all.iter().find_map(|it| Some((it.created.0, our_hook_in(it).ok()?)));
-        Self { container, gives_no_labels }
+        Self { container, gives_no_labels: lacking_it.map(|it| it.engine) }
     }
 
     /// The hook of the newest container, unless a `watch` put it there. It is from a base spec of

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use selinux_relabel::internal::Engine;
 use serde::Deserialize;
 
 use super::config_file::ConfigFile;
@@ -54,7 +53,7 @@ fn merge(paths: Vec<PathBuf>, default: &str) -> Result<Option<Vec<PathBuf>>, Fat
 }
 
 fn items_in(path: PathBuf) -> Result<Option<Vec<ListItem>>, Fatal> {
-    let file = ConfigFile::read(Engine::Podman, path)?;
+    let file = ConfigFile::read("Podman", path)?;
     file.map_or(Ok(None), |file| file.setting(&["engine", "hooks_dir"]))
 }
 

@@ -8,14 +8,13 @@ use std::time::{Duration, SystemTime};
 
 use selinux_relabel::internal::Engine;
 
-use super::check::{Check, Checks};
+use super::{Check, Checks};
 use crate::format::{Fatal, escape};
 use crate::install::engines::newest::Newest;
 use crate::install::hook_file::{Fault, Hook, HookFile};
-use crate::install::hooks_dir::{FILE_NAME, Readers};
-use crate::install::search::Search;
+use crate::install::hooks_dir::{FILE_NAME, Readers, Search};
 use crate::install::{engines, hooks_dir, text};
-use crate::state::watchers::{self, Duty, Hooking};
+use crate::state::watchers::{Duty, Hooking};
 
 /// A container that was being created as the hook came may lack it.
 const TAKES_EFFECT_WITHIN: Duration = Duration::from_secs(2);
@@ -52,13 +51,11 @@ pub fn check(named: Option<&Path>, newest: &Newest, checks: &mut Checks) -> Opti
         } else {
             check.next(format!("without that, {cause}; {step}"))
         };
-    } else if check.state == "not_installed" && watchers::is_running(Duty::Repairing) {
+    } else if check.state == "not_installed" && Duty::REPAIRING.is_running() {
         check = Check::ok("watch_repairs", "not needed: `watch --repair` is running in its place");
     } else if check.state == "not_installed" && named.is_none() && engines::is_podman_alone() {
-        check = Check::ok(
-            "not_installed",
-            "not needed: it is for pods' volumes, and this host has only Podman",
-        );
+        let detail = "not needed: it is for pods' volumes, and this host has only Podman";
+        check = Check::ok("not_installed", detail);
     }
     checks.extend([("hook", check)].into_iter().chain(others));
     binary

@@ -6,7 +6,7 @@ use std::path::Path;
 use selinux_relabel::internal::Engine;
 use selinux_relabel::{Host, Label, Mode};
 
-use super::check::Check;
+use super::Check;
 use crate::format::escape;
 use crate::install::binary::{EXECUTABLE_TYPE, context_of, policy_knows};
 use crate::state::RUN_DIRECTORY;
@@ -51,24 +51,21 @@ pub fn module(mode: Mode, binary: Option<&Path>, wants_hook: bool) -> Check {
         }
         (Some(true), Some(binary)) if !has_its_type(binary) => {
             let binary = escape::shell(binary);
-            Check::problem(
-                "not_entered",
-                it("is loaded, but the hook's binary does not have its type"),
-            )
-            .next(format!(
-                "run `chcon -t {EXECUTABLE_TYPE} {binary}; restorecon -Ri {RUN_DIRECTORY}`"
-            ))
+            let detail = it("is loaded, but the hook's binary does not have its type");
+            let fix =
+                format!("chcon -t {EXECUTABLE_TYPE} {binary}; restorecon -Ri {RUN_DIRECTORY}");
+            Check::problem("not_entered", detail).next(format!("run `{fix}`"))
         }
         (Some(true), _) => Check::ok("loaded", it("is loaded")),
         _ if !wants_hook => Check::ok("not_needed", it("is not needed without the hook")),
         _ if policy_knows(UNCONFINED_ENGINE) == Some(true) => {
             Check::ok("not_needed", it("is not loaded, and not needed: the engines are unconfined"))
         }
-        _ => Check::problem(
-            "missing",
-            it("is needed, since the engines are confined, but not loaded"),
-        )
-        .next(how_to_load("relabel_helper.pp", "install-policy")),
+        _ => {
+            let detail = it("is needed, since the engines are confined, but not loaded");
+            Check::problem("missing", detail)
+                .next(how_to_load("relabel_helper.pp", "install-policy"))
+        }
     }
 }
 
@@ -84,11 +81,9 @@ pub fn inheritance(mode: Mode) -> Check {
         }
         Some(false) => {
             let step = how_to_load("relabel_helper_inherit.cil", "install-policy-inherit");
-            Check::ok(
-                "off",
-                "rotated tokens lose their categories: relabel_helper_inherit is not loaded",
-            )
-            .next(format!("optional, and affects the whole system: {step}"))
+            let detail =
+                "rotated tokens lose their categories: relabel_helper_inherit is not loaded";
+            Check::ok("off", detail).next(format!("optional, and affects the whole system: {step}"))
         }
     }
 }

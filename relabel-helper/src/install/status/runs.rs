@@ -8,11 +8,11 @@ use selinux_relabel::{Label, MountTable};
 use serde_json::json;
 use walkdir::WalkDir;
 
-use super::check::{Check, Checks};
+use super::{Check, Checks};
 use crate::format::walk::{Walk, WalkState};
 use crate::format::{Trouble, escape, json};
 use crate::state::RUN_DIRECTORY;
-use crate::state::last_run::LastRun;
+use crate::state::hook_runs::LastRun;
 use crate::state::problems::{self, RecordedProblem};
 
 /// The only type that the policy module lets the hook write to.
@@ -62,10 +62,8 @@ fn problem(problem: &RecordedProblem) -> Check {
     };
     let detail = escape::stored(&format!("{pod} {subject}, since {since}: {detail}"));
     let fields = json!({ "pod": json::pod(&pod), "container": container, "volume": volume, "reason": reason, "since": since });
-    Check {
-        more: Some(("problem", fields)),
-        ..Check::problem("problem", detail).next(escape::stored(&step))
-    }
+    let check = Check::problem("problem", detail).next(escape::stored(&step));
+    Check { more: Some(("problem", fields)), ..check }
 }
 
 pub fn walk(walk: &Walk) -> Check {
@@ -82,33 +80,28 @@ pub fn walk(walk: &Walk) -> Check {
 pub fn run_directory(hook_is_confined: bool) -> Check {
     let cost = "so it cannot wait for other runs, continue an interrupted walk or save its results";
     if !geteuid().is_root() {
-        return Check::ok(
-            "unknown",
-            format!("only root can tell whether {RUN_DIRECTORY} is writable"),
-        );
+        let detail = format!("only root can tell whether {RUN_DIRECTORY} is writable");
+        return Check::ok("unknown", detail);
     }
     if let Err(cause) = try_to_write(RUN_DIRECTORY.as_ref()) {
         let cause = escape::text(cause.to_string());
-        return Check::problem(
-            "unwritable",
-            format!("the hook cannot write to {RUN_DIRECTORY} ({cause}), {cost}"),
-        )
-        .next("make it a directory on a writable filesystem with free space");
+        let detail = format!("the hook cannot write to {RUN_DIRECTORY} ({cause}), {cost}");
+        return Check::problem("unwritable", detail)
+            .next("make it a directory on a writable filesystem with free space");
     }
     // An entry has another type if it was made before the policy module was loaded.
     let wrong_type = |entry: walkdir::DirEntry| {
-        let label =
-            Label::of_path(entry.path()).ok()?.filter(|it| it.type_name() != RUNTIME_TYPE)?;
-        let (path, type_name) = (escape::text(entry.path()), label.type_name());
-        let detail = format!("the hook may not write to {path}, which is {type_name}, {cost}");
-        Some(
-            Check::problem("wrong_type", detail)
-                .next(format!("run `restorecon -R {RUN_DIRECTORY}`")),
-        )
+        let label = Label::of_path(entry.path()).ok()??;
+        (label.type_name() != RUNTIME_TYPE).then(|| (escape::text(entry.path()), label))
     };
     let mut entries = WalkDir::new(RUN_DIRECTORY).into_iter().flatten();
-    (hook_is_confined.then(|| entries.find_map(wrong_type)).flatten())
-        .unwrap_or_else(|| Check::ok("writable", format!("the hook can write to {RUN_DIRECTORY}")))
+    if hook_is_confined && let Some((path, label)) = entries.find_map(wrong_type) {
+        let type_name = label.type_name();
+        let detail = format!("the hook may not write to {path}, which is {type_name}, {cost}");
+        return Check::problem("wrong_type", detail)
+            .next(format!("run `restorecon -R {RUN_DIRECTORY}`"));
+    }
+    Check::ok("writable", format!("the hook can write to {RUN_DIRECTORY}"))
 }
 
 /// Tests whether `directory` can be written to, without creating it or leaving a file behind.

@@ -6,17 +6,14 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::check::Check;
+use super::Check;
 use crate::format::{Fatal, escape};
 use crate::install::engines::config_file::Tables;
-use crate::install::engines::crio_config::{
-    CrioConfig, HANDLERS, OUR_DROP_IN, SOCKET, our_drop_in,
-};
-use crate::install::no_skip::NoSkip;
-use crate::install::try_skip::{self, DropIn, RESTART};
-use crate::install::unit::{UNIT_FILE, Unit};
+use crate::install::engines::crio_config::{CrioConfig, HANDLERS, OUR_DROP_IN, SOCKET};
+use crate::install::renewal::{UNIT_FILE, Unit};
+use crate::install::try_skip::{self, DropIn, NoSkip, RESTART};
 use crate::install::{binary, crio_program, engines, renewal};
 
 const AGAIN: &str = "run `relabel-helper install --try-skip`, and restart CRI-O";
@@ -30,40 +27,35 @@ pub fn check() -> Check {
         Ok(copies) => copies,
         Err(fatal) => return Check::problem("broken", fatal.message).next(AGAIN),
     };
-    not_renewed().unwrap_or_else(|| {
-        compared(copies.as_ref()).unwrap_or_else(|cause| {
-            let state = match cause {
-                NoSkip::Overridden(_) => "overridden",
-                NoSkip::NoCrio | NoSkip::Unknown(_) => "unknown",
-                NoSkip::Unfit(_) => "broken",
-            };
-            Check::problem(state, Fatal::from(cause).message).next(
-                "correct that and restart CRI-O; or run `relabel-helper install --no-try-skip`",
-            )
-        })
+    if let Some((detail, command)) = why_not_renewed() {
+        return Check::problem("not_renewed", detail)
+            .next(format!("run `relabel-helper {command}`"));
+    }
+    compared(copies.as_ref()).unwrap_or_else(|cause| {
+        let state = match cause {
+            NoSkip::Overridden(_) => "overridden",
+            NoSkip::NoCrio | NoSkip::Unknown(_) => "unknown",
+            NoSkip::Unfit(_) => "broken",
+        };
+        Check::problem(state, Fatal::from(cause).message)
+            .next("correct that and restart CRI-O; or run `relabel-helper install --no-try-skip`")
     })
 }
 
-/// Why CRI-O's next start would not renew the drop-in.
-fn not_renewed() -> Option<Check> {
-    let problem = |detail, command| {
-        Some(Check::problem("not_renewed", detail).next(format!("run `relabel-helper {command}`")))
-    };
+/// Why CRI-O's next start would not renew the drop-in, and the command that mends that.
+fn why_not_renewed() -> Option<(String, &'static str)> {
     if !renewal::has_unit_file() {
         let detail = format!("nothing renews {OUR_DROP_IN}, since {UNIT_FILE} is missing");
-        return problem(detail, "renew-drop-in");
+        return Some((detail, "renew-drop-in"));
     }
-    let detail = match Unit::read() {
+    let detail = match Unit::read().map(|unit| unit.binary) {
         None => format!("{UNIT_FILE} does not have the format that this release writes"),
-        Some(Unit { binary, .. }) if binary::check_runnable(&binary).is_ok() => return None,
-        Some(Unit { binary, .. }) => {
-            format!(
-                "{} is to renew the drop-in, but is gone or cannot be run",
-                escape::text(binary)
-            )
+        Some(path) if binary::check_runnable(&path).is_ok() => return None,
+        Some(path) => {
+            format!("{} is to renew the drop-in, but is gone or cannot be run", escape::text(path))
         }
     };
-    problem(detail, "install --try-skip")
+    Some((detail, "install --try-skip"))
 }
 
 /// Ignores a configuration that cannot be read, since the check of the hook's entry reports that.
@@ -105,10 +97,10 @@ fn compared(copies: Option<&Tables>) -> Result<Check, NoSkip> {
     let socket = config.setting(&["crio", "api", "listen"])?.unwrap_or(PathBuf::from(SOCKET));
     // CRI-O makes its socket as it starts, so a socket older than the drop-in means that CRI-O has
     // not read the drop-in yet.
-    Ok(match [&*socket, our_drop_in()].map(|path| path.metadata()?.modified()) {
+    Ok(match [&*socket, Path::new(OUR_DROP_IN)].map(|path| path.metadata()?.modified()) {
         [Ok(started), Ok(written)] if started < written => {
             Check::ok("awaits_restart", format!("on after a restart: {}", plan.summary()))
-                .after_a_restart(RESTART)
+                .next(RESTART)
         }
         _ => Check::ok("on", format!("on: {}", plan.summary())),
     })

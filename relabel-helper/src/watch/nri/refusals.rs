@@ -59,13 +59,8 @@ impl Refusals {
         }
         self.offered_at = now;
         self.attempts.truncate(MOST_ATTEMPTS);
-        self.attempts.push_front(Attempt {
-            name,
-            id,
-            has_hook: true,
-            failures: 0,
-            is_pending: true,
-        });
+        let attempt = Attempt { name, id, has_hook: true, failures: 0, is_pending: true };
+        self.attempts.push_front(attempt);
         true
     }
 

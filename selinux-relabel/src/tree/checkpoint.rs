@@ -3,16 +3,18 @@
 //! A checkpoint only saves work. It is ignored if it is damaged, old, of another version, or made
 //! for another label or tree. The work that it claims is done gets [rechecked](Scope::Recheck).
 
-use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use super::exclude::Excludes;
+use super::job::Job;
 use super::losses::Losses;
-use super::phases::{Phases, Scope};
+use super::phases::{Phase, Phases, Scope};
 use super::top::OpenTop;
 use crate::fs::cache_file::CacheFile;
+use crate::fs::mutex::locked;
 use crate::fs::sealed::stable_hash;
 use crate::fs::sys;
 use crate::fs::walk::WorkLeft;
@@ -26,16 +28,16 @@ const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 pub(crate) struct Checkpoint {
     pub subject: RunIdentity,
     /// A hash of the path by which the run reached the tree. Each pod has its own path to a volume.
-    pub reached_by: u64,
+    reached_by: u64,
     /// See [`Interruption::false_starts`](crate::Interruption::false_starts).
-    pub false_starts: u32,
+    false_starts: u32,
     pub phases: Phases,
     /// How many entries the attempts so far have labelled, and how many they have found right.
-    pub changed: u64,
-    pub found_right: u64,
-    pub walk: Unfinished,
-    pub losses: Losses,
-    pub may_write_unread: bool,
+    changed: u64,
+    found_right: u64,
+    walk: Unfinished,
+    losses: Losses,
+    may_write_unread: bool,
 }
 
 /// A walk, and what is left of it.
@@ -57,10 +59,6 @@ impl Checkpoint {
     pub fn load(file: &CacheFile) -> Option<Self> {
         file.get(HEADER).filter(|found: &Self| found.walk.left.is_well_formed())
     }
-
-    pub fn save(&self, file: &CacheFile) -> io::Result<()> {
-        file.put(HEADER, self)
-    }
 }
 
 /// What must be the same for a run to continue another. A record stores this too.
@@ -75,20 +73,145 @@ pub(crate) struct RunIdentity {
 }
 
 impl RunIdentity {
-    pub fn new(
-        times: sys::Times,
-        top: &OpenTop,
-        found: Option<&Label>,
-        wanted: &Label,
-        excludes: &Excludes,
-    ) -> Self {
-        let mut mounts = top.nested_mounts().unwrap_or_default();
+    pub fn new(job: &Job, top: sys::Times) -> Self {
+        let mut mounts = job.top.nested_mounts().unwrap_or_default();
         mounts.sort();
         Self {
-            wanted: wanted.to_string(),
-            left_out: stable_hash(format!("{excludes:?} {mounts:?}").as_bytes()),
-            top: (times.inode, times.born),
-            top_label: found.map(Label::to_string),
+            wanted: job.wanted.to_string(),
+            left_out: stable_hash(format!("{:?} {mounts:?}", job.excludes).as_bytes()),
+            top: (top.inode, top.born),
+            top_label: job.found.as_ref().map(Label::to_string),
         }
     }
+}
+
+/// What one attempt takes over from the interrupted attempts before it, and hands on to the next.
+pub(crate) struct Resume<'a> {
+    job: &'a Job,
+    /// `None` if the run keeps no checkpoint.
+    place: Option<(CacheFile, RunIdentity)>,
+    /// How many entries the earlier attempts have labelled.
+    changed_earlier: u64,
+    false_starts: u32,
+    is_continued: bool,
+}
+
+impl<'a> Resume<'a> {
+    /// Knows of no earlier attempt, and keeps no checkpoint until [`Self::load`].
+    pub fn new(job: &'a Job) -> Self {
+        Self { job, place: None, changed_earlier: 0, false_starts: 0, is_continued: false }
+    }
+
+    /// Keeps checkpoints in `saved` from now on. If that holds a checkpoint for the same
+    /// [`RunIdentity`], this takes it over, and returns the phases and the walk to continue.
+    pub fn load(&mut self, saved: CacheFile) -> Option<(Phases, Unfinished)> {
+        let job = self.job;
+        // Without `statx` there is no telling one top from another, so no checkpoint is kept.
+        let top =
+            sys::identity(job.top.address(&mut Vec::new())).ok().filter(|top| top.inode != 0)?;
+        let subject = RunIdentity::new(job, top);
+        let found = Checkpoint::load(&saved);
+        self.place = Some((saved, subject.clone()));
+        let Checkpoint { mut phases, mut walk, .. } = match found? {
+            found if found.subject == subject => {
+                (self.false_starts, self.is_continued) = (found.false_starts, true);
+                self.changed_earlier = found.changed;
+                locked(&job.totals).counts.already_right = found.changed + found.found_right;
+                job.may_write_unread.store(found.may_write_unread, Relaxed);
+                locked(&job.totals).losses = found.losses.clone();
+                found
+            }
+            unfit => {
+                self.false_starts =
+                    if unfit.reached_by == reached_by(job) { unfit.false_starts + 1 } else { 0 };
+                self.discard();
+                return None;
+            }
+        };
+        if phases.resume(walk.scope, job.control.has_deadline()) {
+            walk.left = WorkLeft::whole();
+        }
+        Some((phases, walk))
+    }
+
+    pub fn false_starts(&self) -> u32 {
+        if self.is_continued { 0 } else { self.false_starts }
+    }
+
+    /// Whether this attempt or an unfinished one before it has begun to change the tree.
+    pub fn is_half_changed(&self) -> bool {
+        self.changed_earlier > 0
+            || self.job.counts().changed > 0
+            || self.job.found.as_ref().is_some_and(|top| top.is_marked_for(&self.job.wanted))
+    }
+
+    /// Saves a checkpoint during a walk, in case the run is killed. The run goes on writing labels
+    /// that the checkpoint does not know of, so the next attempt is told to read each one first.
+    pub fn save_during_a_walk(&self, phases: &Phases, walk: impl FnOnce() -> Unfinished) {
+        self.save(phases, walk, false, None);
+    }
+
+    /// Saves the checkpoint that will hold once the top is written. A busy top then has one more
+    /// walk to come, and if the run is killed in that, nothing else keeps the top from being
+    /// trusted.
+    pub fn save_before_the_top(&self, phases: &Phases) {
+        let mut after = phases.clone();
+        after.advance(true);
+        if after.phase == Phase::AfterTop && after.is_busy {
+            let (sought, left) = (Losses::default(), WorkLeft::whole());
+            let walk = Unfinished { scope: Scope::NewEntries, sought, left };
+            self.save(&after, || walk, false, Some(&self.job.wanted));
+        }
+    }
+
+    /// Saves the checkpoint of a run that has stopped, and returns whether that worked.
+    pub fn save_at_the_end(&self, phases: &Phases, walk: Unfinished) -> bool {
+        let Some((saved, _)) = &self.place else { return false };
+        saved.prune_others();
+        self.save(phases, || walk, self.job.may_write_unread.load(Relaxed), None)
+    }
+
+    pub fn discard(&self) {
+        if let Some((saved, _)) = &self.place {
+            saved.clear();
+        }
+    }
+
+    fn save(
+        &self,
+        phases: &Phases,
+        walk: impl FnOnce() -> Unfinished,
+        may_write_unread: bool,
+        coming_top: Option<&Label>,
+    ) -> bool {
+        let Some((saved, subject)) = &self.place else { return false };
+        // What is left of the walk is taken first, so that the totals, which are read afterwards,
+        // cover every entry that the walk has passed.
+        let walk = walk();
+        let totals = locked(&self.job.totals);
+        if totals.counts.failed > 0 && !phases.meets_failures_again(walk.scope) {
+            return false;
+        }
+        let checkpoint = Checkpoint {
+            subject: RunIdentity {
+                top_label: coming_top.or(totals.top.as_ref()).map(Label::to_string),
+                ..subject.clone()
+            },
+            reached_by: reached_by(self.job),
+            false_starts: self.false_starts,
+            phases: phases.clone(),
+            changed: self.changed_earlier + totals.counts.changed,
+            found_right: totals.counts.already_right - self.changed_earlier,
+            walk,
+            losses: totals.losses.clone(),
+            may_write_unread,
+        };
+        drop(totals);
+        let stored = saved.put(HEADER, &checkpoint);
+        stored.inspect_err(|error| tracing::debug!(%error, "no checkpoint")).is_ok()
+    }
+}
+
+fn reached_by(job: &Job) -> u64 {
+    stable_hash(job.top.resolved.as_os_str().as_bytes())
 }

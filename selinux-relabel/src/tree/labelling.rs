@@ -8,10 +8,9 @@ use std::time::Duration;
 
 use nix::sys::stat::fstat;
 
-use super::checkpoint::Unfinished;
+use super::checkpoint::{Resume, Unfinished};
 use super::job::{Job, Write};
 use super::phases::{Observed, Phase, Phases, Scope, TopWas};
-use super::resume::Resume;
 use super::supervisor::{Timer, Walks};
 use super::visitor::Labeller;
 use crate::fs::cache_file::CacheFile;

@@ -7,7 +7,7 @@
 //! - [`survey`] records the old labels first, if that is wanted.
 //! - [`labelling`] makes the walks that its [`phases`] call for, in which [`visitor`] handles each entry.
 //! - [`job`] writes every label, and keeps the counts from which the outcome follows.
-//! - [`resume`] saves and loads the [`checkpoint`] between attempts.
+//! - [`checkpoint`] carries what is left from one attempt to the next.
 
 mod btrfs;
 pub(crate) mod checkpoint;
@@ -15,13 +15,11 @@ pub(crate) mod exclude;
 pub(crate) mod job;
 mod labelling;
 mod losses;
-mod marked_above;
 mod phases;
 pub(crate) mod protected;
 pub(crate) mod record;
 pub(crate) mod relabel;
 pub(crate) mod report;
-mod resume;
 pub(crate) mod run;
 #[cfg(feature = "bundles")]
 #[doc(hidden)]

@@ -102,7 +102,7 @@ impl Labeller {
         if !self.job.may_write_unread.load(Relaxed) {
             return true;
         }
-        if self.job.recorded.get().is_some_and(|recorded| recorded.late.found_all_wrong()) {
+        if self.job.recorded.get().is_some_and(|recorded| recorded.surveyed.is_all_wrong) {
             return false;
         }
         if matches!(inode, Inode::Open(_)) {
@@ -225,7 +225,7 @@ impl Visitor for Labeller {
         let may_have_moved = self.scope != Scope::First && self.is_unvisited(place);
         let is_unsurveyed = is_late
             && self.scope == Scope::First
-            && self.job.recorded.get().is_some_and(|recorded| !recorded.late.has_surveyed(place));
+            && self.job.recorded.get().is_some_and(|recorded| !recorded.surveyed.contains(place));
         if may_have_moved || is_unsurveyed {
             Descent::Flag
         } else if self.scope == Scope::NewEntries

@@ -6,27 +6,47 @@
 //! directory that has come to its place since. Any other entry is written down on its
 //! own, and is labelled only once that is on disk.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use nix::errno::Errno;
 
-use super::{Directories, RecordFile, Segment, Tag};
+use super::{RecordFile, Segment, Tag};
+use crate::Operation;
 use crate::fs::clock::{Moment, resolution};
 use crate::fs::mutex::locked;
+use crate::fs::sealed::stable_hash;
 use crate::fs::sys::{self, Address, Times};
 use crate::fs::walk::Place;
 use crate::fs::xattr;
+
+/// A directory beyond these is taken for a newcomer if it changes, which only costs time.
+const MOST_DIRECTORIES: usize = 1 << 17;
+
+/// What the labelling must know of its record.
+pub(crate) struct Recorded {
+    pub late: LateRecord,
+    pub surveyed: Directories,
+    pub gaps: Gaps,
+    /// If the survey took several attempts and found nothing wrong, only a recheck is left.
+    pub found_all_right: bool,
+}
+
+/// The entries that a survey could not read or list, by inode number, and what failed. The
+/// labelling leaves them out, since nothing could bring their labels back.
+pub(crate) type Gaps = BTreeMap<u64, (Operation, Errno)>;
 
 pub(crate) struct LateRecord {
     /// The record that this one adds to.
     record: PathBuf,
     /// When that record's survey began.
     began: Moment,
-    surveyed: Directories,
     /// Whether the labelling follows the survey at once and at full speed, and has met no change
     /// yet. Only then is it unlikely that someone has relabelled a single file in between.
     is_quiet: AtomicBool,
@@ -38,14 +58,9 @@ pub(crate) struct LateRecord {
 }
 
 impl LateRecord {
-    pub(crate) fn new(
-        record: PathBuf,
-        began: Moment,
-        surveyed: Directories,
-        is_quiet: bool,
-    ) -> Self {
+    pub fn new(record: PathBuf, began: Moment, is_quiet: bool) -> Self {
         let (file, written, synced) = Default::default();
-        Self { record, began, surveyed, is_quiet: is_quiet.into(), file, written, synced }
+        Self { record, began, is_quiet: is_quiet.into(), file, written, synced }
     }
 
     /// Whether the entry may have changed since the survey began.
@@ -55,15 +70,6 @@ impl LateRecord {
             self.is_quiet.store(false, Relaxed);
         }
         has_changed
-    }
-
-    /// Whether the survey met this directory in this place.
-    pub fn has_surveyed(&self, directory: Place<'_>) -> bool {
-        self.surveyed.contains(directory)
-    }
-
-    pub fn found_all_wrong(&self) -> bool {
-        self.surveyed.is_all_wrong
     }
 
     /// Whether the directory's files can be taken for unchanged, without asking for each.
@@ -106,5 +112,34 @@ impl LateRecord {
             *synced = written;
         }
         Ok(())
+    }
+}
+
+/// What a survey has learnt that is no part of the record, and only saves work.
+#[derive(Default, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Directories {
+    /// The directories that it has met, each as a hash of its inode number and its place.
+    met: BTreeSet<u64>,
+    pub is_all_wrong: bool,
+}
+
+impl Directories {
+    pub fn none_yet() -> Self {
+        Self { met: BTreeSet::new(), is_all_wrong: true }
+    }
+
+    pub fn add(&mut self, place: Place<'_>) {
+        if self.met.len() < MOST_DIRECTORIES {
+            self.met.insert(Self::key(place));
+        }
+    }
+
+    pub fn contains(&self, place: Place<'_>) -> bool {
+        self.met.contains(&Self::key(place))
+    }
+
+    fn key(place: Place<'_>) -> u64 {
+        let [own, parents] = [place.inode(), place.parents_inode()].map(u64::to_le_bytes);
+        stable_hash(&[&own, &parents, place.name().as_bytes()].concat())
     }
 }

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
+use crate::Label;
 use crate::fs::sys::Times;
-use crate::{Label, OutsideLinks};
 
 /// The most files to track at once. A tree of backups can have millions with several names.
 const MOST_FOLLOWED: usize = 1 << 16;
@@ -77,6 +77,35 @@ impl Links {
             inodes: self.open.keys().map(|(inode, _)| *inode).collect(),
             labels: self.labels.clone(),
         }
+    }
+}
+
+/// The files of a tree that have a hard link outside it; see
+/// [`Report::outside_links`](crate::Report::outside_links).
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OutsideLinks {
+    /// How many such files there are.
+    pub files: u64,
+    /// The paths inside the tree of up to five such files. A pod chose the names, so escape them
+    /// before showing them.
+    pub examples: Vec<PathBuf>,
+    /// Whether the tree had too many hard-linked files to track, so that `files` may be too low.
+    pub is_incomplete: bool,
+    inodes: BTreeSet<u64>,
+    /// `None` if not all are known.
+    labels: Option<BTreeSet<Label>>,
+}
+
+impl OutsideLinks {
+    /// Whether the file with this inode number, on the tree's filesystem, may be one of them.
+    pub(crate) fn may_include(&self, inode: u64) -> bool {
+        self.is_incomplete || self.inodes.contains(&inode)
+    }
+
+    /// Whether one of them may have a label that `is_meant` accepts.
+    pub(crate) fn may_have(&self, is_meant: impl FnMut(&Label) -> bool) -> bool {
+        self.labels.as_ref().is_none_or(|labels| labels.iter().any(is_meant))
     }
 }
 

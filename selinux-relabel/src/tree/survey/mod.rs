@@ -41,8 +41,9 @@ pub(crate) fn record(
         && let Some((path, summary)) = paths.latest()
     {
         report.recorded = Some(summary.links.outside().into());
-        let late = LateRecord::new(path, summary.since(), paths.directories(summary.began), false);
-        return Ok(Continue(Recorded { late, gaps: Gaps::new(), found_all_right: false }));
+        let late = LateRecord::new(path, summary.since(), false);
+        let (surveyed, gaps) = (paths.directories(summary.began), Gaps::new());
+        return Ok(Continue(Recorded { late, surveyed, gaps, found_all_right: false }));
     }
     let resumed = paths.resume().filter(|(_, earlier)| earlier.subject == fresh.subject);
     let is_in_one_piece = resumed.is_none();
@@ -82,7 +83,8 @@ pub(crate) fn record(
 
     Ok(Continue(Recorded {
         found_all_right: *entries + counts.failed + counts.vanished == 0,
-        late: LateRecord::new(path, since, mem::take(&mut notes.directories), is_quiet),
+        late: LateRecord::new(path, since, is_quiet),
+        surveyed: mem::take(&mut notes.directories),
         gaps: notes.gaps.take().unwrap_or_default(),
     }))
 }
@@ -119,7 +121,7 @@ pub(crate) fn preview(
         if let Some(outcome) = decline_links(job, summary, accepts, report) {
             return Ok(outcome);
         }
-        paths.check_room(*bytes).map_err(|cause| Error::not_recorded(paths.directory(), cause))?;
+        paths.check_room(*bytes).map_err(|cause| Error::not_recorded(&paths.directory, cause))?;
         report.recorded = Some(summary.links.outside().into());
     }
     Ok(job.conclude(None, report))
@@ -165,7 +167,7 @@ fn summary(job: &Job) -> Result<Summary> {
     }
     let names = top.names().take(MOST_NAMES).map(PathBuf::into_os_string);
     Ok(Summary {
-        subject: RunIdentity::new(times, top, job.found.as_ref(), &job.wanted, &job.excludes),
+        subject: RunIdentity::new(job, times),
         names: names.map(OsStringExt::into_vec).collect(),
         top_value: value.map(Vec::from),
         began,

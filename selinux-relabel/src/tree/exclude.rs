@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use glob::Pattern;
 
+use super::top::OpenTop;
 use crate::fs::walk::Place;
 use crate::{Error, ErrorKind, MountTable, Result};
 
@@ -71,27 +72,23 @@ impl Excludes {
         Ok(start)
     }
 
-    /// These patterns for one tree, whose top has the absolute paths that `tops` gives.
+    /// These patterns for one tree.
     ///
     /// # Errors
     /// If a pattern leaves out the whole tree. The top alone would be labelled, and the tree would
     /// then look finished.
-    pub fn for_tree<I: Iterator<Item = PathBuf>>(
-        &self,
-        tops: impl FnOnce() -> I,
-        mounts: &MountTable,
-    ) -> Result<Self> {
+    pub fn for_tree(&self, top: &OpenTop) -> Result<Self> {
         let mut excludes = self.clone();
         if self.absolute.is_empty() {
             return Ok(excludes);
         }
         let mut patterns = self.absolute.clone();
         for (_, text) in &self.absolute {
-            if let Some(resolved) = through_symlinks(text.as_ref(), mounts) {
+            if let Some(resolved) = through_symlinks(text.as_ref(), &top.mounts) {
                 patterns.push((excludes.push_steps(text, &resolved)?, text.clone()));
             }
         }
-        for top in tops() {
+        for top in top.names() {
             for (start, text) in &patterns {
                 let mut positions = vec![*start];
                 for (depth, name) in names(&top).enumerate() {

@@ -75,25 +75,22 @@ pub(crate) struct Totals {
     pub top: Option<Label>,
 }
 
-/// One write of a run.
+/// An entry that is being visited: how a system call names it, and where it was found.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    pub address: Address<'a>,
+    pub place: Place<'a>,
+}
+
+/// One write of a run. A value of `None` removes the label.
 #[derive(Clone, Copy)]
 pub(crate) enum Write<'a> {
     /// The wanted label, on an entry beneath the top.
     Entry(Address<'a>),
-    /// The wanted label, on the top.
-    Top,
-    /// The label that marks the tree as half changed, on the top.
-    Mark(&'a Label),
-    /// What an entry had before the run that is being undone, which may be no label.
+    /// What an entry had before the run that is being undone.
     Old(Option<&'a [u8]>, Address<'a>),
-    /// What the top had before the run that is being undone.
-    OldTop(Option<&'a [u8]>, Address<'a>),
-}
-
-pub(crate) enum Unwritten {
-    /// The top could not be marked, so nothing beneath it may change.
-    Withheld,
-    Failed(Errno),
+    /// Any value, on the top.
+    Top(Option<&'a [u8]>),
 }
 
 impl Job {
@@ -133,44 +130,47 @@ impl Job {
     }
 
     /// The only function that writes a label. Before the first entry, it marks the top.
-    pub fn write(&self, write: Write<'_>) -> Result<(), Unwritten> {
-        let set = |address, value: &[u8]| self.announced(|| sys::set_label(address, value));
-        let label = match write {
-            Write::Entry(address) if !self.prepare_for(address) => return Err(Unwritten::Withheld),
-            Write::Old(..) if self.may_write.get() != Some(&true) => {
-                return Err(Unwritten::Withheld);
-            }
-            Write::Entry(address) => return set(address, &self.value),
-            Write::Old(Some(value), address) | Write::OldTop(Some(value), address) => {
-                return set(address, value);
-            }
-            Write::Old(None, address) | Write::OldTop(None, address) => {
-                return self.announced(|| sys::remove_label(address));
-            }
-            Write::Top => self.wanted.clone(),
-            Write::Mark(mark) => mark.clone(),
+    ///
+    /// Returns false if the top could not be marked, so that nothing beneath it may change.
+    pub fn write(&self, write: Write<'_>) -> nix::Result<bool> {
+        let mut path = Vec::new();
+        let (address, value) = match write {
+            Write::Entry(address) if self.prepare_for(address) => (address, Some(&*self.value)),
+            Write::Old(value, address) if self.may_write.get() == Some(&true) => (address, value),
+            Write::Entry(_) | Write::Old(..) => return Ok(false),
+            Write::Top(value) => (self.top.address(&mut path), value),
         };
-        set(self.top.address(&mut Vec::new()), &xattr::encode(&label))?;
-        locked(&self.totals).top = Some(label);
-        Ok(())
-    }
-
-    fn announced(&self, write: impl FnOnce() -> nix::Result<()>) -> Result<(), Unwritten> {
-        let Some(tell) = &self.on_change else { return write().map_err(Unwritten::Failed) };
-        self.has_tried.call_once(|| tell(FirstChange::Imminent));
-        write().map_err(Unwritten::Failed)?;
-        self.has_changed.call_once(|| tell(FirstChange::Made));
-        Ok(())
-    }
-
-    /// Writes the top's label, and returns whether that worked. A failure is recorded.
-    pub fn write_to_top(&self, write: Write<'_>) -> bool {
-        let written = self.write(write);
-        if let Err(Unwritten::Failed(errno)) = written {
-            let found = self.found.clone();
-            self.write_failed(errno, self.top.address(&mut Vec::new()), Place::TOP, found);
+        self.announce(&self.has_tried, FirstChange::Imminent);
+        match value {
+            Some(value) => sys::set_label(address, value)?,
+            None => sys::remove_label(address)?,
         }
-        written.is_ok()
+        self.announce(&self.has_changed, FirstChange::Made);
+        Ok(true)
+    }
+
+    fn announce(&self, once: &Once, change: FirstChange) {
+        if let Some(tell) = &self.on_change {
+            once.call_once(|| tell(change));
+        }
+    }
+
+    /// Writes a value to the top, and returns whether that worked. A failure is recorded.
+    pub fn write_to_top(&self, value: Option<&[u8]>) -> bool {
+        let Err(errno) = self.write(Write::Top(value)) else { return true };
+        let path = &mut Vec::new();
+        let top = Entry { address: self.top.address(path), place: Place::TOP };
+        self.write_failed(errno, top, self.found.clone());
+        false
+    }
+
+    /// The same for the wanted label or a mark, which the run remembers as the top's.
+    pub fn label_top(&self, label: &Label) -> bool {
+        let is_written = self.write_to_top(Some(&xattr::encode(label)));
+        if is_written {
+            locked(&self.totals).top = Some(label.clone());
+        }
+        is_written
     }
 
     /// Marks the top if writing the entry at `address` calls for that, and returns whether the
@@ -195,9 +195,8 @@ impl Job {
     /// Only the first call counts.
     pub fn mark_with(&self, mark: impl FnOnce() -> Option<Label>) -> bool {
         *self.may_write.get_or_init(|| {
-            let is_safe = mark().is_none_or(|mark| {
-                Some(&mark) == self.found.as_ref() || self.write_to_top(Write::Mark(&mark))
-            });
+            let is_safe = mark()
+                .is_none_or(|mark| Some(&mark) == self.found.as_ref() || self.label_top(&mark));
             if !is_safe {
                 self.control.halt();
             }
@@ -245,22 +244,16 @@ impl Job {
         if is_tolerated() { None } else { Some(mismatch) }
     }
 
-    pub fn write_failed(
-        &self,
-        errno: Errno,
-        address: Address<'_>,
-        place: Place<'_>,
-        found: Option<Label>,
-    ) {
+    pub fn write_failed(&self, errno: Errno, entry: Entry<'_>, found: Option<Label>) {
         let diagnosis = match errno {
-            Errno::EPERM if sys::identity(address).is_ok_and(|it| it.is_immutable) => {
+            Errno::EPERM if sys::identity(entry.address).is_ok_and(|it| it.is_immutable) => {
                 Some(Cause::Immutable)
             }
             Errno::EROFS if btrfs::is_writable_btrfs(&self.top.fd) => Some(Cause::ReadOnlySnapshot),
             _ => None,
         };
         let failure = Failure { operation: Operation::Write, errno, diagnosis };
-        self.record_failure(failure, || Example { path: self.path(place), found });
+        self.record_failure(failure, || Example { path: self.path(entry.place), found });
     }
 
     pub fn failed(&self, operation: Operation, errno: Errno, place: Place<'_>) {

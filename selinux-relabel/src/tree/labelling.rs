@@ -9,15 +9,16 @@ use std::time::Duration;
 use nix::sys::stat::fstat;
 
 use super::checkpoint::{Resume, Unfinished};
-use super::job::{Job, Write};
+use super::job::Job;
 use super::phases::{Observed, Phase, Phases, Scope, TopWas};
+use super::run::Run;
 use super::supervisor::{Timer, Walks};
 use super::visitor::Labeller;
 use crate::fs::cache_file::CacheFile;
 use crate::fs::clock::{self, Moment};
 use crate::fs::mutex::locked;
 use crate::fs::walk::{Place, Stopped, WorkLeft};
-use crate::{Interruption, Outcome, Relabel, Report, Result};
+use crate::{Interruption, Outcome, Relabel, Result};
 
 /// A tree with up to this many entries is walked again in full if it changes during the run. The
 /// volumes that kubelet writes are all this small.
@@ -41,49 +42,42 @@ struct Labelling<'a> {
 }
 
 /// Judges the top, and the label that is supposed to be beneath it.
-pub(super) fn check_top(options: &Relabel, job: &Job, report: &mut Report) -> Outcome {
+pub(super) fn check_top(run: &mut Run<'_>, job: &Job) -> Outcome {
     job.check_top();
-    if let Some(supposed) = &options.supposed
+    if let Some(supposed) = &run.options.supposed
         && let Some(mismatch) = job.mismatch(Some(supposed))
     {
         job.mismatched(mismatch, Place::TOP, Some(supposed));
     }
-    job.conclude(None, report)
+    job.conclude(None, &mut run.report)
 }
 
 /// Reads the tree's labels and counts the wrong ones. It writes nothing.
-pub(super) fn check(
-    options: &Relabel,
-    job: &Arc<Job>,
-    only_if_top_is_right: bool,
-    report: &mut Report,
-) -> Result<Outcome> {
+pub(super) fn check(run: &mut Run<'_>, job: &Arc<Job>) -> Result<Outcome> {
     // A top can look marked by chance, so a mark on a label that will do is wrong only if something
     // beneath it is.
     let is_in_doubt = job.has_marked() && job.mismatch(job.found.as_ref()).is_none();
     if !is_in_doubt {
         job.check_top();
     }
-    if only_if_top_is_right && job.counts().wrong > 0 {
-        return Ok(job.conclude(None, report));
+    if run.applies() && job.counts().wrong > 0 {
+        return Ok(job.conclude(None, &mut run.report));
     }
-    let walked = Labelling::new(options, job, TopWas::Exact)?.walk_phase();
+    let walked = Labelling::new(run.options, job, TopWas::Exact)?.walk_phase();
     if is_in_doubt && walked.is_ok() && job.counts().wrong == 0 {
         locked(&job.totals).counts.already_right += 1;
     } else if is_in_doubt {
         job.check_top();
     }
-    Ok(job.conclude(walked.err(), report))
+    Ok(job.conclude(walked.err(), &mut run.report))
 }
 
-/// Labels the tree.
 pub(super) fn apply(
-    options: &Relabel,
+    run: &mut Run<'_>,
     job: &Arc<Job>,
     saved: Option<CacheFile>,
-    report: &mut Report,
 ) -> Result<Outcome> {
-    let mut labelling = Labelling::new(options, job, job.top_was())?;
+    let mut labelling = Labelling::new(run.options, job, job.top_was())?;
     if labelling.walks.has_contents()
         && let Some((phases, walk)) = saved.and_then(|saved| labelling.resume.load(saved))
     {
@@ -91,9 +85,9 @@ pub(super) fn apply(
     } else if job.top_was() == TopWas::Exact {
         locked(&job.totals).counts.already_right += 1;
         labelling.phases.is_only_recheck =
-            options.only_rechecks || job.recorded.get().is_some_and(|it| it.found_all_right);
+            run.options.only_rechecks || job.recorded.get().is_some_and(|it| it.found_all_right);
     }
-    Ok(job.conclude(labelling.go_through_the_phases().err(), report))
+    Ok(job.conclude(labelling.go_through_the_phases().err(), &mut run.report))
 }
 
 impl<'a> Labelling<'a> {
@@ -119,7 +113,7 @@ impl<'a> Labelling<'a> {
                 }
                 Phase::Top => {
                     self.resume.save_before_the_top(&self.phases);
-                    let is_written = job.write_to_top(Write::Top);
+                    let is_written = job.label_top(&job.wanted);
                     let is_a_change = is_written && top_was != TopWas::Marked;
                     locked(&job.totals).counts.changed += u64::from(is_a_change);
                     is_written
@@ -130,8 +124,7 @@ impl<'a> Labelling<'a> {
                     self.label_beneath_the_top()?
                 }
                 Phase::Mark => {
-                    let is_written =
-                        job.wanted.mark().is_some_and(|mark| job.write_to_top(Write::Mark(&mark)));
+                    let is_written = job.wanted.mark().is_some_and(|mark| job.label_top(&mark));
                     let changed = &mut locked(&job.totals).counts.changed;
                     *changed = changed.saturating_sub(is_written.into());
                     is_written

@@ -1,7 +1,6 @@
 //! The order of a run's walks, and when the top gets its label. Nothing here touches a file.
 //!
-//! A run has phases, and a phase makes any number of walks, each with a [`Scope`]. A run that is
-//! interrupted is continued by a later call, and each call is an *attempt*.
+//! A run has phases, and a phase makes any number of walks, each with a [`Scope`].
 //!
 //! An entry that is created before the top has its mark inherits the old label, and one that is
 //! moved in keeps its own. Kubelet creates such *late entries* whenever it updates a token or a
@@ -33,9 +32,10 @@ use crate::fs::clock::Moment;
 const MOST_REPEATS: u8 = 8;
 const MOST_RECHECKS: u8 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) enum Phase {
     /// Label everything beneath the top.
+    #[default]
     Contents,
     /// Label what appeared or was renamed meanwhile.
     LateEntries,
@@ -49,12 +49,13 @@ pub(crate) enum Phase {
 }
 
 /// How the top's label compared with the wanted one when the first attempt began.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) enum TopWas {
     Exact,
     /// The type and level are right, which is enough for a container, but the SELinux user or role
     /// differs. The top is rewritten because CRI-O compares the whole context.
     OfAnotherUser,
+    #[default]
     Wrong,
     /// It was right, and has since been marked because a directory beneath it was not.
     Marked,
@@ -76,7 +77,7 @@ pub(crate) enum Scope {
 }
 
 /// How far a run has got.
-#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Debug, Default, BorshSerialize, BorshDeserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(crate) struct Phases {
     pub phase: Phase,
@@ -102,8 +103,9 @@ pub(crate) struct Phases {
     pub is_only_recheck: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 enum Recheck {
+    #[default]
     NotDue,
     Due,
     /// The recheck under way started from the beginning in this attempt.
@@ -135,22 +137,7 @@ impl Scope {
 
 impl Phases {
     pub fn new(top_was: TopWas) -> Self {
-        Self {
-            phase: Phase::Contents,
-            top_was,
-            has_walked: false,
-            listed_at: None,
-            may_hide_a_change: false,
-            is_busy: false,
-            has_lost_an_entry: false,
-            has_repeated: false,
-            late_walks: 0,
-            searches: 0,
-            recheck: Recheck::NotDue,
-            rechecks: 0,
-            has_restarted: false,
-            is_only_recheck: false,
-        }
+        Self { top_was, ..Self::default() }
     }
 
     /// Goes on after an interruption. Returns whether the `interrupted` walk must start

@@ -14,7 +14,8 @@ use super::phases::Phase;
 use super::protected::ProtectedPaths;
 use super::supervisor::{REPORT_EVERY, Timer};
 use super::top::OpenTop;
-use super::{labelling, survey, usable};
+use super::usable::Inspection;
+use super::{labelling, survey};
 use crate::fs::lock::{TreeLock, Wait};
 use crate::fs::mount::{Mount, join};
 use crate::fs::walk::{Control, Place};
@@ -24,11 +25,15 @@ use crate::{
 };
 
 /// Asks the caller whether to go ahead: first without links, and again if the survey finds some.
-pub(super) type Accepts<'a> = &'a mut dyn FnMut(Option<&OutsideLinks>) -> bool;
+type Condition<'a> = &'a mut dyn FnMut(Option<&OutsideLinks>) -> bool;
 
-pub(super) enum Intent<'a> {
-    Check,
-    Apply(Accepts<'a>),
+/// What the caller has asked for, and the report that it will get.
+pub(crate) struct Run<'a> {
+    pub options: &'a Relabel,
+    /// Only an `apply` has one.
+    condition: Option<Condition<'a>>,
+    started: Instant,
+    pub report: Report,
 }
 
 impl Relabel {
@@ -72,7 +77,7 @@ impl Relabel {
         top: impl Into<Top<'a>>,
         mut condition: impl FnMut(Option<&OutsideLinks>) -> bool,
     ) -> Result<Report> {
-        start(self, top.into(), Intent::Apply(&mut condition))
+        Run::new(&self.starting_now(), Some(&mut condition)).carry_out(top.into())
     }
 
     /// Compares every entry's type and level with the label's, and changes nothing.
@@ -80,7 +85,7 @@ impl Relabel {
     /// # Errors
     /// As for [`apply`](Self::apply).
     pub fn check<'a>(&self, top: impl Into<Top<'a>>) -> Result<Report> {
-        start(self, top.into(), Intent::Check)
+        Run::new(&self.starting_now(), None).carry_out(top.into())
     }
 
     /// Like [`check`](Self::check), but lists no directory, so it is quick on a tree of any size.
@@ -95,204 +100,188 @@ impl Relabel {
     }
 }
 
-fn start(options: &Relabel, top: Top<'_>, intent: Intent<'_>) -> Result<Report> {
-    let options = &options.starting_now();
-    reported(options, Path::new(""), |mounts, report| {
+impl<'a> Run<'a> {
+    pub fn new(options: &'a Relabel, condition: Option<Condition<'a>>) -> Self {
+        let report = Report::new(Path::new(""), &options.label, Outcome::Failed);
+        Self { options, condition, started: Instant::now(), report }
+    }
+
+    fn carry_out(mut self, top: Top<'_>) -> Result<Report> {
+        let (options, mounts) = (self.options, self.options.fresh_mounts()?);
         let volume = if options.allows_protected { None } else { top.volume_at_its_path(&mounts) };
         let top = volume.as_ref().map_or(top, Top::from);
-        report.top = top.resolved_path()?.unwrap_or(Path::new("")).into();
-        match &options.need {
-            Some(need) => usable::decide(options, need, top, intent, &mounts, report),
-            None => run(options, top, intent, mounts, report),
-        }
-    })
-}
-
-/// Has `work` fill in a report, and adds its outcome and time.
-pub(crate) fn reported(
-    options: &Relabel,
-    top: &Path,
-    work: impl FnOnce(Arc<MountTable>, &mut Report) -> Result<Outcome>,
-) -> Result<Report> {
-    let started = Instant::now();
-    let mounts = options.fresh_mounts()?;
-    let mut report = Report::new(top, &options.label, Outcome::Failed);
-    report.outcome = work(mounts, &mut report)?;
-    report.elapsed = started.elapsed();
-    tracing::debug!(top = ?report.top, outcome = %report.outcome, counts = ?report.counts, "ended");
-    Ok(report)
-}
-
-/// Makes every check that can end a run before its walk, cheapest first, and then does the walk.
-pub(super) fn run(
-    options: &Relabel,
-    top: Top<'_>,
-    intent: Intent<'_>,
-    mounts: Arc<MountTable>,
-    report: &mut Report,
-) -> Result<Outcome> {
-    let guard = |path: &Path, location: Option<Location>, mounts: &MountTable| {
-        if options.allows_protected || top.is_kubelets_own() {
-            return Ok(());
-        }
-        ProtectedPaths::of_host(&options.kubelet_root, &options.more_protected, mounts)
-            .refuse(path, location.as_ref())
-    };
-    if let Some(path) = top.resolved_path()?
-        && let Some(outcome) =
-            mounts.serving(path).and_then(|mount| settled_by(mount, &mounts, report))
-    {
-        return guard(path, mounts.locate(path), &mounts).map(|()| outcome);
-    }
-    let mut top = top.open(mounts)?;
-    let _span = tracing::debug_span!("relabel", top = ?top.shown).entered();
-    report.top.clone_from(&top.shown);
-
-    if let Some(outcome) = settled_by_top(options, &top, report)? {
-        return Ok(outcome);
-    }
-    guard(&top.resolved, top.location(), &top.mounts)?;
-    if let Some(outcome) = top.mount().and_then(|mount| settled_by(mount, &top.mounts, report)) {
-        return Ok(outcome);
-    }
-
-    let excludes = options.excludes.for_tree(|| top.names(), &top.mounts)?;
-    let control = options.control(options.max_rate);
-    let applies = matches!(intent, Intent::Apply(_));
-    let would_write = applies && !top.mount().is_some_and(|mount| mount.read_only);
-    let writes = would_write && !options.is_dry_run;
-    let Wait { lock, has_waited, has_seen_advance } =
-        if writes { wait_for_the_lock(options, &top, &control, report)? } else { Wait::default() };
-    // The run that went first may have done the work.
-    if has_waited && let Some(outcome) = settled_by_top(options, &top, report)? {
-        return Ok(outcome);
-    }
-    if control.must_stop() {
-        report.interruption.stage = if has_waited { Stage::Waiting } else { Stage::Walking };
-        report.interruption.can_continue = writes;
-        report.interruption.has_advanced = has_seen_advance;
-        return Ok(Outcome::stopped_by(&control));
-    }
-    // The wait for the lock may have been long.
-    if !top.mounts.is_fresh() {
-        top.mounts = Arc::new(MountTable::read()?);
-    }
-    let found = match top.label() {
-        Err(Errno::EOPNOTSUPP) => return Ok(Outcome::Unsupported),
-        found => found,
-    };
-    let stays_at_the_top = options.stays_at_the_top && !writes && top.is_directory()?;
-    let accepts: Accepts<'_> = match intent {
-        Intent::Apply(accepts) => accepts,
-        Intent::Check => &mut |_| true,
-    };
-    if would_write && !accepts(None) {
-        return Ok(Outcome::Declined);
-    }
-
-    let top_label = found.clone().ok().flatten();
-    let was_right = top_label.as_ref() == Some(&options.label);
-    let job = Job::new(options, top, top_label, excludes, writes && found.is_ok(), control, lock);
-    let outcome = match found {
-        // If the top's label cannot be read, nothing is written.
-        Err(errno) => {
-            job.failed(Operation::Read, errno, Place::TOP);
-            job.conclude(None, report)
-        }
-        Ok(_) if writes => label(options, &job, accepts, report)?,
-        Ok(_) if stays_at_the_top => labelling::check_top(options, &job, report),
-        Ok(_) if would_write => survey::preview(options, &job, accepts, report)?,
-        Ok(_) => labelling::check(options, &job, applies, report)?,
-    };
-    report.interruption.has_advanced |= has_seen_advance && !was_right;
-    Ok(match outcome {
-        Outcome::AlreadyRight if stays_at_the_top => Outcome::NotChecked,
-        Outcome::Wrong if applies && !would_write => Outcome::ReadOnly,
-        outcome => outcome,
-    })
-}
-
-/// Records the old labels, if that is wanted, and then writes the new ones.
-fn label(
-    options: &Relabel,
-    job: &Arc<Job>,
-    accepts: Accepts<'_>,
-    report: &mut Report,
-) -> Result<Outcome> {
-    // Only the run that has the lock may keep a checkpoint.
-    let mut checkpoint = job.lock.is_some().then_some(Checkpoint::file(options, &job.top)?);
-    if let Some(directory) = &options.records {
-        // The rate limit is there to spare a file server. On a local disk the record is made
-        // without it, since a long wait for the first write would puzzle the operator.
-        let rate = if job.top.mounts.is_local(&job.top.resolved) { None } else { options.max_rate };
-        let (top, control) = (job.top.try_clone()?, options.control(rate));
-        let (found, excludes) = (job.found.clone(), job.excludes.clone());
-        let reading = Job::new(options, top, found, excludes, false, control, None);
-        let saved = checkpoint.as_ref();
-        let recorded = match survey::record(options, directory, &reading, saved, accepts, report)? {
-            ControlFlow::Break(outcome) => return Ok(outcome),
-            ControlFlow::Continue(recorded) => recorded,
+        self.report.top = top.resolved_path()?.unwrap_or(Path::new("")).into();
+        let outcome = match &options.need {
+            Some(need) => Inspection::new(need, top, mounts)?.decide(&mut self)?,
+            None => self.on_tree(top, mounts)?,
         };
-        // A checkpoint would let the next attempt take a record with gaps for whole.
-        if !recorded.gaps.is_empty()
-            && let Some(checkpoint) = checkpoint.take()
+        Ok(self.end(outcome))
+    }
+
+    pub fn end(self, outcome: Outcome) -> Report {
+        let report = Report { outcome, elapsed: self.started.elapsed(), ..self.report };
+        tracing::debug!(top = ?report.top, %outcome, counts = ?report.counts, "ended");
+        report
+    }
+
+    pub fn applies(&self) -> bool {
+        self.condition.is_some()
+    }
+
+    pub fn is_accepted(&mut self, links: Option<&OutsideLinks>) -> bool {
+        self.condition.as_mut().is_none_or(|accepts| accepts(links))
+    }
+
+    /// Makes every check that can end a run before its walk, cheapest first, and then the walk.
+    pub fn on_tree(&mut self, top: Top<'_>, mounts: Arc<MountTable>) -> Result<Outcome> {
+        let options = self.options;
+        let guard = |path: &Path, location: Option<Location>, mounts: &MountTable| {
+            if options.allows_protected || top.is_kubelets_own() {
+                return Ok(());
+            }
+            ProtectedPaths::of_host(&options.kubelet_root, &options.more_protected, mounts)
+                .refuse(path, location.as_ref())
+        };
+        if let Some(path) = top.resolved_path()?
+            && let Some(outcome) =
+                mounts.serving(path).and_then(|mount| self.settled_by(mount, &mounts))
         {
-            checkpoint.clear();
+            return guard(path, mounts.locate(path), &mounts).map(|()| outcome);
         }
-        _ = job.recorded.set(recorded);
-    }
-    labelling::apply(options, job, checkpoint, report)
-}
+        let mut top = top.open(mounts)?;
+        let _span = tracing::debug_span!("relabel", top = ?top.shown).entered();
+        self.report.top.clone_from(&top.shown);
 
-pub(crate) fn wait_for_the_lock(
-    options: &Relabel,
-    top: &OpenTop,
-    control: &Control,
-    report: &mut Report,
-) -> Result<Wait> {
-    let mut timer = Timer::every(REPORT_EVERY);
-    let tick = || {
-        if timer.is_due() {
-            options.tell(Activity { stage: Stage::Waiting, ..Activity::default() });
+        if let Some(outcome) = self.settled_by_top(&top)? {
+            return Ok(outcome);
         }
-    };
-    // Without the lock the run goes on, and reports why: a full /run must not keep pods from
-    // starting.
-    Ok(TreeLock::take(&options.state_directory(), &top.lock_key()?, control, tick).unwrap_or_else(
-        |error| {
-            report.lock_failure = Some(error.to_string());
-            Wait::default()
-        },
-    ))
-}
+        guard(&top.resolved, top.location(), &top.mounts)?;
+        if let Some(outcome) = top.mount().and_then(|mount| self.settled_by(mount, &top.mounts)) {
+            return Ok(outcome);
+        }
 
-/// The outcome on a mount whose files cannot be labelled one by one. `None` for any other mount.
-fn settled_by(mount: &Mount, mounts: &MountTable, report: &mut Report) -> Option<Outcome> {
-    report.mount_context = mount.context.as_deref().cloned();
-    match &mount.context {
-        Some(context) if context.is_equivalent(&report.label) => Some(Outcome::FixedByMount),
-        Some(_) => Some(Outcome::WrongMountContext),
-        None => (!mounts.holds_labels(mount)).then_some(Outcome::Unsupported),
-    }
-}
+        let excludes = options.excludes.for_tree(&top)?;
+        let control = options.control(options.max_rate);
+        let would_write = self.applies() && !top.mount().is_some_and(|mount| mount.read_only);
+        let writes = would_write && !options.is_dry_run;
+        let Wait { lock, has_waited, has_seen_advance } =
+            if writes { self.wait_for_the_lock(&top, &control)? } else { Wait::default() };
+        // The run that went first may have done the work.
+        if has_waited && let Some(outcome) = self.settled_by_top(&top)? {
+            return Ok(outcome);
+        }
+        if control.must_stop() {
+            self.report.interruption.stage =
+                if has_waited { Stage::Waiting } else { Stage::Walking };
+            self.report.interruption.can_continue = writes;
+            self.report.interruption.has_advanced = has_seen_advance;
+            return Ok(Outcome::stopped_by(&control));
+        }
+        // The wait for the lock may have been long.
+        if !top.mounts.is_fresh() {
+            top.mounts = Arc::new(MountTable::read()?);
+        }
+        let found = match top.label() {
+            Err(Errno::EOPNOTSUPP) => return Ok(Outcome::Unsupported),
+            found => found,
+        };
+        let stays_at_the_top = options.stays_at_the_top && !writes && top.is_directory()?;
+        if would_write && !self.is_accepted(None) {
+            return Ok(Outcome::Declined);
+        }
 
-/// The outcome if the top has the label and may be trusted. `None` if the tree must be walked.
-fn settled_by_top(
-    options: &Relabel,
-    top: &OpenTop,
-    report: &mut Report,
-) -> Result<Option<Outcome>> {
-    if !options.trusts_top || !top.label().is_ok_and(|found| found.as_ref() == Some(&options.label))
-    {
-        return Ok(None);
+        let top_label = found.clone().ok().flatten();
+        let was_right = top_label.as_ref() == Some(&options.label);
+        let job =
+            Job::new(options, top, top_label, excludes, writes && found.is_ok(), control, lock);
+        let outcome = match found {
+            // If the top's label cannot be read, nothing is written.
+            Err(errno) => {
+                job.failed(Operation::Read, errno, Place::TOP);
+                job.conclude(None, &mut self.report)
+            }
+            Ok(_) if writes => self.label(&job)?,
+            Ok(_) if stays_at_the_top => labelling::check_top(self, &job),
+            Ok(_) if would_write => survey::preview(self, &job)?,
+            Ok(_) => labelling::check(self, &job)?,
+        };
+        self.report.interruption.has_advanced |= has_seen_advance && !was_right;
+        Ok(match outcome {
+            Outcome::AlreadyRight if stays_at_the_top => Outcome::NotChecked,
+            Outcome::Wrong if self.applies() && !would_write => Outcome::ReadOnly,
+            outcome => outcome,
+        })
     }
 
-    let is_directory = top.is_directory()?;
-    if is_directory && may_be_unfinished(options, top)? {
-        return Ok(None);
+    /// Records the old labels, if that is wanted, and then writes the new ones.
+    fn label(&mut self, job: &Arc<Job>) -> Result<Outcome> {
+        let options = self.options;
+        // Only the run that has the lock may keep a checkpoint.
+        let mut checkpoint = job.lock.is_some().then_some(Checkpoint::file(options, &job.top)?);
+        if let Some(directory) = &options.records {
+            // The rate limit is there to spare a file server. On a local disk the record is made
+            // without it, since a long wait for the first write would puzzle the operator.
+            let rate =
+                if job.top.mounts.is_local(&job.top.resolved) { None } else { options.max_rate };
+            let (top, control) = (job.top.try_clone()?, options.control(rate));
+            let (found, excludes) = (job.found.clone(), job.excludes.clone());
+            let reading = Job::new(options, top, found, excludes, false, control, None);
+            let recorded = match survey::record(self, directory, &reading, checkpoint.as_ref())? {
+                ControlFlow::Break(outcome) => return Ok(outcome),
+                ControlFlow::Continue(recorded) => recorded,
+            };
+            // A checkpoint would let the next attempt take a record with gaps for whole.
+            if !recorded.gaps.is_empty()
+                && let Some(checkpoint) = checkpoint.take()
+            {
+                checkpoint.clear();
+            }
+            _ = job.recorded.set(recorded);
+        }
+        labelling::apply(self, job, checkpoint)
     }
-    report.counts.already_right = 1;
-    Ok(Some(if is_directory { Outcome::NotChecked } else { Outcome::AlreadyRight }))
+
+    pub fn wait_for_the_lock(&mut self, top: &OpenTop, control: &Control) -> Result<Wait> {
+        let mut timer = Timer::every(REPORT_EVERY);
+        let tick = || {
+            if timer.is_due() {
+                self.options.tell(Activity { stage: Stage::Waiting, ..Activity::default() });
+            }
+        };
+        let directory = self.options.state_directory();
+        // Without the lock the run goes on, and reports why: a full /run must not keep pods from
+        // starting.
+        let wait = TreeLock::take(&directory, &top.lock_key()?, control, tick);
+        self.report.lock_failure = wait.as_ref().err().map(ToString::to_string);
+        Ok(wait.unwrap_or_default())
+    }
+
+    /// The outcome on a mount whose files cannot be labelled one by one. `None` for any other.
+    fn settled_by(&mut self, mount: &Mount, mounts: &MountTable) -> Option<Outcome> {
+        self.report.mount_context = mount.context.as_deref().cloned();
+        match &mount.context {
+            Some(context) if context.is_equivalent(&self.options.label) => {
+                Some(Outcome::FixedByMount)
+            }
+            Some(_) => Some(Outcome::WrongMountContext),
+            None => (!mounts.holds_labels(mount)).then_some(Outcome::Unsupported),
+        }
+    }
+
+    /// The outcome if the top has the label and may be trusted. `None` if the tree must be walked.
+    fn settled_by_top(&mut self, top: &OpenTop) -> Result<Option<Outcome>> {
+        let Relabel { trusts_top, label, .. } = self.options;
+        if !trusts_top || !top.label().is_ok_and(|found| found.as_ref() == Some(label)) {
+            return Ok(None);
+        }
+
+        let is_directory = top.is_directory()?;
+        if is_directory && may_be_unfinished(self.options, top)? {
+            return Ok(None);
+        }
+        self.report.counts.already_right = 1;
+        Ok(Some(if is_directory { Outcome::NotChecked } else { Outcome::AlreadyRight }))
+    }
 }
 
 /// Whether a run may have labelled `top`, but not yet all beneath it. That can be so inside a

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::btrfs::is_placeholder;
-use super::job::{Job, Unwritten, Write, has_vanished};
+use super::job::{Entry, Job, Write, has_vanished};
 use super::losses::Losses;
 use super::phases::Scope;
 use super::record::Recorded;
@@ -85,17 +85,16 @@ impl Labeller {
         &self,
         is_as_surveyed: &mut Option<bool>,
         inode: Inode<'_>,
-        address: Address<'_>,
-        place: Place<'_>,
+        entry: Entry<'_>,
     ) -> bool {
         let Some(Recorded { late, .. }) = self.job.recorded.get() else { return false };
-        if self.scope != Scope::First || place.is_flagged() {
+        if self.scope != Scope::First || entry.place.is_flagged() {
             return true;
         }
         // Asking once for each batch saves a system call for each file.
         let is_unchanged = matches!(inode, Inode::Named(directory, _)
             if *is_as_surveyed.get_or_insert_with(|| late.is_as_surveyed(directory.as_fd())));
-        !is_unchanged && late.has_changed(address)
+        !is_unchanged && late.has_changed(entry.address)
     }
 
     fn must_read(&self, unread: &mut u32, inode: Inode<'_>) -> bool {
@@ -116,14 +115,8 @@ impl Labeller {
         *unread == 0
     }
 
-    fn read_first(
-        &self,
-        comparer: &mut Comparer,
-        address: Address<'_>,
-        place: Place<'_>,
-        is_late: bool,
-    ) -> Seen {
-        let job = &*self.job;
+    fn read_first(&self, comparer: &mut Comparer, entry: Entry<'_>, is_late: bool) -> Seen {
+        let (job, Entry { address, place }) = (&*self.job, entry);
         match comparer.read(address, job) {
             Ok(None) => {
                 // The interrupted attempt may have labelled a directory just before it stopped. So
@@ -146,7 +139,7 @@ impl Labeller {
             }
             Ok(Some(_)) | Err(_) if is_late && !is_placeholder(address) => {
                 match job.recorded.get().map(|recorded| recorded.late.add(address, place)) {
-                    None | Some(Ok(Ok(()))) => return self.write(comparer, address, place),
+                    None | Some(Ok(Ok(()))) => return self.write(comparer, entry),
                     Some(Err(errno)) if has_vanished(errno) => return Seen::Vanished,
                     Some(Err(errno)) => job.failed(Operation::Read, errno, place),
                     Some(Ok(Err(cause))) => job.not_recorded(&cause, place),
@@ -154,18 +147,18 @@ impl Labeller {
                 Seen::Left
             }
             // A label that cannot be read may still be replaced.
-            Ok(Some(_)) | Err(_) => self.write(comparer, address, place),
+            Ok(Some(_)) | Err(_) => self.write(comparer, entry),
         }
     }
 
-    fn write(&self, comparer: &mut Comparer, address: Address<'_>, place: Place<'_>) -> Seen {
-        let job = &*self.job;
+    fn write(&self, comparer: &mut Comparer, entry: Entry<'_>) -> Seen {
+        let (job, address) = (&*self.job, entry.address);
         let errno = match job.write(Write::Entry(address)) {
-            Ok(()) => return Seen::Changed,
-            Err(Unwritten::Withheld) => return Seen::Left,
-            Err(Unwritten::Failed(errno)) if has_vanished(errno) => return Seen::Vanished,
-            Err(Unwritten::Failed(_)) if is_placeholder(address) => return Seen::Placeholder,
-            Err(Unwritten::Failed(errno)) => errno,
+            Ok(true) => return Seen::Changed,
+            Ok(false) => return Seen::Left,
+            Err(errno) if has_vanished(errno) => return Seen::Vanished,
+            Err(_) if is_placeholder(address) => return Seen::Placeholder,
+            Err(errno) => errno,
         };
         // What cannot be written, such as an immutable file, may not need to be.
         let found = match comparer.read(address, job) {
@@ -173,7 +166,7 @@ impl Labeller {
             Ok(Some(_)) => comparer.label.clone(),
             Err(_) => None,
         };
-        job.write_failed(errno, address, place, found);
+        job.write_failed(errno, entry, found);
         Seen::Left
     }
 }
@@ -201,7 +194,7 @@ impl Visitor for Labeller {
 
     fn visit(&self, local: &mut LabellerThread, inode: Inode<'_>, place: Place<'_>) -> Descent {
         let LabellerThread { addresser, comparer, counts, unread, is_as_surveyed } = local;
-        let address = addresser.address(inode);
+        let entry = Entry { address: addresser.address(inode), place };
         if self.scope == Scope::Lost {
             if !self.is_unvisited(place) {
                 return Descent::Enter;
@@ -209,11 +202,11 @@ impl Visitor for Labeller {
             // The entry has been admitted, so it is finished even if the run must stop.
             self.job.control.admit(Effort::Full);
         }
-        let is_late = self.is_late(is_as_surveyed, inode, address, place);
+        let is_late = self.is_late(is_as_surveyed, inode, entry);
         let seen = if is_late || self.must_read(unread, inode) {
-            self.read_first(comparer, address, place, is_late)
+            self.read_first(comparer, entry, is_late)
         } else {
-            self.write(comparer, address, place)
+            self.write(comparer, entry)
         };
         match seen {
             Seen::Right => counts.already_right += 1,

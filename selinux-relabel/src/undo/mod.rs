@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::Context;
 use crate::tree::record::{RecordFile, Summary, finished_in, number_of};
-use crate::tree::run::reported;
+use crate::tree::run::Run;
 use crate::{Label, Relabel, Report, Result};
 
 /// The labels that one tree had before a run, for [`Relabel::undo`].
@@ -109,8 +109,8 @@ impl Relabel {
     /// damaged after an undo of it had begun.
     pub fn undo(&self, record: &Record) -> Result<Report> {
         let options = &self.starting_now();
-        reported(options, record.top(), |mounts, report| {
-            restore::undo(options, record, &mounts, report)
-        })
+        let mut run = Run::new(options, None);
+        let outcome = restore::undo(&mut run, record)?;
+        Ok(run.end(outcome))
     }
 }

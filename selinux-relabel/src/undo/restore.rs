@@ -21,14 +21,13 @@ use crate::fs::xattr::{self, Addresser};
 use crate::label::without_nul;
 use crate::tree::checkpoint::Checkpoint;
 use crate::tree::exclude::Excludes;
-use crate::tree::job::{Job, Unwritten, Write};
+use crate::tree::job::{Entry, Job, Write};
 use crate::tree::record::{RecordFile, Tag, Value};
-use crate::tree::run::wait_for_the_lock;
+use crate::tree::run::Run;
 use crate::tree::supervisor::Walks;
 use crate::tree::top::OpenTop;
 use crate::{
-    Counts, Error, ErrorKind, Label, MountTable, Operation, Outcome, Relabel, Report, Result,
-    Stage, Top,
+    Counts, Error, ErrorKind, Label, MountTable, Operation, Outcome, Relabel, Result, Stage, Top,
 };
 
 const CHECKPOINT_HEADER: &[u8] = b"selinux-relabel undo 1\n";
@@ -62,21 +61,18 @@ struct Restorer {
     superseded: Arc<Mutex<HashSet<u64>>>,
 }
 
-pub(crate) fn undo(
-    options: &Relabel,
-    record: &Record,
-    mounts: &Arc<MountTable>,
-    report: &mut Report,
-) -> Result<Outcome> {
+pub(super) fn undo(run: &mut Run<'_>, record: &Record) -> Result<Outcome> {
+    let (options, mounts) = (run.options, run.options.fresh_mounts()?);
     if options.is_dry_run {
         return Err(Error::invalid("an undo has no dry run".into()));
     }
     let (file, _) = RecordFile::open(&record.path).context("read", &record.path)?;
     let late = RecordFile::open_late(&record.path).context("read", &record.path)?;
-    let top = find_top(record, mounts)?;
-    report.top.clone_from(&top.shown);
+    let top = find_top(record, &mounts)?;
     let control = options.control(options.max_rate);
-    let Wait { lock, .. } = wait_for_the_lock(options, &top, &control, report)?;
+    let Wait { lock, .. } = run.wait_for_the_lock(&top, &control)?;
+    let report = &mut run.report;
+    report.top.clone_from(&top.shown);
     report.interruption.can_continue = true;
     if control.must_stop() {
         return Ok(Outcome::stopped_by(&control));
@@ -123,7 +119,10 @@ pub(crate) fn undo(
         // that container would take the tree for finished.
         None if is_top_ours && has_failed && old.as_ref().is_some_and(Label::is_container_file) => {
         }
-        None if is_top_ours => restore_top(&job, record),
+        None if is_top_ours => {
+            let is_written = job.write_to_top(record.summary.top_value.as_deref());
+            locked(&job.totals).counts.changed += u64::from(is_written);
+        }
         None if job.found == old => locked(&job.totals).counts.already_right += 1,
         None => locked(&job.totals).counts.wrong += 1,
     }
@@ -198,13 +197,6 @@ fn listed_in_both(surveyed: &RecordFile, late: &RecordFile) -> io::Result<u64> {
     Ok(count as u64)
 }
 
-fn restore_top(job: &Job, record: &Record) {
-    let mut path = Vec::new();
-    let write = Write::OldTop(record.summary.top_value.as_deref(), job.top.address(&mut path));
-    let is_written = job.write_to_top(write);
-    locked(&job.totals).counts.changed += u64::from(is_written);
-}
-
 /// Opens the top by the first of its recorded paths that still leads to the same inode.
 fn find_top(record: &Record, mounts: &Arc<MountTable>) -> Result<OpenTop> {
     let is_it = |top: &OpenTop| {
@@ -248,10 +240,9 @@ impl Restorer {
             counts.wrong += 1;
         } else if job.mark_with(|| self.mark.clone()) {
             match job.write(Write::Old(old, address)) {
-                Ok(()) => counts.changed += 1,
-                Err(Unwritten::Failed(Errno::ENOENT)) => return Err(Errno::ENOENT),
-                Err(Unwritten::Failed(errno)) => job.write_failed(errno, address, place, None),
-                Err(Unwritten::Withheld) => {}
+                Ok(is_written) => counts.changed += u64::from(is_written),
+                Err(Errno::ENOENT) => return Err(Errno::ENOENT),
+                Err(errno) => job.write_failed(errno, Entry { address, place }, None),
             }
         }
         Ok(())

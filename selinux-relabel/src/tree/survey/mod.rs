@@ -10,17 +10,17 @@ use std::sync::{Arc, Mutex};
 
 use self::surveyor::{Notes, Surveyor, foresee_failure};
 use super::checkpoint::{Checkpoint, RunIdentity};
-use super::job::Job;
+use super::job::{Entry, Job};
 use super::phases::TopWas;
 use super::record::{Gaps, LateRecord, Links, RecordPaths, Recorded, Summary};
-use super::run::Accepts;
+use super::run::Run;
 use super::supervisor::Walks;
 use crate::error::Context;
 use crate::fs::cache_file::CacheFile;
 use crate::fs::mutex::locked;
 use crate::fs::walk::{Place, Stopped, WorkLeft};
 use crate::fs::{clock, sys, xattr};
-use crate::{Error, Interruption, Outcome, Relabel, Report, Result, Stage};
+use crate::{Error, Interruption, Outcome, Relabel, Result, Stage};
 
 /// The most paths to record for the top. A volume that hundreds of pods share has hundreds.
 const MOST_NAMES: usize = 16;
@@ -29,18 +29,16 @@ const MOST_NAMES: usize = 16;
 ///
 /// `job` writes nothing, and `saved` has the checkpoint of the labelling.
 pub(crate) fn record(
-    options: &Relabel,
+    run: &mut Run<'_>,
     directory: &Path,
     job: &Arc<Job>,
     saved: Option<&CacheFile>,
-    accepts: Accepts<'_>,
-    report: &mut Report,
 ) -> Result<ControlFlow<Outcome, Recorded>> {
     let (paths, fresh) = (RecordPaths::new(directory, &job.top.resolved), summary(job)?);
-    if is_continued(options, saved, &fresh.subject)
+    if is_continued(run.options, saved, &fresh.subject)
         && let Some((path, summary)) = paths.latest()
     {
-        report.recorded = Some(summary.links.outside().into());
+        run.report.recorded = Some(summary.links.outside().into());
         let late = LateRecord::new(path, summary.since(), false);
         let (surveyed, gaps) = (paths.directories(summary.began), Gaps::new());
         return Ok(Continue(Recorded { late, surveyed, gaps, found_all_right: false }));
@@ -50,7 +48,7 @@ pub(crate) fn record(
     let (file, mut summary) = resumed.map_or((None, fresh), |(file, found)| (Some(file), found));
     let left = summary.left.take().filter(WorkLeft::is_well_formed);
     let notes = Arc::new(Mutex::new(Notes::new(summary, paths, file)));
-    let walked = walk(options, job, &notes, left)?;
+    let walked = walk(run.options, job, &notes, left)?;
 
     let (notes, counts) = (&mut *locked(&notes), job.counts());
     let is_all_right = is_in_one_piece
@@ -63,11 +61,11 @@ pub(crate) fn record(
             notes.summary.left = Some(left);
             let (stage, can_continue) = (Stage::Recording, notes.close().is_ok());
             let stopped = Interruption { stage, can_continue, is_stuck, ..Interruption::default() };
-            return Ok(Break(job.conclude(Some(stopped), report)));
+            return Ok(Break(job.conclude(Some(stopped), &mut run.report)));
         }
-        Err(_) => Some(job.conclude(None, report)),
-        Ok(()) if is_all_right || notes.gaps.is_none() => Some(job.conclude(None, report)),
-        Ok(()) => decline_links(job, &notes.summary, accepts, report),
+        Err(_) => Some(job.conclude(None, &mut run.report)),
+        Ok(()) if is_all_right || notes.gaps.is_none() => Some(job.conclude(None, &mut run.report)),
+        Ok(()) => decline_links(run, job, &notes.summary),
     };
     if let Some(outcome) = outcome {
         notes.paths.discard();
@@ -78,8 +76,8 @@ pub(crate) fn record(
         Error::not_recorded(directory, cause)
     })?;
     let (Summary { entries, links, .. }, since) = (&notes.summary, notes.summary.since());
-    let is_quiet = is_in_one_piece && options.max_rate.is_none();
-    report.recorded = Some(links.outside().into());
+    let is_quiet = is_in_one_piece && run.options.max_rate.is_none();
+    run.report.recorded = Some(links.outside().into());
 
     Ok(Continue(Recorded {
         found_all_right: *entries + counts.failed + counts.vanished == 0,
@@ -90,23 +88,19 @@ pub(crate) fn record(
 }
 
 /// A dry run: counts what a run would change as wrong, and foresees what would fail.
-pub(crate) fn preview(
-    options: &Relabel,
-    job: &Arc<Job>,
-    accepts: Accepts<'_>,
-    report: &mut Report,
-) -> Result<Outcome> {
-    let paths =
-        RecordPaths::new(options.records.as_deref().unwrap_or(Path::new("")), &job.top.resolved);
+pub(crate) fn preview(run: &mut Run<'_>, job: &Arc<Job>) -> Result<Outcome> {
+    let records = run.options.records.as_deref();
+    let paths = RecordPaths::new(records.unwrap_or(Path::new("")), &job.top.resolved);
     let notes = Arc::new(Mutex::new(Notes::new(summary(job)?, paths, None)));
-    let walked = walk(options, job, &notes, None)?;
+    let walked = walk(run.options, job, &notes, None)?;
     if job.top_was() == TopWas::OfAnotherUser {
         let counts = &mut locked(&job.totals).counts;
         counts.already_right = counts.already_right.saturating_sub(1);
         counts.wrong += 1;
     }
     if let Err(Stopped { is_stuck, .. }) = walked {
-        return Ok(job.conclude(Some(Interruption { is_stuck, ..Interruption::default() }), report));
+        let stopped = Interruption { is_stuck, ..Interruption::default() };
+        return Ok(job.conclude(Some(stopped), &mut run.report));
     }
     let Notes { summary, paths, bytes, changes_a_directory, .. } = &*locked(&notes);
     // A right top is written too, if it needs a mark.
@@ -114,34 +108,29 @@ pub(crate) fn preview(
         let mut path = Vec::new();
         let address = job.top.address(&mut path);
         let times = sys::identity(address).context("examine", &job.top.shown)?;
-        foresee_failure(job, times, address, Place::TOP, job.found.as_ref());
+        foresee_failure(job, times, Entry { address, place: Place::TOP }, job.found.as_ref());
     }
 
-    if options.records.is_some() && summary.entries > 0 {
-        if let Some(outcome) = decline_links(job, summary, accepts, report) {
+    if records.is_some() && summary.entries > 0 {
+        if let Some(outcome) = decline_links(run, job, summary) {
             return Ok(outcome);
         }
         paths.check_room(*bytes).map_err(|cause| Error::not_recorded(&paths.directory, cause))?;
-        report.recorded = Some(summary.links.outside().into());
+        run.report.recorded = Some(summary.links.outside().into());
     }
-    Ok(job.conclude(None, report))
+    Ok(job.conclude(None, &mut run.report))
 }
 
 /// The run's outcome if it must not change the files that have hard links outside the tree.
-fn decline_links(
-    job: &Job,
-    summary: &Summary,
-    accepts: Accepts<'_>,
-    report: &mut Report,
-) -> Option<Outcome> {
+fn decline_links(run: &mut Run<'_>, job: &Job, summary: &Summary) -> Option<Outcome> {
     let links = summary.links.outside();
-    if (links.files == 0 && !links.is_incomplete) || accepts(Some(&links)) {
+    if (links.files == 0 && !links.is_incomplete) || run.is_accepted(Some(&links)) {
         return None;
     }
     // The caller's search for the other names may have been cut short.
     let stopped = Interruption { stage: Stage::Recording, ..Interruption::default() };
     Some(if job.control.is_interrupted() {
-        job.conclude(Some(stopped), report)
+        job.conclude(Some(stopped), &mut run.report)
     } else {
         Outcome::Declined
     })

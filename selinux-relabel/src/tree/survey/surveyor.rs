@@ -8,11 +8,11 @@ use nix::errno::Errno;
 use nix::unistd::geteuid;
 
 use crate::fs::mutex::locked;
-use crate::fs::sys::{self, Address, Times};
+use crate::fs::sys::{self, Times};
 use crate::fs::walk::{Descent, Inode, Miss, Place, Thread, Visitor};
 use crate::fs::xattr::{self, Addresser};
 use crate::tree::btrfs::is_placeholder;
-use crate::tree::job::{Job, has_vanished};
+use crate::tree::job::{Entry, Job, has_vanished};
 use crate::tree::record::{Directories, Gaps, RecordFile, RecordPaths, Segment, Summary, Tag};
 use crate::{Counts, Label, Mismatch, Operation};
 
@@ -132,16 +132,10 @@ impl Draft {
 }
 
 /// Counts an entry as failed instead, if the real run would not be allowed to label it.
-pub(super) fn foresee_failure(
-    job: &Job,
-    times: Times,
-    address: Address<'_>,
-    place: Place<'_>,
-    found: Option<&Label>,
-) {
+pub(super) fn foresee_failure(job: &Job, times: Times, entry: Entry<'_>, found: Option<&Label>) {
     let is_anothers = || ![0, times.owner].contains(&geteuid().as_raw());
     if times.is_immutable || is_anothers() {
-        job.write_failed(Errno::EPERM, address, place, found.cloned());
+        job.write_failed(Errno::EPERM, entry, found.cloned());
         let counts = &mut locked(&job.totals).counts;
         let was = if job.mismatch(found).is_some() {
             &mut counts.wrong
@@ -196,7 +190,7 @@ impl Surveyor {
             notes.changes_a_directory |= place.is_directory();
             drop(notes);
             job.mismatched(mismatch, place, label);
-            foresee_failure(job, times, address, place, label);
+            foresee_failure(job, times, Entry { address, place }, label);
             return Ok(());
         }
         self.note(draft, place, times, value, true);
@@ -227,15 +221,9 @@ impl Surveyor {
     }
 
     /// Notes that the record lacks an entry and all beneath it, unless that has merely vanished.
-    fn failed(
-        &self,
-        local: &mut SurveyThread,
-        operation: Operation,
-        errno: Errno,
-        place: Place<'_>,
-    ) {
+    fn failed(&self, counts: &mut Counts, operation: Operation, errno: Errno, place: Place<'_>) {
         if has_vanished(errno) {
-            local.counts.vanished += 1;
+            counts.vanished += 1;
             return;
         }
         self.job.failed(operation, errno, place);
@@ -269,7 +257,7 @@ impl Visitor for Surveyor {
             locked(&self.notes).directories.add(place);
         }
         if let Err(errno) = self.look(local, inode, place) {
-            self.failed(local, Operation::Read, errno, place);
+            self.failed(&mut local.counts, Operation::Read, errno, place);
         }
         Descent::Enter
     }
@@ -277,8 +265,8 @@ impl Visitor for Surveyor {
     fn missed(&self, local: &mut SurveyThread, miss: Miss, place: Place<'_>) {
         match miss {
             Miss::Mount => _ = self.job.missed(miss, place),
-            Miss::Open(errno) => self.failed(local, Operation::Open, errno, place),
-            Miss::List(errno) => self.failed(local, Operation::List, errno, place),
+            Miss::Open(errno) => self.failed(&mut local.counts, Operation::Open, errno, place),
+            Miss::List(errno) => self.failed(&mut local.counts, Operation::List, errno, place),
         }
     }
 

@@ -16,7 +16,7 @@ use super::top::OpenTop;
 use crate::fs::cache_file::CacheFile;
 use crate::fs::mutex::locked;
 use crate::fs::sealed::stable_hash;
-use crate::fs::sys;
+use crate::fs::sys::Times;
 use crate::fs::walk::WorkLeft;
 use crate::{Label, Relabel, Result};
 
@@ -40,7 +40,6 @@ pub(crate) struct Checkpoint {
     may_write_unread: bool,
 }
 
-/// A walk, and what is left of it.
 #[derive(BorshSerialize, BorshDeserialize)]
 pub(crate) struct Unfinished {
     pub scope: Scope,
@@ -73,7 +72,7 @@ pub(crate) struct RunIdentity {
 }
 
 impl RunIdentity {
-    pub fn new(job: &Job, top: sys::Times) -> Self {
+    pub fn new(job: &Job, top: Times) -> Self {
         let mut mounts = job.top.nested_mounts().unwrap_or_default();
         mounts.sort();
         Self {
@@ -107,31 +106,26 @@ impl<'a> Resume<'a> {
     pub fn load(&mut self, saved: CacheFile) -> Option<(Phases, Unfinished)> {
         let job = self.job;
         // Without `statx` there is no telling one top from another, so no checkpoint is kept.
-        let top =
-            sys::identity(job.top.address(&mut Vec::new())).ok().filter(|top| top.inode != 0)?;
+        let top = job.top.identity().ok().filter(|top| top.inode != 0)?;
         let subject = RunIdentity::new(job, top);
         let found = Checkpoint::load(&saved);
         self.place = Some((saved, subject.clone()));
-        let Checkpoint { mut phases, mut walk, .. } = match found? {
-            found if found.subject == subject => {
-                (self.false_starts, self.is_continued) = (found.false_starts, true);
-                self.changed_earlier = found.changed;
-                locked(&job.totals).counts.already_right = found.changed + found.found_right;
-                job.may_write_unread.store(found.may_write_unread, Relaxed);
-                locked(&job.totals).losses = found.losses.clone();
-                found
-            }
-            unfit => {
-                self.false_starts =
-                    if unfit.reached_by == reached_by(job) { unfit.false_starts + 1 } else { 0 };
-                self.discard();
-                return None;
-            }
-        };
-        if phases.resume(walk.scope, job.control.has_deadline()) {
-            walk.left = WorkLeft::whole();
+        let mut found = found?;
+        if found.subject != subject {
+            let is_same_path = found.reached_by == reached_by(job);
+            self.false_starts = if is_same_path { found.false_starts + 1 } else { 0 };
+            self.discard();
+            return None;
         }
-        Some((phases, walk))
+        (self.false_starts, self.is_continued) = (found.false_starts, true);
+        self.changed_earlier = found.changed;
+        locked(&job.totals).counts.already_right = found.changed + found.found_right;
+        locked(&job.totals).losses = found.losses;
+        job.may_write_unread.store(found.may_write_unread, Relaxed);
+        if found.phases.resume(found.walk.scope, job.control.has_deadline()) {
+            found.walk.left = WorkLeft::whole();
+        }
+        Some((found.phases, found.walk))
     }
 
     pub fn false_starts(&self) -> u32 {

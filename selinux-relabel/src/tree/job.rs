@@ -5,13 +5,16 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use nix::errno::Errno;
+use nix::sys::stat::fstat;
+use nix::sys::statfs::{BTRFS_SUPER_MAGIC, fstatfs};
+use nix::sys::statvfs::FsFlags;
 
-use super::btrfs;
 use super::exclude::Excludes;
 use super::losses::Losses;
 use super::phases::TopWas;
@@ -33,6 +36,8 @@ use crate::{
 /// A run that has found no label right and changed none gives up at `EOPNOTSUPP` once this many
 /// entries have failed.
 const REFUSALS: u64 = 64;
+/// Btrfs gives this inode number to [placeholders](is_placeholder) only.
+const PLACEHOLDER_INODE: libc::ino_t = 2;
 
 pub(crate) struct Job {
     pub top: OpenTop,
@@ -249,7 +254,7 @@ impl Job {
             Errno::EPERM if sys::identity(entry.address).is_ok_and(|it| it.is_immutable) => {
                 Some(Cause::Immutable)
             }
-            Errno::EROFS if btrfs::is_writable_btrfs(&self.top.fd) => Some(Cause::ReadOnlySnapshot),
+            Errno::EROFS if is_writable_btrfs(&self.top.fd) => Some(Cause::ReadOnlySnapshot),
             _ => None,
         };
         let failure = Failure { operation: Operation::Write, errno, diagnosis };
@@ -272,8 +277,7 @@ impl Job {
         let diagnosis = Some(Cause::KeptMoving);
         let failure = Failure { operation: Operation::Open, errno: Errno::ENOENT, diagnosis };
         for at in 0..failed {
-            let path = || losses.example(at);
-            self.record_failure(failure, || Example { path: path(), found: None });
+            self.record_failure(failure, || Example { path: losses.example(at), found: None });
         }
     }
 
@@ -354,4 +358,21 @@ impl Job {
 /// it when a whole export has gone away.
 pub(crate) fn has_vanished(errno: Errno) -> bool {
     errno == Errno::ENOENT
+}
+
+/// Whether `fd` is on a btrfs that is writable. `EROFS` there can only come from a read-only
+/// snapshot, whereas disk errors make the whole filesystem read-only.
+fn is_writable_btrfs(fd: impl AsFd) -> bool {
+    fstatfs(fd).is_ok_and(|found| {
+        found.filesystem_type() == BTRFS_SUPER_MAGIC && !found.flags().contains(FsFlags::ST_RDONLY)
+    })
+}
+
+/// Whether a directory is a *placeholder*: what a btrfs snapshot has in the place of a subvolume
+/// that was nested in its original. A snapshot is no mount, so a walk enters it. A placeholder is
+/// always empty, and can have no label.
+pub(super) fn is_placeholder(entry: Address<'_>) -> bool {
+    let Address::Open(directory) = entry else { return false };
+    fstat(directory).is_ok_and(|stat| stat.st_ino == PLACEHOLDER_INODE)
+        && fstatfs(directory).is_ok_and(|found| found.filesystem_type() == BTRFS_SUPER_MAGIC)
 }

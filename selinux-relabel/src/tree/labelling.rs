@@ -6,8 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use nix::sys::stat::fstat;
-
 use super::checkpoint::{Resume, Unfinished};
 use super::job::Job;
 use super::phases::{Observed, Phase, Phases, Scope, TopWas};
@@ -204,12 +202,10 @@ impl<'a> Labelling<'a> {
                 resume.save_during_a_walk(phases, || unfinished(left()));
             }
         };
-        walks.walk(scope.stage(), left, labeller, on_report).map_err(
-            |Stopped { left, is_stuck }| {
-                self.unfinished = Some(unfinished(left));
-                Interruption { stage: scope.stage(), is_stuck, ..Interruption::default() }
-            },
-        )
+        let walked = walks.walk(scope.stage(), left, labeller, on_report);
+        let Err(Stopped { left, is_stuck }) = walked else { return Ok(()) };
+        self.unfinished = Some(unfinished(left));
+        Err(Interruption { stage: scope.stage(), is_stuck, ..Interruption::default() })
     }
 
     fn next_walk(&mut self) -> Option<Unfinished> {
@@ -239,7 +235,7 @@ impl<'a> Labelling<'a> {
     /// The top's modification time, which moves when an entry is added to it, removed or renamed.
     /// Writing a label does not move it.
     fn modified(&self) -> Option<Moment> {
-        let stat = fstat(&self.job.top.fd).ok()?;
+        let stat = self.job.top.stat().ok()?;
         Some(Moment::from(stat.st_mtime) * 1_000_000_000 + Moment::from(stat.st_mtime_nsec))
     }
 }

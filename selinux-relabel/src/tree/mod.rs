@@ -9,7 +9,6 @@
 //! - [`job`] writes every label, and keeps the counts from which the outcome follows.
 //! - [`checkpoint`] carries what is left from one attempt to the next.
 
-mod btrfs;
 pub(crate) mod checkpoint;
 pub(crate) mod exclude;
 pub(crate) mod job;

@@ -192,12 +192,8 @@ impl Relabel {
         Ok(self)
     }
 
-    /// Makes a check or a dry run count an entry as right if `is_good_enough` accepts its label. A
-    /// run that writes labels ignores this.
-    ///
-    /// With a [`Policy`](crate::Policy), a check can thus tell whether a container is able to use a
-    /// tree as it is. The callback may be called on any thread, and only for labels other than the
-    /// wanted one.
+    /// Makes a check or a dry run count an entry as right if `is_good_enough` accepts its label.
+    /// That may be called on any thread, and only for labels other than the wanted one.
     pub(crate) fn tolerate(
         mut self,
         is_good_enough: impl Fn(&Label) -> bool + Send + Sync + 'static,
@@ -308,7 +304,6 @@ impl Relabel {
         }
     }
 
-    /// The [lock directory](Self::lock_directory) that is in force.
     pub(crate) fn state_directory(&self) -> PathBuf {
         lock::directory(self.lock_directory.as_deref())
     }

@@ -259,10 +259,9 @@ impl<'a> Run<'a> {
     /// The outcome on a mount whose files cannot be labelled one by one. `None` for any other.
     fn settled_by(&mut self, mount: &Mount, mounts: &MountTable) -> Option<Outcome> {
         self.report.mount_context = mount.context.as_deref().cloned();
+        let wanted = &self.options.label;
         match &mount.context {
-            Some(context) if context.is_equivalent(&self.options.label) => {
-                Some(Outcome::FixedByMount)
-            }
+            Some(context) if context.is_equivalent(wanted) => Some(Outcome::FixedByMount),
             Some(_) => Some(Outcome::WrongMountContext),
             None => (!mounts.holds_labels(mount)).then_some(Outcome::Unsupported),
         }

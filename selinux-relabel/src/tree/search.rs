@@ -9,10 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use nix::fcntl::{OFlag, openat};
-use nix::sys::stat::Mode;
-
-use super::top::open_without_symlinks;
+use super::top::{open_without_symlinks, pin};
 use crate::fs::mutex::locked;
 use crate::fs::walk::{
     Control, Descent, Inode, Miss, Place, Thread, Visitor, WorkLeft, open_directory_itself, walk,
@@ -63,7 +60,7 @@ impl Entry {
     /// `None` if it cannot be read, or a directory on its absolute path is a symlink.
     pub fn read(path: &Path) -> Option<Self> {
         let parent = open_without_symlinks(path.parent().unwrap_or(path)).ok()?;
-        Self::of(pin(&parent, path.file_name().unwrap_or(".".as_ref()))?, path.into())
+        Self::of(pin(&parent, path.file_name().unwrap_or(".".as_ref())).ok()?, path.into())
     }
 
     fn of(fd: OwnedFd, path: PathBuf) -> Option<Self> {
@@ -89,13 +86,8 @@ impl Search {
         let Some(boundary) = open.boundary().ok()? else { return Some((Vec::new(), true)) };
         let control = Arc::new(Control::new(None, self.deadline, None));
         let progress = Mutex::new(Progress { depths: (0, 1), ..Progress::default() });
-        let searcher = Arc::new(Searcher {
-            search: self,
-            wants: Box::new(wants),
-            top: top.into(),
-            control,
-            progress,
-        });
+        let (wants, top) = (Box::new(wants), top.into());
+        let searcher = Arc::new(Searcher { search: self, wants, top, control, progress });
         // A walk goes depth-first, so one large directory would use up a single walk's entries.
         loop {
             let Ok(fd) = open_directory_itself(open.fd.as_fd()) else {
@@ -135,11 +127,10 @@ impl Visitor for Arc<Searcher> {
             } else if is_directory || (self.wants)(place.name()) {
                 let fd = match inode {
                     Inode::Open(fd) | Inode::Pinned(fd) => fd.try_clone_to_owned().ok(),
-                    Inode::Named(directory, _) => pin(directory, place.name()),
+                    Inode::Named(directory, _) => pin(directory, place.name()).ok(),
                 };
-                progress
-                    .entries
-                    .extend(fd.and_then(|fd| Entry::of(fd, self.top.join(place.path()))));
+                let entry = fd.and_then(|fd| Entry::of(fd, self.top.join(place.path())));
+                progress.entries.extend(entry);
             }
         }
         progress.has_deeper |= is_directory && place.depth() == deepest;
@@ -149,9 +140,4 @@ impl Visitor for Arc<Searcher> {
     fn missed(&self, (): &mut (), _: Miss, _: Place<'_>) {}
 
     fn flush(&self, (): &mut ()) {}
-}
-
-fn pin(directory: &OwnedFd, name: &OsStr) -> Option<OwnedFd> {
-    let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-    openat(directory, name, flags, Mode::empty()).ok()
 }

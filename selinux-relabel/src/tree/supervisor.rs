@@ -14,7 +14,6 @@ use crate::{Activity, Operation, Relabel, Result, Stage};
 
 pub(super) const REPORT_EVERY: Duration = Duration::from_millis(100);
 
-/// Tells when an interval has passed.
 pub(crate) struct Timer {
     interval: Duration,
     last: Instant,
@@ -71,11 +70,9 @@ impl<'a> Walks<'a> {
     ) -> Result<(), Stopped> {
         let Self { options, job, .. } = *self;
         let Some(boundary) = self.boundary.clone() else { return Ok(()) };
-        let top = open_directory_itself(job.top.fd.as_fd());
-        let Ok(top) = top.inspect_err(|&errno| job.failed(Operation::Open, errno, Place::TOP))
-        else {
-            return Ok(());
-        };
+        let failed = |&errno: &_| job.failed(Operation::Open, errno, Place::TOP);
+        let top = open_directory_itself(job.top.fd.as_fd()).inspect_err(failed);
+        let Ok(top) = top else { return Ok(()) };
         let mut supervised = Supervised { walks: self, stage, on_report };
         walk(top, work, visitor, &boundary, &job.control, options.threads, &mut supervised)
     }

@@ -1,5 +1,6 @@
 //! Opening the top of a tree, and finding out which mount it is on.
 
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use nix::sys::stat::{FileStat, Mode, fstat, major, minor};
 use crate::error::Context;
 use crate::fs::lock::LockKey;
 use crate::fs::mount::Mount;
-use crate::fs::sys::Address;
+use crate::fs::sys::{self, Address, Times};
 use crate::fs::walk::{Boundary, mount_id};
 use crate::fs::xattr;
 use crate::kubelet::{Pod, PodPath, Volume};
@@ -171,6 +172,10 @@ impl OpenTop {
         xattr::read_label(self.address(&mut Vec::new()))
     }
 
+    pub fn identity(&self) -> Result<Times> {
+        sys::identity(self.address(&mut Vec::new())).context("examine", &self.shown)
+    }
+
     /// The top's address for a system call. The path in `/proc` is written into `buffer`.
     pub fn address<'a>(&'a self, buffer: &'a mut Vec<u8>) -> Address<'a> {
         xattr::pinned(self.fd.as_fd(), buffer)
@@ -201,7 +206,12 @@ pub(super) fn open_without_symlinks(path: &Path) -> Result<OwnedFd> {
 
 fn open_name_by_name(path: &Path) -> nix::Result<OwnedFd> {
     path.iter().skip(1).try_fold(open("/", PIN, Mode::empty())?, |parent, name| {
-        let fd = openat(&parent, name, PIN | OFlag::O_NOFOLLOW, Mode::empty())?;
+        let fd = pin(&parent, name)?;
         if fstat(&fd)?.st_mode & libc::S_IFMT == libc::S_IFLNK { Err(Errno::ELOOP) } else { Ok(fd) }
     })
+}
+
+/// Holds one entry of a directory, or the symlink itself if it is one.
+pub(super) fn pin(directory: &OwnedFd, name: &OsStr) -> nix::Result<OwnedFd> {
+    openat(directory, name, PIN | OFlag::O_NOFOLLOW, Mode::empty())
 }

@@ -14,8 +14,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::btrfs::is_placeholder;
-use super::job::{Entry, Job, Write, has_vanished};
+use super::job::{Entry, Job, Write, has_vanished, is_placeholder};
 use super::losses::Losses;
 use super::phases::Scope;
 use super::record::Recorded;
@@ -42,7 +41,7 @@ pub(super) struct Labeller {
     pub samples: AtomicU32,
 }
 
-pub(super) struct LabellerThread {
+pub(super) struct Local {
     addresser: Addresser,
     comparer: Comparer,
     counts: Counts,
@@ -81,19 +80,14 @@ impl Labeller {
     }
 
     /// Whether the run keeps a record that may lack the entry's present label.
-    fn is_late(
-        &self,
-        is_as_surveyed: &mut Option<bool>,
-        inode: Inode<'_>,
-        entry: Entry<'_>,
-    ) -> bool {
+    fn is_late(&self, as_surveyed: &mut Option<bool>, inode: Inode<'_>, entry: Entry<'_>) -> bool {
         let Some(Recorded { late, .. }) = self.job.recorded.get() else { return false };
         if self.scope != Scope::First || entry.place.is_flagged() {
             return true;
         }
         // Asking once for each batch saves a system call for each file.
         let is_unchanged = matches!(inode, Inode::Named(directory, _)
-            if *is_as_surveyed.get_or_insert_with(|| late.is_as_surveyed(directory.as_fd())));
+            if *as_surveyed.get_or_insert_with(|| late.is_as_surveyed(directory.as_fd())));
         !is_unchanged && late.has_changed(entry.address)
     }
 
@@ -172,15 +166,15 @@ impl Labeller {
 }
 
 impl Visitor for Labeller {
-    type Local = LabellerThread;
+    type Local = Local;
 
-    fn start(&self, thread: Thread) -> LabellerThread {
+    fn start(&self, thread: Thread) -> Local {
         let addresser = Addresser::new(thread);
         let (comparer, counts) = Default::default();
-        LabellerThread { addresser, comparer, counts, unread: 0, is_as_surveyed: None }
+        Local { addresser, comparer, counts, unread: 0, is_as_surveyed: None }
     }
 
-    fn wants(&self, local: &mut LabellerThread, place: Place<'_>) -> bool {
+    fn wants(&self, local: &mut Local, place: Place<'_>) -> bool {
         let unsurveyed = self.job.recorded.get().and_then(|record| record.gaps.get(&place.inode()));
         if let Some(&(operation, errno)) = unsurveyed {
             self.job.failed(operation, errno, place);
@@ -192,8 +186,8 @@ impl Visitor for Labeller {
         if self.scope == Scope::Lost { Effort::Search } else { Effort::Full }
     }
 
-    fn visit(&self, local: &mut LabellerThread, inode: Inode<'_>, place: Place<'_>) -> Descent {
-        let LabellerThread { addresser, comparer, counts, unread, is_as_surveyed } = local;
+    fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
+        let Local { addresser, comparer, counts, unread, is_as_surveyed } = local;
         let entry = Entry { address: addresser.address(inode), place };
         if self.scope == Scope::Lost {
             if !self.is_unvisited(place) {
@@ -231,13 +225,13 @@ impl Visitor for Labeller {
         }
     }
 
-    fn missed(&self, local: &mut LabellerThread, miss: Miss, place: Place<'_>) {
+    fn missed(&self, local: &mut Local, miss: Miss, place: Place<'_>) {
         if self.job.missed(miss, place) {
             self.lost(&mut local.counts, place);
         }
     }
 
-    fn flush(&self, local: &mut LabellerThread) {
+    fn flush(&self, local: &mut Local) {
         local.is_as_surveyed = None;
         let mut counts = mem::take(&mut local.counts);
         if self.scope != Scope::First {

@@ -79,13 +79,12 @@ pub(super) fn undo(run: &mut Run<'_>, record: &Record) -> Result<Outcome> {
     }
     let saved = lock.is_some().then_some(Checkpoint::file(options, &top)?);
     let found = top.label().context("read the label of", &top.shown)?;
-    let earlier = saved.as_ref().and_then(|saved| saved.get(CHECKPOINT_HEADER)).filter(
-        |earlier: &UndoCheckpoint| {
-            (earlier.record, &earlier.top_label)
-                == (record.summary.began, &found.as_ref().map(Label::to_string))
-                && earlier.left.is_well_formed()
-        },
-    );
+    let is_fit = |earlier: &UndoCheckpoint| {
+        earlier.record == record.summary.began
+            && earlier.top_label == found.as_ref().map(Label::to_string)
+            && earlier.left.is_well_formed()
+    };
+    let earlier = saved.as_ref().and_then(|saved| saved.get(CHECKPOINT_HEADER)).filter(is_fit);
     if earlier.is_none() {
         file.segments(0).try_for_each(|segment| segment.map(drop)).context("read", &record.path)?;
     }
@@ -199,10 +198,8 @@ fn listed_in_both(surveyed: &RecordFile, late: &RecordFile) -> io::Result<u64> {
 
 /// Opens the top by the first of its recorded paths that still leads to the same inode.
 fn find_top(record: &Record, mounts: &Arc<MountTable>) -> Result<OpenTop> {
-    let is_it = |top: &OpenTop| {
-        sys::identity(top.address(&mut Vec::new()))
-            .is_ok_and(|found| (found.inode, found.born) == record.summary.subject.top)
-    };
+    let recorded = record.summary.subject.top;
+    let is_it = |top: &OpenTop| top.identity().is_ok_and(|it| (it.inode, it.born) == recorded);
     let tops = record.names().map(|name| Top::without_symlinks(name).open(Arc::clone(mounts)));
     tops.flatten().find(is_it).ok_or_else(|| {
         let path = record.top();
@@ -214,14 +211,9 @@ fn find_top(record: &Record, mounts: &Arc<MountTable>) -> Result<OpenTop> {
 }
 
 impl Restorer {
-    fn restore(
-        &self,
-        local: &mut RestoreThread,
-        inode: Inode<'_>,
-        place: Place<'_>,
-    ) -> nix::Result<()> {
+    fn restore(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> nix::Result<()> {
         let (job, tag) = (&*self.job, Tag(place.inode()));
-        let RestoreThread { addresser, buffer, counts } = local;
+        let Local { addresser, buffer, counts } = local;
         let old = self.labels.get(usize::from(tag.label())).ok_or(Errno::EBADMSG)?.as_deref();
         let address = addresser.address(inode);
         if !tag.is_of(sys::identity(address)?) {
@@ -249,28 +241,24 @@ impl Restorer {
     }
 }
 
-struct RestoreThread {
+struct Local {
     addresser: Addresser,
     buffer: Vec<u8>,
     counts: Counts,
 }
 
 impl Visitor for Restorer {
-    type Local = RestoreThread;
+    type Local = Local;
 
-    fn start(&self, thread: Thread) -> RestoreThread {
-        RestoreThread {
-            addresser: Addresser::new(thread),
-            buffer: Vec::new(),
-            counts: Counts::default(),
-        }
+    fn start(&self, thread: Thread) -> Local {
+        Local { addresser: Addresser::new(thread), buffer: Vec::new(), counts: Counts::default() }
     }
 
-    fn wants(&self, _: &mut RestoreThread, place: Place<'_>) -> bool {
+    fn wants(&self, _: &mut Local, place: Place<'_>) -> bool {
         self.is_late || !locked(&self.superseded).contains(&Tag(place.inode()).inode())
     }
 
-    fn visit(&self, local: &mut RestoreThread, inode: Inode<'_>, place: Place<'_>) -> Descent {
+    fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
         match self.restore(local, inode, place) {
             Ok(()) | Err(Errno::ENOENT) => {}
             Err(errno) => self.job.failed(Operation::Read, errno, place),
@@ -278,11 +266,11 @@ impl Visitor for Restorer {
         Descent::Skip
     }
 
-    fn missed(&self, _: &mut RestoreThread, miss: Miss, place: Place<'_>) {
+    fn missed(&self, _: &mut Local, miss: Miss, place: Place<'_>) {
         self.job.missed(miss, place);
     }
 
-    fn flush(&self, local: &mut RestoreThread) {
+    fn flush(&self, local: &mut Local) {
         locked(&self.job.totals).counts += mem::take(&mut local.counts);
     }
 }

@@ -32,7 +32,6 @@ pub(crate) struct Links {
     labels: Option<BTreeSet<Label>>,
 }
 
-/// A file of which some names are yet to be met.
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 struct Unmet {
     unmet: u32,

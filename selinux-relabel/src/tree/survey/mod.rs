@@ -19,7 +19,7 @@ use crate::error::Context;
 use crate::fs::cache_file::CacheFile;
 use crate::fs::mutex::locked;
 use crate::fs::walk::{Place, Stopped, WorkLeft};
-use crate::fs::{clock, sys, xattr};
+use crate::fs::{clock, xattr};
 use crate::{Error, Interruption, Outcome, Relabel, Result, Stage};
 
 /// The most paths to record for the top. A volume that hundreds of pods share has hundreds.
@@ -45,10 +45,9 @@ pub(crate) fn record(
     }
     let resumed = paths.resume().filter(|(_, earlier)| earlier.subject == fresh.subject);
     let is_in_one_piece = resumed.is_none();
-    let (file, mut summary) = resumed.map_or((None, fresh), |(file, found)| (Some(file), found));
-    let left = summary.left.take().filter(WorkLeft::is_well_formed);
+    let (file, summary) = resumed.map_or((None, fresh), |(file, found)| (Some(file), found));
     let notes = Arc::new(Mutex::new(Notes::new(summary, paths, file)));
-    let walked = walk(run.options, job, &notes, left)?;
+    let walked = walk(run, job, &notes)?;
 
     let (notes, counts) = (&mut *locked(&notes), job.counts());
     let is_all_right = is_in_one_piece
@@ -75,13 +74,12 @@ pub(crate) fn record(
         notes.paths.discard();
         Error::not_recorded(directory, cause)
     })?;
-    let (Summary { entries, links, .. }, since) = (&notes.summary, notes.summary.since());
     let is_quiet = is_in_one_piece && run.options.max_rate.is_none();
-    run.report.recorded = Some(links.outside().into());
+    run.report.recorded = Some(notes.summary.links.outside().into());
 
     Ok(Continue(Recorded {
-        found_all_right: *entries + counts.failed + counts.vanished == 0,
-        late: LateRecord::new(path, since, is_quiet),
+        found_all_right: notes.summary.entries + counts.failed + counts.vanished == 0,
+        late: LateRecord::new(path, notes.summary.since(), is_quiet),
         surveyed: mem::take(&mut notes.directories),
         gaps: notes.gaps.take().unwrap_or_default(),
     }))
@@ -92,7 +90,7 @@ pub(crate) fn preview(run: &mut Run<'_>, job: &Arc<Job>) -> Result<Outcome> {
     let records = run.options.records.as_deref();
     let paths = RecordPaths::new(records.unwrap_or(Path::new("")), &job.top.resolved);
     let notes = Arc::new(Mutex::new(Notes::new(summary(job)?, paths, None)));
-    let walked = walk(run.options, job, &notes, None)?;
+    let walked = walk(run, job, &notes)?;
     if job.top_was() == TopWas::OfAnotherUser {
         let counts = &mut locked(&job.totals).counts;
         counts.already_right = counts.already_right.saturating_sub(1);
@@ -105,10 +103,9 @@ pub(crate) fn preview(run: &mut Run<'_>, job: &Arc<Job>) -> Result<Outcome> {
     let Notes { summary, paths, bytes, changes_a_directory, .. } = &*locked(&notes);
     // A right top is written too, if it needs a mark.
     if job.found.as_ref() != Some(&job.wanted) || *changes_a_directory {
-        let mut path = Vec::new();
-        let address = job.top.address(&mut path);
-        let times = sys::identity(address).context("examine", &job.top.shown)?;
-        foresee_failure(job, times, Entry { address, place: Place::TOP }, job.found.as_ref());
+        let path = &mut Vec::new();
+        let top = Entry { address: job.top.address(path), place: Place::TOP };
+        foresee_failure(job, job.top.identity()?, top, job.found.as_ref());
     }
 
     if records.is_some() && summary.entries > 0 {
@@ -144,13 +141,12 @@ fn is_continued(options: &Relabel, saved: Option<&CacheFile>, subject: &RunIdent
 
 /// A summary that covers only the top, for a survey to start from.
 fn summary(job: &Job) -> Result<Summary> {
-    let (top, path) = (&job.top, &mut Vec::new());
+    let (top, mut buffer) = (&job.top, Vec::new());
     let (since, began) = (clock::earliest_now(), clock::latest_now());
-    let mut buffer = Vec::new();
-    let value = xattr::read_raw(top.address(path), &mut buffer);
+    let value = xattr::read_raw(top.address(&mut Vec::new()), &mut buffer);
     let value = value.context("read the label of", &top.shown)?;
     let (changes, mut links) = (job.found.as_ref() != Some(&job.wanted), Links::none_yet());
-    let times = sys::identity(top.address(path)).context("examine", &top.shown)?;
+    let times = top.identity()?;
     if changes && !top.is_directory()? {
         links.meet(times, job.found.as_ref(), || top.shown.clone());
     }
@@ -169,16 +165,12 @@ fn summary(job: &Job) -> Result<Summary> {
     })
 }
 
-fn walk(
-    options: &Relabel,
-    job: &Arc<Job>,
-    notes: &Arc<Mutex<Notes>>,
-    left: Option<WorkLeft>,
-) -> Result<Result<(), Stopped>> {
+fn walk(run: &Run<'_>, job: &Arc<Job>, notes: &Arc<Mutex<Notes>>) -> Result<Result<(), Stopped>> {
+    let left = locked(notes).summary.left.take().filter(WorkLeft::is_well_formed);
     if left.is_none() {
         job.check_top();
     }
-    let is_preview = options.is_dry_run;
+    let is_preview = run.options.is_dry_run;
     // A real run is about to fix the wrong labels, so it does not report them as mismatches.
     if !is_preview {
         locked(&job.totals).mismatches.clear();
@@ -186,7 +178,7 @@ fn walk(
     let surveyor = Surveyor { job: Arc::clone(job), is_preview, notes: Arc::clone(notes) };
     let stage = if is_preview { Stage::Walking } else { Stage::Recording };
     let work = left.unwrap_or_else(WorkLeft::whole);
-    let walked = Walks::new(options, job)?.walk(stage, work, surveyor, |_| ());
+    let walked = Walks::new(run.options, job)?.walk(stage, work, surveyor, |_| ());
     let mut notes = locked(notes);
     notes.write_drafts();
     // A failure that left no gap is that of opening the top.

@@ -11,8 +11,7 @@ use crate::fs::mutex::locked;
 use crate::fs::sys::{self, Times};
 use crate::fs::walk::{Descent, Inode, Miss, Place, Thread, Visitor};
 use crate::fs::xattr::{self, Addresser};
-use crate::tree::btrfs::is_placeholder;
-use crate::tree::job::{Entry, Job, has_vanished};
+use crate::tree::job::{Entry, Job, has_vanished, is_placeholder};
 use crate::tree::record::{Directories, Gaps, RecordFile, RecordPaths, Segment, Summary, Tag};
 use crate::{Counts, Label, Mismatch, Operation};
 
@@ -21,7 +20,6 @@ use crate::{Counts, Label, Mismatch, Operation};
 const SEGMENT_BYTES: usize = 256 << 10;
 const MOST_GAPS: usize = 1 << 16;
 
-/// What a survey has gathered.
 pub(super) struct Notes {
     pub summary: Summary,
     pub paths: RecordPaths,
@@ -54,7 +52,7 @@ pub(super) struct Surveyor {
     pub notes: Arc<Mutex<Notes>>,
 }
 
-pub(super) struct SurveyThread {
+pub(super) struct Local {
     addresser: Addresser,
     buffer: Vec<u8>,
     /// The latest value that was read, what it was parsed to, and what is wrong with that.
@@ -65,10 +63,9 @@ pub(super) struct SurveyThread {
 
 impl Notes {
     pub fn new(summary: Summary, paths: RecordPaths, file: Option<RecordFile>) -> Self {
+        let earlier = |_| paths.directories(summary.began);
         Self {
-            directories: file
-                .as_ref()
-                .map_or_else(Directories::none_yet, |_| paths.directories(summary.began)),
+            directories: file.as_ref().map_or_else(Directories::none_yet, earlier),
             summary,
             paths,
             gaps: Some(Gaps::new()),
@@ -147,13 +144,8 @@ pub(super) fn foresee_failure(job: &Job, times: Times, entry: Entry<'_>, found: 
 }
 
 impl Surveyor {
-    fn look(
-        &self,
-        local: &mut SurveyThread,
-        inode: Inode<'_>,
-        place: Place<'_>,
-    ) -> nix::Result<()> {
-        let (job, SurveyThread { addresser, buffer, latest, counts, draft }) = (&*self.job, local);
+    fn look(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> nix::Result<()> {
+        let (job, Local { addresser, buffer, latest, counts, draft }) = (&*self.job, local);
         let address = addresser.address(inode);
         let value = xattr::read_raw(address, buffer);
         if let Ok(value) = value
@@ -238,21 +230,21 @@ impl Surveyor {
 }
 
 impl Visitor for Surveyor {
-    type Local = SurveyThread;
+    type Local = Local;
 
-    fn start(&self, thread: Thread) -> SurveyThread {
+    fn start(&self, thread: Thread) -> Local {
         let (addresser, counts) = (Addresser::new(thread), Counts::default());
         let latest = (Vec::new(), None, self.job.mismatch(None));
         let draft = Arc::default();
         locked(&self.notes).drafts.push(Arc::clone(&draft));
-        SurveyThread { addresser, buffer: Vec::new(), latest, counts, draft }
+        Local { addresser, buffer: Vec::new(), latest, counts, draft }
     }
 
-    fn wants(&self, local: &mut SurveyThread, place: Place<'_>) -> bool {
+    fn wants(&self, local: &mut Local, place: Place<'_>) -> bool {
         self.job.wants(&mut local.counts, place)
     }
 
-    fn visit(&self, local: &mut SurveyThread, inode: Inode<'_>, place: Place<'_>) -> Descent {
+    fn visit(&self, local: &mut Local, inode: Inode<'_>, place: Place<'_>) -> Descent {
         if place.is_directory() && !self.is_preview {
             locked(&self.notes).directories.add(place);
         }
@@ -262,7 +254,7 @@ impl Visitor for Surveyor {
         Descent::Enter
     }
 
-    fn missed(&self, local: &mut SurveyThread, miss: Miss, place: Place<'_>) {
+    fn missed(&self, local: &mut Local, miss: Miss, place: Place<'_>) {
         match miss {
             Miss::Mount => _ = self.job.missed(miss, place),
             Miss::Open(errno) => self.failed(&mut local.counts, Operation::Open, errno, place),
@@ -270,7 +262,7 @@ impl Visitor for Surveyor {
         }
     }
 
-    fn flush(&self, local: &mut SurveyThread) {
+    fn flush(&self, local: &mut Local) {
         if local.counts.already_right > 0 {
             locked(&self.notes).directories.is_all_wrong = false;
         }

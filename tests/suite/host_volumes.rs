@@ -44,7 +44,7 @@ fn mounting(name: &'static str, level: &'static str, source: &str) -> (Pod, std:
         { "host_path": source, "container_path": "/data", "selinux_relabel": false },
     ]);
     pod.edit(|spec| {
-        spec["annotations"]["io.kubernetes.cri-o.Volumes"] = requests.to_string().into()
+        spec["annotations"]["io.kubernetes.cri-o.Volumes"] = requests.to_string().into();
     });
     (pod, bundle)
 }

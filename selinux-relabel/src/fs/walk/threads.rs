@@ -35,7 +35,7 @@ pub(super) fn run<V: Visitor>(
     let most = fixed.map_or(most, |fixed| most.min(fixed.get()));
     let (mut may_start_threads, mut is_long) = (most > 1, false);
     let (started, earlier_visits) = (Instant::now(), walk.control.visits());
-    let mut alone = Stepper::new(walk, Thread::Caller);
+    let (earlier_cpu, mut alone) = (cpu_time(), Stepper::new(walk, Thread::Caller));
     while !walk.control.must_stop() && alone.step() {
         supervisor.tick(&|| WorkLeft::of(&walk.queue.describe()));
         let visits = walk.control.visits() - earlier_visits;
@@ -45,13 +45,19 @@ pub(super) fn run<V: Visitor>(
         }
         if may_start_threads && is_long && walk.queue.has_work() {
             let mut threads = Threads::new(walk);
-            if threads.supervise(fixed.is_none(), most, supervisor) {
+            let busy = cpu_time().saturating_sub(earlier_cpu).div_duration_f64(started.elapsed());
+            if threads.supervise(fixed.is_none().then_some(busy), most, supervisor) {
                 return threads.stop();
             }
             may_start_threads = false;
         }
     }
     false
+}
+
+/// That of the calling thread.
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from).unwrap_or_default()
 }
 
 fn cores() -> usize {
@@ -70,11 +76,17 @@ impl<'a, V: Visitor> Threads<'a, V> {
     }
 
     /// Returns once the walk has ended or must stop, or with false if no thread can be started.
-    fn supervise(&mut self, is_tuned: bool, most: usize, supervisor: &mut dyn Supervisor) -> bool {
+    /// `busy` is for the [`Tuner`], and `None` if the number of threads is fixed.
+    fn supervise(
+        &mut self,
+        busy: Option<f64>,
+        most: usize,
+        supervisor: &mut dyn Supervisor,
+    ) -> bool {
         let Walker { queue, control, .. } = &**self.walk;
         let (started, earlier_visits) = (Instant::now(), control.visits());
         let (allowed, mut asked_at) = (supervisor.most_threads(), started);
-        let mut tuner = is_tuned.then(|| Tuner::new(cores(), most.min(allowed)));
+        let mut tuner = busy.map(|busy| Tuner::new(cores(), most.min(allowed), busy));
         let mut threads = tuner.as_ref().map_or(most, Tuner::threads);
         if !self.resize(threads) {
             return false;
@@ -165,8 +177,7 @@ fn work<V: Visitor>(walk: &Walker<V>, cpu_nanoseconds: &AtomicU64) {
     while !walk.control.must_stop() && stepper.step() {
         // Reading the CPU clock takes a system call, which is too costly after each small task.
         if reported_at.elapsed() >= Duration::from_millis(1) {
-            let used = clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from);
-            let used = used.ok().and_then(|used| u64::try_from(used.as_nanos()).ok()).unwrap_or(0);
+            let used = u64::try_from(cpu_time().as_nanos()).unwrap_or(0);
             cpu_nanoseconds.fetch_add(used.saturating_sub(reported), Relaxed);
             (reported, reported_at) = (used, Instant::now());
         }

@@ -1,8 +1,9 @@
 //! Finds the concurrency that the storage rewards.
 //!
 //! A cached local disk is fastest with a thread per core. Network storage wants dozens, until its
-//! server is saturated and more would only queue there. So the tuner experiments: it doubles the
-//! threads for as long as that pays, and from time to time tries twice or half as many again.
+//! server is saturated and more would only queue there. So the tuner experiments. It starts
+//! with as many threads as would keep the cores busy, going by how much the caller waited while it
+//! worked alone. From then on it tries twice or half as many from time to time.
 
 use std::time::Duration;
 
@@ -14,8 +15,6 @@ const MOST_AT_FIRST: usize = 8;
 const WORTHWHILE: f64 = 1.15;
 /// Threads that together use this share of all the cores are not waiting for storage.
 const CPU_BOUND: f64 = 0.8;
-/// Threads that use less than this share of one core each mostly wait, as for a file server.
-const MOSTLY_WAITING: f64 = 0.05;
 /// A measurement takes at least this long, and this many entries for each thread.
 const SHORTEST_WINDOW: Duration = Duration::from_millis(10);
 const ENTRIES_PER_THREAD: u64 = 4;
@@ -54,10 +53,12 @@ pub(super) struct Tuner {
 }
 
 impl Tuner {
-    pub fn new(cores: usize, most: usize) -> Self {
+    /// `busy` is the share of its time that one thread has spent on a core.
+    pub fn new(cores: usize, most: usize, busy: f64) -> Self {
         let most = most.min(MOST_THREADS);
+        let for_each_core = (1..MOST_THREADS).take_while(|&it| it as f64 * busy <= 1.0).count();
         Self {
-            threads: cores.min(MOST_AT_FIRST).min(most),
+            threads: (cores.min(MOST_AT_FIRST) * for_each_core.max(1)).min(most),
             cores,
             most,
             phase: TunerPhase::Rest { until: Duration::ZERO },
@@ -112,14 +113,9 @@ impl Tuner {
 
     fn start_trial(&mut self, rate: f64, cores_used: f64, now: Duration) {
         let is_cpu_bound = cores_used >= CPU_BOUND * self.cores as f64;
-        // On slow storage each measurement takes as long as several slow calls. So until an
-        // experiment has failed, the threads are quadrupled there instead of doubled.
-        let is_far_off =
-            self.rest == FIRST_REST && cores_used < MOSTLY_WAITING * self.threads as f64;
-        let factor = if is_far_off { 4 } else { 2 };
         let next = match (self.try_more_next, is_cpu_bound) {
             (true, true) => self.threads,
-            (true, false) => (self.threads * factor).min(self.most),
+            (true, false) => (self.threads * 2).min(self.most),
             (false, _) => (self.threads / 2).max(self.cores.min(MOST_AT_FIRST)).min(self.threads),
         };
         if next == self.threads {
@@ -157,19 +153,29 @@ mod tests {
 
     #[test]
     fn follows_the_server_up_and_down() {
-        let (mut tuner, mut now) = (Tuner::new(2, 1000), Sample::default());
+        let (mut tuner, mut now) = (Tuner::new(2, 1000, 1.0), Sample::default());
         for (slots, threads) in [(16, 16), (1000, MOST_THREADS), (4, 4), (32, 32)] {
             assert_eq!(settle(&mut tuner, &mut now, slots, 0), threads);
         }
     }
 
     #[test]
+    fn starts_with_as_many_as_would_keep_the_cores_busy() {
+        for (busy, threads) in
+            [(1.0, 2), (0.6, 2), (0.2, 10), (0.01, MOST_THREADS), (0.0, MOST_THREADS)]
+        {
+            assert_eq!(Tuner::new(2, 1000, busy).threads(), threads);
+        }
+        assert_eq!(settle(&mut Tuner::new(2, 1000, 0.01), &mut Sample::default(), 4, 0), 4);
+    }
+
+    #[test]
     fn stays_at_a_thread_per_core_while_the_cores_are_busy() {
-        assert_eq!(settle(&mut Tuner::new(2, 1000), &mut Sample::default(), 1000, 2), 2);
+        assert_eq!(settle(&mut Tuner::new(2, 1000, 1.0), &mut Sample::default(), 1000, 2), 2);
     }
 
     #[test]
     fn keeps_within_the_descriptor_budget() {
-        assert_eq!(settle(&mut Tuner::new(2, 5), &mut Sample::default(), 1000, 0), 5);
+        assert_eq!(settle(&mut Tuner::new(2, 5, 0.01), &mut Sample::default(), 1000, 0), 5);
     }
 }

@@ -3,7 +3,7 @@
 image:
   # `make publish` puts the name of the image that it pushes here.
   repository: localhost/relabel-helper
-  # The chart's version, if empty.
+  # The chart's version, if empty. After a rebuild of the same version, add its digest: VERSION@sha256:DIGEST.
   tag: ""
 imagePullSecrets: []
 
@@ -20,6 +20,8 @@ labelAhead: false
 hostVolumes: []
 # Keep to these namespaces, such as canary-*. All, if empty.
 namespaces: []
+# Further flags of `relabel-helper watch`, such as --timeout=600 or --kubelet-root=/var/lib/k0s/kubelet.
+extraArgs: []
 
 levels:
   # Give the pods with a claim one level, in each namespace that has the label selinux-relabel/levels=enabled.

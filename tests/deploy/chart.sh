@@ -44,11 +44,11 @@ the_chart_refuses() {
 }
 
 the_usual_values_reach_the_pod() {
-    helm template deploy/chart --set 'image.repository=example.com:5000/a/b,image.tag=7,imagePullSecrets[0].name=key' \
+    helm template deploy/chart --set 'image.repository=example.com:5000/a/b,image.tag=v7,extraArgs={--timeout=600},imagePullSecrets[0].name=key' \
         --set 'nodeSelector.pool=a,tolerations[0].key=gpu,resources.limits.cpu=null,resources.limits.memory=1Gi' | sorted |
         jq -e '.[0].spec.template.spec | .imagePullSecrets == [{name: "key"}] and .tolerations == [{key: "gpu"}]
-            and .nodeSelector == {"kubernetes.io/os": "linux", pool: "a"}
-            and all(.initContainers[], .containers[]; .image == "example.com:5000/a/b:7" and .resources.limits == {memory: "1Gi"})' >/dev/null
+            and .containers[0].args[-1] == "--timeout=600" and .nodeSelector == {"kubernetes.io/os": "linux", pool: "a"}
+            and all(.initContainers[], .containers[]; .image == "example.com:5000/a/b:v7" and .resources.limits == {memory: "1Gi"})' >/dev/null
 }
 
 monitoring_takes_labels_and_an_address() {
@@ -82,6 +82,8 @@ test_the_chart() {
     check the_chart_refuses hostVolumes --set 'hostVolumes={storage}'
     check the_chart_refuses hostVolumes --set hostVolumes=/srv/store
     check the_chart_refuses repository --set image.repository=example.com/relabel-helper:1
+    check the_chart_refuses tag --set-json image.tag=1.0
+    check the_chart_refuses levels --set levels=null
     check the_chart_refuses 'does not serve' --set levels.enabled=true --kube-version 1.35.0
     check the_chart_refuses 'need levels.enabled' --set levels.enforce=true
     check the_usual_values_reach_the_pod

@@ -102,8 +102,8 @@ fn walks_share_one_budget_of_threads() {
     for walk in walks {
         finish(walk).exits(0);
     }
-    // Alone, each would have 128 workers.
-    assert!((5 * WALKS..=300).contains(&most), "{most} threads");
+    // Alone, each would have 256 threads.
+    assert!((5 * WALKS..=600).contains(&most), "{most} threads");
 }
 
 fn a_dead_volume_is_named_and_holds_up_no_other() {

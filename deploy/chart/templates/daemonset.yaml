@@ -55,6 +55,9 @@ spec:
             {{- range .Values.namespaces }}
             - {{ print "--namespace=" . | quote }}
             {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
           {{- if .Values.monitoring.enabled }}
             - --listen={{ .Values.monitoring.address | default "0.0.0.0" }}:9784
           ports: [{name: metrics, containerPort: 9784}]

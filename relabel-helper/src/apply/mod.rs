@@ -30,7 +30,8 @@ use crate::state::problems;
 struct Done {
     results: Results,
     recorded: Option<RecordedRun>,
-    /// Only a check lists the pods that SELinux does not keep apart, whatever their volumes' labels.
+    /// Only a check lists the pods that SELinux does not keep apart, whatever their volumes'
+    /// labels.
     covered: Vec<Covered>,
     unconfined: Vec<(PodId, Unconfined)>,
 }

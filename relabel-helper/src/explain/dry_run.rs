@@ -1,7 +1,7 @@
 //! Asks the library what `apply` would do, so that only a command that works is offered.
 //!
-//! A quick dry run, which supposes that its trees hold the denied label, chooses the command. A full
-//! one then looks for entries on which that would fail, for as long as `explain` can spare.
+//! A quick dry run, which supposes that its trees hold the denied label, chooses the command. A
+//! full one then looks for entries on which that would fail, for as long as `explain` can spare.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;

@@ -1,5 +1,5 @@
-//! Reads volumes' entries and their labels, without following links or entering other mounts. Every
-//! call has a timeout, so that dead storage cannot hang `explain`.
+//! Reads volumes for `explain`. What goes through [`Probe::ask`] has a timeout, so dead storage
+//! cannot hang it. Listings and trails follow no link and enter no other mount.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};

@@ -157,8 +157,9 @@ impl Inquiry<'_> {
     }
 
     fn label_for(&self, path: &Path, user: Option<Kind<'_>>, own: Label) -> Label {
-        // A pod's level lasts only as long as the pod, so its hostPath gets the shared level, unless
-        // that is a provisioner's volume. A container outside a pod can have a path to itself.
+        // A pod's level lasts only as long as the pod, so its hostPath gets the shared level,
+        // unless that is a provisioner's volume. A container outside a pod can have a path to
+        // itself.
         let place = self.snapshot.mounts.locate(path);
         let is_anothers = |source: &Source<'_>| {
             let both = place.as_ref().zip(self.snapshot.mounts.locate(&source.path));

@@ -78,9 +78,10 @@ impl Installation {
         self.check()?;
 
         let binary = copy.map(|copy| copy.write()).transpose()? == Some(true);
-        // The entry is written even if it is unchanged: CRI-O drops one whose binary is missing, and
-        // reads it again only when something happens in the directory. A half-written file would
-        // stop CRI-O from starting, but it reads only `*.json`, and so not the temporary file.
+        // The entry is written even if it is unchanged: CRI-O drops one whose binary is missing,
+        // and reads it again only when something happens in the directory. A half-written file
+        // would stop CRI-O from starting, but it reads only `*.json`, and so not the temporary
+        // file.
         whole_file::replace_text(&self.path(), &self.entry.text())?;
         hooks_dir::remove(&self.superseded)?;
         renewal::remove(self.switched_off())?;

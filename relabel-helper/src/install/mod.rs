@@ -181,8 +181,8 @@ fn hook_to_keep(entry: &Path) -> Result<Hook, Fatal> {
     })
 }
 
-/// The hook's flags that were given to this command. They are taken from clap's definitions, so that a
-/// new flag is passed on with no change here.
+/// The hook's flags that were given to this command. They are taken from clap's definitions, so
+/// that a new flag is passed on with no change here.
 fn hook_flags(given: &ArgMatches) -> Result<Vec<String>, Fatal> {
     let mut words = Vec::new();
     for argument in HookArgs::augment_args(clap::Command::default()).get_arguments() {

@@ -15,6 +15,7 @@ const LAST_RUN_FILE: &str = "last-hook.json";
 const COUNTS_FILE: &str = "hook-runs.json";
 /// Later versions may add fields, but must keep these and the bounds.
 const VERSION: u32 = 1;
+const LAST_RUN_VERSION: u32 = 1;
 /// The upper bound of each bucket of the histogram of durations, in milliseconds.
 pub const BOUNDS: [u32; 10] = [10, 25, 50, 100, 250, 1_000, 5_000, 15_000, 60_000, 120_000];
 
@@ -36,7 +37,15 @@ pub struct LastRun {
 impl LastRun {
     pub fn now(pod: Option<String>, summary: String, had_problem: bool, exit_code: u8) -> Self {
         let time = format!("{:.0}", jiff::Timestamp::now());
-        Self { version: VERSION, time, pod, summary, had_problem, exit_code, remembered_for: None }
+        Self {
+            version: LAST_RUN_VERSION,
+            time,
+            pod,
+            summary,
+            had_problem,
+            exit_code,
+            remembered_for: None,
+        }
     }
 
     pub fn save(&self) -> io::Result<()> {

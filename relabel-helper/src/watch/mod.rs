@@ -6,8 +6,8 @@
 //! check* reads every entry.
 //!
 //! Repairs and full checks can take long, so each is a [job](runs) on a thread of its own.
-//! [HTTP](http), [the hook](hooking) and the checks of `status` have their own threads too, so nothing but
-//! a quick check ever holds up the loop.
+//! [HTTP](http), [the hook](hooking) and the checks of `status` have their own threads too, so
+//! nothing but a quick check ever holds up the loop.
 
 mod args;
 mod backoff;
@@ -138,8 +138,8 @@ pub fn run(args: &WatchArgs, given: &ArgMatches, verbose: bool) -> Result<Severi
         }
         thread::sleep(next_tick.saturating_duration_since(Instant::now()));
     }
-    // Each job sees the signal and ends within a second. Repairs are waited for, so that each leaves
-    // a checkpoint for the next process to continue from.
+    // Each job sees the signal and ends within a second. Repairs are waited for, so that each
+    // leaves a checkpoint for the next process to continue from.
     watch.runs.jobs.into_iter().map(Job::join).for_each(drop);
     Ok(Severity::Fine)
 }

@@ -122,7 +122,8 @@ impl Snapshot {
             && pod.containers.iter().all(|container| container.life != Life::Running)
     }
 
-    /// The option that the mount of `volume` should have, and lacks. A hook's snapshot knows of none.
+    /// The option that the mount of `volume` should have, and lacks. A hook's snapshot knows of
+    /// none.
     pub fn dropped_context<'a>(
         &self,
         pod: &'a PodInfo,

@@ -1,8 +1,9 @@
 //! What to do with each volume: give it a label, or leave it for a reason.
 //!
-//! Nothing here writes. The plan is a function of a snapshot and a request. The *neighbour rule*,
-//! which keeps a volume from being taken from another container, also needs current labels. Another
-//! run may change those until this one holds the volume's lock, so the runner asks the rule only then.
+//! Nothing here writes. The plan is a function of a snapshot and a request, whose named paths have
+//! been read beforehand. The *neighbour rule*, which keeps a volume from being taken from another
+//! container, also needs current labels. Another run may change those until this one holds the
+//! volume's lock, so the runner asks the rule only then.
 
 mod ahead;
 mod container;

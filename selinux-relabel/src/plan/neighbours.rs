@@ -92,7 +92,8 @@ pub fn objection(
     let current = disk.label(path);
     let usable = current.as_ref().filter(|top| neighbours.works_with(top));
     let is_open = usable.is_some_and(|top| !top.level().has_categories());
-    // An unconfined container needs no label, and no engine would have given a host's volume its own.
+    // An unconfined container needs no label, and no engine would have given a host's volume its
+    // own.
     let works = is_open || (neighbours.is_a_hosts() && claim.accessor().is_none());
     neighbours.is_new = works && neighbours.is_a_hosts() && disk.holds_no_file(whole);
     if works && item.subject.can_be_shared() && !neighbours.is_named() && !neighbours.is_new {

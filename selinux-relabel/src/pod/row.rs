@@ -184,8 +184,8 @@ impl Row {
         !self.is_top_only && self.report().is_none_or(|r| r.outcome() != Outcome::NotChecked)
     }
 
-    /// Whether the pod certainly cannot use a hostPath. One that can read it may never need to write,
-    /// and the assumed rules are only those for an ordinary container.
+    /// Whether the pod certainly cannot use a hostPath. One that can read it may never need to
+    /// write, and the assumed rules are only those for an ordinary container.
     fn is_shut_out(&self) -> bool {
         let (Step::ReadTop(_, uses), Some(found)) = (&self.item.step, &self.found) else {
             return false;

@@ -120,7 +120,7 @@ impl Relabel {
     ///
     /// By default threads start only once work piles up, and their number is tuned to the speed of
     /// the storage. All such runs that use one [lock directory](Self::lock_directory) share a
-    /// budget of 128 threads.
+    /// budget of 256 threads.
     pub fn threads(mut self, threads: NonZeroUsize) -> Self {
         self.threads = Some(threads);
         self
@@ -193,7 +193,8 @@ impl Relabel {
     }
 
     /// Makes a check or a dry run count an entry as right if `is_good_enough` accepts its label.
-    /// That may be called on any thread, and only for labels other than the wanted one.
+    /// That may be called on any thread, and only for labels other than the wanted one. A run that
+    /// writes labels ignores this.
     pub(crate) fn tolerate(
         mut self,
         is_good_enough: impl Fn(&Label) -> bool + Send + Sync + 'static,

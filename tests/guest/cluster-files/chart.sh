@@ -30,7 +30,7 @@ helm_installs_the_hook() {
 
 # The same values suit both engines, although only CRI-O can skip.
 helm_changes_values_and_rolls_back() {
-    while_a_pod_starts upgrade deploy/chart --reuse-values --set 'trySkip=true,levels.enabled=true,hostVolumes={/srv/store}'
+    while_a_pod_starts upgrade deploy/chart --reset-then-reuse-values --set 'trySkip=true,levels.enabled=true,hostVolumes={/srv/store}'
     is_covered_after upgrade
     expect "the policies are there" has_policies 'selinux-relabel-levels selinux-relabel-local-path'
     expect "the hook has the new flag" grep -e --host-volumes <(on_node status)

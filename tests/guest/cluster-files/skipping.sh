@@ -101,7 +101,7 @@ a_pod_in_crios_walk_is_helped_through() {
     expect "it has rolled out" ours rollout status daemonset/selinux-relabel --timeout 300s
     eventually "the drop-in is written" test -e "$drop_in"
     restart_crio
-    expect "status says that CRI-O skips" grep 'try skip.*CRI-O skips' <(on_node status)
+    expect "status says that CRI-O skips" grep 'try skip *on: ' <(on_node status)
 
     create_app stuck large "$(at_level s0:c27,c6)"
     eventually "CRI-O is walking" grep -q 'Creating container: kube-system/stuck/app' "$logs/crio"
@@ -112,7 +112,7 @@ a_pod_in_crios_walk_is_helped_through() {
     expect "CRI-O skipped for its successor" crio_skipped large
     expect "every label is right" is_all_at /srv/large/ s0:c6,c27
 
-    show helm upgrade selinux-relabel deploy/chart -n selinux-relabel --set hook=true
+    show helm upgrade selinux-relabel deploy/chart -n selinux-relabel --reset-then-reuse-values --set trySkip=false
     eventually "the drop-in is gone" test ! -e "$drop_in"
     uninstall_the_chart
     restart_crio

@@ -11,11 +11,11 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
 
   matchConditions:
-    # The second is the provisioner of k3s.
+    # Its account, as its own manifest, its own chart and k3s name that.
     - name: is-created-by-the-provisioner
       expression: >-
-        request.userInfo.username in ['local-path-storage', 'kube-system'].map(own,
-          'system:serviceaccount:' + own + ':local-path-provisioner-service-account')
+        request.userInfo.username.matches('^system:serviceaccount:(local-path-storage|kube-system):'
+          + '(local-path-storage-)?local-path-provisioner(-service-account)?$')
     - name: deletes-a-volume
       expression: request.name.startsWith('helper-pod-delete-')
 

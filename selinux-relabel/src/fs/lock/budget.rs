@@ -15,10 +15,10 @@ use super::{Hold, is_taken, try_lock, unlock_all};
 const FILE: &str = "budget-v1";
 /// The most threads of all walks on the node. After a boot every pod starts at once, and their
 /// volumes may all be on one server.
-const THREADS: usize = 128;
+const THREADS: usize = 256;
 /// The most walks that are counted. With more than this, each walk's share is down to the one
 /// thread that it is always allowed.
-const MOST_WALKS: off_t = 96;
+const MOST_WALKS: off_t = 128;
 /// A count is reused for this long times the number of walks. With more walks, counting takes
 /// longer and one walk more or less matters less.
 const COUNT_LASTS: Duration = Duration::from_millis(20);
@@ -72,7 +72,7 @@ mod tests {
         super::super::create(&directory).unwrap();
         let mut shares: Vec<_> = (0..200).map(|_| Share::join(&directory).unwrap()).collect();
         let on_joining: Vec<_> = shares.iter_mut().map(|share| share.threads().unwrap()).collect();
-        assert_eq!([0, 1, 49, 199].map(|at| on_joining[at]), [128, 64, 2, 1]);
+        assert_eq!([0, 1, 49, 199].map(|at| on_joining[at]), [256, 128, 5, 1]);
 
         let (last, _middle) = (shares.pop().unwrap(), shares.swap_remove(70));
         drop(shares);

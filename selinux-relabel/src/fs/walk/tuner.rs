@@ -8,18 +8,22 @@
 use std::time::Duration;
 
 /// More threads than this gained nothing at 2 ms a call, and a shared server has other clients.
-const MOST_THREADS: usize = 128;
+const MOST_THREADS: usize = 256;
 /// A large machine starts with this many, since one filesystem's journal may not scale to it.
 const MOST_AT_FIRST: usize = 8;
+/// A walk's first calls are its costliest, and threads do not wait in neat turns. So it takes this
+/// many times the threads that would in theory fill one thread's waits.
+const HEADROOM: f64 = 4.0;
 /// Twice the threads must be this much faster to be worth their load.
-const WORTHWHILE: f64 = 1.15;
+const WORTHWHILE: f64 = 1.05;
 /// Threads that together use this share of all the cores are not waiting for storage.
 const CPU_BOUND: f64 = 0.8;
-/// A measurement takes at least this long, and this many entries for each thread.
-const SHORTEST_WINDOW: Duration = Duration::from_millis(10);
+/// A measurement takes at least this long, and this many entries for each thread. A shorter one
+/// would mostly show whether a disk's read-ahead has just arrived.
+const SHORTEST_WINDOW: Duration = Duration::from_millis(40);
 const ENTRIES_PER_THREAD: u64 = 4;
 /// The pause after a failed experiment. It doubles with each failure, up to [`LONGEST_REST`].
-const FIRST_REST: Duration = Duration::from_millis(20);
+const FIRST_REST: Duration = Duration::from_millis(250);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
 /// Totals since the threads started.
@@ -56,9 +60,11 @@ impl Tuner {
     /// `busy` is the share of its time that one thread has spent on a core.
     pub fn new(cores: usize, most: usize, busy: f64) -> Self {
         let most = most.min(MOST_THREADS);
-        let for_each_core = (1..MOST_THREADS).take_while(|&it| it as f64 * busy <= 1.0).count();
+        let to_fill_the_waits = HEADROOM * (1.0 - busy) / busy;
+        let for_each_core =
+            1 + (1..MOST_THREADS).take_while(|&it| it as f64 <= to_fill_the_waits).count();
         Self {
-            threads: (cores.min(MOST_AT_FIRST) * for_each_core.max(1)).min(most),
+            threads: (cores.min(MOST_AT_FIRST) * for_each_core).min(most),
             cores,
             most,
             phase: TunerPhase::Rest { until: Duration::ZERO },
@@ -162,11 +168,11 @@ mod tests {
     #[test]
     fn starts_with_as_many_as_would_keep_the_cores_busy() {
         for (busy, threads) in
-            [(1.0, 2), (0.6, 2), (0.2, 10), (0.01, MOST_THREADS), (0.0, MOST_THREADS)]
+            [(1.0, 2), (0.9, 2), (0.25, 26), (0.01, MOST_THREADS), (0.0, MOST_THREADS)]
         {
             assert_eq!(Tuner::new(2, 1000, busy).threads(), threads);
         }
-        assert_eq!(settle(&mut Tuner::new(2, 1000, 0.01), &mut Sample::default(), 4, 0), 4);
+        assert_eq!(settle(&mut Tuner::new(2, 1000, 0.0), &mut Sample::default(), 4, 0), 4);
     }
 
     #[test]

@@ -178,8 +178,8 @@ impl Reader {
             || binds.any(|bind| reaches_the_tree(&mounts.resolve(&bind.source)))
     }
 
-    /// Tells for a source whether a container that mounts it has any of `tree`: directly, or through
-    /// a mount point beneath the source that is not kubelet's.
+    /// Tells for a source whether a container that mounts it has any of `tree`: directly, or
+    /// through a mount point beneath the source that is not kubelet's.
     fn reaches(&self, tree: &Location) -> impl Fn(&Path) -> bool {
         let Snapshot { mounts, kubelet, .. } = &*self.snapshot;
         let points = LazyCell::new(|| -> Vec<_> {

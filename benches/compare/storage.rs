@@ -55,8 +55,8 @@ pub struct Volume {
     listed: OnceCell<Listing>,
     turn: Cell<usize>,
     server: Option<Server>,
-    /// The loop device of a slow disk, and what serves its image.
-    disk: Option<(String, fuser::BackgroundSession)>,
+    /// The loop device of a slow disk, which lasts while it is open, and what serves its image.
+    disk: Option<(String, File, fuser::BackgroundSession)>,
     scratch: TempDir,
 }
 
@@ -107,8 +107,9 @@ impl Volume {
         let made =
             Command::new("losetup").args(["--find", "--show", "--direct-io=on", image]).output();
         let device = String::from_utf8(made.unwrap().stdout).unwrap().trim().to_owned();
-        sh(&format!("mount -n {device} {}", volume.top.display()));
-        volume.disk = Some((device, session));
+        let open = File::open(&device).unwrap();
+        sh(&format!("losetup --detach {device}; mount -n {device} {}", volume.top.display()));
+        volume.disk = Some((device, open, session));
         build(&volume.top, files);
         volume
     }
@@ -144,7 +145,7 @@ impl Volume {
         if drop_caches {
             fs::write("/proc/sys/vm/drop_caches", "3").unwrap();
         }
-        if let Some((device, _)) = &self.disk {
+        if let Some((device, ..)) = &self.disk {
             sh(&format!("umount -n {device}; mount -n {device} {}", self.top.display()));
         }
     }
@@ -236,9 +237,6 @@ impl Drop for Volume {
     fn drop(&mut self) {
         if self.server.take().is_none() {
             sh(&format!("umount -n {}", self.top.display()));
-        }
-        if let Some((device, _session)) = self.disk.take() {
-            sh(&format!("losetup --detach {device}"));
         }
     }
 }

@@ -37,11 +37,14 @@ impl Share {
 
     /// How many threads this walk may have now.
     pub fn threads(&mut self) -> io::Result<usize> {
+        let is_new = self.counted_at.is_none();
         if self.counted_at.is_none_or(|at| at.elapsed() >= COUNT_LASTS * self.walks) {
             self.walks = self.count()?;
             self.counted_at = Some(Instant::now());
         }
-        Ok((THREADS / self.walks as usize).max(1))
+        // The others keep their larger shares until they count again, so a new walk starts with less.
+        let parts = if is_new { self.walks.pow(2) } else { self.walks };
+        Ok((THREADS / parts as usize).max(1))
     }
 
     /// Moves to the first free byte, and counts this walk and the others.
@@ -70,9 +73,12 @@ mod tests {
         let scratch = tempfile::tempdir().unwrap();
         let directory = scratch.path().join("locks");
         super::super::create(&directory).unwrap();
+        let mut pair = [(); 2].map(|()| Share::join(&directory).unwrap());
+        assert_eq!([0, 1, 1].map(|at| pair[at].threads().unwrap()), [256, 64, 128]);
+        drop(pair);
         let mut shares: Vec<_> = (0..200).map(|_| Share::join(&directory).unwrap()).collect();
         let on_joining: Vec<_> = shares.iter_mut().map(|share| share.threads().unwrap()).collect();
-        assert_eq!([0, 1, 49, 199].map(|at| on_joining[at]), [256, 128, 5, 1]);
+        assert_eq!([0, 1, 49, 199].map(|at| on_joining[at]), [256, 64, 1, 1]);
 
         let (last, _middle) = (shares.pop().unwrap(), shares.swap_remove(70));
         drop(shares);

@@ -55,7 +55,6 @@ restart_kubelet() {
 }
 
 # Only what a DaemonSet needs, and the controllers that $1 adds. Nothing takes away the taint that a new node has.
-# shellcheck disable=SC2120 # one caller adds some
 start_controllers() {
     kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
         --controllers "daemonset,namespace${1:-}" &>"$logs/controllers" &

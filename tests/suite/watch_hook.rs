@@ -22,6 +22,7 @@ tests! {
         it_waits_for_the_engine_and_returns_after_a_restart,
         the_added_hook_has_the_flags_and_labels,
         it_also_repairs_unless_it_audits,
+        a_claim_is_left_to_the_hook_at_first,
         the_hooks_flags_need_the_hook,
         no_container_gets_the_hook_twice,
         a_validator_fails_one_attempt_and_no_more,
@@ -100,6 +101,18 @@ fn it_also_repairs_unless_it_audits() {
     assert_all(&volume, WRONG);
     let _repairing = Watcher::start("--hook");
     wait_until("it is repaired", || label(&volume) == A);
+}
+
+fn a_claim_is_left_to_the_hook_at_first() {
+    let (watcher, _engine) = on_containerd("--interval 0.1");
+    tree("/srv/claim", 1, 1, WRONG);
+    let pod = Pod::new("web", LEVEL);
+    let cache = pod.volume("empty-dir/cache", "var_lib_t:s0");
+    pod.run(&[(&pod.claim("/srv/claim"), "/data"), (&cache, "/cache")]);
+    wait_until("the pod's own volume is repaired", || label(&cache) == A);
+    watcher.wait_for_rounds(2);
+    assert_all("/srv/claim", WRONG);
+    wait_until("no hook has come, so the claim is too", || label("/srv/claim") == A);
 }
 
 fn the_hooks_flags_need_the_hook() {

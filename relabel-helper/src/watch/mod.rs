@@ -217,7 +217,7 @@ impl Watch {
     fn start_jobs(&mut self, next_tick: Instant) {
         let reader = LazyCell::new(|| runs::share(&self.reader));
         if let Some(every) = self.args.full_check
-            && self.runs.jobs.iter().all(|job| job.kind == JobKind::Repair)
+            && self.runs.jobs.len() == self.runs.repairs().count()
             && let Some((uid, path)) = self.full_checks.take_due(&self.findings, every)
         {
             let kind = JobKind::FullCheck(self.args.full_check_rate);
@@ -226,7 +226,9 @@ impl Watch {
         if !self.args.repairs() {
             return;
         }
-        for (uid, paths) in self.repairs.due(&self.findings, &self.recorded, &self.runs) {
+        for (uid, paths) in
+            self.repairs.due(&self.findings, &self.recorded, &self.runs, self.args.hook)
+        {
             while self.runs.running_repairs() >= MOST_REPAIRS_AT_ONCE && Instant::now() < next_tick
             {
                 thread::sleep(LOOK_AT_JOBS_EVERY);
@@ -235,7 +237,11 @@ impl Watch {
                 return;
             }
             self.repairs.attempt(&uid, &paths);
-            self.runs.start(JobKind::Repair, uid, paths, Arc::clone(&reader));
+            let of_wrong_tops = self
+                .recorded
+                .iter()
+                .all(|it| *it.pod_uid != *uid || it.top.as_ref().is_none_or(|top| !top.was_right));
+            self.runs.start(JobKind::Repair { of_wrong_tops }, uid, paths, Arc::clone(&reader));
         }
     }
 
@@ -246,7 +252,7 @@ impl Watch {
             Err(problem) => return warn!(outcome = "error", "{}", sentences::problem(&problem)),
         };
         match kind {
-            JobKind::Repair => self.repairs.conclude(&results),
+            JobKind::Repair { .. } => self.repairs.conclude(&results),
             JobKind::FullCheck(_) => {
                 results.rows.iter().for_each(|it| log::volume("full check: ", it));
             }

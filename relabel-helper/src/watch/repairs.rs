@@ -19,6 +19,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60 * 60);
 const RESET_AFTER: Duration = Duration::from_secs(10 * 60);
 /// Longer than kubelet and CRI-O let the creation of a container take.
 const CREATION_LIMIT: Duration = Duration::from_secs(5 * 60);
+/// How long a volume that may be large is left to the hook. A repair that took its lock first would
+/// hold the container up for a slower walk, under the limits of our own pod.
+const HEAD_START: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Repairs {
@@ -49,6 +52,7 @@ impl Repairs {
         findings: &Findings,
         recorded: &[RecordedProblem],
         runs: &Runs,
+        has_hook: bool,
     ) -> Vec<(Box<str>, Vec<PathBuf>)> {
         let now = Instant::now();
         self.attempts.retain(|uid, Attempts { waits, .. }| {
@@ -57,7 +61,7 @@ impl Repairs {
         });
 
         let mut due: BTreeMap<&str, BTreeSet<&Path>> = BTreeMap::new();
-        for (uid, path) in wanted(findings, recorded) {
+        for (uid, path) in wanted(findings, recorded, has_hook) {
             let wait = self.attempts.get(uid).and_then(|attempts| attempts.waits.get(path));
             let is_busy = runs.repairs().any(|job| *job.uid == *uid);
             if wait.is_none_or(|wait| now >= wait.until) && !is_busy {
@@ -118,9 +122,10 @@ fn log_the_wait(row: &Row, delay: Duration) {
 fn wanted<'a>(
     findings: &'a Findings,
     recorded: &'a [RecordedProblem],
+    has_hook: bool,
 ) -> impl Iterator<Item = (&'a str, &'a Path)> {
-    let seen = findings.pods().flat_map(|pod| {
-        let wrong = pod.volumes.iter().filter(|found| is_due(found));
+    let seen = findings.pods().flat_map(move |pod| {
+        let wrong = pod.volumes.iter().filter(move |found| is_due(found, has_hook));
         wrong.filter_map(|found| Some((&*pod.id.uid, found.row.item.subject.path()?)))
     });
     seen.chain(recorded.iter().filter_map(|problem| {
@@ -133,7 +138,7 @@ fn wanted<'a>(
 /// An engine labels a container's volumes before it writes the bundle. So if the wanted label comes
 /// from the sandbox or from a container that has ended, another level on the volume may belong to a
 /// container that is just being created. Such a volume waits for [`CREATION_LIMIT`].
-fn is_due(found: &VolumeFinding) -> bool {
+fn is_due(found: &VolumeFinding, has_hook: bool) -> bool {
     let item = &found.row.item;
     let by = item.claim().and_then(|claim| claim.by.as_ref());
     let is_indirect =
@@ -142,6 +147,8 @@ fn is_due(found: &VolumeFinding) -> bool {
     let has_other_level = mismatches
         .iter()
         .any(|it| matches!(it.kind(), Mismatch::OtherLevel | Mismatch::Unfinished));
-    let is_recent = found.trouble.is_some_and(|(_, since)| since.elapsed() < CREATION_LIMIT);
-    found.wants_a_label() && may_be_repaired(item) && !(is_indirect && has_other_level && is_recent)
+    let is_within = |time| found.trouble.is_some_and(|(_, since)| since.elapsed() < time);
+    let is_for_the_hook = has_hook && item.subject.can_be_shared() && is_within(HEAD_START);
+    let may_be_anothers = is_indirect && has_other_level && is_within(CREATION_LIMIT);
+    found.wants_a_label() && may_be_repaired(item) && !is_for_the_hook && !may_be_anothers
 }

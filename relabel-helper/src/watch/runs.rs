@@ -40,7 +40,8 @@ pub struct Runs {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum JobKind {
-    Repair,
+    /// If only tops were found wrong, one that is right by now was finished by another run.
+    Repair { of_wrong_tops: bool },
     /// Holds the most entries to read in a second.
     FullCheck(NonZeroU64),
 }
@@ -85,12 +86,13 @@ impl Runs {
     pub fn start(&mut self, kind: JobKind, uid: Box<str>, paths: Vec<PathBuf>, node: SharedReader) {
         let pod = PodFacts::of(&uid, &node.current());
         let (action, deadline, max_rate) = match kind {
-            JobKind::Repair => (Action::Apply, Some(Instant::now() + REPAIR_LIMIT), None),
+            JobKind::Repair { .. } => (Action::Apply, Some(Instant::now() + REPAIR_LIMIT), None),
             JobKind::FullCheck(rate) => (Action::Check, None, Some(rate)),
         };
         let request =
             Request { target: Target::Watched(vec![uid.to_string()]), action, only: Some(paths) };
-        let options = Options { max_rate, deadline, ..self.options(WALK_PATIENCE) };
+        let trusts_tops = kind == JobKind::Repair { of_wrong_tops: true };
+        let options = Options { max_rate, deadline, trusts_tops, ..self.options(WALK_PATIENCE) };
         let cancel = Arc::clone(&options.cancel);
         match thread::Builder::new().spawn(move || run(request, node, options)) {
             Ok(thread) => {
@@ -109,7 +111,7 @@ impl Runs {
     }
 
     pub fn repairs(&self) -> impl Iterator<Item = &Job> {
-        self.jobs.iter().filter(|job| job.kind == JobKind::Repair)
+        self.jobs.iter().filter(|job| matches!(job.kind, JobKind::Repair { .. }))
     }
 
     pub fn running_repairs(&self) -> usize {

@@ -24,6 +24,8 @@ pub struct Options {
     pub is_dry_run: bool,
     /// For a check or a dry run: judge a volume that may be large by its top.
     pub is_quick: bool,
+    /// Pass over a volume whose top is right, as a hook does.
+    pub trusts_tops: bool,
     /// For a quick dry run: suppose that each tree has an entry with this label.
     pub supposed: Option<Label>,
     /// Where to record old labels, if the run is forced or has a path outside kubelet's directory.

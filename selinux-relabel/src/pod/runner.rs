@@ -136,7 +136,7 @@ impl<H: Holders> Runner<H> {
         let is_steady = !subject.kind().is_some_and(VolumeKind::is_written_by_kubelet);
         relabel.trusts_top = is_finished
             || (row.is_top_only && !self.options.is_dry_run)
-            || (self.request.trusts_tops() && is_steady);
+            || ((self.request.trusts_tops() || self.options.trusts_tops) && is_steady);
         relabel.only_rechecks = matches!(left, Left::Recheck);
         relabel.stays_at_the_top = row.is_top_only;
         relabel.supposed.clone_from(&self.options.supposed);

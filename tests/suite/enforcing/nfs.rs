@@ -15,15 +15,17 @@ fn with_share(name: &str, export_option: &str, test: impl FnOnce(&str, &str)) {
     tree(&stored, 2, 200, WRONG);
     let export = format!("{stored} 127.0.0.1(rw,no_root_squash,no_subtree_check{export_option})\n");
     fs::write("/etc/exports", export).unwrap();
+    // Without `runcon`, Debian's policy would give the servers a type that our role may not have.
     sh(&format!(
         "mountpoint -q /proc/fs/nfsd || {{ modprobe nfsd; mount -t nfsd nfsd /proc/fs/nfsd; }}
-         exportfs -ra; pgrep rpc.mountd || rpc.mountd --no-nfs-version 3 >/dev/null 2>&1
-         rpc.nfsd --host 127.0.0.1 --no-nfs-version 3 --grace-time 10 --lease-time 10
+         exportfs -ra
+         pgrep rpc.mountd || runcon -t unconfined_t rpc.mountd --no-nfs-version 3 >/dev/null 2>&1
+         runcon -t unconfined_t rpc.nfsd --host 127.0.0.1 --no-nfs-version 3 --grace-time 10 --lease-time 10
          mkdir -p {point}; mount -t nfs -o vers=4.2 127.0.0.1:{stored} {point}"
     ))
     .exits(0);
     test(&stored, &point);
-    sh(&format!("umount {point}; rpc.nfsd 0")).exits(0);
+    sh(&format!("umount {point}; runcon -t unconfined_t rpc.nfsd 0")).exits(0);
 }
 
 fn a_share_with_labels_is_labelled_and_restored() {

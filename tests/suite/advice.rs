@@ -120,7 +120,7 @@ fn a_slow_start_gets_the_remedy_of_its_platform() {
     fs::create_dir("/etc/machine-config-daemon").unwrap();
     assert_eq!(remedies(of_crio), [true, false, false]);
 
-    directory("/srv/claim", "unlabeled_t:s0");
+    directory("/srv/claim", "var_lib_t:s0");
     Pod::new("web", LEVEL).claim("/srv/claim");
     let unsure = first(&of_crio.replace("Currently at stage container volume configuration", ""));
     assert_has(&unsure, &json!({ "verdict": "slow_relabel", "commands": [] }));

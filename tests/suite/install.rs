@@ -88,7 +88,7 @@ fn a_failed_install_leaves_no_file() {
 
 fn status_finds_what_keeps_the_hook_from_running() {
     host::fresh();
-    helper("status").exits(1).says("not installed").says("next: run `relabel-helper install`");
+    run("status").exits(1).says("not installed").says("next: run `relabel-helper install`");
     for (pointer, value, cause) in [
         ("/hook/path", json!("/missing"), "is missing"),
         ("/hook/args", json!(["hook"]), "program's name"),

@@ -123,6 +123,7 @@ fn a_host_with_only_podman_needs_no_hook() {
         &json!({ "state": "not_installed", "ok": true, "next_step": null }),
     );
     assert!(checks("policy")[0]["ok"] == true && checks("last_run")[0]["next_step"].is_null());
+    assert_has(&checks("try_skip")[0], &json!({ "state": "off", "next_step": null }));
     fs::create_dir_all("/var/lib/kubelet").unwrap();
     assert_hook("not_installed", "not installed");
 }

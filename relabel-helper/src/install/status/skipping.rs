@@ -60,8 +60,8 @@ fn why_not_renewed() -> Option<(String, &'static str)> {
 
 /// Ignores a configuration that cannot be read, since the check of the hook's entry reports that.
 fn without_drop_in() -> Check {
-    if engines::is_containerd() {
-        return Check::ok("off", "off: containerd cannot skip its walk of a volume");
+    if !engines::is_crio() {
+        return Check::ok("off", "off: only CRI-O can skip its walk of a volume");
     }
     let handlers = CrioConfig::read().and_then(|config| config.tables(&HANDLERS));
     let mut handlers = handlers.unwrap_or_default();

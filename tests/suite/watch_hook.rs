@@ -207,6 +207,7 @@ fn it_names_only_a_binary_that_is_there_and_roots() {
     assert_eq!(engine.create("a", "1", None), None);
     let mut engine = Engine::containerd(&listener);
     assert!(engine.run("b").is_some() && fs::read(COPY).unwrap() == fs::read(BINARY).unwrap());
+    wait_for_state(&watcher, "installed");
 
     fs::set_permissions("/usr/local/libexec", Permissions::from_mode(0o777)).unwrap();
     assert_eq!(engine.create("c", "3", None), None);

@@ -161,7 +161,12 @@ fn a_token_rotated_during_the_run_ends_up_right() {
     mounts::tmpfs("/mnt/token");
     write_atomically("/mnt/token", 1);
     set_labels("/mnt/token", WRONG);
-    let (relabel, rotated) = interrupted_by(15, || write_atomically("/mnt/token", 2));
+    let (relabel, rotated) = interrupted_by(15, || {
+        write_atomically("/mnt/token", 2);
+        // Under Fedora's policy these would inherit a usable label, and leave nothing to test.
+        set_label("/mnt/token/..data", WRONG);
+        set_labels("/mnt/token/..data/", WRONG);
+    });
     assert_eq!(relabel.apply("/mnt/token").unwrap().outcome(), Outcome::Labelled);
     assert!(rotated.is_completed());
     assert_all("/mnt/token", A);
@@ -169,7 +174,10 @@ fn a_token_rotated_during_the_run_ends_up_right() {
 
 fn what_appears_in_a_large_top_during_the_run_is_labelled() {
     tree("/mnt/v", 5, 1000, WRONG);
-    let (relabel, added) = interrupted_by(10_000, || file("/mnt/v/new/inner/file"));
+    let (relabel, added) = interrupted_by(10_000, || {
+        file("/mnt/v/new/inner/file");
+        set_labels("/mnt/v/new", WRONG);
+    });
     assert_eq!(relabel.apply("/mnt/v").unwrap().outcome(), Outcome::Labelled);
     assert!(added.is_completed());
     assert_all("/mnt/v", A);

@@ -19,7 +19,7 @@ impl Chart {
     pub fn to_svg(&self) -> String {
         let bottom = 44 + 24 * self.bars.len();
         let mut svg = format!(
-            "<svg xmlns='http://www.w3.org/2000/svg' width='790' height='{}' font-family='sans-serif' font-size='13'>\n\
+            "<svg xmlns='http://www.w3.org/2000/svg' width='880' height='{}' font-family='sans-serif' font-size='13'>\n\
              <rect width='100%' height='100%' fill='white'/>\n\
              <text x='12' y='22' font-weight='bold'>Times faster than opencontainers/selinux (log scale)</text>\n",
             bottom + 26

@@ -174,10 +174,7 @@ fn a_token_rotated_during_the_run_ends_up_right() {
 
 fn what_appears_in_a_large_top_during_the_run_is_labelled() {
     tree("/mnt/v", 5, 1000, WRONG);
-    let (relabel, added) = interrupted_by(10_000, || {
-        file("/mnt/v/new/inner/file");
-        set_labels("/mnt/v/new", WRONG);
-    });
+    let (relabel, added) = interrupted_by(10_000, || tree("/mnt/v/new", 1, 1, WRONG));
     assert_eq!(relabel.apply("/mnt/v").unwrap().outcome(), Outcome::Labelled);
     assert!(added.is_completed());
     assert_all("/mnt/v", A);

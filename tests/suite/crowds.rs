@@ -6,7 +6,9 @@ use std::process::Child;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::support::command::{finish, start, worker_of};
+use nix::sys::signal::Signal;
+
+use crate::support::command::{finish, signal_worker, start, worker_of};
 use crate::support::node::{Node, PV, state};
 use crate::support::server::{Latency, Server};
 use crate::support::*;
@@ -63,7 +65,7 @@ fn a_container_waits_only_while_another_run_gets_on() {
         .logs("waiting for another run")
         .logs("timed out behind another run");
 
-    sh(&format!("kill -STOP {}", worker_of(&holder))).exits(0);
+    signal_worker(&holder, Signal::SIGSTOP);
     node.hook("shares-pv.app", "--timeout 1").exits(0).logs("to finish, run");
     holder.kill().unwrap();
     holder.wait().unwrap();

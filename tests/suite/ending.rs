@@ -11,10 +11,11 @@ use std::thread;
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
-use crate::support::command::{BINARY, finish, start, worker_of};
+use crate::support::command::{BINARY, finish, signal_worker, start, worker_of};
 use crate::support::node::{Node, state};
 use crate::support::scene::{LEVEL, Pod};
 use crate::support::server::{Latency, Server};
@@ -145,7 +146,7 @@ fn a_hook_whose_worker_is_killed_says_so() {
     for (flag, code) in [("", 4), ("--audit", 0)] {
         let hook = start(&format!("hook {flag}"));
         wait_until("it has forked", || worker_of(&hook) != hook.id());
-        sh(&format!("kill -KILL {}", worker_of(&hook))).exits(0);
+        signal_worker(&hook, Signal::SIGKILL);
         ends(hook).exits(code).logs("was killed; the container");
     }
 }
@@ -191,7 +192,7 @@ fn a_hook_that_gets_a_signal_says_so() {
 
 fn a_stopped_worker_goes_on() {
     let hook = slow_hook();
-    sh(&format!("kill -STOP {}", worker_of(&hook))).exits(0);
+    signal_worker(&hook, Signal::SIGSTOP);
     ends(hook).exits(0);
     assert_all("/mnt/v", A);
 }

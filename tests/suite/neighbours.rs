@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::Write;
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::support::node::*;
@@ -201,7 +202,7 @@ fn a_pod_that_starts_during_the_run_is_a_neighbour_too() {
     );
     mounts::unmount(&late);
     tree(&scratch, 1, 200, WRONG);
-    let mut first = command::start("hook --max-rate 200");
+    let mut first = command::start("hook --max-rate 40");
     first
         .stdin
         .take()
@@ -209,11 +210,12 @@ fn a_pod_that_starts_during_the_run_is_a_neighbour_too() {
         .write_all(state(node.bundle("every-volume.app")).as_bytes())
         .unwrap();
     wait_until("the first hook is busy", || label(scratch.join("d0")) != WRONG);
-    sh(&format!("kill -STOP {}", command::worker_of(&first))).exits(0);
+    command::signal_worker(&first, Signal::SIGSTOP);
+    assert_ne!(label(PV), at(FIRST), "the first hook was stopped too late");
 
     mounts::bind(PV, late);
     node.hook("shares-pv.app", "--strict").exits(0);
-    sh(&format!("kill -CONT {}", command::worker_of(&first))).exits(0);
+    command::signal_worker(&first, Signal::SIGCONT);
     command::finish(first).exits(0).logs("would lock out default/shares-pv");
     assert_all(PV, &at(SECOND));
 }

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Child;
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::command::{BINARY, finish, start, worker_of};
+use crate::support::command::{BINARY, finish, signal_worker, start};
 use crate::support::*;
 
 tests! {
@@ -71,9 +72,9 @@ fn what_arrives_during_the_run_is_recorded() {
     tree("/mnt/outside", 2, 3, HOSTS);
     slow_tree();
     let child = has_begun(start(&format!("apply --context {A} --threads 1 --max-rate 10 /mnt/v")));
-    sh(&format!("kill -STOP {}", worker_of(&child))).exits(0);
+    signal_worker(&child, Signal::SIGSTOP);
     disturb();
-    sh(&format!("kill -CONT {}", worker_of(&child))).exits(0);
+    signal_worker(&child, Signal::SIGCONT);
     finish(child).exits(0);
     assert_undone_with_what_came_late();
 }
@@ -81,9 +82,9 @@ fn what_arrives_during_the_run_is_recorded() {
 fn an_entry_that_is_recorded_twice_is_gone_only_once() {
     slow_tree();
     let child = has_begun(start(&format!("apply --context {A} --threads 1 --max-rate 10 /mnt/v")));
-    sh(&format!("kill -STOP {}", worker_of(&child))).exits(0);
+    signal_worker(&child, Signal::SIGSTOP);
     set_labels("/mnt/v/d1", HOSTS);
-    sh(&format!("kill -CONT {}", worker_of(&child))).exits(0);
+    signal_worker(&child, Signal::SIGCONT);
     finish(child).exits(0);
     fs::remove_dir_all("/mnt/v/d1").unwrap();
     helper("undo --json").exits(0).counts(&[("restored", 45), ("gone", 4)]);

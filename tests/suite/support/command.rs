@@ -6,6 +6,8 @@ use std::io::Write;
 use std::process::{Child, Command, Output, Stdio};
 use std::slice;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 /// Where the harness puts the binary, in each test's namespace.
@@ -44,6 +46,11 @@ pub fn start(line: &str) -> Child {
 /// The id of the process that does the work for a command that has begun it.
 pub fn worker_of(command: &Child) -> u32 {
     super::process::child_of(command.id()).unwrap_or(command.id())
+}
+
+/// Under emulation a shell's `kill` may come a second later, when a short walk is over.
+pub fn signal_worker(command: &Child, signal: Signal) {
+    kill(Pid::from_raw(worker_of(command).try_into().unwrap()), signal).unwrap();
 }
 
 pub fn finish(child: Child) -> Ran {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use crate::support::command::{finish, signal_worker, start, worker_of};
+use crate::support::command::{finish, send, start, worker_of};
 use crate::support::node::{Node, PV, state};
 use crate::support::server::{Latency, Server};
 use crate::support::*;
@@ -65,7 +65,7 @@ fn a_container_waits_only_while_another_run_gets_on() {
         .logs("waiting for another run")
         .logs("timed out behind another run");
 
-    signal_worker(&holder, Signal::SIGSTOP);
+    send(worker_of(&holder), Signal::SIGSTOP);
     node.hook("shares-pv.app", "--timeout 1").exits(0).logs("to finish, run");
     holder.kill().unwrap();
     holder.wait().unwrap();
@@ -141,14 +141,14 @@ fn the_command_that_a_child_works_for_can_be_stopped() {
     let node = Node::replay();
     tree("/srv/stored", 20, 100, B);
     let server = serve(&node, 0);
-    for signal in ["TERM", "KILL"] {
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
         let hook = start_hook(&node, "--max-rate 20");
         server.state.label_calls.store(0, Relaxed);
         wait_until("the walk has begun", || server.state.label_calls.load(Relaxed) > 10);
-        sh(&format!("kill -{signal} {}", hook.id())).exits(0);
+        send(hook.id(), signal);
         // The child holds the output open for as long as it lives.
         let ran = finish(hook);
-        assert_eq!(ran.code, (signal == "TERM").then_some(5), "{ran:?}");
+        assert_eq!(ran.code, (signal == Signal::SIGTERM).then_some(5), "{ran:?}");
         assert!(count_with("/srv/stored", B) > 1000);
     }
 }
@@ -179,7 +179,7 @@ fn a_long_walk_shows_in_the_log_and_in_status() {
     assert_eq!(left, (total - entries).div_ceil(rate));
     helper("status").says("default/shares-pv pv-data: ").says(" of about 3,");
 
-    sh(&format!("kill {}", hook.id())).exits(0);
+    send(hook.id(), Signal::SIGTERM);
     finish(hook).exits(5).logs(" of about 3,").logs(" left");
     assert_eq!(shown(), None);
 }

@@ -15,7 +15,7 @@ use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
-use crate::support::command::{BINARY, finish, signal_worker, start, worker_of};
+use crate::support::command::{BINARY, finish, send, start, worker_of};
 use crate::support::node::{Node, state};
 use crate::support::scene::{LEVEL, Pod};
 use crate::support::server::{Latency, Server};
@@ -89,17 +89,17 @@ fn one_signal_ends_a_command_on_dead_storage() {
     mounts::bind("/mnt/v", node.volume("shares-pv", "local-volume/pv-data"));
     helper("apply --force --shared /mnt/v").exits(0);
     for (signal, line) in [
-        ("INT", "check --shared /mnt/v"),
-        ("INT", "explain --pod default/shares-pv"),
-        ("TERM", "undo"),
-        ("TERM", "apply --pod default/shares-pv"),
+        (Signal::SIGINT, "check --shared /mnt/v"),
+        (Signal::SIGINT, "explain --pod default/shares-pv"),
+        (Signal::SIGTERM, "undo"),
+        (Signal::SIGTERM, "apply --pod default/shares-pv"),
     ] {
         server.state.is_hung.store(true, Relaxed);
         server.state.label_calls.store(0, Relaxed);
         let mut command = start(line);
         command.stdin.take();
         wait_until("it is stuck", || server.state.label_calls.load(Relaxed) > 0);
-        sh(&format!("kill -{signal} {}", command.id())).exits(0);
+        send(command.id(), signal);
         ends(command).exits(5);
         server.state.is_hung.store(false, Relaxed);
         // This is answered after the stuck calls, which then hold up no later command.
@@ -146,7 +146,7 @@ fn a_hook_whose_worker_is_killed_says_so() {
     for (flag, code) in [("", 4), ("--audit", 0)] {
         let hook = start(&format!("hook {flag}"));
         wait_until("it has forked", || worker_of(&hook) != hook.id());
-        signal_worker(&hook, Signal::SIGKILL);
+        send(worker_of(&hook), Signal::SIGKILL);
         ends(hook).exits(code).logs("was killed; the container");
     }
 }
@@ -186,13 +186,13 @@ fn slow_hook() -> Child {
 
 fn a_hook_that_gets_a_signal_says_so() {
     let hook = slow_hook();
-    sh(&format!("kill -TERM {}", hook.id())).exits(0);
+    send(hook.id(), Signal::SIGTERM);
     ends(hook).exits(5).logs("stopped by a signal; the container fails").never_says("out of time");
 }
 
 fn a_stopped_worker_goes_on() {
     let hook = slow_hook();
-    signal_worker(&hook, Signal::SIGSTOP);
+    send(worker_of(&hook), Signal::SIGSTOP);
     ends(hook).exits(0);
     assert_all("/mnt/v", A);
 }

@@ -17,11 +17,10 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use fastrand::Rng;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use selinux_relabel::{Accessor, Holder, PodRelabel, kubelet};
 
-use crate::support::command::{BINARY, finish};
+use crate::support::command::{BINARY, finish, send};
 use crate::support::node::state;
 use crate::support::scene::Pod;
 use crate::support::watcher::Watcher;
@@ -580,7 +579,7 @@ fn command(
             let has_ended = child.try_wait().unwrap().is_some();
             let changed = labels().iter().zip(&before).filter(|(now, then)| now != then).count();
             if !has_ended && changed >= changes {
-                kill(Pid::from_raw(child.id().cast_signed()), signal).unwrap();
+                send(child.id(), signal);
             }
             has_ended || changed >= changes
         });

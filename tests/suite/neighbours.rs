@@ -210,12 +210,12 @@ fn a_pod_that_starts_during_the_run_is_a_neighbour_too() {
         .write_all(state(node.bundle("every-volume.app")).as_bytes())
         .unwrap();
     wait_until("the first hook is busy", || label(scratch.join("d0")) != WRONG);
-    command::signal_worker(&first, Signal::SIGSTOP);
+    command::send(command::worker_of(&first), Signal::SIGSTOP);
     assert_ne!(label(PV), at(FIRST), "the first hook was stopped too late");
 
     mounts::bind(PV, late);
     node.hook("shares-pv.app", "--strict").exits(0);
-    command::signal_worker(&first, Signal::SIGCONT);
+    command::send(command::worker_of(&first), Signal::SIGCONT);
     command::finish(first).exits(0).logs("would lock out default/shares-pv");
     assert_all(PV, &at(SECOND));
 }

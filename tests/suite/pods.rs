@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::node::*;
@@ -94,7 +95,7 @@ fn all_pods_does_small_volumes_first_and_goes_on_past_a_failure() {
     let scratch = node.volume("every-volume", "empty-dir/scratch/d0");
     wait_until("the large volume is begun", || label(&scratch) != WRONG);
     assert_all(node.volume("coredns", "configmap/config-volume"), &at("s0:c200,c549"));
-    sh(&format!("kill {}", child.id())).exits(0);
+    command::send(child.id(), Signal::SIGTERM);
     command::finish(child)
         .exits(5)
         .has_volume(&json!({ "volume": "kube-api-access-lp5tg", "outcome": "read_only" }))

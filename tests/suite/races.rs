@@ -8,11 +8,10 @@ use std::sync::{Arc, Once};
 use std::thread;
 
 use nix::fcntl::{AT_FDCWD, Flock, FlockArg, RenameFlags, renameat2};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use selinux_relabel::{Activity, Cause, Outcome, Relabel};
 
-use crate::support::command::{finish, start};
+use crate::support::command::{finish, send, start};
 use crate::support::kernel::Kernel;
 use crate::support::*;
 
@@ -184,7 +183,7 @@ fn stop_midway(signal: Signal) -> Ran {
     tree("/mnt/v", 2, 1000, B);
     let child = start(&format!("apply --max-rate 20 --context {A} /mnt/v"));
     wait_until("it has written", || count_with("/mnt/v", A) > 2);
-    kill(Pid::from_raw(child.id().cast_signed()), signal).unwrap();
+    send(child.id(), signal);
     finish(child)
 }
 

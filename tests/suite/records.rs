@@ -7,7 +7,7 @@ use std::process::Child;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::command::{BINARY, finish, signal_worker, start};
+use crate::support::command::{BINARY, finish, send, start, worker_of};
 use crate::support::*;
 
 tests! {
@@ -72,9 +72,9 @@ fn what_arrives_during_the_run_is_recorded() {
     tree("/mnt/outside", 2, 3, HOSTS);
     slow_tree();
     let child = has_begun(start(&format!("apply --context {A} --threads 1 --max-rate 10 /mnt/v")));
-    signal_worker(&child, Signal::SIGSTOP);
+    send(worker_of(&child), Signal::SIGSTOP);
     disturb();
-    signal_worker(&child, Signal::SIGCONT);
+    send(worker_of(&child), Signal::SIGCONT);
     finish(child).exits(0);
     assert_undone_with_what_came_late();
 }
@@ -82,9 +82,9 @@ fn what_arrives_during_the_run_is_recorded() {
 fn an_entry_that_is_recorded_twice_is_gone_only_once() {
     slow_tree();
     let child = has_begun(start(&format!("apply --context {A} --threads 1 --max-rate 10 /mnt/v")));
-    signal_worker(&child, Signal::SIGSTOP);
+    send(worker_of(&child), Signal::SIGSTOP);
     set_labels("/mnt/v/d1", HOSTS);
-    signal_worker(&child, Signal::SIGCONT);
+    send(worker_of(&child), Signal::SIGCONT);
     finish(child).exits(0);
     fs::remove_dir_all("/mnt/v/d1").unwrap();
     helper("undo --json").exits(0).counts(&[("restored", 45), ("gone", 4)]);
@@ -94,7 +94,7 @@ fn what_changes_between_attempts_is_recorded() {
     tree("/mnt/outside", 2, 3, HOSTS);
     slow_tree();
     let child = has_begun(start(&format!("apply --context {A} --threads 1 --max-rate 2 /mnt/v")));
-    sh(&format!("kill {}", child.id())).exits(0);
+    send(child.id(), Signal::SIGTERM);
     finish(child).exits(5);
     disturb();
     apply("/mnt/v").exits(0);

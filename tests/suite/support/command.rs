@@ -49,8 +49,8 @@ pub fn worker_of(command: &Child) -> u32 {
 }
 
 /// Under emulation a shell's `kill` may come a second later, when a short walk is over.
-pub fn signal_worker(command: &Child, signal: Signal) {
-    kill(Pid::from_raw(worker_of(command).try_into().unwrap()), signal).unwrap();
+pub fn send(process: u32, signal: Signal) {
+    kill(Pid::from_raw(process.cast_signed()), signal).unwrap();
 }
 
 pub fn finish(child: Child) -> Ran {

@@ -7,10 +7,9 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 
-use super::command::{BINARY, worker_of};
+use super::command::{BINARY, send, worker_of};
 use super::wait_until;
 
 const LAST_ROUND: &str = "last_complete_look_timestamp_seconds";
@@ -105,7 +104,7 @@ impl Watcher {
 
     /// Returns the exit code.
     pub fn stop(mut self) -> Option<i32> {
-        kill(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGTERM).unwrap();
+        send(self.child.id(), Signal::SIGTERM);
         wait_until("it has ended", || self.child.try_wait().unwrap().is_some());
         self.child.wait().unwrap().code()
     }
